@@ -1,0 +1,3 @@
+from runlog.cli.main import main
+
+main()

@@ -1,0 +1,8 @@
+"""Limits on input, far above real use. docs/limits.md states them."""
+
+LINE_BYTES = 64 * 2**20
+DOCUMENT_BYTES = 256 * 2**20
+HEADER_BYTES = 100 * 2**20  # the safetensors library stops at 100 MB too
+NESTING_DEPTH = 64
+KEYS = 250_000
+FRAME_CELLS = 500_000_000

@@ -1,0 +1,86 @@
+"""How a sharded checkpoint is laid out, and what was found in one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TensorShardSpec:
+    """One tensor, cut along `shard_dim` into a slice for each rank."""
+
+    full_shape: Sequence[int]
+    shard_dim: int
+    shard_sizes: Sequence[int]
+
+    def shard_shape(self, rank: int) -> tuple[int, ...]:
+        shape = list(self.full_shape)
+        shape[self.shard_dim] = self.shard_sizes[rank]
+        return tuple(shape)
+
+    def layout_problem(self, num_ranks: int) -> str | None:
+        """Why this cannot describe a tensor over `num_ranks` ranks, if it cannot."""
+        if not 0 <= self.shard_dim < len(self.full_shape):
+            return f"shard_dim {self.shard_dim} is outside the shape {list(self.full_shape)}"
+        if len(self.shard_sizes) != num_ranks:
+            return f"it has {len(self.shard_sizes)} shard sizes for {num_ranks} ranks"
+        if min(*self.shard_sizes, *self.full_shape, 0) < 0:
+            return "a size is negative"
+        if (total := sum(self.shard_sizes)) != (wanted := self.full_shape[self.shard_dim]):
+            return f"its shard sizes sum to {total}, but dimension {self.shard_dim} has {wanted}"
+        return None
+
+
+@dataclass(frozen=True)
+class ShardMetadata:
+    """The `metadata.json` of a folder of `rank_<r>.safetensors` files."""
+
+    num_ranks: int
+    tensor_specs: Mapping[str, TensorShardSpec] = field(default_factory=dict)
+
+    def layout_problems(self) -> list[tuple[str | None, str]]:
+        """Each impossible part, as the tensor's name (None for the whole) and the reason."""
+        if self.num_ranks < 1:
+            return [(None, f"num_ranks is {self.num_ranks}, but a checkpoint needs at least one rank")]
+        problems = ((name, spec.layout_problem(self.num_ranks)) for name, spec in self.tensor_specs.items())
+        return [(name, problem) for name, problem in problems if problem]
+
+
+FaultKind = Literal["layout", "missing", "corrupt"]
+
+
+@dataclass(frozen=True)
+class ShardFault:
+    kind: FaultKind
+    file: str
+    reason: str
+    rank: int | None = None
+    tensor: str | None = None
+
+
+@dataclass
+class Checkpoint:
+    """One checkpoint as found on disk."""
+
+    path: str
+    name: str = ""
+    step: int | None = None
+    num_ranks: int | None = None
+    tensors: int | None = None
+    elements: int | None = None
+    shard_bytes: dict[str, int] = field(default_factory=dict)  # tensor data by rank, or by file where there are none
+    faults: list[ShardFault] = field(default_factory=list)
+    layout_only: bool = False
+
+
+def newest_complete(checkpoints: Sequence[Checkpoint], at_or_before: int | None = None) -> Checkpoint | None:
+    """The checkpoint to resume from. Parts that share a name, such as model and optimizer, must all be whole."""
+    broken = {each.name for each in checkpoints if each.faults or each.layout_only}
+    usable = [each for each in checkpoints if each.name not in broken]
+    if at_or_before is not None:
+        usable = [each for each in usable if each.step is not None and each.step <= at_or_before]
+    return max(usable, key=checkpoint_order, default=None)
+
+
+def checkpoint_order(checkpoint: Checkpoint) -> int:
+    return -1 if checkpoint.step is None else checkpoint.step
