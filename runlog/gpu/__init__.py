@@ -1,0 +1,1 @@
+"""NVML behind one door."""

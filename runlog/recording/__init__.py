@@ -1,0 +1,1 @@
+"""What a training loop imports: the step logger and the trackers."""
