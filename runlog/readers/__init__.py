@@ -1,0 +1,1 @@
+"""Bytes to records: a module for each format."""

@@ -1,0 +1,61 @@
+"""Timestamps and durations written as text."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterable
+from datetime import datetime
+
+from runlog.model.units import MS_PER, unit_named
+
+_CLOCK_FACE = re.compile(r"(?:(\d+)\s*(?:days?|d),?\s*|(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
+_AMOUNT = re.compile(r"\s*(\d+(?:\.\d+)?(?:e[-+]?\d+)?)\s*([a-zµ]+),?", re.IGNORECASE)
+_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_YEAR_LAST = re.compile(r"\s*(\d\d?)([/.-])(\d\d?)\2\d\d(?:\d\d)?\b")
+_HAS_DATE = re.compile(r"\d[/.-]\d\d?[/.-]\d|[a-z]{3}\.?[ -]+\d|\d[ -][a-z]{3}", re.IGNORECASE)
+
+
+def duration_s(text: str) -> float | None:
+    """`0:00:32`, `9 days, 21:49:18`, `1h 46m 13s` or `250 ms`."""
+    text = text.strip()
+    if len(text) > 60:
+        return None
+    if face := _CLOCK_FACE.fullmatch(text):
+        days, slurm_days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in face.groups())
+        return (((days + slurm_days) * 24 + hours) * 60 + minutes) * 60 + seconds
+    total_ms, position = 0.0, 0
+    while amount := _AMOUNT.match(text, position):
+        ms = 8.64e7 if amount[2].lower() in ("d", "day", "days") else MS_PER.get(unit_named(amount[2]) or "")
+        if ms is None:
+            return None
+        total_ms, position = total_ms + float(amount[1]) * ms, amount.end()
+    return total_ms / 1000 if text and position == len(text) else None
+
+
+def day_comes_first(texts: Iterable[str]) -> bool | None:
+    """Whether a column's dates, such as 01/02/2026, put the day first. None if none of them settles it."""
+    ambiguous = False
+    for date in filter(None, map(_YEAR_LAST.match, texts)):
+        first, second = int(date[1]), int(date[3])
+        if date[2] == "." or first > 12 or second > 12:
+            return second <= 12
+        ambiguous |= first != second
+    return None if ambiguous else False
+
+
+def timestamp_s(text: str, day_first: bool = False) -> float | None:
+    """Unix seconds. A time without a zone is this machine's local time."""
+    text = _YEAR_FIRST.sub(r"\1-\2-\3", text.strip())
+    try:
+        try:
+            return datetime.fromisoformat(text).timestamp()
+        except ValueError:
+            if len(text) > 60 or not _HAS_DATE.search(text):
+                return None
+        from dateutil import parser
+
+        with warnings.catch_warnings(action="ignore"):  # an unknown zone's name is read as local time
+            seconds = parser.parse(text, dayfirst=day_first and not text[:4].isdigit()).timestamp()
+        return float(seconds) if math.isfinite(seconds) else None
+    except (ValueError, OverflowError, OSError, TypeError):
+        return None

@@ -1,0 +1,112 @@
+"""What a trainer printed, which is often all that a Slurm job leaves."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from runlog.model.memory import MemoryStats
+from runlog.model.units import excerpt
+from runlog.readers import console_line, memory, text
+from runlog.readers.cells import Cell
+from runlog.readers.console_line import LONGEST_LINE, Record
+from runlog.readers.content import Head
+from runlog.readers.decoder import LineDecoder, numbered
+from runlog.readers.dialects import DIALECTS, Dialect
+from runlog.readers.log import Log
+from runlog.readers.table import Table
+
+_MAY_MATTER = re.compile(r"loss|step|iter|epoch|mem|trl:|tel:|\bit\b|seq_length|error|interrupt|\|", re.IGNORECASE)
+_SEQUENCE_LENGTH = re.compile(r"(?<!\w)seq_length \.{3,} (\d{1,9})")
+_INTRUDER = re.compile(r"slurmstepd|srun: |Traceback \(most")
+_DEATH = re.compile(
+    r"(?:JOB|STEP) \S+ ON \S+ CANCELLED[^*]*|\b\w*(?:Error|Exception): .*|\bKeyboardInterrupt\b|oom[-_]kill.*"
+)
+_LAST_WORD = re.compile(r"[^\s:=]*$")
+
+
+def detect(head: Head) -> bool:
+    """Any text may be one, with its first record far below the head. An empty result says that it was not."""
+    return bool(head.text.strip())
+
+
+class ConsoleDecoder(LineDecoder):
+    format = "console"
+
+    def __init__(self, head: Head) -> None:
+        super().__init__(head)
+        self._dialect: Dialect | None = None
+        self._has_steps = False
+        self._rows: list[tuple[int, dict[str, Cell]]] = []
+        self._held_out: list[tuple[int, dict[str, Cell]]] = []
+        self._memory = memory.PrintedTable()
+        self._sequence_length: int | None = None
+        self._death: str | None = None
+        self._recent: list[tuple[str, set[str]]] = []  # the last training lines, and their keys
+
+    def take(self, block: bytes, first_line: int) -> None:
+        self._take_lines(numbered(block, first_line))
+
+    def _take_lines(self, lines: Iterable[tuple[int, str]]) -> None:
+        for number, line in lines:
+            for piece in re.split("[\r\0]", text.ANSI.sub("", line)) if _MAY_MATTER.search(line) else ():
+                self._take_piece(piece[-LONGEST_LINE:], number)
+        self.log.table.append(Table.of(self._rows))
+        self._rows = []
+
+    def _take_piece(self, piece: str, number: int) -> None:
+        if self._memory.take(piece, number):
+            return
+        if length := _SEQUENCE_LENGTH.search(piece):
+            self._sequence_length = int(length[1])
+        death = _DEATH.search(piece)
+        if intruder := _INTRUDER.search(piece):
+            piece = piece[: intruder.start()]
+        if record := console_line.parse(piece):
+            self._take_record(record, piece, number)
+        if death:
+            self._death = f"Line {number:,}, after the last step, says: {excerpt(death[0].strip(), 120)}"
+
+    def _take_record(self, record: Record, piece: str, number: int) -> None:
+        cells, has_step = record.cells, "step" in record.cells
+        candidates = (each for each in DIALECTS if self._dialect is None or each.name == self._dialect.name)
+        dialect = next((each for each in candidates if each.step_line.search(piece)), None) if has_step else None
+        if dialect is None and record.is_held_out:
+            if self._dialect is None:
+                self._held_out.append((number, cells))
+            self._rows.append((number, cells))
+            return
+        # Better evidence of what a step looks like displaces what was taken for one before.
+        if (dialect and not self._dialect) or (has_step and not self._has_steps):
+            self.log.table, self._rows = Table(), list(self._held_out)
+            self._dialect, self._has_steps = dialect, True
+        if dialect:
+            cells = {dialect.renames.get(key, key): cell for key, cell in cells.items()}
+            samples = cells.get("consumed samples")
+            if isinstance(samples, float) and self._sequence_length:
+                cells.setdefault("consumed tokens", samples * self._sequence_length)
+        elif self._dialect or (self._has_steps and not has_step):
+            return
+        self._rows.append((number, cells))
+        self._recent = [*self._recent[-4:], (piece, set(record.cells))]
+        self._death = None
+
+    def take_unfinished(self, line: str, number: int) -> None:
+        piece = re.split("[\r\0]", text.ANSI.sub("", line))[-1][-LONGEST_LINE:]
+        record = console_line.parse(piece)
+        if record and not record.is_held_out and self._recent:
+            lacks_keys = set.intersection(*(keys for _, keys in self._recent)) - set(record.cells)
+            last, *earlier = (_LAST_WORD.search(each.rstrip()[-40:])[0] for each in (piece, *dict(self._recent)))  # type: ignore[index]
+            if lacks_keys or text.may_be_cut(last, earlier):
+                self.flaw("torn-tail", "the last line is unfinished", number)
+                return
+        self._take_lines([(number, line)])
+
+    def logs(self) -> list[Log]:
+        log = replace(self.log, notes=[self._death] if self._death else [])
+        if self._dialect:
+            log.tags = {"dialect": self._dialect.name}
+        if self._memory.reports:
+            log.components = {memory.WHOLE: MemoryStats(**self._memory.reports[-1][1])}
+            if not log.table.size:
+                return [replace(log, format="memory", is_step_log=False)]
+        return [log] if log.table.size else []

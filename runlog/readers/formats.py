@@ -1,0 +1,109 @@
+"""The list of file formats, and telling one from a file's head."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from runlog.model.errors import RunlogError, suggest
+from runlog.readers import jsonl
+from runlog.readers.content import Content, Head
+from runlog.readers.decoder import Decoder
+from runlog.readers.log import Log
+
+
+def _load(reference: str) -> Any:
+    module, name = reference.split(":")
+    return getattr(import_module(f"runlog.readers.{module}"), name)
+
+
+@dataclass(frozen=True)
+class Format:
+    """Functions are named as `module:name`, so that a command imports only the readers that it uses."""
+
+    names: tuple[str, ...]  # for --from
+    detector: str | Callable[[Head], bool]
+    reader: str  # a `Decoder` where the format only appends, else a function of `Content`
+
+    @property
+    def appends(self) -> bool:
+        return self.reader.endswith("Decoder")
+
+    def detects(self, head: Head) -> bool:
+        return bool((_load(self.detector) if isinstance(self.detector, str) else self.detector)(head))
+
+    def decoder(self, head: Head) -> Decoder:
+        decoder: Decoder = _load(self.reader)(head)
+        return decoder
+
+    def read(self, content: Content) -> Iterable[Log]:
+        logs: Iterable[Log] = self.decoder(content.head).read(content) if self.appends else _load(self.reader)(content)
+        return logs
+
+
+def _starts(magic: bytes) -> Callable[[Head], bool]:
+    return lambda head: head.data.startswith(magic)
+
+
+def _is_event_file(head: Head) -> bool:
+    return head.data[4:8] == b"\0\0\0\0" and (
+        b"brain.Event" in head.data[:64] or _load("tfrecords:length_at")(head.data, 0) is not None
+    )
+
+
+def _if_holds(hint: bytes, detector: str) -> Callable[[Head], bool]:
+    """Spares the import, and the test, where a word that the format must have is absent. Zeros allow for UTF-16."""
+    return lambda head: hint in head.data[:4096].replace(b"\0", b"") and _load(detector)(head)
+
+
+TENSORBOARD = Format(("tensorboard",), _is_event_file, "tensorboard:TensorBoardDecoder")
+WANDB = Format(("wandb",), _starts(b":W&B"), "wandb:WandbDecoder")
+CHECKPOINT = Format(("checkpoint",), "checkpoints:detect_file", "checkpoints:read_file")
+RECORDING = Format(("recording",), _if_holds(b'"type"', "recording:detect"), "recording:RecordingDecoder")
+INBOX = Format(("trackio-jsonl",), _if_holds(b'"kind"', "trackio:detect_inbox"), "trackio:InboxDecoder")
+JSONL = Format(("jsonl",), jsonl.detect, "jsonl:JsonlDecoder")
+JSON = Format(("json", "aprender", "tracker", "hf-trainer", "memory"), "documents:detect", "documents:read")
+NVIDIA_SMI = Format(("nvidia-smi",), "nvidia_smi:detect", "nvidia_smi:NvidiaSmiDecoder")
+CSV = Format(("csv", "tsv"), "delimited:detect", "delimited:DelimitedDecoder")
+CONSOLE = Format(("console",), "console:detect", "console:ConsoleDecoder")
+
+# In the order tried: the surest signs first.
+FORMATS = (
+    TENSORBOARD,
+    WANDB,
+    Format(("sqlite", "mlflow", "trackio"), _starts(b"SQLite format 3\0"), "sqlite:read"),
+    Format(("parquet",), _starts(b"PAR1"), "parquet:read"),
+    RECORDING,
+    INBOX,
+    JSONL,
+    CHECKPOINT,
+    JSON,
+    NVIDIA_SMI,
+    CSV,
+    CONSOLE,
+)
+FORMAT_NAMES = [name for each in FORMATS for name in each.names]
+
+
+def named(name: str) -> Format:
+    for each in FORMATS:
+        if name.lower() in each.names:
+            return each
+    raise RunlogError(f"--from {name} is not a format. {suggest(name, FORMAT_NAMES)}")
+
+
+def detect(head: Head) -> Format | None:
+    return next((each for each in FORMATS if each.detects(head)), None)
+
+
+def unknown(head: Head) -> RunlogError:
+    if not head.data.strip(b" \t\r\n\0"):
+        return RunlogError(f"{head.name}: the file is empty. If the run has just begun, `runlog watch` waits for it.")
+    if _load("delimited:lacks_header")(head):
+        way_out = "log again without `noheader`" if re.search(r"\d (MiB|%|W)\b", head.text) else "add one"
+        return RunlogError(f"{head.name}: this table has no header row, so its columns cannot be known: {way_out}.")
+    return RunlogError(
+        f"{head.name}: no training steps or telemetry were found in a format that runlog knows "
+        f"({', '.join(FORMAT_NAMES)}; also DVCLive and MLflow folders). --from FORMAT overrules the detection."
+    )

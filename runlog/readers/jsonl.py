@@ -1,0 +1,98 @@
+"""JSON Lines: one object a line, among banners, bare NaN and torn lines."""
+
+import os
+import re
+from collections import deque
+from functools import cache
+from typing import TYPE_CHECKING
+
+from runlog.readers import json_line, reshape
+from runlog.readers.content import Head
+from runlog.readers.decoder import LineDecoder, numbered
+from runlog.readers.log import Flaw, Log
+from runlog.readers.table import Table
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+_SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
+_LARGE_BLOCK_BYTES = 2**20
+_WORKERS = min(8, os.cpu_count() or 1)
+_DOCUMENT_KEYS = {"log_history", "per_step_metrics", "tensor_specs", "weight_map", "optimizer_state_sha", "artifacts"}
+_NUMBER_PAIR = re.compile(r"(?:step|iter)\w*\W{1,3}\d.*loss\w*\W{1,3}[-\dn]", re.IGNORECASE)
+
+
+@cache
+def _pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_WORKERS, "runlog-jsonl")
+
+
+def opens_with_records(head: Head) -> bool:
+    """The quick test, which settles most files."""
+    lines = head.opening[:3]
+    return len(lines) == 3 and all(line.startswith('{"') and line.endswith("}") for line in lines)
+
+
+def detect(head: Head) -> bool:
+    if opens_with_records(head):
+        return True
+    records: list[dict[str, object]] = []
+    printed_steps = 0
+    for line in head.lines:
+        if '{"' in line or '{ "' in line:
+            records += json_line.parse(line)[0]
+        elif line.rstrip() == "[" or (line.rstrip() in ("{", "[{") and not records):
+            return sum("{" in each and "}" in each and each.startswith("{") for each in head.lines) > 1
+        elif _NUMBER_PAIR.search(line[:2000]):
+            printed_steps += 1
+    if len(records) == 1 and (_DOCUMENT_KEYS & head.json_keys or any("_bytes" in key for key in head.json_keys)):
+        return "step" in records[0]
+    if not records:  # one record that is still being written
+        return head.text.lstrip().startswith('{"') and len(head.data) < 4096 and not _DOCUMENT_KEYS & head.json_keys
+    if head.text.lstrip().startswith("[{"):
+        return False
+    # A console log may print its configuration as JSON.
+    return len(records) > printed_steps and (len(records) > 2 or len(head.opening) < 8 or "step" in records[0])
+
+
+class JsonlDecoder(LineDecoder):
+    format = "jsonl"
+
+    def __init__(self, head: Head) -> None:
+        super().__init__(head)
+        self._parsing: deque[Future[tuple[Table, list[Flaw]]]] = deque()
+
+    def take(self, block: bytes, first_line: int) -> None:
+        if len(block) < _SMALL_BLOCK_BYTES:
+            self._collect(0)
+            self._add(*json_line.read_lines(numbered(block, first_line), self.log.source))
+            return
+        from runlog.readers.json_block import read_block
+
+        if len(block) < _LARGE_BLOCK_BYTES:
+            self._collect(0)
+            self._add(*read_block(block, first_line, self.log.source))
+        else:
+            self._parsing.append(_pool().submit(read_block, block, first_line, self.log.source))
+            self._collect(_WORKERS + 1)
+
+    def take_unfinished(self, line: str, number: int) -> None:
+        self._collect(0)
+        table, flaws = json_line.read_lines([(number, line)], self.log.source)
+        torn = Flaw("torn-tail", self.log.source, "the last record is unfinished", number)
+        is_torn = line.rstrip("\0 ").endswith("{") or any(flaw.kind == "unreadable-line" for flaw in flaws)
+        self._add(table, [torn] if is_torn else flaws)
+
+    def _collect(self, still_parsing: int) -> None:
+        while len(self._parsing) > still_parsing:
+            self._add(*self._parsing.popleft().result())
+
+    def _add(self, table: Table, flaws: list[Flaw]) -> None:
+        self.log.table.append(table)
+        self.log.flaws += flaws
+
+    def logs(self) -> list[Log]:
+        self._collect(0)
+        return reshape.runs_in(self.log)
