@@ -1,0 +1,119 @@
+"""`memory/`: peaks over every record, the breakdown at its last report, and growth."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from runlog.metrics.quantiles import block_medians, median
+from runlog.model.memory import MEMORY_COUNTS, MEMORY_TOTALS, MemoryStats
+from runlog.readers.markers import ABSENT, Array
+from runlog.timeline.rows import Rows
+from runlog.timeline.run import Run
+
+TREND_BLOCKS = 8
+_FEWEST_TREND_ROWS = 3 * TREND_BLOCKS
+
+
+def _breakdown_total(rows: Rows, place: str) -> Array | None:
+    parts = [rows[name] for name in MEMORY_COUNTS if name.startswith(place) and name in rows]
+    if not parts:
+        return None
+    stacked = np.stack(parts)
+    return np.where(np.isfinite(stacked).any(axis=0), np.nansum(stacked, axis=0), ABSENT)
+
+
+def device_bytes(rows: Rows) -> Array | None:
+    """Allocated or used if logged, else reserved, else the breakdown's device total."""
+    for name in ("memory_bytes", "memory_reserved_bytes"):
+        if name in rows and np.isfinite(rows[name]).any():
+            return rows[name]
+    return _breakdown_total(rows, "device")
+
+
+def host_bytes(rows: Rows) -> Array | None:
+    return rows["memory_host_bytes"] if "memory_host_bytes" in rows else _breakdown_total(rows, "host")
+
+
+def _peak(values: Array | None) -> tuple[int, int] | None:
+    """The largest value and its row."""
+    if values is None or not (usable := np.isfinite(values) & (values >= 0)).any():
+        return None
+    row = int(np.where(usable, values, -1).argmax())
+    return round(values[row]), row
+
+
+def breakdown(run: Run) -> MemoryStats | None:
+    """The components' sum, or else the last step that reported any count."""
+    if run.log.components:
+        return sum(run.log.components.values(), MemoryStats())
+    for rows in (run.kept, run.records):
+        reported = {name: rows[name][np.isfinite(rows[name])] for name in MEMORY_COUNTS if name in rows}
+        if last := {name: int(values[-1]) for name, values in reported.items() if len(values)}:
+            return MemoryStats(**last)
+    return None
+
+
+@dataclass(frozen=True)
+class Trend:
+    """How a series moved over its blocks' medians."""
+
+    slope: float  # 0 unless the rise is sustained
+    first: float
+    last: float
+
+
+def trend(xs: Sequence[float], levels: Sequence[float], noise: float = 0) -> Trend:
+    """A rise is sustained if most blocks add to it and the last ones still do. One jump and a plateau is not."""
+    rises = [after - before for before, after in itertools.pairwise(levels)]
+    total, rising = levels[-1] - levels[0], sum(rise > 0 for rise in rises)
+    is_sustained = (
+        rising >= 0.7 * len(rises)
+        and total - max(rises) > max(total / 2, 4 * noise)
+        and sum(rises[-3:]) > 0.5 * total * 3 / len(rises)
+    )
+    slopes = [(y2 - y1) / (x2 - x1) for (x1, y1), (x2, y2) in itertools.combinations(zip(xs, levels), 2) if x2 > x1]
+    return Trend(statistics.median(slopes) if is_sustained and slopes else 0.0, levels[0], levels[-1])
+
+
+def growth(run: Run, on_host: bool = False) -> tuple[Trend, Rows] | None:
+    """The trend in bytes a step, and the rows it was taken over: the longest attempt, since a restart frees memory."""
+    rows = run.steady
+    values = (host_bytes if on_host else device_bytes)(rows)
+    if values is None or not rows.size:
+        return None
+    usable = np.isfinite(values) & (rows["attempt"] == np.bincount(rows["attempt"]).argmax())
+    rows, values = rows.where(usable), values[usable]
+    if rows.size < _FEWEST_TREND_ROWS:
+        return None
+    block_rows = rows.size // TREND_BLOCKS
+    levels = block_medians(values, block_rows)
+    steps = rows["step"][rows.size % block_rows + block_rows // 2 :: block_rows].astype(float)
+    # How far a block's median strays by chance, from the scatter of neighbouring rows.
+    changes = np.diff(values[-4096:])
+    noise = 1.5 * median(np.abs(changes - median(changes))) / np.sqrt(block_rows)
+    return trend(steps.tolist(), levels.tolist(), noise), rows
+
+
+def figures(run: Run) -> dict[str, Any]:
+    records, stats = run.records, breakdown(run)
+    device, host = _peak(device_bytes(records)), _peak(host_bytes(records))
+    capacity, grown = _peak(records.optional("memory_total_bytes")), growth(run)
+    counts = asdict(stats) | {name: getattr(stats, name) for name in MEMORY_TOTALS} if stats else {}
+    values = {
+        "peak_bytes": device and device[0],
+        "peak_step": int(records["step"][device[1]]) if device and records["has_step"][device[1]] else None,
+        "peak_host_bytes": host and host[0],
+        "capacity_bytes": capacity and capacity[0],
+        "growth_bytes_per_step": grown and grown[0].slope,
+        **{name: counts.get(name) for name in (*MEMORY_COUNTS, *MEMORY_TOTALS)},
+    }
+    return {f"memory/{key}": value for key, value in values.items()}
+
+
+def is_measured(run: Run) -> bool:
+    """Whether the log's peak is a measurement, and not the sum of a breakdown."""
+    return any(name in run.records for name in ("memory_bytes", "memory_reserved_bytes"))

@@ -1,0 +1,68 @@
+"""Exact quantiles of a sample that grows."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from runlog.readers.markers import Array
+
+
+def _nothing() -> Array:
+    return np.empty(0)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A large sorted part and a small recent one, so that adding a few values never sorts the many again."""
+
+    settled: Array = field(default_factory=_nothing)
+    recent: Array = field(default_factory=_nothing)
+
+    def __len__(self) -> int:
+        return len(self.settled) + len(self.recent)
+
+    def plus(self, values: Array) -> "Sample":
+        if len(values) + len(self.recent) <= len(self.settled) // 8:
+            return Sample(self.settled, np.concatenate((self.recent, values)))
+        merged = np.concatenate((self.settled, self.recent, values))
+        merged.sort()
+        return Sample(merged)
+
+    def _nth(self, n: int) -> float:
+        if not len(self.recent):
+            return float(self.settled[n])
+        # The recent values can shift a rank by at most their number.
+        skipped = max(0, n - len(self.recent))
+        near = np.concatenate((self.settled[skipped : n + 1], self.recent))
+        return float(np.partition(near, n - skipped)[n - skipped])
+
+    def quantile(self, q: float) -> float | None:
+        """Linear between the two nearest values, as NumPy's default is."""
+        if not len(self):
+            return None
+        place = q * (len(self) - 1)
+        low = self._nth(math.floor(place))
+        return low + (self._nth(math.ceil(place)) - low) * (place % 1) if place % 1 else low
+
+
+def quantile(values: Array, q: float) -> float:
+    """Of finite values, of which there is at least one."""
+    place = q * (len(values) - 1)
+    low = math.floor(place)
+    parted = np.partition(values, low)
+    return float(parted[low] + (parted[low + 1 :].min() - parted[low]) * (place % 1) if place % 1 else parted[low])
+
+
+def median(values: Array) -> float:
+    return quantile(values, 0.5)
+
+
+def row_medians(matrix: Array) -> Array:
+    ordered, width = np.sort(matrix, axis=1), matrix.shape[1]
+    return np.asarray((ordered[:, (width - 1) // 2] + ordered[:, width // 2]) / 2)
+
+
+def block_medians(values: Array, block_rows: int) -> Array:
+    """The median of each whole block. What is left over is at the start, so the last block is the latest."""
+    return row_medians(values[len(values) % block_rows :].reshape(-1, block_rows))

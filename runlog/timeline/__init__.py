@@ -1,0 +1,1 @@
+"""Records to a run: fields, ranks, attempts and derived values."""

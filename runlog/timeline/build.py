@@ -1,0 +1,157 @@
+"""From a log's records to a run. Every format takes this one path."""
+
+from functools import partial
+
+import numpy as np
+
+from runlog.model.errors import RunlogError
+from runlog.model.settings import Reading
+from runlog.model.units import plural
+from runlog.readers.log import Log
+from runlog.readers.markers import Array, is_number
+from runlog.timeline import attempts, derive, ranks, telemetry
+from runlog.timeline.mapping import Mapping, resolve
+from runlog.timeline.records import Records, extract
+from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
+from runlog.timeline.run import Run
+
+
+def _by_rank(rows: Rows) -> list[Array | slice]:
+    if is_constant(rows["rank"]):
+        return [slice(None)]
+    order = np.argsort(rows["rank"], kind="stable")
+    return list(np.split(order, np.flatnonzero(starts_of_runs(rows["rank"][order]))[1:]))
+
+
+def _record_survival(placed: attempts.Placed) -> Array:
+    """A row that is no step is superseded once a later attempt has gone back before it."""
+    steps = placed.steps
+    if placed.target is None:
+        return steps["survives"]
+    if is_constant(steps["survives"]):
+        return constant(True, len(placed.target))
+    firsts = steps["step"][starts_of_runs(steps["attempt"])]
+    later_first = np.append(np.minimum.accumulate(firsts[:0:-1])[::-1], np.uint64(2**64 - 1))
+    return np.where(placed.target >= 0, steps["survives"][placed.target], placed.step < later_first[placed.attempt - 1])
+
+
+def _place_all(records: Records, reading: Reading) -> tuple[list[Rows], dict[str, Rows], derive.Derived]:
+    """Each rank's steps. The records gain their attempt, their step and whether they survive."""
+    rows, derived = records.rows, derive.Derived()
+    steps_by_rank, unused, facts = [], dict[str, list[Array]](), list[dict[str, Array]]()
+    indices = _by_rank(rows)
+    for index in indices:
+        own = rows.take(index)
+        placed = attempts.place(own)
+        its_own = derive.derive(placed.steps, records.origins, reading.warmup, records.step_unit)
+        derived = derived if derived.origins else its_own
+        steps_by_rank.append(placed.steps)
+        is_placed = own["has_step"] if placed.target is None else own["has_step"] | (placed.target >= 0)
+        facts.append(
+            {
+                "attempt": placed.attempt,
+                "step": placed.step,
+                "survives": _record_survival(placed),
+                "is_placed": is_placed,
+            }
+        )
+        for name, places in placed.unused.items():
+            unused.setdefault(name, []).append(np.arange(rows.size)[index][places])
+    records.rows = rows = rows.take(slice(None))
+    order = np.argsort(np.argsort(rows["rank"], kind="stable")) if len(indices) > 1 else None
+    for name in facts[0]:
+        rows[name] = facts[0][name] if order is None else np.concatenate([each[name] for each in facts])[order]
+    rows.defer("row", partial(np.arange, rows.size))
+    unused_rows = {name: rows.take(np.sort(np.concatenate(places))) for name, places in unused.items()}
+    return steps_by_rank, unused_rows, derived
+
+
+def _evaluations(records: Rows, rank_count: int) -> Rows:
+    if "val_loss" not in records:
+        return records.take(slice(0))
+    rows = records.where(is_number(records["val_loss"]))
+    if rank_count == 1 or not rows.size:
+        return rows
+    rows = rows.take(np.argsort(attempts.order_key(rows["attempt"], rows["step"]), kind="stable"))
+    return ranks.combine(rows, np.flatnonzero(starts_of_runs(rows["attempt"], rows["step"])))
+
+
+def _narrowed(rows: Rows, reading: Reading) -> Rows:
+    if reading.attempt is not None:
+        rows = rows.where(rows["attempt"] == reading.attempt)
+        survives = np.ones(rows.size, bool)
+        for index in _by_rank(rows) if "span" in rows else ():  # only a repeat is superseded within one attempt
+            survives[index] = attempts.survivors(rows["step"][index])
+        rows["survives"] = survives
+    if reading.steps is not None:
+        first, last = reading.steps
+        rows = rows.where((rows["step"] >= (first or 0)) & (rows["step"] <= (2**64 if last is None else last)))
+    return rows
+
+
+def _check_selection(log: Log, timeline: Rows, reading: Reading) -> None:
+    if not timeline.size:
+        return
+    count = int(timeline["attempt"].max())
+    if reading.attempt is not None and reading.attempt > count:
+        raise RunlogError(f"{log.source}: --attempt {reading.attempt}: the log has {plural(count, 'attempt')}.")
+    if not _narrowed(timeline, reading).size:
+        raise RunlogError(
+            f"{log.source}: --steps selects nothing: "
+            f"the log has steps {timeline['step'].min()} to {timeline['step'].max()}."
+        )
+
+
+def _notes(run: Run) -> list[str]:
+    notes = [why for name, why in run.mapping.doubts.items() if name not in run.origins]
+    notes += [
+        f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
+        for name in sorted(run.mapping.unmatched)
+    ]
+    firsts = run.timeline["step"][run.attempt_starts]
+    if run.reading.steps is None and (restarts := int(np.count_nonzero(firsts[1:] <= firsts[:1]))):
+        notes.append(
+            f"The log starts from the beginning {restarts + 1} times, so it holds several runs. "
+            f"The figures are the last one's; --attempt N (1 to {len(firsts)}) picks another."
+        )
+    if run.derived.averaged_rows > 1:
+        notes.append(
+            f"The clock is too coarse to time one row, so step times are means of {run.derived.averaged_rows:,} rows."
+        )
+    return notes
+
+
+def build(log: Log, reading: Reading, name: str = "", mapping: Mapping | None = None, is_growing: bool = False) -> Run:
+    """A growing log may not yet have the attempt or the steps that `reading` asks for."""
+    with np.errstate(all="ignore"):  # NaN and infinity are ordinary values here
+        mapping = mapping or resolve(log, reading)
+        records = extract(log, mapping)
+        steps_by_rank, unused, derived = _place_all(records, reading)
+        active = [steps for steps in steps_by_rank if steps.size] or steps_by_rank[:1]
+        logged, timeline = ranks.interleave(active) if len(active) > 1 else (active[0], active[0])
+        rows = records.rows
+        if reading.attempt is not None or reading.steps is not None:
+            if not is_growing:
+                _check_selection(log, timeline, reading)
+            logged, timeline, rows = (_narrowed(each, reading) for each in (logged, timeline, rows))
+            unused = {name: _narrowed(each, reading) for name, each in unused.items()}
+        run = Run(
+            name=log.name or name,
+            log=log,
+            reading=reading,
+            mapping=mapping,
+            origins=records.origins | derived.origins,
+            derived=derived,
+            step_unit=records.step_unit,
+            total_steps=records.total_steps,
+            records=rows,
+            logged=logged,
+            timeline=timeline,
+            unused=unused,
+            evaluations=_evaluations(rows, len(active)),
+            ranks=len(active),
+            notes=[],
+        )
+        run.notes = list(dict.fromkeys(log.notes + records.notes + _notes(run)))
+        telemetry.join(run)
+    return run

@@ -1,0 +1,169 @@
+"""What a rank's steps imply: how many steps each row stands for, warm-up, step time and tokens per second."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from runlog.readers.markers import ABSENT, Array, finite_or_absent
+from runlog.timeline.mapping import Origin
+from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
+
+_COARSE_TICKS = 4  # a clock with fewer ticks than this between rows cannot time one row
+_TICKS_A_WINDOW = 20
+
+
+@dataclass
+class Derived:
+    origins: dict[str, Origin] = field(default_factory=dict)
+    averaged_rows: int = 1  # how many rows each derived step time is the mean of
+    rate_is_running_average: bool = False
+
+
+def cadence_of(steps: Array) -> int | None:
+    """The usual distance between logged steps."""
+    if (
+        len(steps) > 1
+        and steps[-1] >= steps[0]
+        and int(steps[-1]) - int(steps[0]) == len(steps) - 1
+        and (steps[1:] > steps[:-1]).all()
+    ):
+        return 1
+    gaps = (steps[1:] - steps[:-1])[steps[1:] > steps[:-1]]
+    return int(np.partition(gaps, (len(gaps) - 1) // 2)[(len(gaps) - 1) // 2]) if len(gaps) else None
+
+
+def _gaps(rows: Rows) -> Array:
+    """Steps since the row before, and NaN where there is none in this attempt."""
+    step, gaps = rows["step"], np.full(rows.size, np.nan)
+    follows = step[1:] > step[:-1]
+    gaps[1:][follows] = (step[1:] - step[:-1])[follows]
+    return gaps
+
+
+def _spans(rows: Rows) -> Array:
+    step = rows["step"]
+    if is_constant(rows["survives"]) and int(step[-1]) - int(step[0]) == rows.size - 1:
+        return constant(1.0, rows.size)
+    cadence, spans = cadence_of(step) or 1, _gaps(rows)
+    # A lone leap is steps that ran elsewhere, not steps that this row stands for.
+    neighbours = np.fmax(np.fmax(np.roll(spans, 1), np.roll(spans, -1)), cadence)
+    spans = np.where(spans > 10 * neighbours, neighbours, spans)
+    firsts = np.isnan(spans)
+    counted_from_zero = (step[firsts] + np.uint64(1)) % np.uint64(cadence) == 0
+    spans[firsts] = np.clip(step[firsts].astype(float) + counted_from_zero, 1, cadence)
+    return np.asarray(spans)
+
+
+def increase(rows: Rows, name: str) -> tuple[Array, Array]:
+    """How much a running total rose since the last row that had it, and over how many steps. Resets give NaN."""
+    rise, steps = np.full(rows.size, np.nan), np.full(rows.size, np.nan)
+    at = np.flatnonzero(np.isfinite(rows[name]))
+    total, step, attempt = rows[name][at], rows["step"][at], rows["attempt"][at]
+    follows = (attempt[1:] == attempt[:-1]) & (step[1:] > step[:-1]) & (total[1:] >= total[:-1])
+    rise[at[1:][follows]], steps[at[1:][follows]] = np.diff(total)[follows], (step[1:] - step[:-1])[follows]
+    return rise, steps
+
+
+def clock_of(rows: Rows, order: tuple[str, str] = ("elapsed_s", "timestamp")) -> str | None:
+    counts = {name: np.count_nonzero(np.isfinite(rows[name])) for name in order if name in rows}
+    return next((name for name, count in counts.items() if count > 1 and 2 * count >= max(counts.values())), None)
+
+
+def _window_rows(rise_s: Array) -> int:
+    """How many rows to average when the clock ticks too rarely to time each. Else most would read 0 or one tick."""
+    known = rise_s[np.isfinite(rise_s)]
+    if not len(known) or not known.any():
+        return 1
+    if np.count_nonzero(known == 0) > 0.1 * len(known):
+        tick_s = float(np.median(known[known > 0]))
+    elif (
+        (known == np.round(known)).all()
+        and np.median(known) < _COARSE_TICKS
+        and np.mean(np.abs(known - np.median(known)) == 1) > 0.1
+    ):
+        tick_s = 1.0
+    else:
+        return 1
+    typical_s = np.minimum(known, 10 * tick_s).mean()
+    return int(min(len(known), np.ceil(_TICKS_A_WINDOW * tick_s / typical_s)))
+
+
+def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
+    rise_s, steps = increase(rows, clock)
+    derived.averaged_rows = window = _window_rows(rise_s)
+    known = np.flatnonzero(np.isfinite(rise_s))
+    if not rise_s[known].any():  # a clock that never moved
+        return np.full(rows.size, np.nan)
+    if window > 1:
+        group = np.minimum(np.arange(len(known)) // window, len(known) // window - 1)
+        rise_s[known], steps[known] = np.bincount(group, rise_s[known])[group], np.bincount(group, steps[known])[group]
+    return np.asarray(rise_s / steps)
+
+
+def _is_running_average(rows: Rows, origin: Origin, clock: str | None) -> bool:
+    if (origin.key or "").endswith("train_tokens_per_second"):  # Hugging Face's always is
+        return True
+    if clock != "elapsed_s":
+        return False
+    error = np.abs(rows["tokens_per_sec"] * rows["elapsed_s"] / rows["tokens_seen"] - 1)
+    error = error[np.isfinite(error)]
+    return len(error) > 2 and bool(np.mean(error < 0.002) > 0.9)
+
+
+def _derive_rate(
+    rows: Rows, origins: dict[str, Origin], derived: Derived, step_s: Array | None, clock: str | None
+) -> None:
+    logged = origins.get("tokens_per_sec")
+    source = next((name for name in ("tokens_seen", "step_tokens") if name in rows), None)
+    if source is None or step_s is None:
+        return
+    if logged:
+        if source != "tokens_seen" or logged.per_gpu or not _is_running_average(rows, logged, clock):
+            return
+        derived.rate_is_running_average, rows["logged_tokens_per_sec"] = True, rows["tokens_per_sec"]
+    step_tokens = np.divide(*increase(rows, source)) if source == "tokens_seen" else rows[source]
+    if np.isfinite(rate := step_tokens / step_s).any() and np.nanmax(step_tokens) > 0:
+        rows["tokens_per_sec"] = finite_or_absent(rate)
+        derived.origins["tokens_per_sec"] = Origin(origins[source].key, derived=True)
+
+
+def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit: str) -> Derived:
+    """Adds `span`, `warmup` and, where they follow from a clock or a counter, `wall_ms` and `tokens_per_sec`."""
+    derived = Derived()
+    if not rows.size:
+        rows["span"], rows["warmup"] = np.empty(0), np.empty(0, bool)
+        return derived
+    rows["span"] = _spans(rows)
+    step, warmup = rows["step"], np.uint64(min(warmup_steps, 2**63))
+    if is_constant(rows["attempt"]):
+        rows["warmup"] = np.zeros(rows.size, bool)
+        rows["warmup"][: np.searchsorted(step, np.uint64(min(int(step[0]) + int(warmup), 2**64 - 1)))] = True
+    else:
+        rows["warmup"] = step - step[starts_of_runs(rows["attempt"])][rows["attempt"] - 1] < warmup
+
+    clock = clock_of(rows)
+    by_clock_s = None
+    # An export writes derived times out. They are known again by the first row's having none.
+    may_be_exported = "wall_ms" in rows and np.isnan(rows["wall_ms"][0])
+    if clock and ("wall_ms" not in rows or may_be_exported):
+        by_clock_s = _seconds_per_step(rows, clock, derived)
+        is_logged = "wall_ms" in rows and not np.array_equal(rows["wall_ms"], by_clock_s * 1000, equal_nan=True)
+        if is_logged:
+            by_clock_s, derived.averaged_rows = None, 1
+        elif step_unit != "row" and np.isfinite(by_clock_s).any():  # a numbered row is an unknown number of steps
+            rows["wall_ms"] = finite_or_absent(by_clock_s * 1000)
+            rows["span"] = np.where(np.isfinite(gaps := _gaps(rows)), gaps, rows["span"])
+            derived.origins["wall_ms"] = Origin(origins[clock].key, derived=True)
+    elif clock and "wall_ms" in rows and not is_constant(rows["span"]):
+        # One sampled step may be a slow one, but its N steps cannot have taken longer than the clock says.
+        rise_s, steps = increase(rows, clock)
+        sampled_ms = rows["wall_ms"] * rows["span"]
+        rows["covered_ms"] = np.where(
+            (steps == rows["span"]) & (steps > 1) & (rise_s > 0), np.minimum(sampled_ms, rise_s * 1000), sampled_ms
+        )
+    if "tokens_seen" in rows or "step_tokens" in rows:
+        step_s = by_clock_s if by_clock_s is not None else rows["wall_ms"] / 1000 if "wall_ms" in rows else None
+        _derive_rate(rows, origins, derived, step_s, clock)
+    if step_unit == "row" and "tokens_per_sec" in derived.origins and by_clock_s is not None:
+        rows["row_ms"] = np.where(np.isfinite(by_clock_s), by_clock_s * 1000, ABSENT)
+    return derived

@@ -1,0 +1,48 @@
+"""The ranks of one job as one row for each step."""
+
+import numpy as np
+
+from runlog.readers.markers import ABSENT, Array, is_number
+from runlog.timeline.attempts import BOOKKEEPING, order_key, survivors
+from runlog.timeline.fields import FIELDS
+from runlog.timeline.rows import Rows, starts_of_runs
+
+
+def _reduced(values: Array, starts: Array, how: str) -> Array:
+    """A rank without the value is passed over; a NaN on any rank shows."""
+    given = is_number(values)
+    counts = np.add.reduceat(given, starts, dtype=int)
+    if how == "mean":
+        combined = np.add.reduceat(np.where(given, values, 0), starts) / np.maximum(counts, 1)
+    else:
+        operation, neutral = (np.maximum, -np.inf) if how == "max" else (np.minimum, np.inf)
+        combined = operation.reduceat(np.where(given, values, neutral), starts)
+    return np.where(counts > 0, combined, ABSENT)
+
+
+def combine(rows: Rows, starts: Array) -> Rows:
+    """Each group of rows, from one start to the next, as one row."""
+    combined = rows.take(starts)
+    for name in rows:
+        if name not in BOOKKEEPING and name != "warmup" and not name.startswith("line/"):
+            combined[name] = _reduced(rows[name], starts, FIELDS[name].across_ranks if name in FIELDS else "max")
+    return combined
+
+
+def interleave(ranks: list[Rows]) -> tuple[Rows, Rows]:
+    """All ranks' rows in order of attempt and step, and the same combined across ranks."""
+    for name in {name for rows in ranks for name in rows if name.startswith("line/")}:
+        for rows in (rows for rows in ranks if name not in rows):
+            rows[name] = rows["line"]
+    rows = Rows.stacked(ranks)
+    # A rank that logged nothing before a crash counts fewer attempts. Its survivors join the others' at their step.
+    attempt, survives = rows["attempt"].copy(), rows["survives"]
+    steps, inverse = np.unique(rows["step"][survives], return_inverse=True)
+    latest = np.zeros(len(steps), attempt.dtype)
+    np.maximum.at(latest, inverse, attempt[survives])
+    attempt[survives] = np.maximum.accumulate(latest)[inverse]
+    rows["attempt"] = attempt
+    rows = rows.take(np.lexsort((survives, order_key(attempt, rows["step"]))))
+    combined = combine(rows, np.flatnonzero(starts_of_runs(rows["attempt"], rows["step"], rows["survives"])))
+    combined["survives"] = survivors(combined["step"])
+    return rows, combined

@@ -1,0 +1,116 @@
+"""One training run, read and put in order."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from runlog.model.settings import Reading
+from runlog.model.telemetry import GpuSample
+from runlog.readers.log import Log
+from runlog.readers.markers import Array
+from runlog.timeline.derive import Derived, cadence_of
+from runlog.timeline.mapping import Mapping, Origin
+from runlog.timeline.rows import Rows, is_constant, starts_of_runs
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """What `runlog.load` returns.
+
+    Public: `steps`, `name`, `source`, `format`, `status`, `params`, `tags`, `artifacts`, `fields` and `notes`.
+    The other attributes are the timeline that rules and metrics read, and may change.
+    """
+
+    name: str
+    log: Log
+    reading: Reading
+    mapping: Mapping
+    origins: dict[str, Origin]
+    derived: Derived
+    step_unit: str
+    total_steps: int | None
+    records: Rows  # every raw row, with `row` as its place in `log.table`
+    logged: Rows  # every training step of every rank, superseded ones too
+    timeline: Rows  # the same, combined across ranks
+    unused: dict[str, Rows]  # by contract field: records whose value is in no step
+    evaluations: Rows
+    ranks: int
+    notes: list[str]
+    samples: list[GpuSample] = field(default_factory=list)
+    samples_after: list[GpuSample] = field(default_factory=list)  # just after the last step, where a cause may show
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}: {self.format}, {self.kept.size} steps>"
+
+    @property
+    def source(self) -> str:
+        return self.log.source
+
+    @property
+    def format(self) -> str:
+        return self.log.format
+
+    @property
+    def status(self) -> str | None:
+        return self.log.status
+
+    @property
+    def params(self) -> dict[str, str]:
+        return self.log.params
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.log.tags
+
+    @property
+    def artifacts(self) -> list[str]:
+        return self.log.artifacts
+
+    @property
+    def fields(self) -> dict[str, dict[str, str | bool | None]]:
+        """For each field, the key that it came from and whether it is derived."""
+        return {
+            name: {"key": each.key, "derived": each.derived, **({"per_gpu": True} if each.per_gpu else {})}
+            for name, each in self.origins.items()
+        }
+
+    @cached_property
+    def steps(self) -> "pl.DataFrame":
+        """The surviving training steps: fields under their contract names, and every other numeric key."""
+        from runlog.timeline.frames import full_frame
+
+        return full_frame(self)
+
+    @cached_property
+    def kept(self) -> Rows:
+        survives = self.timeline["survives"]
+        return self.timeline if is_constant(survives) else self.timeline.where(survives)
+
+    @cached_property
+    def steady(self) -> Rows:
+        """The kept steps after warm-up. If that leaves nothing, nothing is left out."""
+        return self.kept if self.kept["warmup"].all() else self.kept.where(~self.kept["warmup"])
+
+    @cached_property
+    def attempt_starts(self) -> Array:
+        """The row of `timeline` at which each attempt begins."""
+        return np.flatnonzero(starts_of_runs(self.timeline["attempt"]))
+
+    @cached_property
+    def cadence(self) -> int | None:
+        return cadence_of(self.kept["step"])
+
+    def is_derived(self, name: str) -> bool:
+        return name in self.origins and self.origins[name].derived
+
+    @property
+    def rate_is_per_gpu(self) -> bool:
+        return "tokens_per_sec" in self.origins and self.origins["tokens_per_sec"].per_gpu
+
+    def file_of(self, index: int) -> str:
+        return self.log.files[index] if index < len(self.log.files) else self.source
