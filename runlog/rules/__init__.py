@@ -1,0 +1,1 @@
+"""A run to findings: the rule registry and the contracts."""

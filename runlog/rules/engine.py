@@ -1,0 +1,83 @@
+"""Running a contract's rules over a run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from runlog.model.finding import SEVERITY_RANK, Check, Finding
+from runlog.model.units import plural
+from runlog.rules.contract import Contract
+from runlog.rules.definition import Context, Defect, Rule, Skipped
+from runlog.rules.registry import RULES
+
+OFF = "off in this contract"
+_PLACES_SHOWN = 10
+
+
+def finding_of(rule: Rule, defect: Defect, contract: Contract, episode: int | None = None) -> Finding:
+    """The defect as one finding, or just one of its episodes."""
+    places = defect.places if episode is None else [defect.places[episode]]
+    first, count = places[0], (defect.count if episode is None else None) or sum(place.count for place in places)
+    clauses = [defect.say(episode or 0)]
+    if len(places) > 1 and not defect.is_told_whole:
+        clauses.append(
+            f"{plural(len(places) - 1, 'more place')}" + (f", {count:,} rows in all" if count > len(places) else "")
+        )
+    if episode is None and defect.ending:
+        clauses.append(defect.ending)
+    return Finding(
+        rule=rule.name,
+        severity=min(contract.severities[rule.name], defect.at_most, key=SEVERITY_RANK.__getitem__),
+        message="; ".join(clauses),
+        hint=defect.hint or rule.hint,
+        gate=rule.gate,
+        field=defect.field,
+        file=first.file,
+        line=first.line,
+        step=first.step,
+        last_step=places[-1].last_step,
+        count=count,
+        value=first.value,
+        places=tuple(places[:_PLACES_SHOWN]),
+        gpu=defect.gpu,
+        rank=defect.rank,
+        tensor=defect.tensor,
+        offset=first.offset,
+    )
+
+
+def outcomes(
+    context: Context, live: tuple[str, ...] = ("episodes", "once", "end")
+) -> Iterator[tuple[Rule, list[Defect] | str]]:
+    """Each rule with its defects, or with the reason why it did not run."""
+    for rule in (each for each in RULES.values() if each.live in live):
+        outcome: list[Defect] | str
+        if context.contract.severities[rule.name] == "off":
+            outcome = "needs --budget-ms" if rule.name == "latency-budget" and not context.contract.required else OFF
+        else:
+            try:
+                with np.errstate(all="ignore"):
+                    outcome = list(rule.check(context))
+            except Skipped as reason:
+                outcome = str(reason)
+        yield rule, outcome
+
+
+def by_gravity(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: -SEVERITY_RANK[finding.severity])
+
+
+def evaluate(context: Context) -> tuple[list[Finding], list[Check]]:
+    findings, checks = [], []
+    for rule, outcome in outcomes(context):
+        if isinstance(outcome, str):
+            checks.append(Check(rule.name, rule.gate, "skipped", outcome))
+            continue
+        findings += (found := [finding_of(rule, defect, context.contract) for defect in outcome])
+        severities = {finding.severity for finding in found}
+        checks.append(
+            Check(
+                rule.name, rule.gate, "fail" if "error" in severities else "warn" if "warning" in severities else "pass"
+            )
+        )
+    return by_gravity(findings), checks

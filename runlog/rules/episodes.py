@@ -1,0 +1,73 @@
+"""Rows with one defect, grouped into episodes of neighbours."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from runlog.model.finding import Place
+from runlog.model.units import plural
+from runlog.readers.markers import Array
+from runlog.rules.definition import Defect
+from runlog.timeline.rows import Rows, starts_of_runs
+from runlog.timeline.run import Run
+
+
+class Episodes(Sequence[Place]):
+    """A `Place` is made only when asked for, since there may be a million.
+
+    An episode goes on until more than `bridge` steps are sound. A row outside `seen` says nothing either way.
+    """
+
+    def __init__(
+        self, run: Run, rows: Rows, hits: Array, field: str | None = None, *, seen: Array | None = None, bridge: int = 0
+    ) -> None:
+        self._run, self.rows, self.field = run, rows, field
+        self.value_at: Callable[[int], Any] = lambda row: float(rows[field][row]) if field and field in rows else None
+        hit_rows = np.flatnonzero(hits)
+        is_new_step = starts_of_runs(rows["attempt"], rows["step"]) if run.ranks > 1 else None
+        if seen is None and is_new_step is None:
+            position = hit_rows
+        elif is_new_step is None:
+            position = np.cumsum(seen | hits)[hit_rows]
+        else:
+            position = np.cumsum(is_new_step)[hit_rows]
+        begins = np.flatnonzero(
+            np.concatenate(([True], (np.diff(position) > 1 + bridge) | (np.diff(rows["attempt"][hit_rows]) != 0)))
+        )
+        self.first, self.last = hit_rows[begins], hit_rows[np.append(begins[1:], len(hit_rows)) - 1]
+        self._counts, self.row_count = np.diff(begins, append=len(hit_rows)), len(hit_rows)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    @overload
+    def __getitem__(self, index: int) -> Place: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Place]: ...
+    def __getitem__(self, index: int | slice) -> Place | list[Place]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        first, last = int(self.first[index]), int(self.last[index])
+        return place_of(self._run, self.rows, first, last, int(self._counts[index]), self.value_at(first), self.field)
+
+    def when(self, index: int) -> str:
+        """Such as `at step 57`, or `from step 57 (3 steps)`."""
+        place, unit = self[index], self._run.step_unit
+        is_a_step_a_row = self._run.ranks == 1 and self._run.cadence in (1, None)
+        rows = f" ({plural(place.count, unit if is_a_step_a_row else 'row')})" if place.count > 1 else ""
+        if place.step is None:
+            return f"on a row without a step{rows}"
+        return f"{'at' if place.step == place.last_step else 'from'} {unit} {place.step}{rows}"
+
+    def defect(self, say: Callable[[int], str], hint: str | None = None) -> Defect:
+        return Defect(self, say, self.field, hint, self.row_count)
+
+
+def place_of(run: Run, rows: Rows, first: int, last: int, count: int, value: Any, field: str | None = None) -> Place:
+    def step(row: int) -> int | None:
+        return int(rows["step"][row]) if rows["is_placed" if "is_placed" in rows else "has_step"][row] else None
+
+    line = int(rows[f"line/{field}" if f"line/{field}" in rows else "line"][first])
+    file = run.file_of(int(rows["file"][first]))
+    return Place(file, line or None, step(first), step(last), count, value, int(rows["attempt"][first]))
