@@ -1,0 +1,1 @@
+"""What the library offers: load, validate, summarize, compare and export."""

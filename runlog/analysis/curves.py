@@ -1,0 +1,105 @@
+"""A run's series, thinned for drawing."""
+
+import numpy as np
+
+from runlog.analysis.reports import Curve, Histogram
+from runlog.metrics import memory
+from runlog.metrics.columns import is_valid, only
+from runlog.metrics.quantiles import block_medians
+from runlog.model.errors import RunlogError, suggest
+from runlog.readers.markers import Array
+from runlog.timeline.frames import key_by_step
+from runlog.timeline.mapping import find_key
+from runlog.timeline.run import Run
+
+_BUCKETS = 160
+_BINS = 30
+_TREND_POINTS = 10
+_TELEMETRY = ("util_pct", "memory_used_bytes", "power_w", "temperature_c")
+
+
+def thinned(xs: Array, ys: Array, usable: Array | None = None) -> Curve | None:
+    """Each bucket keeps its least and greatest value, so one slow step in a million still shows."""
+    usable = np.isfinite(ys) if usable is None else usable
+    xs, ys = only(xs, usable), only(ys, usable)
+    if len(ys) > 2 * _BUCKETS:
+        width = -(-len(ys) // _BUCKETS)
+        whole = len(ys) // width * width
+        buckets, starts, rest = ys[:whole].reshape(-1, width), np.arange(0, whole, width), ys[whole:]
+        ends = [0, len(ys) - 1] + ([whole + rest.argmin(), whole + rest.argmax()] if len(rest) else [])
+        kept = np.unique(
+            np.concatenate((starts + buckets.argmin(axis=1), starts + buckets.argmax(axis=1), np.array(ends)))
+        )
+        xs, ys = xs[kept], ys[kept]
+    return Curve(xs.astype(float).tolist(), ys.tolist()) if len(ys) else None
+
+
+def _telemetry_curves(run: Run) -> dict[str, Curve | None]:
+    """The highest GPU's value at each time, against seconds from the first sample."""
+    times_s = np.array([sample.time for sample in run.samples], float)
+    if not np.isfinite(times_s).all():
+        return {}
+    moments, inverse = np.unique(np.round(times_s - times_s.min(), 1), return_inverse=True)
+    curves = {}
+    for name in _TELEMETRY:
+        highest = np.full(len(moments), np.nan)
+        np.fmax.at(highest, inverse, np.array([getattr(sample, name) for sample in run.samples], float))
+        curves[f"gpu/{name}"] = thinned(moments, highest)
+    return curves
+
+
+def standard(run: Run) -> dict[str, Curve]:
+    rows, evaluations = run.kept, run.evaluations
+    curves = {
+        name: thinned(rows["step"], rows[name], is_valid(name, rows[name]))
+        for name in ("train_loss", "grad_norm", "wall_ms", "tokens_per_sec")
+        if name in rows
+    }
+    if evaluations.size:
+        placed = evaluations.where(evaluations["survives"] & evaluations["is_placed"])
+        curves["val_loss"] = thinned(placed["step"], placed["val_loss"])
+    for name, values in (("memory_bytes", memory.device_bytes(rows)), ("memory_host_bytes", memory.host_bytes(rows))):
+        curves[name] = None if values is None else thinned(rows["step"], values)
+    if run.samples:
+        curves |= _telemetry_curves(run)
+    return {name: curve for name, curve in curves.items() if curve and len(curve.xs) > 1}
+
+
+def of_key(run: Run, wanted: str) -> Curve:
+    """A field by its contract name, or any logged key."""
+    key = find_key(run.log.table, wanted)
+    if wanted in run.origins and wanted in run.kept and wanted not in ("val_loss", "step"):
+        curve = thinned(run.kept["step"], run.kept[wanted].astype(float))
+    elif (key := key or getattr(run.origins.get(wanted), "key", None)) in run.log.table.numbers:
+        curve = thinned(*key_by_step(run, key or ""))
+    else:
+        known = dict.fromkeys([*run.log.table.numbers, *run.origins])
+        raise RunlogError(f"{run.source}: --metric {wanted}: the log has no such numeric key. {suggest(wanted, known)}")
+    return curve or Curve([], [])
+
+
+def step_time_histogram(run: Run) -> Histogram | None:
+    """Up to a little past the 99th percentile, so that one stall does not press all else into one bar."""
+    times_ms = run.kept.get("wall_ms")
+    times_ms = only(times_ms, is_valid("wall_ms", times_ms))
+    if len(times_ms) < 10:
+        return None
+    sample = times_ms[:: 1 + 2 * (len(times_ms) // 200_000)]
+    low, bulk = float(times_ms.min()), float(np.quantile(sample, 0.99, method="lower"))
+    high = min(float(times_ms.max()), bulk + 0.25 * (bulk - low))
+    if high <= low * (1 + 1e-6):
+        return None
+    bins = np.minimum((times_ms - low) * (_BINS * (1 - 1e-9) / (high - low)), _BINS).astype(np.uint8)
+    counts = np.bincount(bins, minlength=_BINS + 1)
+    return Histogram(np.linspace(low, high, _BINS + 1).tolist(), counts[:_BINS].tolist(), int(counts[_BINS]))
+
+
+def loss_trend(run: Run) -> list[float]:
+    """A few medians, for a sparkline. NaN where the loss was."""
+    losses = run.kept.get("train_loss")
+    losses = losses[:: max(1, len(losses) // 1000)]
+    return (
+        [float(each) for each in block_medians(losses, -(-len(losses) // _TREND_POINTS))]
+        if "train_loss" in run.kept and len(losses)
+        else []
+    )

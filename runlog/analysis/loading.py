@@ -1,0 +1,174 @@
+"""From paths to runs."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import TypedDict, Unpack
+
+from runlog.model.errors import RunlogError, suggest
+from runlog.model.settings import WARMUP_STEPS, Reading
+from runlog.readers import discovery, formats, sources
+from runlog.readers.content import Progress
+from runlog.readers.log import Log
+from runlog.readers.sources import Source
+from runlog.timeline.build import build
+from runlog.timeline.mapping import resolve
+from runlog.timeline.run import Run
+
+PathText = str | os.PathLike[str]
+
+
+class LoadOptions(TypedDict, total=False):
+    format: str | None  # overrules detection
+    map: Mapping[str, str]  # field -> "key" or "key:unit"
+    run: str | None  # a name, an id or a glob
+    attempt: int | None  # from 1
+    steps: tuple[int | None, int | None] | None  # inclusive
+    warmup: int
+    telemetry: PathText | None
+
+
+def find(paths: Sequence[str], reading: Reading) -> list[Source]:
+    if reading.format:
+        formats.named(reading.format)
+    return discovery.find(paths, any_keys=bool(reading.map or reading.declared))
+
+
+def is_chosen(reading: Reading, log: Log, label: str) -> bool:
+    names = [name for name in (log.name, log.run_id, label) if name]
+    return reading.run is None or any(name == reading.run or fnmatchcase(name, reading.run) for name in names)
+
+
+def with_telemetry(log: Log, reading: Reading) -> Log:
+    if reading.telemetry is None:
+        return log
+    samples = [
+        sample
+        for source in find([reading.telemetry], Reading())
+        for each in sources.read(source)
+        for sample in each.samples
+    ]
+    if not samples:
+        raise RunlogError(
+            f"--telemetry {reading.telemetry}: it holds no GPU samples. "
+            "Give a file from `runlog watch --record` or from nvidia-smi."
+        )
+    return replace(log, samples=samples, samples_are_own=False, inputs=[*log.inputs, reading.telemetry])
+
+
+def runs_of(source: Source, reading: Reading, progress: Progress | None = None) -> Iterator[Run | RunlogError | str]:
+    """One at a time: each chosen run or why it cannot be built, and the name of each run that `--run` passes over."""
+    try:
+        for log in sources.read(source, reading.format, progress):
+            if not is_chosen(reading, log, source.label):
+                yield log.name or source.label
+                continue
+            try:
+                yield build(with_telemetry(log, reading), reading, source.label)
+            except RunlogError as error:
+                yield error
+    except RunlogError as error:
+        yield error
+
+
+class NothingChosen(RunlogError):
+    run_count = 0
+
+
+def nothing_chosen(paths: Sequence[str], reading: Reading, others: list[str]) -> RunlogError:
+    if reading.run is None or not others:
+        return discovery.no_runs(", ".join(paths))
+    error = NothingChosen(f"{', '.join(paths)}: no run matches --run {reading.run}. {suggest(reading.run, others)}")
+    error.run_count = len(others)
+    return error
+
+
+def unique_names(runs: Sequence[tuple[str, str | None, str]]) -> list[str]:
+    """From each run's name, id and source's label. Only names that clash grow."""
+    names = [name for name, _, _ in runs]
+    suffixes = (
+        [label if label != name else None for name, _, label in runs],
+        [run_id and run_id[:8] for _, run_id, _ in runs],
+        [str(index + 1) for index in range(len(runs))],
+    )
+    for suffix in suffixes:
+        clashing: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            clashing.setdefault(name, []).append(index)
+        for indices in clashing.values():
+            if len({suffix[index] for index in indices}) > 1:
+                for index in filter(suffix.__getitem__, indices):
+                    names[index] += f" ({suffix[index]})"
+    return names
+
+
+def _each_run(path: str, reading: Reading, progress: Progress | None) -> Iterator[tuple[Run, str]]:
+    others, found = [], False
+    for source in find([path], reading):
+        for item in runs_of(source, reading, progress):
+            if isinstance(item, RunlogError):
+                if reading.run is None or fnmatchcase(source.label, reading.run):
+                    raise item
+            elif isinstance(item, str):
+                others.append(item)
+            else:
+                found = True
+                yield item, source.label
+    if not found:
+        raise nothing_chosen([path], reading, others)
+
+
+def only_run(path: str, reading: Reading, progress: Progress | None = None) -> Run:
+    runs = _each_run(path, reading, progress)
+    first, _ = next(runs)
+    if others := [run.name for run, _ in runs]:
+        shown = ", ".join([first.name, *others][:8]) + (", ..." if len(others) > 7 else "")
+        raise RunlogError(f"{path} holds {len(others) + 1} runs ({shown}). Pick one with --run NAME, or name its file.")
+    return first
+
+
+def load_pair(sides: Sequence[tuple[str, Reading]], progress: Progress | None = None) -> tuple[Run, Run]:
+    """Two runs, of any two formats. `--run` and `--map` need apply to only one of them."""
+    runs = []
+    for path, reading in sides:
+        lenient = replace(reading, is_map_optional=True)
+        try:
+            run = only_run(path, lenient, progress)
+        except NothingChosen as error:
+            if error.run_count != 1 or reading.run != sides[0][1].run or reading.run != sides[1][1].run:
+                raise
+            run = only_run(path, replace(lenient, run=None), progress)
+        runs.append(run)
+    base, candidate = runs
+    for name in base.mapping.unmatched & candidate.mapping.unmatched:
+        resolve(base.log, replace(reading, map={name: reading.map[name]}))  # raises, naming the key
+    return base, candidate
+
+
+def _reading(options: LoadOptions) -> Reading:
+    if unknown := options.keys() - LoadOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    telemetry = options.get("telemetry")
+    return Reading(
+        options.get("format"),
+        options.get("map") or {},
+        options.get("run"),
+        options.get("attempt"),
+        options.get("steps"),
+        options.get("warmup", WARMUP_STEPS),
+        None if telemetry is None else os.fspath(telemetry),
+    )
+
+
+def load(path: PathText, **options: Unpack[LoadOptions]) -> Run:
+    """The one run in a file or folder, or on standard input (`-`). Raises `RunlogError`."""
+    return only_run(os.fspath(path), _reading(options))
+
+
+def load_all(path: PathText, **options: Unpack[LoadOptions]) -> list[Run]:
+    """Every run in a sweep's folder or a tracker's store. Raises `RunlogError`."""
+    found = list(_each_run(os.fspath(path), _reading(options), None))
+    for (run, _), name in zip(found, unique_names([(run.name, run.log.run_id, label) for run, label in found])):
+        run.name = name
+    return [run for run, _ in found]

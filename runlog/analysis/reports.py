@@ -1,0 +1,99 @@
+"""What the library returns: plain data, small enough to send between machines."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from runlog.model.finding import Check, Finding
+from runlog.model.memory import MemoryStats
+from runlog.model.shards import Checkpoint
+from runlog.timeline.run import Run
+
+SCHEMA = 1
+
+
+@dataclass(kw_only=True)
+class Report:
+    name: str
+    source: str
+    format: str
+    status: str | None
+    params: dict[str, str]
+    tags: dict[str, str]
+    artifacts: list[str]
+    fields: dict[str, dict[str, Any]]
+    notes: list[str]
+    findings: list[Finding]
+    contract: str
+    run_id: str | None
+    step_count: int | None
+    step_unit: str
+
+    @classmethod
+    def of(cls, run: Run, **results: Any) -> Self:
+        shared = "name source format status params tags artifacts fields notes step_unit"
+        step_count = run.kept.size if run.log.is_step_log else None
+        return cls(
+            **{key: getattr(run, key) for key in shared.split()},
+            run_id=run.log.run_id,
+            step_count=step_count,
+            **results,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The run's entry in `--format json`."""
+        keys = "name source format status params tags artifacts fields notes contract"
+        return {key: getattr(self, key) for key in keys.split()} | {
+            "findings": [each.to_dict() for each in self.findings]
+        }
+
+
+@dataclass(kw_only=True)
+class Validation(Report):
+    """`ok` is false for an error finding, and under `strict` for a warning too."""
+
+    checks: list[Check]
+    strict: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.reaches("warning" if self.strict else "error") for finding in self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [
+            {"rule": each.rule, "gate": each.gate, "result": each.result, "reason": each.reason} for each in self.checks
+        ]
+        return super().to_dict() | {"ok": self.ok, "checks": checks}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Finite points, few enough to draw. Each bucket keeps its least and greatest value."""
+
+    xs: list[float]
+    ys: list[float]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: list[float]
+    counts: list[int]
+    beyond: int  # values above the last edge
+
+
+@dataclass(kw_only=True)
+class Summary(Report):
+    """Public beside the run's description: `metrics`, `findings` and `diagnosis`. The rest is for drawing."""
+
+    metrics: dict[str, Any]
+    diagnosis: list[str]
+    curves: dict[str, Curve] = field(default_factory=dict)
+    key_curves: dict[str, Curve] = field(default_factory=dict)
+    histogram: Histogram | None = None
+    budget_ms: float | None = None
+    loss_trend: list[float] = field(default_factory=list)
+    components: list[tuple[tuple[str, ...], MemoryStats]] = field(default_factory=list)
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    shard_bytes: dict[str, int] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"metrics": self.metrics, "diagnosis": self.diagnosis}

@@ -1,0 +1,75 @@
+"""How fast and how large a run is, and what went wrong in it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Unpack
+
+import numpy as np
+
+from runlog.analysis import curves, diagnosis
+from runlog.analysis.loading import PathText
+from runlog.analysis.reports import Summary
+from runlog.analysis.validating import SettingOptions, context_for
+from runlog.metrics import checkpoint, mfu
+from runlog.metrics.figures import all_figures
+from runlog.metrics.gpu import TelemetryTotals
+from runlog.metrics.lifecycle import Metric, MultiMetric
+from runlog.model.errors import RunlogError
+from runlog.model.memory import component_tree
+from runlog.model.settings import Settings
+from runlog.model.shards import checkpoint_order
+from runlog.rules.contract import Contract
+from runlog.rules.definition import Context
+from runlog.rules.engine import evaluate
+from runlog.timeline.run import Run
+
+
+def summary_of(
+    run: Run,
+    contract: Contract,
+    settings: Settings,
+    keys: Sequence[str] = (),
+    with_curves: bool = False,
+    telemetry: TelemetryTotals | None = None,
+) -> Summary:
+    """`keys` are logged keys to draw beside the standard curves. `telemetry` stands in for the run's own."""
+    telemetry = telemetry or TelemetryTotals(run.samples)
+    metrics = all_figures(run, settings, telemetry)
+    findings, _ = evaluate(Context(run, contract, settings, capacity_bytes=metrics["memory/capacity_bytes"]))
+    estimate = mfu.estimate(run, settings, metrics["throughput/tokens_per_sec"], telemetry)
+    shown = checkpoint.described(run.log.checkpoints)
+    with np.errstate(all="ignore"):
+        return Summary.of(
+            run,
+            contract=contract.name,
+            findings=findings,
+            metrics=metrics,
+            diagnosis=diagnosis.sentences(run, metrics, findings) + ([estimate.sentence] if estimate else []),
+            curves=curves.standard(run) if with_curves else {},
+            key_curves={key: curves.of_key(run, key) for key in keys},
+            histogram=curves.step_time_histogram(run) if with_curves else None,
+            budget_ms=contract.budget.ms if contract.severities["latency-budget"] != "off" else None,
+            loss_trend=curves.loss_trend(run),
+            components=component_tree(run.log.components),
+            checkpoints=sorted(run.log.checkpoints, key=checkpoint_order, reverse=True),
+            shard_bytes=shown.shard_bytes if shown else {},
+        )
+
+
+def summarize(
+    run: Run,
+    *,
+    metrics: Mapping[str, Metric] | None = None,
+    contract: PathText = "health",
+    ignore: Iterable[str] = (),
+    **settings: Unpack[SettingOptions],
+) -> Summary:
+    """The figures, findings and diagnosis of `run`. Each of `metrics` adds its keys under `name/`."""
+    context = context_for(run, contract, ignore, settings)
+    summary = summary_of(context.run, context.contract, context.settings)
+    if metrics:
+        own = MultiMetric(metrics)
+        results = own.get(own.process(own.update(own.init(context.settings), context.run.steps)))
+        if clashes := results.keys() & summary.metrics.keys():
+            raise RunlogError(f"{min(clashes)} is a built-in key. Give the metric another name.")
+        summary.metrics |= results
+    return summary

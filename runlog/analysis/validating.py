@@ -1,0 +1,56 @@
+"""Holding a run against a contract."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypedDict, Unpack
+
+from runlog.analysis.loading import PathText
+from runlog.analysis.reports import Validation
+from runlog.model.settings import Settings
+from runlog.rules import contract as contracts
+from runlog.rules.contract import Contract
+from runlog.rules.definition import Context
+from runlog.rules.engine import evaluate
+from runlog.timeline.build import build
+from runlog.timeline.run import Run
+
+
+class SettingOptions(TypedDict, total=False):
+    """The fields of `Settings`, as keyword arguments."""
+
+    budget_ms: float | None
+    tokens_per_step: float | None
+    target_val_loss: float | None
+    finetune: bool
+    vocab_size: int | None
+    model_params: float | None
+    flops_per_token: float | None
+    peak_tflops: float | None
+    num_gpus: int | None
+
+
+def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: SettingOptions) -> Context:
+    """A contract file may name keys, and then the run's records are put in order again."""
+    settings = Settings(**options)
+    loaded = contracts.load(contract).adjusted(settings, [ignore] if isinstance(ignore, str) else ignore)
+    if loaded.declared != run.reading.declared:
+        run = replace(build(run.log, replace(run.reading, declared=loaded.declared)), name=run.name)
+    return Context(run, loaded, settings)
+
+
+def validation_of(run: Run, contract: Contract, settings: Settings, strict: bool) -> Validation:
+    findings, checks = evaluate(Context(run, contract, settings))
+    return Validation.of(run, contract=contract.name, findings=findings, checks=checks, strict=strict)
+
+
+def validate(
+    run: Run,
+    contract: PathText = "pretrain",
+    *,
+    strict: bool = False,
+    ignore: Iterable[str] = (),
+    **settings: Unpack[SettingOptions],
+) -> Validation:
+    """Check `run` against `pretrain`, `health` or a contract file. `ignore` takes rules or gates."""
+    context = context_for(run, contract, ignore, settings)
+    return validation_of(context.run, context.contract, context.settings, strict)

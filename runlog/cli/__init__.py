@@ -1,0 +1,1 @@
+"""A thin module for each command. Heavy imports stay inside the commands."""

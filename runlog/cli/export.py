@@ -1,0 +1,42 @@
+from typing import Annotated
+
+import typer
+
+from runlog.cli.options import Shared, command
+from runlog.cli.output import complain, emit, progress_bar
+from runlog.model.text import printable
+from runlog.model.units import plural
+
+
+@command
+def export(
+    shared: Shared,
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.", show_default=False)
+    ],
+    target: Annotated[
+        str,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Ends in .parquet, .jsonl, .csv or .json (a tracker export).",
+            show_default=False,
+        ),
+    ],
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+) -> int:
+    """Write a run under the contract's names. Parquet keeps everything.
+
+    Example: runlog export wandb/latest-run -o run.parquet
+    """
+    from runlog.analysis import exporting
+    from runlog.analysis.loading import only_run
+
+    exporting.check_suffix(target)
+    with progress_bar() as progress:
+        run = only_run(path, shared.resolved("health")[0], progress)
+    if left_out := exporting.export(run, target, force=force):
+        complain(f"This format has no place for: {'; '.join(left_out)}. Parquet keeps everything.")
+    emit(f"Wrote {plural(run.timeline.size, run.step_unit)} to {printable(target)}\n")
+    return 0

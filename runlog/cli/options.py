@@ -1,0 +1,131 @@
+"""The options that every command which reads a run shares, and the one place where errors become exit code 2."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from runlog.cli.output import complain
+from runlog.model.errors import RunlogError
+from runlog.model.settings import WARMUP_STEPS, Reading, Settings
+
+if TYPE_CHECKING:
+    from runlog.rules.contract import Contract
+
+
+def rule_names() -> list[str]:
+    from runlog.rules.registry import RULES
+
+    return list(RULES)
+
+
+def _format_names() -> list[str]:
+    from runlog.readers.formats import FORMAT_NAMES
+
+    return FORMAT_NAMES
+
+
+def _group(panel: str) -> Callable[..., Any]:
+    def option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
+        return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False, **more)
+
+    return option
+
+
+_reading, _contract, _mfu = _group("Reading"), _group("Contract"), _group("MFU")
+
+Paths = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input.", show_default=False)
+]
+Dask = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Analyse the runs on this Dask cluster.", show_default=False)
+]
+NoPlot = Annotated[bool, typer.Option("--no-plot", help="Leave out the plots.")]
+
+
+@dataclass(frozen=True)
+class Shared:
+    from_format: Annotated[
+        str | None, _reading("--from", "FORMAT", "Overrule the detected format.", autocompletion=_format_names)
+    ] = None
+    map: Annotated[
+        list[str] | None, _reading("--map", "FIELD=KEY", "Take a field from a key, with its unit: wall_ms=perf/dt:s.")
+    ] = None
+    run: Annotated[str | None, _reading("--run", "NAME", "One run of several: a name, id or glob.")] = None
+    attempt: Annotated[int | None, _reading("--attempt", "N", "Only this attempt, from 1.")] = None
+    steps: Annotated[str | None, _reading("--steps", "A:B", "Only these steps, inclusive.")] = None
+    warmup: Annotated[
+        int, _reading("--warmup", "N", f"Steps of each attempt left out of steady figures. Default {WARMUP_STEPS}.")
+    ] = WARMUP_STEPS
+    telemetry: Annotated[str | None, _reading("--telemetry", "FILE", "GPU telemetry to join on time.")] = None
+    contract: Annotated[
+        str | None,
+        _contract("--contract", "NAME|FILE", "pretrain (the default of validate), health (of the others), or a file."),
+    ] = None
+    ignore: Annotated[
+        list[str] | None, _contract("--ignore", "RULE", "Turn a rule or gate off.", autocompletion=rule_names)
+    ] = None
+    budget_ms: Annotated[float | None, _contract("--budget-ms", "MS", "Median step time must be under this.")] = None
+    tokens_per_step: Annotated[
+        float | None, _contract("--tokens-per-step", "N", "Check tokens/s against this, or derive it.")
+    ] = None
+    target_val_loss: Annotated[
+        float | None, _contract("--target-val-loss", "X", "Highest last validation loss allowed.")
+    ] = None
+    finetune: Annotated[bool, _contract("--finetune", None, "Cap the first validation loss at 10.")] = False
+    vocab_size: Annotated[int | None, _contract("--vocab-size", "V", "Cap it at 2 ln V, for a run from scratch.")] = (
+        None
+    )
+    model_params: Annotated[
+        float | None, _mfu("--model-params", "N", "Parameters, such as 370e6; gives 6N FLOPs a token.")
+    ] = None
+    flops_per_token: Annotated[float | None, _mfu("--flops-per-token", "F", "In place of --model-params.")] = None
+    peak_tflops: Annotated[
+        float | None, _mfu("--peak-tflops", "X", "One GPU's dense peak, unless telemetry names the GPU.")
+    ] = None
+    num_gpus: Annotated[int | None, _mfu("--num-gpus", "G", "GPUs that the logged tokens/s covers.")] = None
+
+    def _step_range(self) -> tuple[int | None, int | None] | None:
+        if self.steps is None:
+            return None
+        if not (ends := re.fullmatch(r"\s*(\d{1,20})?\s*:\s*(\d{1,20})?\s*", self.steps)):
+            raise RunlogError(f"--steps {self.steps}: write A:B, such as 100:200, 100: or :200.")
+        return (int(ends[1]) if ends[1] else None), (int(ends[2]) if ends[2] else None)
+
+    def resolved(self, default_contract: str) -> tuple[Reading, "Contract", Settings]:
+        from runlog.rules import contract as contracts
+
+        if unsplit := [each for each in self.map or () if "=" not in each]:
+            raise RunlogError(f"--map {unsplit[0]}: write FIELD=KEY or FIELD=KEY:UNIT, such as wall_ms=dt:s.")
+        mapped = {name.strip(): key for name, _, key in (each.partition("=") for each in self.map or ())}
+        settings = Settings(**{each.name: getattr(self, each.name) for each in fields(Settings)})
+        contract = contracts.load(self.contract or default_contract).adjusted(settings, self.ignore or ())
+        reading = Reading(
+            self.from_format, mapped, self.run, self.attempt, self._step_range(), self.warmup, self.telemetry
+        )
+        return replace(reading, declared=contract.declared), contract, settings
+
+
+def command(function: Callable[..., int]) -> Callable[..., None]:
+    """A Typer command from a function that returns its exit code. A parameter `shared` brings those options."""
+    own = dict(inspect.signature(function).parameters)
+    shared = inspect.signature(Shared).parameters if own.pop("shared", None) else {}
+
+    @functools.wraps(function)
+    def run(**values: Any) -> None:
+        given = {"shared": Shared(**{name: values.pop(name) for name in shared})} if shared else {}
+        try:
+            code = function(**values, **given)
+        except RunlogError as error:
+            complain(str(error))
+            code = 2
+        raise typer.Exit(code)
+
+    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*own.values(), *shared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run

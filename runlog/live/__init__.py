@@ -1,0 +1,1 @@
+"""Follows a log and the GPUs, and yields events."""

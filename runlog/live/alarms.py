@@ -1,0 +1,63 @@
+"""Saying each episode once, when it begins."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from runlog.model.finding import SEVERITY_RANK, Finding, Place
+from runlog.rules.contract import Contract
+from runlog.rules.definition import Context, Defect, Rule
+from runlog.rules.engine import finding_of, outcomes
+
+_NEWEST_EPISODES = 10  # of one defect in one refresh: more would be a flood
+_REMEMBERED = 200
+
+Extent = tuple[Any, float, float]  # an attempt or a file, and a range of steps or lines in it
+
+
+def _extent(place: Place, attempts_before: int) -> Extent:
+    if place.step is not None:
+        return place.attempt + attempts_before, place.step, max(place.step, place.last_step or 0)
+    position = place.line or place.offset
+    return (place.file, position, position + place.count - 1) if position else (place.file, -math.inf, math.inf)
+
+
+class Announcer:
+    def __init__(self, contract: Contract) -> None:
+        self._contract = contract
+        self._said: dict[tuple[Any, ...], list[tuple[Extent, int]]] = {}
+
+    def _is_news(self, key: tuple[Any, ...], extent: Extent, severity: str) -> bool:
+        """An episode that overlaps a known one is that one, and news only if it has become graver."""
+        known, (scope, start, end), rank = self._said.setdefault(key, []), extent, SEVERITY_RANK[severity]
+        for index, ((its_scope, its_start, its_end), its_rank) in enumerate(known):
+            if its_scope == scope and start <= its_end and its_start <= end:
+                known[index] = (scope, min(start, its_start), max(end, its_end)), max(rank, its_rank)
+                return rank > its_rank
+        known[:] = [*known[-_REMEMBERED:], (extent, rank)]
+        return True
+
+    def _news_of(self, rule: Rule, defect: Defect, attempts_before: int) -> Iterator[Finding]:
+        key = (rule.name, defect.field, defect.gpu, defect.rank, defect.tensor)
+        is_first = key not in self._said
+        severity = min(self._contract.severities[rule.name], defect.at_most, key=SEVERITY_RANK.__getitem__)
+        if rule.live != "episodes":
+            if self._is_news(key, (None, 0, 0), severity):
+                yield finding_of(rule, defect, self._contract)
+            return
+        newest = range(max(0, len(defect.places) - _NEWEST_EPISODES), len(defect.places))
+        news = [each for each in newest if self._is_news(key, _extent(defect.places[each], attempts_before), severity)]
+        if is_first and len(defect.places) > _NEWEST_EPISODES:  # a long past is told as one finding
+            yield finding_of(rule, defect, self._contract)
+        else:
+            yield from (finding_of(rule, defect, self._contract, each) for each in news)
+
+    def news(self, context: Context, kinds: tuple[str, ...], attempts_before: int = 0) -> list[Finding]:
+        """The findings of rules of these kinds that have not been said yet."""
+        checked = [(rule, defects) for rule, defects in outcomes(context, kinds) if not isinstance(defects, str)]
+        return [
+            each
+            for rule, defects in checked
+            for defect in defects
+            for each in self._news_of(rule, defect, attempts_before)
+        ]

@@ -1,0 +1,111 @@
+"""How fast steps advance: the time since the last one, the time to go, and stalls."""
+
+import itertools
+import statistics
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from runlog.model.finding import Place
+from runlog.model.telemetry import GpuSample
+from runlog.model.units import duration
+from runlog.rules.definition import Defect, single
+from runlog.timeline.derive import clock_of, increase
+from runlog.timeline.run import Run
+
+_LEAST_LIMIT_S = 60
+_GAP_FACTOR = 5
+_RECENT_ROWS = 300
+_IDLE_PCT, _BUSY_PCT = 5, 90
+_LOW_POWER_SHARE = 0.35  # a GPU that spins in a collective draws little more than an idle one
+
+
+def _gpu_state(samples: Sequence[GpuSample]) -> str:
+    own = [each for each in samples if each.util_pct is not None and each.visible is not False]
+    if not own:
+        return ""
+    busy = [each for each in own if (each.util_pct or 0) >= _BUSY_PCT]
+    powers_w = [each.power_w for each in busy if each.power_w is not None]
+    if all((each.util_pct or 0) <= _IDLE_PCT for each in own):
+        return "; the GPUs are idle, so the job has died or is waiting"
+    if powers_w and all(each.power_w and each.power_w < _LOW_POWER_SHARE * (each.power_limit_w or 0) for each in busy):
+        return f"; the GPUs are busy at low power ({statistics.mean(powers_w):.0f} W), which suggests a hung collective"
+    return "; the GPUs are busy" + (f" at {statistics.mean(powers_w):.0f} W" if powers_w else "")
+
+
+class Pace:
+    def __init__(self, stall_after_s: float | None) -> None:
+        self._stall_after_s = stall_after_s
+        self._advances: deque[tuple[float, int]] = deque(maxlen=_RECENT_ROWS)  # when a step was first seen
+        self._logged_gap_s = 0.0
+        self._logged_step_s: float | None = None
+        self._age_at_start_s = 0.0
+        self._place = Place()
+        self._total: int | None = None
+        self._is_over = self.is_stalled = False
+
+    @property
+    def step(self) -> int | None:
+        return self._place.step
+
+    @property
+    def total_steps(self) -> int | None:
+        return self._total
+
+    def observe(self, run: Run, now_s: float, age_s: float = 0) -> None:
+        """`age_s` is how long ago the log was last written to."""
+        self._is_over = run.status in ("finished", "failed", "killed")
+        if not run.kept.size:
+            return
+        rows = run.kept.take(slice(-_RECENT_ROWS, None))
+        step, stated = int(rows["step"][-1]), run.params.get("max_steps", "")
+        self._total = run.total_steps or (int(stated) if stated.isdecimal() else None) or self._total
+        self._is_over |= self._total is not None and step + 1 >= self._total > step - 1
+        if step == self.step:
+            return
+        if self.step is not None and step < self.step:
+            self._advances.clear()
+        self._age_at_start_s = age_s if self.step is None else 0
+        self._advances.append((now_s, step))
+        self._place, self.is_stalled = (
+            Place(run.file_of(int(rows["file"][-1])), int(rows["line"][-1]) or None, step, step),
+            False,
+        )
+        clock = clock_of(rows)
+        gaps_s, steps = increase(rows, clock) if clock else (rows.get("wall_ms") * rows["span"] / 1000, rows["span"])
+        if (known := np.isfinite(gaps_s) & (gaps_s > 0)).any():
+            self._logged_gap_s, self._logged_step_s = (
+                float(gaps_s[known].max()),
+                float(gaps_s[known].sum() / steps[known].sum()),
+            )
+
+    def silence_s(self, now_s: float) -> float | None:
+        return now_s - self._advances[-1][0] + self._age_at_start_s if self._advances else None
+
+    def remaining_s(self) -> float | None:
+        """By the log's own recent pace, or else by the pace that was seen."""
+        if self._total is None or self.step is None or self.step >= self._total or self.is_stalled:
+            return None
+        step_s = self._logged_step_s
+        if step_s is None and len(self._advances) > 2:
+            (first_s, first), (last_s, last) = self._advances[1], self._advances[-1]
+            step_s = (last_s - first_s) / (last - first)
+        return None if step_s is None else step_s * (self._total - self.step)
+
+    def _limit_s(self) -> float:
+        if self._stall_after_s is not None:
+            return self._stall_after_s
+        times_s = [time_s for time_s, _ in self._advances]
+        longest_s = max([self._logged_gap_s, *(after - before for before, after in itertools.pairwise(times_s))])
+        return max(_LEAST_LIMIT_S, _GAP_FACTOR * longest_s)
+
+    def stall(self, now_s: float, samples: Sequence[GpuSample]) -> Defect | None:
+        """Once for each stall. Only time that was watched counts, so an old log does not alarm at once."""
+        if not self._advances or self.is_stalled or self._is_over or now_s - self._advances[-1][0] < self._limit_s():
+            return None
+        self.is_stalled, silence_s = True, self.silence_s(now_s) or 0
+        place = Place(self._place.file, self._place.line, self.step, self.step, value=silence_s)
+        return single(
+            place, f"no new step for {duration(silence_s * 1000)} after step {self.step}{_gpu_state(samples)}"
+        )

@@ -1,0 +1,1 @@
+"""Reports to text, plots and machine formats. Computes nothing."""

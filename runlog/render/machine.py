@@ -1,0 +1,115 @@
+"""Output for programs: JSON, CSV, GitHub annotations and JUnit."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from runlog.analysis.reports import SCHEMA, Report, Summary, Validation
+from runlog.model import strict_json
+from runlog.model.text import inert_cell, printable
+from runlog.model.units import number
+from runlog.render.findings import location, tally
+
+_ANNOTATIONS = {"error": "error", "warning": "warning", "note": "notice"}
+
+
+def as_json(reports: Sequence[Report], errors: Sequence[str], ok: bool | None = None) -> str:
+    verdict = {} if ok is None else {"ok": ok}
+    runs = [report.to_dict() for report in reports]
+    return (
+        strict_json.dumps(
+            {"schema": SCHEMA, **verdict, "runs": runs, "errors": errors}, indent=2 if len(runs) < 20 else None
+        )
+        + "\n"
+    )
+
+
+def as_csv(summaries: Sequence[Summary]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, float) and not abs(value) < float("inf"):
+            return number(value)
+        return inert_cell(value) if isinstance(value, str) else value
+
+    rows = [
+        {"name": each.name, "source": each.source, "format": each.format, "status": each.status}
+        | {"worst_finding": each.findings[0].rule if each.findings else None}
+        | {"worst_severity": each.findings[0].severity if each.findings else None}
+        | each.metrics
+        | {f"params/{key}": value for key, value in each.params.items()}
+        for each in summaries
+    ]
+    keys, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [map(cell, keys), *([cell(row.get(key)) for key in keys] for row in rows)]
+    )
+    return text.getvalue()
+
+
+def _escaped(text: str, is_property: bool = False) -> str:
+    text = printable(text).replace("%", "%25")
+    return text.replace(":", "%3A").replace(",", "%2C") if is_property else text
+
+
+def as_github(reports: Sequence[Validation], errors: Sequence[str]) -> str:
+    lines = [f"::error title=runlog::{_escaped(error)}" for error in errors]
+    for report in reports:
+        for finding in report.findings:
+            about = {
+                "file": finding.file,
+                "line": finding.line,
+                "title": " ".join(filter(None, (finding.rule, finding.gate))),
+            }
+            properties = ",".join(f"{key}={_escaped(str(value), True)}" for key, value in about.items() if value)
+            lines.append(
+                f"::{_ANNOTATIONS[finding.severity]} "
+                f"{properties}::{_escaped(finding.message)}%0A{_escaped(finding.hint)}"
+            )
+        lines.append(
+            f"{'PASS' if report.ok else 'FAIL'} {printable(report.name)}: {tally(report.findings) or 'no findings'}"
+        )
+    return "".join(f"{line}\n" for line in lines)
+
+
+def as_junit(reports: Sequence[Validation], errors: Sequence[str]) -> str:
+    """A suite for each run, and a case for each rule."""
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    def child(parent: Element, tag: str, text: Sequence[str] = (), **attributes: str) -> Element:
+        element = SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+        element.text = "\n".join(map(printable, text)) or None
+        return element
+
+    root = Element("testsuites", name="runlog")
+    for report in reports:
+        suite = child(root, "testsuite", name=report.name)
+        for check in report.checks:
+            case = child(suite, "testcase", classname=report.name, name=check.rule)
+            found = [each for each in report.findings if each.rule == check.rule]
+            text = [
+                line
+                for each in found
+                for line in (f"{location(each)}: {each.severity}: {each.message}", f"hint: {each.hint}")
+            ]
+            if check.result == "skipped":
+                child(case, "skipped", message=check.reason or "")
+            elif check.result == "fail" or (check.result == "warn" and report.strict):
+                child(case, "failure", text, message=found[0].message, type=check.gate or check.rule)
+            elif found:
+                child(case, "system-out", text)
+    for error in errors:
+        child(
+            child(child(root, "testsuite", name="input"), "testcase", classname="input", name="read"),
+            "error",
+            message=error,
+        )
+    for element in (root, *root):
+        for attribute, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "us-ascii").decode()}\n'

@@ -1,0 +1,80 @@
+"""Summaries and comparisons as Markdown that is fit for a pull request."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from runlog.analysis.comparing import Comparison
+from runlog.analysis.reports import Summary
+from runlog.model.finding import Finding
+from runlog.model.text import printable
+from runlog.render import comparison as compared
+from runlog.render import findings, headlines, sweep
+from runlog.render.canvas import Canvas
+
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # the last keeps a name from being notified
+_SPECIAL = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def escaped(text: str) -> str:
+    return _SPECIAL.sub(lambda char: _ENTITIES.get(char[0], f"\\{char[0]}"), printable(text))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()) -> str:
+    rule = ["--:" if index in numeric else "---" for index in range(len(header))]
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (map(escaped, header), rule, *(map(escaped, row) for row in rows))
+    )
+
+
+def _findings(found: Sequence[Finding]) -> str:
+    def item(finding: Finding) -> str:
+        place = f" ({escaped(findings.location(finding))})" if finding.file else ""
+        return f"- **{finding.severity}** `{finding.rule}`{place}: {escaped(finding.message)}. {escaped(finding.hint)}"
+
+    return "\n".join(map(item, found))
+
+
+def _document(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def of_summary(summary: Summary) -> str:
+    rows = [(label, "; ".join(items)) for label, items in headlines.rows(summary)]
+    shares = headlines.time_parts(summary.metrics)
+    listed = {
+        "Time budget": [f"{label} {share:.1%}" for label, share in shares.items()],
+        "Params": [f"{key}={value}" for key, value in summary.params.items()],
+        "Tags": [f"{key}={value}" for key, value in summary.tags.items()],
+        "Artifacts": summary.artifacts,
+        "Fields": [findings.mapping_text(summary)],
+        "Not logged": headlines.not_logged(summary),
+    }
+    rows += [(label, ", ".join(items)) for label, items in listed.items() if any(items)]
+    return _document(
+        f"## {escaped(summary.name)}: {headlines.verdict(summary)[0]}",
+        "Source: " + escaped(", ".join([summary.source, *findings.description(summary)])),
+        " ".join(map(escaped, summary.diagnosis)),
+        _table(("Figure", "Value"), rows),
+        _findings(summary.findings),
+        *(f"Note: {escaped(note)}" for note in summary.notes),
+    )
+
+
+def of_sweep(summaries: Sequence[Summary], canvas: Canvas) -> str:
+    table = sweep.columns(summaries, canvas)
+    return _document(_table(list(table), ([text for text, _ in row] for row in zip(*table.values()))))
+
+
+def of_comparison(comparison: Comparison) -> str:
+    return _document(
+        f"## {escaped(compared.headline(comparison))}",
+        f"Base: {escaped(comparison.base.source)}. Candidate: {escaped(comparison.candidate.source)}.",
+        _table(("Metric", *compared.HEADER[1:]), compared.metric_rows(comparison), (1, 2, 3, 4)),
+        escaped(" ".join(compared.remarks(comparison))),
+        *(("### Only in the candidate", _findings(comparison.findings)) if comparison.findings else ()),
+        *(
+            ("### Params that differ", _table(("Param", "Base", "Candidate"), compared.param_rows(comparison)))
+            if comparison.params
+            else ()
+        ),
+    )

@@ -1,0 +1,150 @@
+"""One run's summary: the verdict, the headline figures, what to do, then the detail."""
+
+from collections.abc import Iterator
+
+from runlog.analysis.reports import Summary
+from runlog.model.memory import MEMORY_COUNTS, MemoryStats
+from runlog.model.units import excerpt, plural, size
+from runlog.render import findings, headlines, plots, tables
+from runlog.render.canvas import Canvas, Line
+
+_LABEL_WIDTH = 12
+_PLOT_HEIGHT = 10
+_MOST_ITEMS = 24
+_MOST_ROWS = 12
+_VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
+_TIME_LOOKS = dict(zip(headlines.TIME_PARTS.values(), (("█", "green"), ("▓", "yellow"), ("▒", "red"), ("░", "blue"))))
+
+
+def _labelled(label: str, items: list[tuple[str, str]], canvas: Canvas) -> list[Line]:
+    lines = canvas.joined(items, " " * _LABEL_WIDTH, " " * _LABEL_WIDTH)
+    lines[0][0] = f"{label:<{_LABEL_WIDTH}}", "cyan"
+    return lines
+
+
+def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
+    word, severity = headlines.verdict(summary)
+    glyph, style = _VERDICT_LOOKS[severity]
+    counts = findings.tally(summary.findings)
+    lines = canvas.wrap(
+        [(f"{canvas.glyph(glyph)} {summary.name}: {word}", style), (f" ({counts})" if counts else "", "")], rest="  "
+    )
+    about = [canvas.clip(summary.source, canvas.width - 2, keep_end=True), summary.format, summary.status]
+    lines += canvas.joined([(each, "dim") for each in about if each], "  ", "  ")
+    return lines + [line for sentence in summary.diagnosis for line in canvas.paragraph(sentence, indent="  ")]
+
+
+def _time_bar(shares: dict[str, float], canvas: Canvas) -> list[Line]:
+    width, bar, done = min(canvas.width - _LABEL_WIDTH, 68), [(" " * _LABEL_WIDTH, "")], 0.0
+    for label, share in shares.items():
+        glyph, colour = _TIME_LOOKS[label]
+        bar.append((canvas.glyph(glyph) * (round((done + share) * width) - round(done * width)), colour))
+        done += share
+    key = [
+        (f"{canvas.glyph(_TIME_LOOKS[label][0])} {label} {share:.1%}", _TIME_LOOKS[label][1])
+        for label, share in shares.items()
+    ]
+    return [bar, *_labelled("", key, canvas)]
+
+
+def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
+    lines = []
+    for label, items in headlines.rows(summary, canvas.glyph("→")):
+        lines += _labelled(label, [(item, "" if index else "bold") for index, item in enumerate(items)], canvas)
+        if label == "Time" and len(shares := headlines.time_parts(summary.metrics)) > 1:
+            lines += _time_bar(shares, canvas)
+    return lines
+
+
+def _more(count: int, noun: str, canvas: Canvas) -> list[Line]:
+    return canvas.paragraph(f"and {plural(count, f'more {noun}')}", "dim") if count > 0 else []
+
+
+def _memory(summary: Summary, canvas: Canvas) -> Iterator[list[Line]]:
+    if summary.metrics["memory/total_bytes"] is not None:
+        stats = MemoryStats(*(summary.metrics[f"memory/{name}"] for name in MEMORY_COUNTS))
+        yield tables.table(
+            canvas,
+            ("Memory", "Device", "Host"),
+            [(name, size(device), size(host)) for name, device, host in stats.rows()],
+            (1, 2),
+        )
+    if len(summary.components) > 1:
+        # A deep tree is cut at the depth that still fits, so that every top-level part shows.
+        depths = [len(path) for path, _ in summary.components]
+        depth = max(
+            (each for each in set(depths) if sum(other <= each for other in depths) <= 3 * _MOST_ROWS), default=1
+        )
+        shown = [(path, stats) for path, stats in summary.components if len(path) <= depth][: 3 * _MOST_ROWS]
+        total = summary.metrics["memory/total_bytes"] or 1
+        rows = [
+            (
+                "  " * (len(path) - 1) + excerpt(path[-1], 36),
+                size(stats.total_device_bytes),
+                size(stats.total_host_bytes),
+                f"{stats.total_bytes / total:.0%}",
+            )
+            for path, stats in shown
+        ]
+        yield tables.table(canvas, ("Component", "Device", "Host", "Share"), rows, (1, 2, 3)) + _more(
+            len(depths) - len(shown), "component", canvas
+        )
+
+
+def _checkpoints(summary: Summary, canvas: Canvas) -> Iterator[list[Line]]:
+    if len(summary.checkpoints) > 1:
+        rows = [
+            (each.name, (each.faults[0].reason, "red") if each.faults else ("complete", "green"))
+            for each in summary.checkpoints[:_MOST_ROWS]
+        ]
+        yield tables.table(canvas, ("Checkpoint", "State"), rows) + _more(
+            len(summary.checkpoints) - _MOST_ROWS, "checkpoint", canvas
+        )
+    if len(summary.shard_bytes) > 1:
+        largest = sorted(summary.shard_bytes.items(), key=lambda item: -item[1])
+        shards = [(name, size(count)) for name, count in largest[:_MOST_ROWS]]
+        yield tables.table(canvas, ("Shard", "Tensor data"), shards, (1,)) + _more(
+            len(largest) - _MOST_ROWS, "smaller shard", canvas
+        )
+
+
+def _about(summary: Summary, canvas: Canvas) -> list[Line]:
+    lines = []
+    listed = {
+        "Params": [f"{key}={value}" for key, value in summary.params.items()],
+        "Tags": [f"{key}={value}" if value else key for key, value in summary.tags.items()],
+        "Artifacts": summary.artifacts,
+    }
+    for label, items in listed.items():
+        more = [(f"{len(items) - _MOST_ITEMS:,} more in --format json", "dim")] * (len(items) > _MOST_ITEMS)
+        lines += (
+            _labelled(label, [(excerpt(item, 120), "") for item in items[:_MOST_ITEMS]] + more, canvas) if items else []
+        )
+    for label, text in (
+        ("Fields", findings.mapping_text(summary)),
+        ("Not logged", ", ".join(headlines.not_logged(summary))),
+    ):
+        lines += _labelled(label, [(text, "dim")], canvas) if text else []
+    return lines
+
+
+def key_plots(summary: Summary, prefix: str = "") -> list[plots.Plot]:
+    return [
+        plots.Plot(prefix + key, [curve], marks=plots.marks_of(summary.findings, (key,)))
+        for key, curve in summary.key_curves.items()
+    ]
+
+
+def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
+    drawn = plots.standard(summary.curves, summary.findings, summary.budget_ms, summary.histogram)
+    notes = [line for note in summary.notes for line in canvas.wrap([("Note: ", "bold"), (note, "")], rest="  ")]
+    blocks = [
+        _opening(summary, canvas),
+        _figures(summary, canvas),
+        findings.finding_lines(summary.findings, canvas) + notes,
+        plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(key_plots(summary), canvas, _PLOT_HEIGHT),
+        *_memory(summary, canvas),
+        *_checkpoints(summary, canvas),
+        _about(summary, canvas),
+    ]
+    return [line for block in blocks if block for line in ([], *block)][1:]

@@ -1,0 +1,72 @@
+"""A watch's events as plain lines, for a pipe."""
+
+import time
+from typing import Any
+
+from runlog.live.events import Event, Found, Sampled, Started, Stepped
+from runlog.model.telemetry import GpuSample
+from runlog.model.units import GIB, duration, number, plural
+from runlog.render import findings
+from runlog.render.canvas import Canvas, Line
+from runlog.render.headlines import loss_text
+
+UNKNOWN = "-"
+
+
+def known(value: float | None, template: str) -> str:
+    return UNKNOWN if value is None else template.format(value)
+
+
+def pair(value: float | None, limit: float | None, template: str, unit: str) -> str:
+    """Such as `500/700 W`."""
+    return (
+        UNKNOWN
+        if value is None
+        else f"{template.format(value)}{'' if limit is None else '/' + template.format(limit)} {unit}"
+    )
+
+
+def memory_text(sample: GpuSample) -> str:
+    """Where the GPU gives no total, as with unified memory, its processes may still say what they hold."""
+    held = [each["memory_used_bytes"] for each in sample.processes or () if each["memory_used_bytes"] is not None]
+    used = sum(held) if sample.memory_used_bytes is None and held else sample.memory_used_bytes
+    return pair(used and used / GIB, sample.memory_total_bytes and sample.memory_total_bytes / GIB, "{:.1f}", "GiB")
+
+
+def gpu_state(sample: GpuSample) -> str:
+    return "LOST" if sample.lost else ",".join(sample.throttle or ())
+
+
+def step_items(metrics: dict[str, Any], latest: dict[str, float]) -> list[str]:
+    writers = {
+        "train_loss": ("loss {}", loss_text),
+        "grad_norm": ("grad {}", number),
+        "wall_ms": ("{}", duration),
+        "tokens_per_sec": ("{} tokens/s", number),
+    }
+    items = [template.format(write(latest[name])) for name, (template, write) in writers.items() if name in latest]  # type: ignore[operator]
+    return items + ([] if metrics["loss/val_last"] is None else [f"val {number(metrics['loss/val_last'])}"])
+
+
+def lines_of(event: Event, canvas: Canvas) -> list[Line]:
+    stamp = (time.strftime("%H:%M:%S ", time.localtime(event.time)), "dim")
+    if isinstance(event, Found):
+        hint = canvas.wrap([(f"hint: {event.finding.hint}", "dim")], " " * 9, " " * 15)
+        return canvas.wrap([stamp, *findings.finding_spans(event.finding, canvas)], rest=" " * 9) + hint
+    if isinstance(event, Started) and event.gpus:
+        names = ", ".join(dict.fromkeys(gpu["name"] or "unnamed" for gpu in event.gpus))
+        text = f"watching {plural(len(event.gpus), 'GPU')}: {names}; driver {event.driver or 'unknown'}"
+    elif isinstance(event, Sampled):
+        gpu = event.sample
+        readings = (
+            known(gpu.util_pct, "{:3.0f}%"),
+            memory_text(gpu),
+            pair(gpu.power_w, gpu.power_limit_w, "{:.0f}", "W"),
+        )
+        more = (known(gpu.temperature_c, "{:.0f} C"), known(gpu.sm_clock_mhz, "{:.0f} MHz"), gpu_state(gpu))
+        text = "  ".join((f"gpu {gpu.index}{'*' * bool(gpu.visible)}", *readings, *more))
+    elif isinstance(event, Stepped) and event.metrics["steps/count"]:
+        text = "  ".join((f"step {event.metrics['steps/last']}", *step_items(event.metrics, event.latest)))
+    else:
+        return []
+    return [[stamp, (canvas.safe(text), "")]]

@@ -1,0 +1,186 @@
+"""The live screen: the run, a row for each GPU, plots, and findings as they happen."""
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from runlog.analysis.reports import Curve
+from runlog.live.events import Event, Found, Stepped
+from runlog.live.session import Watch
+from runlog.model.telemetry import HARMFUL_THROTTLES, GpuSample
+from runlog.model.units import duration, plural, size
+from runlog.render import findings, plots
+from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, cell_width
+from runlog.render.watch_lines import gpu_state, known, memory_text, pair, step_items
+
+_LOWEST_PLOT, _TALLEST_PLOT = 6, 16
+_KEPT_FINDINGS = 100
+
+
+def _process_text(sample: GpuSample) -> str:
+    names = [f"{each['pid']} {(each['name'] or '').rpartition('/')[2]}".strip() for each in sample.processes or ()]
+    return ", ".join(names)
+
+
+def _gpu_cells(history: Sequence[GpuSample], canvas: Canvas, bar_width: int, spark_width: int) -> dict[str, Line]:
+    gpu = history[-1]
+    used, total = gpu.memory_used_bytes, gpu.memory_total_bytes
+    is_harmed = gpu.lost or not HARMFUL_THROTTLES.isdisjoint(gpu.throttle or ())
+    recent = [history[index].util_pct for index in range(max(0, len(history) - spark_width), len(history))]
+    state = "throttled" if is_harmed and not gpu.lost else gpu_state(gpu) or ("MIG" if gpu.mig else "")
+    return {
+        "GPU": [(f"{gpu.index}{'*' * bool(gpu.visible)}", "dim" if gpu.visible is False else "bold")],
+        "Utilization": [
+            *canvas.bar((gpu.util_pct or 0) / 100, bar_width, "green"),
+            (f"{known(gpu.util_pct, '{:.0f}%'):>5}", ""),
+        ],
+        "Memory": [*canvas.bar(used / total if used and total else 0, bar_width, "blue"), (f" {memory_text(gpu)}", "")],
+        "Power": [(pair(gpu.power_w, gpu.power_limit_w, "{:.0f}", "W"), "")],
+        "Temp": [(known(gpu.temperature_c, "{:.0f} C"), "red" if is_harmed else "")],
+        "State": [(state[:12], "bold red" if is_harmed else "dim")],
+        "History": [(canvas.sparkline(recent, (0, 100)).rjust(spark_width), "green")],
+        "Clock": [(known(gpu.sm_clock_mhz, "{:.0f} MHz"), "")],
+        "SM": [(known(gpu.sm_active_pct, "{:.0f}%"), "")],
+        "Tensor": [(known(gpu.tensor_active_pct, "{:.0f}%"), "")],
+        "Processes": [(canvas.clip(_process_text(gpu), 24), "dim")],
+    }
+
+
+def _width(line: Line) -> int:
+    return sum(cell_width(text) for text, _ in line)
+
+
+def _gpu_table(histories: Sequence[Sequence[GpuSample]], canvas: Canvas) -> list[Line]:
+    """As many columns as fit, in order of importance."""
+    extra = max(0, canvas.width - 120)
+    rows = [_gpu_cells(history, canvas, 8 + extra // 8, 10 + extra // 3) for history in histories]
+    rows.insert(0, {heading: [(heading, "bold")] for heading in rows[0]})
+    lines: list[Line] = [[] for _ in rows]
+    gap, used = 1 if canvas.width < 100 else 2, 0
+    for heading in rows[0]:
+        width = max(_width(row[heading]) for row in rows)
+        if used + width <= canvas.width and (heading != "State" or any(_width(row[heading]) for row in rows[1:])):
+            used += width + gap
+            for line, row in zip(lines, rows):
+                line += [*row[heading], (" " * (width - _width(row[heading]) + gap), "")]
+    return lines
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._steps: Stepped | None = None
+        self._findings: deque[Found] = deque(maxlen=_KEPT_FINDINGS)
+        self._notice = ""
+        self._plots: tuple[object, list[Line]] = (None, [])
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Stepped):
+            self._steps = event
+        elif isinstance(event, Found):
+            self._findings.append(event)
+
+    def notice(self, text: str) -> None:
+        self._notice = text
+
+    def _heading(self, watch: Watch, canvas: Canvas) -> Line:
+        gpus = [history[-1] for history in watch.history.values()]
+        names = ", ".join(dict.fromkeys((gpu.name or "GPU").removeprefix("NVIDIA ") for gpu in gpus))
+        parts = [
+            canvas.clip(watch.plan.path or "", canvas.width // 3, keep_end=True),
+            f"{len(gpus)} x {names}" if gpus else "",
+        ]
+        right = f"{time.strftime('%H:%M:%S', time.localtime(watch.clock.unix_s()))}  q quits"
+        left = canvas.clip(canvas.dot.join(filter(None, parts)), canvas.width - len(right) - 15)
+        return [("runlog watch  ", "bold"), (left, ""), (right.rjust(canvas.width - 14 - cell_width(left)), "dim")]
+
+    def _progress(self, watch: Watch, canvas: Canvas) -> list[Line]:
+        pace = watch.pace
+        if self._steps is None or pace.step is None:
+            return [[("Waiting for the first step.", "yellow")]] if watch.plan.path else []
+        metrics, total = self._steps.metrics, pace.total_steps
+        step = f"step {pace.step:,}" + (f" of {total:,}" if total else "")
+        timing = [f"last step {plots.whole_seconds(pace.silence_s(watch.clock.monotonic_s()) or 0)} ago"]
+        timing += [f"ETA {duration(1000 * remaining_s)}"] if (remaining_s := pace.remaining_s()) else []
+        timing += [f"median {duration(ms)}"] if (ms := metrics["latency/steady_p50_ms"]) else []
+        timing += [plural(resumes, "resume")] if (resumes := metrics["steps/resumes"]) else []
+        items = [
+            (step, "bold"),
+            *(
+                (each, "bold red" if "NaN" in each or "Inf" in each else "")
+                for each in step_items(metrics, self._steps.latest)
+            ),
+        ]
+        later = [(each, "bold red" if pace.is_stalled and not index else "dim") for index, each in enumerate(timing)]
+        return canvas.joined(items, "", "")[:1] + canvas.joined(later, "", "")[:1]
+
+    def _finding_lines(self, canvas: Canvas, room: int) -> list[Line]:
+        """The newest that fit, whole."""
+        lines: list[Line] = []
+        for event in reversed(self._findings):
+            finding = event.finding
+            spans = [
+                (time.strftime("%H:%M:%S ", time.localtime(event.time)), "dim"),
+                (f"{finding.severity} {finding.rule}: ", SEVERITY_STYLES[finding.severity]),
+                (finding.message, ""),
+            ]
+            own = canvas.wrap(spans, rest=" " * 9)
+            if lines and len(lines) + len(own) > room:
+                break
+            lines = own + lines
+        counts = findings.tally([event.finding for event in self._findings])
+        title: Line = [("Findings  ", "bold"), (counts, "") if counts else ("none", "green")]
+        if self._notice:
+            title.append((canvas.clip(canvas.dot + self._notice, canvas.width - _width(title)), "dim"))
+        return [title, *lines[:room]]
+
+    def _gpu_plots(self, watch: Watch) -> list[plots.Plot]:
+        kinds: list[tuple[str, str, Callable[[float], str]]] = [
+            ("util_pct", "Utilization", "{:.0f}%".format),
+            ("power_w", "Power", "{:.0f} W".format),
+            ("memory_used_bytes", "Memory", size),
+        ]
+        rounds, drawn = list(zip(*watch.history.values())), []
+        for name, title, write in kinds:
+            points = [
+                (each[0].time or 0, values)
+                for each in rounds
+                if (values := [v for gpu in each if (v := getattr(gpu, name)) is not None])
+            ]
+            if len(points) > 1:
+                curve = Curve(
+                    [time_s - points[-1][0] for time_s, _ in points], [statistics.fmean(values) for _, values in points]
+                )
+                drawn.append(plots.Plot(f"{title}, mean of the GPUs", [curve], write, "{:.0f} s".format))
+        return drawn
+
+    def _plot_lines(self, watch: Watch, canvas: Canvas, room: int) -> list[Line]:
+        """Drawn again only when what they show has changed."""
+        across = plots.per_row(canvas, 12)
+        down = max(1, min(3, room // 11))
+        shown = [event.finding for event in self._findings]
+        drawn = plots.standard(watch.live.curves(), shown)[:4] if watch.live and self._steps else []
+        # The GPUs' rows have their own history, so their plots need only follow now and then.
+        moment = int(watch.clock.monotonic_s() // 5) if len(drawn) < across * down else None
+        key = (canvas, room, id(self._steps), len(shown), moment, min(3, *map(len, watch.history.values()), 3))
+        if key != self._plots[0]:
+            drawn = (drawn + (self._gpu_plots(watch) if moment is not None else []))[: across * down]
+            rows = -(-len(drawn) // plots.per_row(canvas, len(drawn)))
+            self._plots = key, plots.grid(drawn, canvas, min(_TALLEST_PLOT, room // rows)) if drawn else []
+        return self._plots[1]
+
+    def lines(self, watch: Watch, canvas: Canvas, height: int) -> list[Line]:
+        top = [self._heading(watch, canvas), *self._progress(watch, canvas)]
+        histories = list(watch.history.values())
+        fitting = max(1, height - len(top) - 4)
+        if histories:
+            top += _gpu_table(histories[:fitting], canvas)
+            top += [[(f"and {len(histories) - fitting} more; --gpu chooses", "dim")]] * (len(histories) > fitting)
+        spare = height - len(top) - 1
+        bottom = self._finding_lines(
+            canvas, max(1, min(spare, max(4, spare // 4))) if spare >= _LOWEST_PLOT + 4 else max(1, spare)
+        )
+        room = height - len(top) - len(bottom)
+        gap: list[Line] = [[]] * (room > 12)
+        middle = self._plot_lines(watch, canvas, room - 2 * len(gap)) if room >= _LOWEST_PLOT else []
+        return [*top, *gap, *middle, *gap * bool(middle), *bottom][:height]
