@@ -18,6 +18,8 @@ from runlog.timeline.run import Run
 
 PathText = str | os.PathLike[str]
 
+_ID_LENGTH = 8
+
 
 class LoadOptions(TypedDict, total=False):
     format: str | None  # overrules detection
@@ -36,7 +38,9 @@ def find(paths: Sequence[str], reading: Reading) -> list[Source]:
 
 
 def is_chosen(reading: Reading, log: Log, label: str) -> bool:
+    """By name, id or label, or by the name that a table of runs shows."""
     names = [name for name in (log.name, log.run_id, label) if name]
+    names += [f"{log.name} ({suffix})" for suffix in (label, (log.run_id or "")[:_ID_LENGTH])]
     return reading.run is None or any(name == reading.run or fnmatchcase(name, reading.run) for name in names)
 
 
@@ -88,8 +92,9 @@ def unique_names(runs: Sequence[tuple[str, str | None, str]]) -> list[str]:
     """From each run's name, id and source's label. Only names that clash grow."""
     names = [name for name, _, _ in runs]
     suffixes = (
+        [label if label != name and len(label) <= 2 * _ID_LENGTH else None for name, _, label in runs],
+        [run_id and run_id[:_ID_LENGTH] for _, run_id, _ in runs],
         [label if label != name else None for name, _, label in runs],
-        [run_id and run_id[:8] for _, run_id, _ in runs],
         [str(index + 1) for index in range(len(runs))],
     )
     for suffix in suffixes:

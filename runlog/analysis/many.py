@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 ReportType = TypeVar("ReportType", bound=Report)
 
-_MOST_THREADS = 4  # each holds a whole run in memory
+_THREADS = 2  # one parses while the other analyses; more only queue for the GIL
+_LARGE_FILE_BYTES = 16 * 2**20
 _DASK_TIMEOUT_S = 10
 
 
@@ -56,6 +58,17 @@ def _examine_from(
     return examine(source)
 
 
+def _one_at_a_time(analyse: Callable[[Run], ReportType]) -> Callable[[Run], ReportType]:
+    """Analysis is many short NumPy calls. Two threads in it at once spend their time passing the GIL."""
+    turn = threading.Lock()
+
+    def in_turn(run: Run) -> ReportType:
+        with turn:
+            return analyse(run)
+
+    return in_turn
+
+
 @contextlib.contextmanager
 def dask_executor(address: str) -> Iterator["Executor"]:
     try:
@@ -89,10 +102,12 @@ def examine_all(
     else:
         from concurrent.futures import ThreadPoolExecutor
 
-        pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+        # A large file is read on every core already, and one at a time keeps memory to that of the largest run.
+        sizes = (os.path.getsize(path) for source in sources for path in source.files if os.path.isfile(path))
+        pool = ThreadPoolExecutor(1 if max(sizes, default=0) > _LARGE_FILE_BYTES else _THREADS)
         try:
             results = []
-            for result in pool.map(examine, sources):
+            for result in pool.map(partial(examine, analyse=_one_at_a_time(analyse)), sources):
                 results.append(result)
                 if progress:
                     progress(f"{len(sources):,} runs", len(results), len(sources))

@@ -69,7 +69,8 @@ class Trend:
 def trend(xs: Sequence[float], levels: Sequence[float], noise: float = 0) -> Trend:
     """A rise is sustained if most blocks add to it and the last ones still do. One jump and a plateau is not."""
     rises = [after - before for before, after in itertools.pairwise(levels)]
-    total, rising = levels[-1] - levels[0], sum(rise > 0 for rise in rises)
+    total = levels[-1] - levels[0]
+    rising = sum(rise > max(0, 0.25 * total / len(rises)) for rise in rises)
     is_sustained = (
         rising >= 0.7 * len(rises)
         and total - max(rises) > max(total / 2, 4 * noise)

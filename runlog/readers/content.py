@@ -38,7 +38,8 @@ class Head:
     @cached_property
     def opening(self) -> list[str]:
         """The first few lines that are not blank."""
-        lines = (line.strip() for line in self.text[:16384].split("\n", 12)[:12])
+        start = self.data[:16384]
+        lines = (line.strip() for line in ("" if text.is_binary(start) else text.decode(start)).split("\n", 12)[:12])
         return [line for line in lines if line]
 
     @cached_property
@@ -110,6 +111,8 @@ class Content:
 
     def _read(self, size: int) -> bytes:
         if self._unpacked is None:
+            if self.is_plain_file and hasattr(os, "pread"):  # a block that ends with a line needs no copying later
+                size += os.pread(self._file.fileno(), 4096, self._bytes_given + size).find(b"\n") + 1
             data = self._file.read(size)
             self._bytes_given += len(data)
             return data

@@ -45,7 +45,7 @@ class LineDecoder(Decoder):
         super().__init__(head)
         self._recoder = text.Recoder(head.data)
         self._pending = b""
-        self._next_line = 1
+        self.next_line = 1
 
     @abstractmethod
     def take(self, block: bytes, first_line: int) -> None: ...
@@ -59,22 +59,22 @@ class LineDecoder(Decoder):
         first_end = data.find(b"\n")
         if len(self._pending) + (first_end if first_end >= 0 else len(data)) > limits.LINE_BYTES:
             raise RunlogError(
-                f"{self.log.source}:{self._next_line}: the line is longer than {units.size(limits.LINE_BYTES)}. "
+                f"{self.log.source}:{self.next_line}: the line is longer than {units.size(limits.LINE_BYTES)}. "
                 "Remove it, or write one record a line."
             )
         if first_end < 0:
             self._pending += data
             return
         end = data.rfind(b"\n") + 1
-        block = text.clean(b"".join((self._pending, memoryview(data)[:end])))
-        self._pending, first_line = data[end:], self._next_line
-        self._next_line += text.count_byte(block, b"\n")
+        block = text.clean(self._pending + data[:end])
+        self._pending, first_line = data[end:], self.next_line
+        self.next_line += text.count_byte(block, b"\n")
         self.take(block, first_line)
 
     def finish(self) -> None:
         line, self._pending = text.clean(self._pending).decode(), b""
         if line.strip():
-            self.take_unfinished(line, self._next_line)
+            self.take_unfinished(line, self.next_line)
 
 
 def numbered(block: bytes, first_line: int) -> Iterator[tuple[int, str]]:

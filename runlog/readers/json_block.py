@@ -90,6 +90,12 @@ class _Lines:
         for number, start, end in zip(*(each[rows].tolist() for each in (self.numbers, self.starts, self.ends))):
             yield number, self.data[start : end - 1].decode()
 
+    def sample(self) -> Iterator[str]:
+        """A few lines from the first to the last."""
+        for index in range(_SAMPLED_LINES):
+            start = self.data.rfind(b"\n", 0, index * (len(self.data) - 1) // (_SAMPLED_LINES - 1)) + 1
+            yield self.data[start : self.data.index(b"\n", start)].decode()
+
     def select(self, wanted: Array) -> "_Lines":
         edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False))
         view = memoryview(self.data)
@@ -99,10 +105,12 @@ class _Lines:
         return part
 
     def look_like_objects(self) -> Array:
+        opened, has_lists = count_byte(self.data, b"{"), b"[" in self.data
+        if opened == len(self.numbers) and not has_lists:  # the usual case; any exception fails to parse
+            return np.ones(opened, bool)
         octets = np.frombuffer(self.data, np.uint8)
         plain = (octets[self.starts] == ord("{")) & (octets[self.ends - 2] == ord("}"))
-        opened = count_byte(self.data, b"{")
-        if opened != np.count_nonzero(plain) or (b"[" in self.data and count_byte(self.data, b"[") > 32):
+        if opened != np.count_nonzero(plain) or has_lists:
             braces = self.count_each(b"{")
             plain &= (braces == self.count_each(b"}")) & (braces + self.count_each(b"[") <= limits.NESTING_DEPTH)
         return np.asarray(plain)
@@ -121,7 +129,7 @@ class _BlockReader:
         if count < _FEW_LINES or not passes:
             self.leftover += lines.texts(np.arange(count))
             return
-        for _, line in lines.texts(np.arange(_SAMPLED_LINES) * (count - 1) // (_SAMPLED_LINES - 1)):
+        for line in lines.sample():
             self._has_nulls |= "null" in line
             for record in json_line.parse(line)[0]:
                 _learn(self._shape, record)
@@ -195,9 +203,8 @@ def _restored(column: Column) -> Column:
     return Column(values, column.rows)
 
 
-def read_block(block: bytes, first_line: int, file: str) -> tuple[Table, list[Flaw]]:
-    lines = _Lines(block, np.empty(0))
-    lines.numbers = np.arange(first_line, first_line + len(lines.ends), dtype=np.uint32)
+def read_block(block: bytes, numbers: range, file: str) -> tuple[Table, list[Flaw]]:
+    lines = _Lines(block, np.arange(numbers.start, numbers.stop, dtype=np.uint32))
     reader = _BlockReader()
     plain = lines.look_like_objects()
     if not plain.all():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
-_WORKERS = min(8, os.cpu_count() or 1)
+_WORKERS = min(8, 2 + (os.cpu_count() or 1))  # more than the cores, since each waits for the GIL at times
 _DOCUMENT_KEYS = {"log_history", "per_step_metrics", "tensor_specs", "weight_map", "optimizer_state_sha", "artifacts"}
 _NUMBER_PAIR = re.compile(r"(?:step|iter)\w*\W{1,3}\d.*loss\w*\W{1,3}[-\dn]", re.IGNORECASE)
 
@@ -73,10 +73,10 @@ class JsonlDecoder(LineDecoder):
 
         if len(block) < _LARGE_BLOCK_BYTES:
             self._collect(0)
-            self._add(*read_block(block, first_line, self.log.source))
+            self._add(*read_block(block, range(first_line, self.next_line), self.log.source))
         else:
-            self._parsing.append(_pool().submit(read_block, block, first_line, self.log.source))
-            self._collect(_WORKERS + 1)
+            self._parsing.append(_pool().submit(read_block, block, range(first_line, self.next_line), self.log.source))
+            self._collect(_WORKERS)
 
     def take_unfinished(self, line: str, number: int) -> None:
         self._collect(0)

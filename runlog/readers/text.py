@@ -11,6 +11,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_PIECE_BYTES = 2**20
 _ZERO_RUN = re.compile(rb"\x00\x00+")
 _CONTROL = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
@@ -86,7 +87,9 @@ def is_binary(head: bytes) -> bool:
 
 def count_byte(data: bytes, byte: bytes) -> int:
     """Five times as fast as `bytes.count`, and other threads run meanwhile."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+    octets = np.frombuffer(data, np.uint8)
+    pieces = (octets[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+    return sum(int(np.count_nonzero(piece == byte[0])) for piece in pieces)
 
 
 def may_be_cut(last: str, earlier: list[str]) -> bool:

@@ -1,7 +1,5 @@
 """Running a contract's rules over a run."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from runlog.model.finding import SEVERITY_RANK, Check, Finding
@@ -46,21 +44,21 @@ def finding_of(rule: Rule, defect: Defect, contract: Contract, episode: int | No
     )
 
 
+def _outcome(rule: Rule, context: Context) -> list[Defect] | str:
+    if context.contract.severities[rule.name] == "off":
+        return "needs --budget-ms" if rule.name == "latency-budget" and not context.contract.required else OFF
+    try:
+        return list(rule.check(context))
+    except Skipped as reason:
+        return str(reason)
+
+
 def outcomes(
     context: Context, live: tuple[str, ...] = ("episodes", "once", "end")
-) -> Iterator[tuple[Rule, list[Defect] | str]]:
+) -> list[tuple[Rule, list[Defect] | str]]:
     """Each rule with its defects, or with the reason why it did not run."""
-    for rule in (each for each in RULES.values() if each.live in live):
-        outcome: list[Defect] | str
-        if context.contract.severities[rule.name] == "off":
-            outcome = "needs --budget-ms" if rule.name == "latency-budget" and not context.contract.required else OFF
-        else:
-            try:
-                with np.errstate(all="ignore"):
-                    outcome = list(rule.check(context))
-            except Skipped as reason:
-                outcome = str(reason)
-        yield rule, outcome
+    with np.errstate(all="ignore"):
+        return [(rule, _outcome(rule, context)) for rule in RULES.values() if rule.live in live]
 
 
 def by_gravity(findings: list[Finding]) -> list[Finding]:

@@ -110,15 +110,20 @@ def _period(steps: Array, first_step: int, last_step: int, cadence: int, slow_sh
         on_beat = steps % period == phases[members.argmax()]
         hits, beats = int(members.max()), (last_step - first_step) // period
         # How often chance would line up so many slow steps, over all the periods and phases on offer.
-        by_chance = len(steps) ** 2 * (2 * slow_share) ** (hits - 2) * 2.0 ** max(0, beats - hits)
+        log_chance = 2 * np.log(len(steps)) + (hits - 2) * np.log(2 * slow_share) + max(0, beats - hits) * np.log(2)
         is_regular = hits >= 0.75 * (steps[on_beat][-1] - steps[on_beat][0]) / period + 0.75 and 2 * hits >= beats
-        if period >= 3 * cadence and hits >= 3 and is_regular and (by_chance < 0.05 or 0.8 * len(steps) <= hits > 5):
+        if (
+            period >= 3 * cadence
+            and hits >= 3
+            and is_regular
+            and (log_chance < np.log(0.05) or 0.8 * len(steps) <= hits > 5)
+        ):
             return period, on_beat
     return None
 
 
-def _stall(context: Context, rows: Rows, times_ms: Array, covered: Array) -> Iterator[Defect]:
-    """`covered` is how many steps each row's time is the mean of."""
+def _stall(context: Context, rows: Rows, times_ms: Array, are_means: bool) -> Iterator[Defect]:
+    """`are_means` says that each time is surely the mean of all the steps that its row stands for."""
     run, block_rows = context.run, min(101, rows.size)
     stride = max(1, rows.size // 20_000)
     if times_ms.max() < _STALL_FACTOR * times_ms[::stride].min():
@@ -138,13 +143,17 @@ def _stall(context: Context, rows: Rows, times_ms: Array, covered: Array) -> Ite
     hits = np.zeros(rows.size, bool)
     hits[begins[on_beat]] = True
     hits = is_slow & hits[begins[np.maximum(np.searchsorted(begins, np.arange(rows.size), "right") - 1, 0)]]
-    lost_ms, count = float(((times_ms - usual_ms) * covered)[hits].sum()), int(on_beat.sum())
-    share = lost_ms / (lost_ms + float((np.where(hits, usual_ms, times_ms) * rows["span"]).sum()))
-    if share >= _LEAST_LOST_SHARE:
+    count, sound_ms = int(on_beat.sum()), float((np.where(hits, usual_ms, times_ms) * rows["span"]).sum())
+    excess_ms = (times_ms - usual_ms)[hits]
+    if (lost_ms := float((excess_ms * rows["span"][hits]).sum())) >= _LEAST_LOST_SHARE * (lost_ms + sound_ms):
+        # A time that is logged for every Nth step may be that step's own, and then the stall is only that long.
+        is_bound = not are_means and (run.cadence or 1) > 1
+        lost_ms = float(excess_ms.sum()) if is_bound else lost_ms
         episodes = Episodes(run, rows, hits, "wall_ms")
         episodes.value_at = lambda _: period
         message = (
-            f"a stall of {duration(lost_ms / count)} every {period:,} {run.step_unit}s costs {share:.0%} of the time; "
+            f"a stall of {duration(lost_ms / count)} every {period:,} {run.step_unit}s costs "
+            f"{'at least ' * is_bound}{100 * lost_ms / (lost_ms + sound_ms):.2g}% of the time; "
             f"{count:,} stalls, {duration(lost_ms)} in all"
         )
         yield replace(episodes.defect(lambda _: message), is_told_whole=True)
@@ -166,12 +175,12 @@ def periodic_stall(context: Context) -> Iterator[Defect]:
     context.needs("wall_ms")
     run, (rows, times_ms, _) = context.run, _pace(context)
     is_derived = run.is_derived("wall_ms")
-    defects = list(_stall(context, rows, times_ms, rows["span"] if is_derived else np.ones(1)))
+    defects = list(_stall(context, rows, times_ms, is_derived))
     if not defects and not is_derived and (clock := clock_of(rows)):  # the stall may fall between the timed steps
         by_clock_ms = 1000 * np.divide(*increase(rows, clock))
         rows = rows.where(by_clock_ms > 0)
         if rows.size >= max(_FEWEST_ROWS, 0.9 * len(by_clock_ms)):
-            defects = list(_stall(context, rows, by_clock_ms[by_clock_ms > 0], rows["span"]))
+            defects = list(_stall(context, rows, by_clock_ms[by_clock_ms > 0], are_means=True))
     yield from defects
 
 

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runlog.metrics.quantiles import row_medians
+from runlog.metrics.quantiles import median, row_medians
 from runlog.readers.markers import Array
 
-WINDOW_ROWS = 128
 FEWEST_ROWS = 20
+_WINDOW_ROWS = 128
+_STEEP_WINDOW_ROWS = 32
+_STEEP_MARGIN = 1.3  # a short window's spread is itself uncertain
+_EARLY_ROWS = 1024
 _SCALE_FLOOR = 0.01
 _MAD_PER_SIGMA = 0.6745
 _CHUNK_ROWS = 2**14
@@ -30,24 +33,29 @@ def _centre_and_scale(windows: Array, is_log: bool) -> tuple[Array, Array]:
     return centre, np.maximum(spread, _SCALE_FLOOR if is_log else _SCALE_FLOOR * np.abs(centre) + 1e-12)
 
 
-def _candidates(values: Array, threshold: float, is_log: bool) -> Array:
-    """A cheap first pass: each block against the block before it, and the first against itself."""
-    width = min(WINDOW_ROWS, len(values))
-    blocks = values[: len(values) // width * width].reshape(-1, width)
-    centre, scale = _centre_and_scale(blocks, is_log)
-    limits = centre + 0.6 * threshold * scale
-    # While the loss still falls steeply, the first block's own spread would hide anything.
-    early = values[:width]
-    jumps = np.flatnonzero(
-        early[FEWEST_ROWS:] - early[FEWEST_ROWS - 2 : -2] > (0.5 * threshold * _SCALE_FLOOR if is_log else 0)
-    )
-    near_jumps = np.unique(np.minimum((jumps + FEWEST_ROWS)[:, None] + np.arange(3), width - 1))
-    later = np.flatnonzero(values[width:] > np.repeat(limits, width)[: len(values) - width]) + width
-    return np.concatenate((near_jumps, later))[:_MOST_CANDIDATES]
+def _candidates(levels: Array, threshold: float, is_log: bool) -> Array:
+    """A cheap first pass: rows that are high for the block before theirs, and early rows that jump."""
+    changes = np.diff(levels[:_EARLY_ROWS])
+    noise = max(median(np.abs(changes)), _SCALE_FLOOR * is_log)
+    jumps = np.flatnonzero(changes[1:] + changes[:-1] > 0.6 * threshold * noise) + 2
+    rows = (jumps[:, None] + np.arange(3)).ravel()
+    if len(levels) > _WINDOW_ROWS:
+        centre, scale = _centre_and_scale(
+            levels[: len(levels) // _WINDOW_ROWS * _WINDOW_ROWS].reshape(-1, _WINDOW_ROWS), is_log
+        )
+        limits = np.repeat(centre + 0.6 * threshold * scale, _WINDOW_ROWS)[: len(levels) - _WINDOW_ROWS]
+        rows = np.concatenate((rows, np.flatnonzero(levels[_WINDOW_ROWS:] > limits) + _WINDOW_ROWS))
+    return np.unique(rows[(rows >= FEWEST_ROWS) & (rows < len(levels))])[:_MOST_CANDIDATES] if len(rows) else rows
+
+
+def _past(levels: Array, rows: Array, width: int, is_log: bool) -> tuple[Array, Array]:
+    """A row with a shorter past sees that past stretched over the window."""
+    length = np.minimum(rows, width)[:, None]
+    return _centre_and_scale(levels[rows[:, None] - length + np.arange(width) * length // width], is_log)
 
 
 def find(values: Array, threshold: float) -> Spikes:
-    """Rows over `threshold` robust standard deviations above the median of the 128 before. `values` are finite.
+    """Rows over `threshold` robust standard deviations above the median of the rows before. `values` are finite.
 
     Positive series are judged by their logarithm, in which noise is about the same at any level.
     """
@@ -57,11 +65,11 @@ def find(values: Array, threshold: float) -> Spikes:
     centre, scale = np.empty(len(rows)), np.empty(len(rows))
     for start in range(0, len(rows), _CHUNK_ROWS):
         part = slice(start, start + _CHUNK_ROWS)
-        # A row with a shorter past sees that past stretched over the window.
-        past = np.minimum(rows[part], WINDOW_ROWS)[:, None]
-        centre[part], scale[part] = _centre_and_scale(
-            levels[rows[part, None] - past + np.arange(WINDOW_ROWS) * past // WINDOW_ROWS], is_log
-        )
+        centre[part], scale[part] = _past(levels, rows[part], _WINDOW_ROWS, is_log)
+        near_centre, near_scale = _past(levels, rows[part], _STEEP_WINDOW_ROWS, is_log)
+        # While a series falls steeply, the long window's spread is the fall itself, and would hide anything.
+        is_steep = (centre[part] - near_centre > near_scale) & (_STEEP_MARGIN * near_scale < scale[part])
+        centre[part][is_steep], scale[part][is_steep] = near_centre[is_steep], _STEEP_MARGIN * near_scale[is_steep]
     is_spike = levels[rows] > centre + threshold * scale
     usual, calm_below = centre[is_spike], (centre + 3 * scale)[is_spike]
     return Spikes(rows[is_spike], *((np.exp(usual), np.exp(calm_below)) if is_log else (usual, calm_below)))

@@ -18,7 +18,7 @@ _ZEROS, _FROZEN = 3, 10
 _SPIKE_METHOD = (
     "One-sided robust z over {}: the distance above the median of the 128 rows before (at least 20), in units of "
     "their median absolute deviation. Positive series are taken as logarithms, with the scale at least 0.01. "
-    "Spikes within 5 rows are one episode."
+    "While a series falls steeply, the last 32 rows stand in for the 128. Spikes within 5 rows are one episode."
 )
 
 

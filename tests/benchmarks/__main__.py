@@ -1,0 +1,176 @@
+"""The benchmark: python -m tests.benchmarks [PART...]
+
+It makes its own data, runs runlog and each peer in turn as whole processes, checks that their answers agree,
+and prints ratios. It needs the extra `bench`, about 6 GB of disk and 4 GB of memory.
+"""
+
+import argparse
+import functools
+import json
+import math
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks.processes import in_turn, on_a_terminal, run
+from tests.standin import gpus
+
+PYTHON = sys.executable
+RUNLOG = Path(PYTHON).with_name("runlog")
+STEPS = 2_000_000
+
+
+@functools.cache
+def made(kind, steps):
+    path = FOLDER / f"{kind}-{steps}{'' if kind == 'sweep' else '.tfevents' if kind == 'events' else '.jsonl'}"
+    if not path.exists():
+        run([PYTHON, "-m", "tests.benchmarks.data", kind, path, steps])
+    return path
+
+
+def peer(tool, path):
+    return [PYTHON, "-m", "tests.benchmarks.peers", tool, path]
+
+
+def validate(path):
+    return [RUNLOG, "validate", path, "--format", "json"]
+
+
+def findings(measured):
+    (only,) = json.loads(measured.output)["runs"]
+    return {each["rule"]: each["count"] for each in only["findings"]}
+
+
+def agree(path, *peers):
+    (only,) = json.loads(run([RUNLOG, "summarize", path, "--format", "json"]).output)["runs"]
+    keys = ("steps/count", "latency/p50_ms", "latency/p99_ms", "loss/min", "loss/non_finite")
+    ours = [only["metrics"][key] for key in keys]
+    for theirs in (json.loads(each.output) for each in peers):
+        assert all(map(math.isclose, ours, theirs)), f"runlog says {ours}, a peer {theirs}"
+
+
+def report(work, value, unit, target=None, at_least=False, detail=""):
+    verdict = "" if target is None else "ok" if (value >= target if at_least else value <= target) else "MISSED"
+    wanted = "" if target is None else f"{'>=' if at_least else '<='} {target:g}{unit}"
+    print(
+        f"{work:<46}{f'{value:,.{0 if value >= 100 else 2}f}{unit}':>11}  {wanted:<12}{verdict:<7}{detail}", flush=True
+    )
+
+
+def ratio(work, ours, theirs, target=None, at_least=False):
+    report(work, ours.wall_s / theirs.wall_s, "x", target, at_least, f"{ours.wall_s:.2f} s / {theirs.wall_s:.2f} s")
+
+
+def jsonl():
+    clean, nan, junk = (made(kind, STEPS) for kind in ("clean", "nan", "junk"))
+    commands = [
+        peer("polars", clean),
+        *map(validate, (clean, nan, junk)),
+        [RUNLOG, "summarize", clean],
+        peer("duckdb", clean),
+    ]
+    polars, ours, with_nan, with_junk, summary, duckdb = in_turn(commands, ROUNDS)
+    pandas = run(peer("pandas", clean))
+    agree(clean, polars, duckdb, pandas)
+    assert (findings(ours), findings(with_nan), findings(with_junk)) == (
+        {},
+        {"non-finite": STEPS // 2},
+        {"skipped-line": STEPS // 100},
+    )
+    assert "histogram" in summary.output
+    ratio("validate / Polars, 2M clean steps", ours, polars, 1.4)
+    ratio("  half the losses NaN", with_nan, polars, 2)
+    ratio("  1% junk lines", with_junk, polars, 2.5)
+    ratio("summarize with plots and detectors / Polars", summary, polars, 2)
+    ratio("DuckDB / Polars", duckdb, polars)
+    ratio("pandas / validate", pandas, ours, 5, at_least=True)
+    report("validate's peak memory, 2M steps", ours.peak_mib, " MiB", 500, detail=f"Polars {polars.peak_mib:.0f} MiB")
+    report("summarize's peak memory, 2M steps", summary.peak_mib, " MiB", 500)
+
+
+def scale():
+    large = made("clean", 10 * STEPS)
+    at_2m, at_20m = in_turn([validate(made("clean", STEPS)), validate(large)], min(3, ROUNDS))
+    assert findings(at_20m) == {}
+    ratio("validate, 20M steps / 2M", at_20m, at_2m, 11)
+    report("validate's peak memory, 20M steps", at_20m.peak_mib, " MiB", 2560)
+    report("summarize's peak memory, 20M steps", run([RUNLOG, "summarize", large]).peak_mib, " MiB", 2560)
+
+
+def start():
+    ours, polars = in_turn([validate(made("clean", 100)), [PYTHON, "-c", "import polars"]], 4 * ROUNDS)
+    ratio("validate on 100 steps / import polars", ours, polars, 2)
+    completing = {"_RUNLOG_COMPLETE": "complete_bash", "COMP_WORDS": "runlog su", "COMP_CWORD": "1"}
+    traced = f"{PYTHON} -X importtime {RUNLOG}"
+    imports = run(["sh", "-c", f"{traced} --help 2>&1"]).output + run(["sh", "-c", f"{traced} 2>&1"], completing).output
+    assert "typer" in imports and "summarize" in imports
+    report("Polars and plotext loaded by --help and Tab", sum(name in imports for name in ("polars", "plotext")), "", 0)
+
+
+def events():
+    path = made("events", 200_000)
+    (ours,), theirs = in_turn([[RUNLOG, "summarize", path, "--format", "json"]], ROUNDS), run(peer("tensorboard", path))
+    agree(path, theirs)
+    ratio("EventAccumulator / summarize, 1.4M scalars", theirs, ours, 20, at_least=True)
+
+
+def sweep():
+    many, one = in_turn([[RUNLOG, "summarize", made(kind, 1_000_000)] for kind in ("sweep", "clean")], ROUNDS)
+    assert "1,000 runs, 0 with errors" in many.output
+    ratio("summarize, 1,000 runs of 1,000 steps / 1 of 1M", many, one, 3)
+    report("  its peak memory", many.peak_mib, " MiB", detail=f"one run {one.peak_mib:.0f} MiB")
+
+
+def watch():
+    commands = [RUNLOG, "watch"], [Path(PYTHON).with_name("nvitop"), "--monitor", "--interval", 1]
+    ours, theirs = (on_a_terminal(command, gpus(count=8), seconds=30) for command in commands)
+    assert "H100" in ours.output and "H100" in theirs.output
+    shares = [100 * each.cpu_s / each.wall_s for each in (ours, theirs)]
+    report(
+        "watch's CPU / nvitop's, 8 GPUs for 30 s",
+        shares[0] / shares[1],
+        "x",
+        1,
+        detail="{:.1f}% / {:.1f}%".format(*shares),
+    )
+    short_ms, long_ms = (
+        float(run([PYTHON, "-m", "tests.benchmarks.inner", "refresh_ms", made("clean", steps)]).output)
+        for steps in (1000, 1_000_000)
+    )
+    report(
+        "a refresh after 1M steps / after 1,000",
+        long_ms / short_ms,
+        "x",
+        1.5,
+        detail=f"{long_ms:.1f} ms / {short_ms:.1f} ms",
+    )
+
+
+def logger():
+    (path := FOLDER / "logged.jsonl").unlink(missing_ok=True)
+    report(
+        "StepLogger, a step",
+        float(run([PYTHON, "-m", "tests.benchmarks.inner", "logger_us", path], gpus(count=1)).output),
+        " us",
+        100,
+    )
+
+
+PARTS = {part.__name__: part for part in (jsonl, scale, start, events, sweep, watch, logger)}
+
+parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+parser.add_argument("--rounds", type=int, default=5, help="how often each command runs; the median counts")
+parser.add_argument("--data", type=Path, help="keep the generated files in this folder, for the next time")
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - set(PARTS):
+    parser.error(f"no such part: {', '.join(unknown)}")
+with tempfile.TemporaryDirectory(prefix="runlog-benchmark-") as scratch:
+    FOLDER, ROUNDS = arguments.data or Path(scratch), arguments.rounds
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for warming in ([RUNLOG, "summarize", made("clean", 1000)], [RUNLOG, "watch", made("clean", 100), "--count", 1]):
+        run(warming)  # so that bytecode is cached
+    for name in arguments.parts or PARTS:
+        PARTS[name]()

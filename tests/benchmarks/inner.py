@@ -1,0 +1,55 @@
+"""Costs that are measured inside one process: python -m tests.benchmarks.inner WHAT PATH"""
+
+import json
+import shutil
+import statistics
+import sys
+import time
+
+import runlog
+
+REFRESHES = 200
+LOGGED_STEPS = 50_000
+
+
+def refresh_ms(path):
+    """The mean CPU time of a round that finds five new steps."""
+    from runlog.live.events import Stepped
+    from runlog.live.session import Clock, Plan, Watch
+    from runlog.model.settings import Reading, Settings
+    from runlog.rules.contract import built_in
+    from tests.benchmarks import data
+
+    copy = shutil.copy(path, f"{path}.growing")
+    with open(copy, "rb") as file:
+        first = sum(1 for _ in file)
+    lines = data.as_python_writes(data.steps(first, 5 * REFRESHES)).splitlines(keepends=True)
+    costs_s, began_s, counts = [], [], []
+
+    def append_steps(_):
+        costs_s.extend(time.process_time() - each for each in began_s[-1:])
+        with open(copy, "a") as file:
+            file.writelines(lines[5 * len(began_s) : 5 * len(began_s) + 5])
+        began_s.append(time.process_time())
+        return len(began_s) > REFRESHES
+
+    watch = Watch(Plan(copy), Reading(), built_in("health"), Settings(), Clock(append_steps), lambda _: None)
+    counts += [each.metrics["steps/count"] for each in watch.events() if isinstance(each, Stepped)]
+    assert counts == list(range(first, first + 5 * REFRESHES + 1, 5)), "a refresh was put off"
+    return 1000 * statistics.mean(costs_s)
+
+
+def logger_us(path):
+    with runlog.StepLogger(path) as log:
+        began_s = time.perf_counter()
+        for step in range(LOGGED_STEPS):
+            with log.step(step, tokens=8192) as record:
+                record(train_loss=2.5, grad_norm=1.0, lr=3e-4)
+        cost_us = 1e6 * (time.perf_counter() - began_s) / LOGGED_STEPS
+    assert "polars" not in sys.modules
+    assert runlog.validate(runlog.load(path)).ok, "the log does not meet the contract"
+    return cost_us
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](sys.argv[2])))
