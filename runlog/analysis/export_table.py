@@ -6,8 +6,9 @@ import numpy as np
 
 from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.step import CONTRACT_FIELDS
+from runlog.readers.cells import Cell
 from runlog.readers.log import FILE_KEY, RANK_KEY
-from runlog.readers.markers import ABSENT, NULL, Array, is_number, is_unreadable, is_written
+from runlog.readers.markers import ABSENT, Array, is_null, is_number, is_unreadable, is_written
 from runlog.readers.table import Column, Table
 from runlog.timeline.attempts import order_key
 from runlog.timeline.fields import FIELDS, RENAMED_GROUP
@@ -93,9 +94,9 @@ def of(run: Run) -> ExportTable:
     return ExportTable(table, records["step"], has_step, hints, derived)
 
 
-def odd_cells(table: Table, key: str) -> dict[int, str | None]:
+def odd_cells(table: Table, key: str) -> dict[int, Cell | None]:
     """The nulls and texts of a column of numbers, by row."""
     column, texts = table.numbers[key], table.texts.get(key)
-    nulls = column.rows[column.values.view(np.uint64) == np.float64(NULL).view(np.uint64)]
-    cells: dict[int, str | None] = dict.fromkeys(nulls.tolist())
+    nulls = column.rows[is_null(column.values)]
+    cells: dict[int, Cell | None] = dict.fromkeys(nulls.tolist())
     return cells | (dict(zip(texts.rows.tolist(), texts.values)) if texts else {})

@@ -107,7 +107,7 @@ def _write_parquet(run: Run, file: IO[bytes]) -> None:
         columns["step"] = pl.Series("step", exported.steps).scatter(np.flatnonzero(~exported.has_step), None)
         cells = table.dense("step")
         odd["step"] |= {
-            row: repr(float(cells[row])) for row in np.flatnonzero(is_number(cells) & ~exported.has_step).tolist()
+            row: float(cells[row]) for row in np.flatnonzero(is_number(cells) & ~exported.has_step).tolist()
         }
     bookkeeping = {
         "_training": "training",

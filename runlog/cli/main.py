@@ -4,15 +4,33 @@ import contextlib
 import gc
 import os
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from runlog import __version__
 from runlog.cli import compare, explain, export, summarize, validate, watch
 from runlog.cli.output import complain
 
+
+class _PlainHelp(TyperCommand):
+    """Keeps Python's type names, such as <bool> and <list[str]>, out of the help."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters: list[Any] = super().get_params(ctx)
+        for each in parameters:
+            if isinstance(each, TyperArgument) or each.is_flag:
+                each.display_type_rich = lambda ctx: None
+        return parameters
+
+
+class _PlainGroupHelp(TyperGroup, _PlainHelp):
+    pass
+
+
 app = typer.Typer(
+    cls=_PlainGroupHelp,
     name="runlog",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -30,7 +48,7 @@ for command in (
     explain.contract,
 ):
     summary, _, example = (command.__doc__ or "").partition("Example:")
-    app.command(help=summary.strip(), epilog=f"Example: {example.strip()}")(command)
+    app.command(cls=_PlainHelp, help=summary.strip(), epilog=f"Example: {example.strip()}")(command)
 
 
 def _show_version(is_wanted: bool) -> None:

@@ -39,7 +39,7 @@ def _group(panel: str) -> Callable[..., Any]:
 _reading, _contract, _mfu = _group("Reading"), _group("Contract"), _group("MFU")
 
 Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input.", show_default=False)
+    list[str], typer.Argument(metavar="PATH", help="Files, folders, or - for standard input.", show_default=False)
 ]
 Dask = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Analyse the runs on this Dask cluster.", show_default=False)

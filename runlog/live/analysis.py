@@ -25,7 +25,7 @@ from runlog.timeline.run import Run
 _OVERLAP_STEPS = 300  # enough of the past for a spike's window
 _WINDOW_ROWS = 4096
 _WHOLE_RUN_EVERY_S = 10  # at the soonest; rules such as `slowdown` need the whole run
-_PEAKS = ("memory/peak_bytes", "memory/peak_host_bytes")
+_PEAKS = ("memory/peak_bytes", "memory/peak_reserved_bytes", "memory/peak_host_bytes")
 
 
 @dataclass

@@ -16,6 +16,7 @@ from runlog.readers.log import Log
 from runlog.readers.sources import Source
 
 _SEARCH_EVERY_S = 1.0
+_CHEAP_S = 0.05
 
 
 class Throttle:
@@ -30,7 +31,7 @@ class Throttle:
     def spent(self, since_s: float) -> None:
         now_s = time.monotonic()
         cost_s = now_s - since_s
-        self._due_s = now_s + max(self._least_s, cost_s / self._share if cost_s > 0.05 else 0)
+        self._due_s = now_s + max(self._least_s, cost_s / self._share if cost_s > _CHEAP_S else 0)
 
 
 def _stamps(paths: list[str]) -> list[tuple[int, int]]:
@@ -124,7 +125,7 @@ class Follower:
             self._files[path] = (GrowingFile if is_file else GrowingPipe)(path, self._reading.format)
         files = [self._files[path] for path in source.files]
         changed, renewed = map(any, zip(*(file.poll() for file in files)))
-        if not all(file.stream.appends for file in files):
+        if not all(file.stream.appends or isinstance(file, GrowingPipe) for file in files):
             return self._read_again(source, is_last), False
         for file in files if is_last else ():
             file.stream.finish()

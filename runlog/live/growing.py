@@ -26,9 +26,13 @@ class Stream:
         self._decoder: Decoder | None = None
         self.appends = True  # false for a format that must be read whole
 
+    @property
+    def is_settled(self) -> bool:
+        return self._judged_bytes >= HEAD_BYTES
+
     def feed(self, data: bytes) -> None:
         try:
-            if self._judged_bytes < HEAD_BYTES:
+            if not self.is_settled:
                 self._early += data
                 if len(self._early) < _SMALL_BYTES or len(self._early) >= min(2 * self._judged_bytes, HEAD_BYTES):
                     return self._judge()
@@ -46,7 +50,7 @@ class Stream:
         if self.appends and chosen and (self._format_name is None or b"\n" in self._early or len(self._early) > 8):
             self._decoder = chosen.decoder(head)
             self._decoder.feed(self._early)
-        if self._judged_bytes >= HEAD_BYTES:
+        if self.is_settled:
             self._early = b""
 
     def logs(self) -> list[Log]:
@@ -88,7 +92,7 @@ class GrowingFile:
                 began_at, size = self._offset, os.fstat(file.fileno()).st_size
                 file.seek(self._offset)
                 while (
-                    self.stream.appends
+                    (self.stream.appends or self._offset < HEAD_BYTES)
                     and self._offset < size
                     and (data := file.read(min(BLOCK_BYTES, size - self._offset)))
                 ):
@@ -133,7 +137,7 @@ class GrowingPipe:
         self.has_ended |= b"" in pieces
         if data := b"".join(pieces):
             self.stream.feed(data)
-        if not self.stream.appends:
+        if not self.stream.appends and (self.has_ended or self.stream.is_settled):
             raise RunlogError(
                 f"{display_name(self._path)}: this format cannot be followed in a pipe. Use `runlog summarize -`."
             )

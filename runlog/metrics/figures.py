@@ -69,6 +69,10 @@ def complete(run: Run, settings: Settings, figures: dict[str, Any], telemetry: T
     for peak, total in (("peak_bytes", "total_device_bytes"), ("peak_host_bytes", "total_host_bytes")):
         if figures[f"memory/{peak}"] is None:
             figures[f"memory/{peak}"] = figures[f"memory/{total}"]
+    # What is left is set by the fullest reading: allocated is less than reserved, and that less than used.
+    peaks = (figures["memory/peak_bytes"], figures["memory/peak_reserved_bytes"], measured["memory/peak_bytes"])
+    fullest, capacity = max(filter(None, peaks), default=None), figures["memory/capacity_bytes"]
+    figures["memory/headroom_bytes"] = capacity - fullest if capacity and fullest and capacity >= fullest else None
 
     rate, energy_j = figures["throughput/tokens_per_sec"], figures["gpu/energy_j"]
     productive_s, wall_s = figures["time/productive_s"], figures["time/wall_s"]

@@ -103,12 +103,15 @@ def figures(run: Run) -> dict[str, Any]:
     records, stats = run.records, breakdown(run)
     device, host = _peak(device_bytes(records)), _peak(host_bytes(records))
     capacity, grown = _peak(records.optional("memory_total_bytes")), growth(run)
+    reserved = _peak(records.optional("memory_reserved_bytes"))
     counts = asdict(stats) | {name: getattr(stats, name) for name in MEMORY_TOTALS} if stats else {}
     values = {
         "peak_bytes": device and device[0],
         "peak_step": int(records["step"][device[1]]) if device and records["has_step"][device[1]] else None,
+        "peak_reserved_bytes": reserved and reserved[0],
         "peak_host_bytes": host and host[0],
         "capacity_bytes": capacity and capacity[0],
+        "headroom_bytes": None,  # known once telemetry is added
         "growth_bytes_per_step": grown and grown[0].slope,
         **{name: counts.get(name) for name in (*MEMORY_COUNTS, *MEMORY_TOTALS)},
     }

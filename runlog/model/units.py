@@ -60,7 +60,7 @@ def duration(ms: float) -> str:
 
 def size(count_bytes: float) -> str:
     for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
-        if 1024**power <= abs(count_bytes) < 1e21:
+        if 0.9995 * 1024**power <= abs(count_bytes) < 1e21:
             return f"{count_bytes / 1024**power:.1f} {unit}"
     return f"{number(count_bytes)} B"
 

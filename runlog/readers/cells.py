@@ -1,6 +1,7 @@
 """What one logged value means, whichever format held it."""
 
 import re
+import unicodedata
 from typing import Any
 
 from runlog.model import limits
@@ -27,7 +28,7 @@ def to_number(text: str) -> float | None:
     if "_" in text:  # float() reads 1_0 as ten
         return None
     try:
-        return float(text.replace("\N{MINUS SIGN}", "-"))
+        return float(text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
 

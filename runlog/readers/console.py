@@ -21,7 +21,6 @@ _INTRUDER = re.compile(r"slurmstepd|srun: |Traceback \(most")
 _DEATH = re.compile(
     r"(?:JOB|STEP) \S+ ON \S+ CANCELLED[^*]*|\b\w*(?:Error|Exception): .*|\bKeyboardInterrupt\b|oom[-_]kill.*"
 )
-_LAST_WORD = re.compile(r"[^\s:=]*$")
 
 
 def detect(head: Head) -> bool:
@@ -93,10 +92,11 @@ class ConsoleDecoder(LineDecoder):
     def take_unfinished(self, line: str, number: int) -> None:
         piece = re.split("[\r\0]", text.ANSI.sub("", line))[-1][-LONGEST_LINE:]
         record = console_line.parse(piece)
-        if record and not record.is_held_out and self._recent:
-            lacks_keys = set.intersection(*(keys for _, keys in self._recent)) - set(record.cells)
-            last, *earlier = (_LAST_WORD.search(each.rstrip()[-40:])[0] for each in (piece, *dict(self._recent)))  # type: ignore[index]
-            if lacks_keys or text.may_be_cut(last, earlier):
+        if record and not record.is_held_out:
+            usual_keys = set.intersection(*(keys for _, keys in self._recent)) if self._recent else set()
+            last, *earlier = (re.split(r"[\s:=]", each.rstrip())[-1] for each in (piece, *dict(self._recent)))
+            is_cut = text.may_be_cut(last, earlier) if earlier else last.endswith((*"0123456789", "."))
+            if is_cut or usual_keys - set(record.cells):
                 self.flaw("torn-tail", "the last line is unfinished", number)
                 return
         self._take_lines([(number, line)])

@@ -19,6 +19,7 @@ from runlog.readers.table import Table
 SEPARATORS = (",", "\t", ";", "|", " ")
 _EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
 _TELLING_NAME = re.compile("step|iter|epoch|loss", re.IGNORECASE)
+_HOLDS_A_VALUE = re.compile(r"[{}]|[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d+)?")
@@ -47,7 +48,7 @@ def _is_numeric(cell: str) -> bool:
 
 def _is_header(cells: list[str]) -> bool:
     names = [cell for cell in cells if cell]
-    return len(names) >= 2 and not any(_is_numeric(name) or re.search(r"[{}]|[:=] ?\d*\.\d", name) for name in names)
+    return len(names) >= 2 and not any(_is_numeric(name) or _HOLDS_A_VALUE.search(name) for name in names)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from runlog.readers.sources import RANK_IN_NAME, Source, rank_in, read
 _NEVER_A_LOG = re.compile(
     r"\.(py[ci]?|ipynb|sh|sbatch|slurm|md|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
     r"|pt|pth|bin|ckpt|np[yz]|pkl|onnx|gguf|safetensors|distcp|apr|so|zip|tar|arrow|model|tmp)$|-(wal|shm|journal)$"
-    r"|^(wandb-(summary|metadata)|(all|train|eval)_results|tokenizer|vocab|config|args)\.json$|^merges\.txt$|^debug.*\.log$",
+    r"|^(wandb-(summary|metadata)|(all|train|eval)_results|tokenizer|vocab|config|args)\.json$|^merges\.txt$|^epoch-\d+\.metadata\.json$"
+    r"|^debug.*\.log$",
     re.IGNORECASE,
 )
 _MUST_BE_A_LOG = re.compile(r"\.(jsonl|ndjson|wandb)(\.gz|\.zst)?$", re.IGNORECASE)

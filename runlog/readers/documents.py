@@ -13,6 +13,7 @@ from runlog.readers import checkpoints, epochs, memory, reshape, text
 from runlog.readers.cells import to_cell
 from runlog.readers.content import Content, Head
 from runlog.readers.json_document import Document
+from runlog.readers.json_line import raw_decode
 from runlog.readers.log import Epoch, Flaw, Log, as_params, status_named
 from runlog.readers.markers import UNREADABLE
 from runlog.readers.series import Series, pivot
@@ -25,11 +26,18 @@ _HF_PARAMS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_step
 
 
 def detect(head: Head) -> bool:
-    """A document stands first in its file, unless its keys are those of a known one."""
+    """A document stands first in its file, unless its keys are those of a known one or of a list of steps."""
     start = _START.search(head.text)
     if start is None:
         return False
-    return bool(_KNOWN_KEYS & head.json_keys) or not head.text[: start.start()].strip()
+    is_list_of_steps = start[1] == "[" and role(head) == "log"
+    if _KNOWN_KEYS & head.json_keys or is_list_of_steps:
+        return True
+    try:  # text after it means that a console log printed its configuration
+        following = head.text[raw_decode(head.text, start.start(1))[1] :].lstrip(" \t\r\n\0")[:1]
+    except (ValueError, RecursionError):
+        following = ""
+    return following in "{[," and not head.text[: start.start()].strip()
 
 
 def read(content: Content) -> Iterator[Log]:

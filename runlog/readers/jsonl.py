@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
 _WORKERS = min(8, 2 + (os.cpu_count() or 1))  # more than the cores, since each waits for the GIL at times
-_DOCUMENT_KEYS = {"log_history", "per_step_metrics", "tensor_specs", "weight_map", "optimizer_state_sha", "artifacts"}
-_NUMBER_PAIR = re.compile(r"(?:step|iter)\w*\W{1,3}\d.*loss\w*\W{1,3}[-\dn]", re.IGNORECASE)
+_DOCUMENT = re.compile(
+    r'^\s*\[\s*\{|^\s*\{\s*"[^"]*":\s*\[|":\s*\[\s*[\[{]|_(?:parameter|state|gradient)_bytes"'
+    r'|"(?:log_history|per_step_metrics|tensor_specs|num_ranks|weight_map|optimizer_state_sha|artifacts)"'
+)
+_STEP_FIRST = re.compile(r'[^{]*\{[^{[]*"(?:step|iter\w*)":\s*[-\d"]')
+_PRINTED_STEP = re.compile(r"(?:step|iter|epoch)\w*\W{1,3}\d.{0,200}loss\w*\W{1,3}[-\dn]", re.IGNORECASE)
 
 
 @cache
@@ -35,25 +39,25 @@ def opens_with_records(head: Head) -> bool:
     return len(lines) == 3 and all(line.startswith('{"') and line.endswith("}") for line in lines)
 
 
+def _is_a_document(line: str) -> bool:
+    """Of a file's only line, which may yet become the first of many."""
+    return _DOCUMENT.search(line) is not None and not _STEP_FIRST.match(line)
+
+
 def detect(head: Head) -> bool:
     if opens_with_records(head):
         return True
-    records: list[dict[str, object]] = []
-    printed_steps = 0
-    for line in head.lines:
-        if '{"' in line or '{ "' in line:
-            records += json_line.parse(line)[0]
-        elif line.rstrip() == "[" or (line.rstrip() in ("{", "[{") and not records):
-            return sum("{" in each and "}" in each and each.startswith("{") for each in head.lines) > 1
-        elif _NUMBER_PAIR.search(line[:2000]):
-            printed_steps += 1
-    if len(records) == 1 and (_DOCUMENT_KEYS & head.json_keys or any("_bytes" in key for key in head.json_keys)):
-        return "step" in records[0]
-    if not records:  # one record that is still being written
-        return head.text.lstrip().startswith('{"') and len(head.data) < 4096 and not _DOCUMENT_KEYS & head.json_keys
-    if head.text.lstrip().startswith("[{"):
+    json_lines = [line for line in head.lines if '{"' in line or '{ "' in line]
+    if len(json_lines) == 1 and _is_a_document(json_lines[0]):
         return False
+    # Whole objects on indented lines, or after a lone bracket, are the members of a document.
+    if any(line.rstrip() in ("{", "[", "[{") for line in head.lines) or head.text.lstrip().startswith("[{"):
+        return sum(line.startswith('{"') and line.rstrip().endswith("}") for line in json_lines) > 1
+    records = [record for line in json_lines for record in json_line.parse(line)[0]]
+    if not records:  # one record that is still being written
+        return head.text.lstrip().startswith('{"') and len(json_lines) == len(head.opening)
     # A console log may print its configuration as JSON.
+    printed_steps = sum('":' not in line and _PRINTED_STEP.search(line, 0, 2000) is not None for line in head.lines)
     return len(records) > printed_steps and (len(records) > 2 or len(head.opening) < 8 or "step" in records[0])
 
 

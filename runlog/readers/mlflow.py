@@ -9,28 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from runlog.readers import params_file, system_metrics
+from runlog.readers import params_file, point_files, system_metrics
 from runlog.readers.content import read_text
-from runlog.readers.log import Flaw, Log, status_named
-from runlog.readers.series import Series, pivot
+from runlog.readers.log import Log, status_named
+from runlog.readers.series import Series
 
 if TYPE_CHECKING:
     import sqlite3
 
-_SYSTEM = "system/"  # these count samples, not training steps
 _STATUS_NUMBERS = {"1": "running", "2": "running", "3": "finished", "4": "failed", "5": "killed"}
 
 
 def _filled(log: Log, series: dict[str, Series]) -> Log:
     log.name = log.name or log.tags.get("mlflow.runName") or log.run_id
-    log.table = pivot({key: each for key, each in series.items() if not key.startswith(_SYSTEM)})
-    points = (
-        (time_s, key.removeprefix(_SYSTEM), value)
-        for key, each in series.items()
-        if key.startswith(_SYSTEM) and each.times_s is not None
-        for time_s, value in zip(each.times_s.tolist(), each.values.tolist())
-    )
-    return system_metrics.added(log, points)
+    return system_metrics.with_series(log, series)
 
 
 def read_database(database: "sqlite3.Connection", source: str) -> Iterator[Log]:
@@ -58,30 +50,6 @@ def is_run_folder(folder: str, names: Collection[str]) -> bool:
     return "meta.yaml" in names and "metrics" in names and not _about(folder).keys().isdisjoint(("run_id", "run_uuid"))
 
 
-def _files(folder: str, part: str) -> Iterator[tuple[str, str]]:
-    """Key and path of each file. A slash in a key makes subfolders."""
-    root = Path(folder, part)
-    for parent, _, names in sorted(os.walk(root)):
-        for path in (Path(parent, name) for name in sorted(names)):
-            if path.is_file():
-                yield path.relative_to(root).as_posix(), str(path)
-
-
-def _read_points(path: str, flaws: list[Flaw]) -> list[tuple[float, float, float]]:
-    *lines, tail = read_text(path).split("\n")
-    points = []
-    for number, line in enumerate(lines, 1):
-        try:
-            time_ms, value, step, *_ = *line.split(), "0"  # the oldest stores have no step
-            points.append((float(step), float(value), float(time_ms) / 1000))
-        except ValueError:
-            if line.strip():
-                flaws.append(Flaw("unreadable-line", path, "the line is not `time value step`", number))
-    if tail.strip():
-        flaws.append(Flaw("torn-tail", path, "the last line is unfinished", len(lines) + 1))
-    return points
-
-
 def _are_steps(column: Any) -> bool:
     return bool(np.all(np.isfinite(column) & (column >= 0) & (np.floor(column) == column)))
 
@@ -93,9 +61,12 @@ def read_folder(folder: str) -> list[Log]:
     status = _STATUS_NUMBERS.get(str(about.get("status"))) or status_named(about.get("status"))
     log = Log(folder, "mlflow", name=about.get("run_name"), run_id=about.get("run_id") or about.get("run_uuid"))
     log.status = status
-    log.params, log.tags = ({key: read_text(path) for key, path in _files(folder, part)} for part in ("params", "tags"))
-    log.artifacts = [key for key, _ in _files(folder, "artifacts")]
-    series = {key: Series.of(_read_points(path, log.flaws)) for key, path in _files(folder, "metrics")}
+    params, tags, artifacts, metrics = (
+        list(point_files.under(Path(folder, part))) for part in ("params", "tags", "artifacts", "metrics")
+    )
+    log.params, log.tags = ({key: read_text(path) for key, path in files} for files in (params, tags))
+    log.artifacts = [key for key, _ in artifacts]
+    series = {key: point_files.read(path, log.flaws, ("timestamp", "value", "step")) for key, path in metrics}
     # trustformers-debug writes the step before the value. One writer made all the files, so they decide together.
     every = series.values()
     if all(_are_steps(each.values) for each in every) and not all(_are_steps(each.steps) for each in every):

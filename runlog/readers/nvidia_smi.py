@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from runlog.model.telemetry import THROTTLE_BITS, GpuSample, throttle_names
-from runlog.model.units import MIB
+from runlog.model.units import MIB, excerpt
 from runlog.readers import clocks, console_line, delimited
 from runlog.readers.content import Head
 from runlog.readers.decoder import LineDecoder, numbered
@@ -101,6 +101,9 @@ class NvidiaSmiDecoder(LineDecoder):
             self.take(line.encode() + b"\n", number)
 
     def _take_row(self, cells: list[str], number: int) -> None:
+        if not any(char.isdigit() for cell in cells for char in cell) and len(cells) != len(self._columns):
+            self.flaw("skipped-line", repr(excerpt(" ".join(cells), 40)), number)
+            return
         if len(cells) != len(self._columns):
             self.flaw("unreadable-line", f"the row has {len(cells)} cells, the header {len(self._columns)}", number)
             return

@@ -54,7 +54,9 @@ def read_file(
         try:
             for log in chosen.read(content) if chosen else ():
                 found = True
-                yield replace(log, flaws=log.flaws + content.flaws)
+                # Whatever ended the bytes early explains the torn record before it.
+                own = [flaw for flaw in log.flaws if not (content.flaws and flaw.kind == "torn-tail")]
+                yield replace(log, flaws=own + content.flaws)
         except TooManyKeys as error:
             raise RunlogError(f"{content.name}: {error}") from None
         if not found and not is_guess:

@@ -10,6 +10,7 @@ from runlog.model.errors import RunlogError
 from runlog.model.memory import MemoryStats
 from runlog.model.shards import Checkpoint, ShardFault
 from runlog.model.telemetry import GpuSample
+from runlog.readers.cells import Cell
 from runlog.readers.log import Epoch, Flaw, Log
 from runlog.readers.markers import NULL
 from runlog.readers.table import Column, Table
@@ -21,8 +22,8 @@ LINE_COLUMN = "_line"
 _PLAIN = "files is_step_log name run_id status status_detail params tags artifacts total_steps notes samples_are_own"
 
 
-def describe(log: Log, hints: dict[str, str], computed: list[str], odd: dict[str, dict[int, str | None]]) -> str:
-    """`computed` names the columns that reading derives again; `odd` holds each column's texts and nulls by row."""
+def describe(log: Log, hints: dict[str, str], computed: list[str], odd: dict[str, dict[int, Cell | None]]) -> str:
+    """`computed` names the columns that reading derives again; `odd` holds, by row, what a column's type cannot."""
     return json.dumps(
         {
             "version": VERSION,
@@ -78,10 +79,12 @@ def _table(columns: Table, about: dict[str, Any]) -> Table:
     table.numbers = {key: column for key, column in columns.numbers.items() if key not in dropped}
     table.texts = {key: column for key, column in columns.texts.items() if key not in dropped}
     for key, cells in about["odd"].items():
-        if nulls := [int(row) for row, cell in cells.items() if cell is None]:
+        if numbers := {
+            int(row): NULL if cell is None else cell for row, cell in cells.items() if not isinstance(cell, str)
+        }:
             values = table.dense(key).copy()
-            values[nulls] = NULL
+            values[list(numbers)] = list(numbers.values())
             table.numbers[key] = Column(values)
-        if texts := {int(row): cell for row, cell in cells.items() if cell is not None}:
+        if texts := {int(row): cell for row, cell in cells.items() if isinstance(cell, str)}:
             table.texts[key] = Column(np.array(list(texts.values()), object), np.array(list(texts)))
     return table

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import GIB, MIB
 from runlog.readers.log import Log
+from runlog.readers.series import Series, pivot
 from runlog.readers.table import Table
 
 HOST_MEMORY_KEY = "_rss_bytes"
@@ -74,3 +75,16 @@ def added(log: Log, points: Iterable[tuple[float, str, float]]) -> Log:
         table = table.tail(0)
         table.append(Table.of([(0, {HOST_MEMORY_KEY: peak_rss_mib * MIB})]))
     return replace(log, samples=samples, samples_are_own=bool(samples), table=table)
+
+
+def with_series(log: Log, series: Mapping[str, Series]) -> Log:
+    """`log` with a tracker's series as its rows. Those under `system/` count samples, not training steps."""
+    points = (
+        (time_s, key.removeprefix("system/"), value)
+        for key, each in series.items()
+        if key.startswith("system/") and each.times_s is not None
+        for time_s, value in zip(each.times_s.tolist(), each.values.tolist())
+    )
+    return added(
+        replace(log, table=pivot({key: each for key, each in series.items() if not key.startswith("system/")})), points
+    )

@@ -93,8 +93,10 @@ def count_byte(data: bytes, byte: bytes) -> int:
 
 
 def may_be_cut(last: str, earlier: list[str]) -> bool:
-    """Whether the number that ends an unfinished line lacks a part that all the earlier ones have."""
-    return len(earlier) >= 2 and any(
+    """Whether the number that ends an unfinished line lacks a part, or decimals, that all the earlier ones have."""
+    decimals = {len(found[1]) if (found := re.search(r"\d[.,](\d+)", each)) else 0 for each in earlier}
+    fixed = [rf"\d[.,]\d{{{min(decimals)}}}"] if len(decimals) == 1 and len(earlier) >= 3 and min(decimals) < 9 else []
+    return bool(earlier) and any(
         not re.search(part, last) and all(re.search(part, each) for each in earlier)
-        for part in (r"\d", r"\d[.,]\d", r"\d[eE][-+]?\d", r"\d[eE][-+]?\d\d")
+        for part in (r"\d", r"\d[.,]\d", r"\d[eE][-+]?\d", r"\d[eE][-+]?\d\d", *fixed)
     )

@@ -63,10 +63,7 @@ def _verdict(report: Validation, canvas: Canvas) -> list[Line]:
     mark = (f"{canvas.glyph('✓')} PASS ", "bold green") if report.ok else (f"{canvas.glyph('✗')} FAIL ", "bold red")
     passed = sum(check.result == "pass" for check in report.checks)
     details = filter(None, (tally(report.findings), f"{plural(passed, 'rule')} passed"))
-    about = canvas.dot.join([*description(report), f"contract {report.contract}" + ", strict" * report.strict])
-    return canvas.wrap(
-        [mark, (report.name, "bold"), (f": {', '.join(details)} ", ""), (f"({about})", "dim")], rest="  "
-    )
+    return canvas.wrap([mark, (report.name, "bold"), (f": {', '.join(details)}", "")], rest="  ")
 
 
 def _skipped(report: Validation, canvas: Canvas) -> list[Line]:
@@ -89,6 +86,12 @@ def validation_text(reports: Sequence[Validation], canvas: Canvas) -> str:
         if len(reports) > 1:
             lines += [*details, []] if details else []
             continue
+        about = [
+            canvas.clip(report.source, canvas.width - 2, keep_end=True),
+            *description(report),
+            f"contract {report.contract}" + ", strict" * report.strict,
+        ]
+        lines += canvas.joined([(each, "dim") for each in about], "  ", "  ")
         footer = canvas.wrap([(f"Fields: {mapping}.", "dim")], rest="  ") if (mapping := mapping_text(report)) else []
         for block in filter(None, (details, footer + _skipped(report, canvas))):
             lines += [[], *block]

@@ -129,8 +129,8 @@ def _memory(summary: Summary) -> Row:
     at = "" if metrics["memory/peak_step"] is None else f" at {summary.step_unit} {metrics['memory/peak_step']:,}"
     is_reserved = "memory_reserved_bytes" in summary.fields and "memory_bytes" not in summary.fields
     items = _items(metrics, ("memory/peak_bytes", f"{{}} peak{' reserved' * is_reserved}{at}", size))
-    if peak is not None and capacity and capacity >= peak:
-        items.append(f"{size(capacity - peak)} headroom of {size(capacity)}")
+    items += [] if is_reserved else _items(metrics, ("memory/peak_reserved_bytes", "{} reserved", size))
+    items += _items(metrics, ("memory/headroom_bytes", f"{{}} headroom of {size(capacity or 0)}", size))
     is_measured = metrics["gpu/samples"] or is_reserved or "memory_bytes" in summary.fields
     if is_measured and peak is not None and accounted is not None:
         items.append(

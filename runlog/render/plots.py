@@ -46,6 +46,7 @@ class Plot:
     legend: Sequence[str] = ()  # a name for each curve
     marks: list[tuple[float, str]] = field(default_factory=list)  # where findings begin, and their colours
     level: float | None = None  # a budget
+    x_end: float = -math.inf  # the run's last step, where the curve stops short of it
     histogram: Histogram | None = None
     clips_outliers: bool = False
 
@@ -73,7 +74,12 @@ def standard(
         label: curves[name] for label, name in (("train", "train_loss"), ("val", "val_loss")) if name in curves
     }:
         marks = marks_of(findings, ("train_loss", "val_loss", "grad_norm", "lr"))
-        plots.append(Plot("Loss", list(losses.values()), legend=list(losses) if "val" in losses else (), marks=marks))
+        x_end = max((each.last_step or 0 for each in findings if each.rule == "non-finite"), default=-math.inf)
+        plots.append(
+            Plot(
+                "Loss", list(losses.values()), legend=list(losses) if "val" in losses else (), marks=marks, x_end=x_end
+            )
+        )
     if "wall_ms" in curves:
         marks = marks_of(findings, ("wall_ms",))
         plots.append(
@@ -111,11 +117,8 @@ def standard(
 
 
 def _widened(low: float, high: float) -> tuple[float, float]:
-    return (
-        (low, high)
-        if high - low > 1e-9 * max(abs(low), abs(high))
-        else (low - (abs(low) or 1) * 0.05, high + (abs(high) or 1) * 0.05)
-    )
+    margin = 0.05 * (abs(low) if abs(low) > 1e-290 else 1)
+    return (low, high) if high - low > max(1e-9 * max(abs(low), abs(high)), 1e-300) else (low - margin, high + margin)
 
 
 def _round_ticks(low: float, high: float, count: int) -> list[float]:
@@ -206,7 +209,7 @@ def _histogram(plot: Plot, histogram: Histogram, canvas: Canvas, width: int, hei
 
 def _curves(plot: Plot, canvas: Canvas, width: int, height: int) -> tuple[Line, list[Line]]:
     xs, ys = [x for curve in plot.curves for x in curve.xs], sorted(y for curve in plot.curves for y in curve.ys)
-    x_range, low, high, remarks = (min(xs), max([*xs, *(x for x, _ in plot.marks)])), ys[0], ys[-1], []
+    x_range, low, high, remarks = (min(xs), max([*xs, *(x for x, _ in plot.marks), plot.x_end])), ys[0], ys[-1], []
     # A few very slow steps would press the rest flat. They are drawn at the top edge instead.
     if plot.clips_outliers and high > 3 * (bulk := ys[int(0.9 * (len(ys) - 1))]) > 0:
         remarks.append((f" peak {plot.y_text(high)}", "dim"))

@@ -115,9 +115,12 @@ class Screen:
         return canvas.joined(items, "", "")[:1] + canvas.joined(later, "", "")[:1]
 
     def _finding_lines(self, canvas: Canvas, room: int) -> list[Line]:
-        """The newest that fit, whole."""
-        lines: list[Line] = []
-        for event in reversed(self._findings):
+        """The newest that fit, whole. The latest error keeps its place."""
+        newest = list(reversed(range(len(self._findings))))
+        errors = [index for index in newest if self._findings[index].finding.severity == "error"]
+        shown: dict[int, list[Line]] = {}
+        for index in dict.fromkeys(errors[:1] + newest):
+            event = self._findings[index]
             finding = event.finding
             spans = [
                 (time.strftime("%H:%M:%S ", time.localtime(event.time)), "dim"),
@@ -125,9 +128,10 @@ class Screen:
                 (finding.message, ""),
             ]
             own = canvas.wrap(spans, rest=" " * 9)
-            if lines and len(lines) + len(own) > room:
+            if shown and sum(map(len, shown.values())) + len(own) > room:
                 break
-            lines = own + lines
+            shown[index] = own
+        lines = [line for index in sorted(shown) for line in shown[index]]
         counts = findings.tally([event.finding for event in self._findings])
         title: Line = [("Findings  ", "bold"), (counts, "") if counts else ("none", "green")]
         if self._notice:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from runlog.model.errors import nearest
+from runlog.model.finding import Place
 from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.step import F32_MAX, VALUE_FIELDS, describe_range
 from runlog.model.units import excerpt, number
@@ -242,8 +243,17 @@ def placeholder_rows(rows: Rows) -> Array:
     hint="Give the run more data or fewer steps, and do not trust checkpoints from here on.",
 )
 def placeholder_loss(context: Context) -> Iterator[Defect]:
-    context.needs("train_loss")
-    context.needs("grad_norm")
-    if (hits := placeholder_rows(context.run.logged)).any():
-        episodes = Episodes(context.run, context.run.logged, hits, "train_loss")
-        yield episodes.defect(lambda index: f"loss and gradient norm are exactly 1.0 {episodes.when(index)}")
+    run, said = context.run, "loss and gradient norm are exactly 1.0"
+    if not any("grad_norm_max" in each.values for each in run.log.epochs):
+        context.needs("train_loss")
+        context.needs("grad_norm")
+    epochs = [each for each in run.log.epochs if each.values.get("train_loss") == 1 == each.values.get("grad_norm_max")]
+    if "train_loss" in run.logged and (hits := placeholder_rows(run.logged)).any():
+        episodes = Episodes(run, run.logged, hits, "train_loss")
+        yield episodes.defect(lambda index: f"{said} {episodes.when(index)}")
+    elif epochs:
+        yield Defect(
+            [Place(each.file, value=1.0) for each in epochs],
+            lambda index: f"{said} in epoch {epochs[index].number}",
+            "train_loss",
+        )

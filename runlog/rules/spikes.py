@@ -10,7 +10,7 @@ from runlog.readers.markers import Array
 FEWEST_ROWS = 20
 _WINDOW_ROWS = 128
 _STEEP_WINDOW_ROWS = 32
-_STEEP_MARGIN = 1.3  # a short window's spread is itself uncertain
+_STEEP_MARGIN = 1.5  # a short window's spread is itself uncertain
 _EARLY_ROWS = 1024
 _SCALE_FLOOR = 0.01
 _MAD_PER_SIGMA = 0.6745
@@ -48,10 +48,18 @@ def _candidates(levels: Array, threshold: float, is_log: bool) -> Array:
     return np.unique(rows[(rows >= FEWEST_ROWS) & (rows < len(levels))])[:_MOST_CANDIDATES] if len(rows) else rows
 
 
-def _past(levels: Array, rows: Array, width: int, is_log: bool) -> tuple[Array, Array]:
+def _past(levels: Array, rows: Array, width: int) -> Array:
     """A row with a shorter past sees that past stretched over the window."""
     length = np.minimum(rows, width)[:, None]
-    return _centre_and_scale(levels[rows[:, None] - length + np.arange(width) * length // width], is_log)
+    return np.asarray(levels[rows[:, None] - length + np.arange(width) * length // width])
+
+
+def _about_the_slope(windows: Array, is_log: bool) -> tuple[Array, Array]:
+    """The level of each window's later half, and the spread about the line through both halves."""
+    half = windows.shape[1] // 2
+    earlier, later = row_medians(windows[:, :half]), row_medians(windows[:, half:])
+    line = ((later - earlier) / half)[:, None] * np.arange(2 * half)
+    return later, _centre_and_scale(windows - line, is_log)[1]
 
 
 def find(values: Array, threshold: float) -> Spikes:
@@ -65,8 +73,8 @@ def find(values: Array, threshold: float) -> Spikes:
     centre, scale = np.empty(len(rows)), np.empty(len(rows))
     for start in range(0, len(rows), _CHUNK_ROWS):
         part = slice(start, start + _CHUNK_ROWS)
-        centre[part], scale[part] = _past(levels, rows[part], _WINDOW_ROWS, is_log)
-        near_centre, near_scale = _past(levels, rows[part], _STEEP_WINDOW_ROWS, is_log)
+        centre[part], scale[part] = _centre_and_scale(_past(levels, rows[part], _WINDOW_ROWS), is_log)
+        near_centre, near_scale = _about_the_slope(_past(levels, rows[part], _STEEP_WINDOW_ROWS), is_log)
         # While a series falls steeply, the long window's spread is the fall itself, and would hide anything.
         is_steep = (centre[part] - near_centre > near_scale) & (_STEEP_MARGIN * near_scale < scale[part])
         centre[part][is_steep], scale[part][is_steep] = near_centre[is_steep], _STEEP_MARGIN * near_scale[is_steep]

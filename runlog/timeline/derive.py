@@ -72,12 +72,13 @@ def clock_of(rows: Rows, order: tuple[str, str] = ("elapsed_s", "timestamp")) ->
 def _window_rows(rise_s: Array) -> int:
     """How many rows to average when the clock ticks too rarely to time each. Else most would read 0 or one tick."""
     known = rise_s[np.isfinite(rise_s)]
-    if not len(known) or not known.any():
+    if not known.any():
         return 1
     if np.count_nonzero(known == 0) > 0.1 * len(known):
         tick_s = float(np.median(known[known > 0]))
     elif (
-        (known == np.round(known)).all()
+        len(known) >= 10
+        and (known == np.round(known)).all()
         and np.median(known) < _COARSE_TICKS
         and np.mean(np.abs(known - np.median(known)) == 1) > 0.1
     ):

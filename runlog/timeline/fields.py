@@ -164,6 +164,7 @@ def _index() -> dict[str, list[tuple[Field, int, str | None]]]:
     index: dict[str, list[tuple[Field, int, str | None]]] = {}
     for field in FIELDS.values():
         own_unit = next((unit for unit, factor in (field.units or {}).items() if factor == 1), "")
+        own_unit = "" if field.name == "timestamp" else own_unit  # its size tells its unit
         own = [] if field.name == "step" else [f"{field.name}:{own_unit}"]
         for preference, alias in enumerate(own + field.aliases.split()):
             name, _, unit = alias.partition(":")

@@ -68,7 +68,7 @@ def _rising_share(values: Array, lag: int = 1) -> float:
 
 def _accumulates(values: Array) -> bool:
     """Looks past the jitter between ranks, and the resets of a few resumes."""
-    return len(values) < 2 or _rising_share(values, max(1, len(values) // 20)) >= 0.7
+    return len(values) < 2 or _rising_share(values, max(1, len(values) // 20)) >= (0.7 if len(values) > 10 else 0.6)
 
 
 @lru_cache(maxsize=8192)

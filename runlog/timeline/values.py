@@ -16,6 +16,7 @@ from runlog.readers.table import Table
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.mapping import Origin
 
+_DAYS_TO_1970 = 25_569
 _WITH_UNIT = re.compile(r"\s*([-+\d.eE]+)\s*([^\d\s]+)\s*")
 _STEP_OF_TOTAL = re.compile(r"\s*([\d.]{1,30})\s*(?:/\s*(\d{1,19})\s*)?")
 
@@ -40,6 +41,9 @@ def _text_reader(name: str, texts: Array) -> Callable[[str], float | None]:
 def _unix_seconds(values: Array) -> Array:
     """Milliseconds, microseconds and nanoseconds since 1970 are told by their size."""
     typical = np.fmax.reduce(values[:1000], initial=0.0)
+    # A spreadsheet saves a date as days since 1900. As seconds, such rows would be under 10 ms apart.
+    if 40_000 < typical < 55_000 and 0 < typical - np.fmin.reduce(values[:1000]) < 0.01 * min(1000, len(values)):
+        return np.where(np.isfinite(values), np.round((values - _DAYS_TO_1970) * 86_400, 3), values)
     divisor = next((each for each in (1e9, 1e6, 1e3) if typical > 1e8 * each), 1)
     return values if divisor == 1 else np.where(np.isfinite(values), values / divisor, values)
 

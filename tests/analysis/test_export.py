@@ -1,0 +1,132 @@
+import math
+import os
+import resource
+import signal
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import runlog
+from tests.support import (
+    COMMAND,
+    FIXTURES,
+    TRACKERS,
+    checkpoint,
+    cli,
+    has,
+    healthy,
+    load,
+    process,
+    recording,
+    strict_json,
+    write,
+)
+
+SOURCES = [
+    "resumed.jsonl",
+    "diverged.jsonl",
+    "tracker-export.json",
+    "trackers/wandb",
+    "trackers/tb_resumed",
+    "trackers/hf_trainer",
+    "trackers/hf_trainer/console_stdout.txt",
+]
+
+
+def exported(run, suffix):
+    runlog.export(run, f"out.{suffix}", force=True)
+    return runlog.load(f"out.{suffix}")
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv", "json"])
+def test_an_export_reads_back_to_the_same_figures(source, suffix):
+    run = runlog.load(FIXTURES / source)
+    expected = runlog.summarize(run).metrics
+    if suffix == "json" and run.step_unit == "row":  # which makes steps of the rows' numbers
+        expected = {key: value for key, value in expected.items() if key.startswith(("steps", "loss"))}
+    has(runlog.summarize(exported(run, suffix)), expected)
+
+
+def test_parquet_keeps_a_whole_run_folder():
+    for rank in range(2):
+        rows = [row | {"note": "é", "timestamp": 1.7e9 + row["step"]} for row in healthy(30, seed=rank)]
+        rows[3]["lr"], rows[4]["grad_norm"], rows[5]["train_loss"], rows[6]["step"] = "fast", None, math.nan, 6.5
+        write(["a banner", *rows], f"run/rank{rank}.jsonl")
+    checkpoint("run/step_4", {"w": ([2], 0, [1, 1])})
+    write({"net": {"host_state_bytes": 5}}, "run/memory.json")
+    recording(
+        [{"time": 1.7e9 + second, "power_w": 100, "throttle": ["hw_thermal"]} for second in range(9)], "run/gpu.jsonl"
+    )
+    run = runlog.load("run")
+    copy = exported(run, "parquet")
+    before, after = runlog.summarize(run), runlog.summarize(copy)
+    has(after, before.metrics)
+    assert after.diagnosis == before.diagnosis and runlog.validate(copy).checks == runlog.validate(run).checks
+    assert [(each.file, each.line, each.message) for each in after.findings] == [
+        (each.file, each.line, each.message) for each in before.findings
+    ]
+
+
+def test_parquet_opens_in_plain_polars_under_contract_names():
+    runlog.export(load([{"iter": step, "loss": 2.0, "dt": 0.25, "kl": step} for step in (0, 1, 1)]), "out.parquet")
+    frame = pl.read_parquet("out.parquet")
+    assert frame.filter("_survives").select("step", "train_loss", "wall_ms", "kl").rows() == [
+        (0, 2, 250, 0),
+        (1, 2, 250, 1),
+    ]
+    assert strict_json(pl.read_parquet_metadata("out.parquet")["runlog"])["version"] == 1
+
+
+def test_jsonl_is_strict_and_keeps_a_choice_of_key():
+    run = load(
+        [{"step": 0, "nll": "NaN", "loss": 9, "tps": 5}, {"step": 1, "nll": 2.5, "loss": 9}],
+        map={"train_loss": "nll"},
+        steps=(0, 0),
+    )
+    runlog.export(run, "out.jsonl")
+    assert strict_json(Path("out.jsonl").read_text()) == {
+        "step": 0,
+        "train_loss": "NaN",
+        "tokens_per_sec": 5,
+        "original/loss": 9,
+    }
+
+
+def test_what_a_format_cannot_hold_is_said():
+    assert "params" in cli("export", TRACKERS / "wandb", "-o", "out.csv").stderr
+    assert cli("export", TRACKERS / "wandb", "-o", "out.parquet").stderr == ""
+
+
+def test_a_file_is_replaced_only_by_force_and_an_input_never():
+    text = write(healthy(3), "run/train.jsonl").read_text()
+    write("mine", "out.csv")
+    assert "--force" in cli("export", "run", "-o", "out.csv", code=2).stderr and Path("out.csv").read_text() == "mine"
+    os.link("run/train.jsonl", "link.jsonl")
+    for target in ("run/train.jsonl", "run/../run/train.jsonl", "link.jsonl"):
+        assert "is an input" in cli("export", "run", "-o", target, "--force", code=2).stderr
+    assert Path("run/train.jsonl").read_text() == text
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
+def test_a_full_disk_leaves_the_old_file_and_nothing_else(suffix):
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    write("old", f"out.{suffix}")
+    done = process(
+        *COMMAND,
+        "export",
+        FIXTURES / "healthy.jsonl",
+        "-o",
+        f"out.{suffix}",
+        "--force",
+        code=2,
+        preexec_fn=limit,
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+    assert "cannot write" in done.stderr and [(path.name, path.read_text()) for path in Path().iterdir()] == [
+        (f"out.{suffix}", "old")
+    ]

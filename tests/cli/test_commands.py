@@ -1,0 +1,144 @@
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import runlog
+from runlog.rules.registry import RULES
+from tests.support import COMMAND, FIXTURES, answer, cli, healthy, jsonl, process, write
+
+
+def test_the_shape_of_the_json():
+    said = answer("validate", FIXTURES / "diverged.jsonl", code=1)
+    (run,) = said["runs"]
+    assert (said["schema"], said["ok"], run["name"], run["format"], run["status"]) == (
+        1,
+        False,
+        "diverged",
+        "jsonl",
+        None,
+    )
+    assert run["fields"]["train_loss"] == {"key": "train_loss", "derived": False}
+    assert {"rule": "non-finite", "gate": "GATE-TRAIN-007", "result": "fail", "reason": None} in run["checks"]
+    first = run["findings"][0]
+    assert (first["value"], first["places"]) == ("NaN", [{"line": 242, "step": 241, "last_step": 299, "count": 59}])
+    assert answer("summarize", FIXTURES / "diverged.jsonl")["runs"][0]["metrics"]["loss/last"] == "NaN"
+
+
+def test_exit_codes():
+    slow = write(healthy(30, ms=600))
+    for options, code in (
+        ((), 0),
+        (("--strict",), 1),
+        (("--budget-ms", 500), 1),
+        (("--strict", "--ignore", "latency-budget"), 0),
+    ):
+        cli("validate", slow, *options, code=code)
+    cli("summarize", slow, "--budget-ms", 500)
+    cli("validate", "-", stdin=jsonl(healthy(3)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("validate gone.jsonl", "gone.jsonl: no such file"),
+        ("validate empty", "empty: the file is empty"),
+        ("validate binary", "--from FORMAT"),
+        ("validate folder", "folder: no run was found"),
+        ("validate log.jsonl --ignore non-finit", "Did you mean non-finite"),
+        ("validate log.jsonl --contract helth", "Did you mean health"),
+        ("validate log.jsonl --from jsnol", "Did you mean"),
+        ("validate log.jsonl --from parquet", "damaged"),
+        ("validate log.jsonl --map wall_ms", "FIELD=KEY"),
+        ("validate log.jsonl --steps 5", "A:B"),
+        ("validate log.jsonl --steps 5:2", "lower step first"),
+        ("validate log.jsonl --budget-ms nan", "finite number above 0"),
+        ("validate log.jsonl --finetune --vocab-size 9", "Give one"),
+        ("summarize log.jsonl --metric grad", "Did you mean grad_norm"),
+        ("summarize log.jsonl --sort los", "Did you mean loss"),
+        ("summarize log.jsonl --save out.png", ".html or .svg"),
+        ("summarize log.jsonl --save no/out.svg", "cannot write"),
+        ("compare log.jsonl log.jsonl --tolerance-pct -1", "0 or more"),
+        ("export log.jsonl -o out.txt", ".parquet"),
+        ("watch --interval 0", "above 0"),
+        ("explain slowdwn", "Did you mean slowdown"),
+        ("contract mine", "pretrain, health"),
+    ],
+)
+def test_bad_input_is_exit_2_with_the_way_out(arguments, said):
+    for content, name in (
+        (healthy(3), "log.jsonl"),
+        (b"", "empty"),
+        (bytes(range(256)), "binary"),
+        ("hello", "folder/notes.txt"),
+    ):
+        write(content, name)
+    complaint = cli(*arguments.split(), code=2).stderr
+    assert said in complaint and complaint.count("\n") == 1
+
+
+def test_an_unreadable_file(monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("runlog.readers.content.open", refuse, raising=False)
+    assert "log.jsonl: permission denied" in cli("validate", write(healthy(3)), code=2).stderr
+
+
+def test_explain():
+    listing = cli("explain").stdout
+    assert all(name in listing for name in RULES) and max(map(len, listing.splitlines())) <= 80
+    assert all(name in cli("explain", "gate-train-001").stdout for name in ("missing-field", "wrong-type"))
+    for name in (
+        "loss-spike",
+        "grad-spike",
+        "dead-loss",
+        "slowdown",
+        "periodic-stall",
+        "straggler",
+        "memory-growth",
+        "gpu-idle",
+    ):
+        assert all(title in cli("explain", name).stdout for title in ("Method", "Known false positives", "What to do"))
+
+
+@pytest.mark.parametrize("command", ["validate", "summarize", "watch", "compare", "export", "explain", "contract"])
+def test_help_has_an_example_and_no_type_names(command):
+    shown = cli(command, "--help").stdout
+    assert f"Example: runlog {command}" in shown and "<bool>" not in shown
+
+
+def test_help_and_completion_load_nothing_heavy():
+    tracing = {"PYTHONPROFILEIMPORTTIME": "1"}
+    tab = process(
+        *COMMAND,
+        env=tracing | {"_RUNLOG_COMPLETE": "complete_bash", "COMP_WORDS": "runlog explain gpu-x", "COMP_CWORD": "2"},
+    )
+    imports = tab.stderr + process(*COMMAND, "summarize", "--help", env=tracing).stderr
+    assert tab.stdout == "gpu-xid\n" and "typer" in imports and "polars" not in imports and "plotext" not in imports
+
+
+def test_version():
+    assert process(*COMMAND, "--version").stdout == f"runlog {runlog.__version__}\n"
+
+
+def test_a_closed_pipe_is_quiet_and_keeps_the_exit_code():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, "validate", FIXTURES / "diverged.jsonl"], stdout=writer, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_ctrl_c_during_an_export_leaves_nothing():
+    def default_interrupt():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "export", "-", "-o", "out.csv"], **pipes, preexec_fn=default_interrupt) as export:
+        export.stdin.write(jsonl(healthy(3000)).encode())  # more than a pipe holds, so the command is reading
+        export.stdin.flush()
+        export.send_signal(signal.SIGINT)
+        export.stdin.close()  # as a shell would have interrupted the writer too
+        assert (export.wait(20), export.stderr.read().strip(), list(Path().iterdir())) == (130, b"", [])

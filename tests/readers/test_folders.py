@@ -1,0 +1,146 @@
+import math
+import os
+from pathlib import Path
+
+import pytest
+
+import runlog
+from tests.support import (
+    GIB,
+    alarms,
+    answer,
+    checkpoint,
+    finding,
+    has,
+    healthy,
+    recording,
+    result,
+    summary,
+    validation,
+    write,
+)
+
+
+def epochs(*losses):
+    write(healthy(30), "run/train.jsonl")
+    for epoch, loss in enumerate(losses):
+        numbers = dict.fromkeys(
+            ("train_loss", "val_loss", "train_ppl", "val_ppl", "wall_seconds", "tokens_seen", "grad_norm_max"), loss
+        )
+        write(numbers | {"epoch": epoch, "optimizer_state_sha": "ab"}, f"run/ckpt/epoch-{epoch:03}.metadata.json")
+        write(b"weights", f"run/ckpt/epoch-{epoch:03}.apr")
+    return Path("run")
+
+
+def test_a_run_folder_is_one_run():
+    folder = epochs(3.0, 2.0)
+    write({"net.a": {"device_parameter_bytes": GIB}}, "run/memory.json")
+    recording([{"time": 0, "memory_used_bytes": 3 * GIB, "memory_total_bytes": 8 * GIB}], "run/gpu.jsonl")
+    checkpoint("run/step_20", {"w": ([2], 0, [1, 1])})
+    for name, text in (
+        ("config.json", '{\n  "lr": 1\n}'),
+        ("notes.txt", "hello"),
+        ("data.jsonl", '{"text": "a"}\n' * 5),
+        ("train.py", "step 1 loss 2.0\n" * 3),
+    ):
+        write(text, folder / name)
+    expected = {
+        "steps/count": 30,
+        "loss/val_last": 2,
+        "memory/total_bytes": GIB,
+        "memory/peak_bytes": 3 * GIB,
+        "memory/headroom_bytes": 5 * GIB,
+    }
+    has(summary(folder), expected | {"checkpoint/latest_complete": "step_20"})
+
+
+@pytest.mark.parametrize(
+    ("losses", "expected"),
+    [
+        ((3, 2, 2.5, 2.5, 2.5), set()),
+        ((3, 2, 2.5, 2.5, 2.5, 2.5), {"no-improvement"}),
+        ((3, 6.1), {"divergence"}),
+        ((3, math.nan), {"divergence"}),
+        ((3, 1), {"placeholder-loss"}),
+    ],
+)
+def test_epoch_metadata_feeds_the_rules(losses, expected):
+    assert alarms(validation(epochs(*losses))) == expected
+
+
+def test_an_epoch_needs_its_checkpoint_and_its_fields():
+    folder = epochs(3, 2.5, 2)
+    assert result(validation(folder, target_val_loss=2), "target-loss") == "pass"
+    Path("run/ckpt/epoch-001.apr").unlink()
+    write({"epoch": 2, "val_loss": 2}, "run/ckpt/epoch-002.metadata.json")
+    assert "epoch-001.apr" in finding(validation(folder), "epoch-artifacts", count=2).message
+
+
+def test_evaluations_in_a_file_of_their_own():
+    write(healthy(10), "run/train.jsonl")
+    write([{"step": step, "val_loss": 9 - step} for step in (2, 4, 6)], "run/eval.jsonl")
+    has(summary(Path("run")), {"steps/count": 10, "loss/val_last": 3})
+
+
+def test_a_trainer_folder_gives_its_newest_state_once():
+    for step in (90, 100):
+        write(
+            {"global_step": step, "log_history": [{"step": step, "loss": 2.0}]},
+            f"out/checkpoint-{step}/trainer_state.json",
+        )
+    write({"train_loss": 2.0, "epoch": 1}, "out/all_results.json")
+    has(summary(Path("out")), {"steps/last": 100})
+
+
+def test_names_are_short_unique_and_accepted_by_run():
+    for name in ("lr2", "lr10"):
+        write(healthy(3), f"sweep/{name}/logs/train.jsonl")
+        write({"run_id": "a", "metrics": {"loss": [[0, 1]]}}, f"store/{name}.json")
+    assert [run.name for run in runlog.load_all("sweep")] == ["lr2", "lr10"]
+    assert [run.name for run in runlog.load_all("store")] == ["a (lr2)", "a (lr10)"]
+    assert runlog.load("store", run="a (lr10)").source == "store/lr10.json"
+    assert runlog.load("sweep", run="*0").name == "lr10"
+    with pytest.raises(runlog.RunlogError, match=r"2 runs \(lr2, lr10\).*--run"):
+        runlog.load("sweep")
+    with pytest.raises(runlog.RunlogError, match="Did you mean lr10"):
+        runlog.load("sweep", run="lr11")
+
+
+def test_a_checkpoint_among_several_runs_is_given_to_none():
+    for name in "ab":
+        write(healthy(3), f"sweep/{name}.jsonl")
+    checkpoint("sweep/step_1", {"w": ([2], 0, [1, 1])})
+    assert [bool(run.log.checkpoints) for run in runlog.load_all("sweep")] == [False, False, True]
+
+
+def test_links_add_no_run_and_a_loop_ends():
+    write(healthy(3), "runs/a/train.jsonl")
+    for target, link in (("a", "runs/latest"), ("..", "runs/a/up"), ("self", "runs/self")):
+        os.symlink(target, link)
+    assert [run.source for run in runlog.load_all("runs")] == ["runs/a/train.jsonl"]
+
+
+def test_a_broken_log_in_a_sweep_is_reported_and_the_others_are_read():
+    write(healthy(3), "sweep/a/train.jsonl")
+    write(bytes(range(256)), "sweep/b/train.jsonl")
+    write(b"", "sweep/c/train.jsonl")
+    said = answer("validate", "sweep", code=2)
+    assert [run["name"] for run in said["runs"]] == ["a"] and not said["ok"]
+    assert [error.split(":")[0] for error in said["errors"]] == ["sweep/b/train.jsonl", "sweep/c/train.jsonl"]
+
+
+def test_memory_files():
+    parts = {
+        "net.a": {"device_parameter_bytes": 100, "host_state_bytes": "7"},
+        "net.b": {"device_state_bytes": 1.5, "host_state_bytes": 1},
+    }
+    report = summary(parts)
+    has(report, {"memory/total_device_bytes": 100, "memory/total_host_bytes": 8})
+    finding(report, "wrong-type", field="device_state_bytes")
+    rows = [
+        "Memory Statistics",
+        "| Parameters | 1.50 GB | 2.00 KB |",
+        "| State | 512.00 MB | 0 B |",
+        "| Gradients | 0 B | 0 B |",
+    ]
+    has(summary(rows), {"memory/total_device_bytes": 2 * GIB, "memory/host_parameter_bytes": 2048, "steps/count": None})

@@ -1,0 +1,66 @@
+import math
+
+import polars as pl
+import pytest
+
+import runlog
+from tests.support import alarms, finding, has, healthy, load, summary, write
+
+
+def test_an_empty_cell_is_absent_and_nan_is_not():
+    run = load("loss,step,val_loss\r\n3,0,\r\n,0,2.5\r\nnan,1,\r\n1,2,\r\n")
+    assert run.steps["val_loss"].to_list() == [2.5, None, None] and math.isnan(run.steps["train_loss"][1])
+
+
+def test_a_large_table_is_read_like_a_small_one():
+    rows = healthy(4000)
+    rows[3000]["lr"], rows[3500]["train_loss"] = "fast", math.nan
+    text = pl.DataFrame([{key: str(value) for key, value in row.items()} for row in rows]).write_csv()
+    report = summary(text)
+    finding(report, "wrong-type", line=3002, value="fast")
+    finding(report, "non-finite", line=3502)
+    assert report.metrics == summary(rows).metrics
+
+
+@pytest.mark.parametrize("tail", ["3,1.7", "3,1.7,2", "3,1.7,"])
+def test_a_cut_last_row_is_not_read_as_whole(tail):
+    report = summary("step,loss,wall_ms\n0,2.0,250.5\n1,1.9,251.5\n2,1.8,252.5\n" + tail)
+    has(report, {"steps/count": 3, "latency/min_ms": 250.5})
+    finding(report, "torn-tail", line=5)
+
+
+def test_a_damaged_row_costs_only_itself():
+    report = summary('step,loss,note\n0,2.0,a\n1,1.9,"two\nlines"\n2,1.82,1.8,b\n3,1.7,"open\n4,1.6,c\n5,1.5,d\n')
+    has(report, {"steps/count": 4, "steps/last": 5})
+    finding(report, "unreadable-line", line=5, count=2)
+
+
+def test_an_append_may_bring_new_columns():
+    run = load("step,loss\n0,2.0\n1,1.9\n2,1.85\nloss,lr,step\n1.8,0.1,3\n")
+    assert run.steps.select("step", "train_loss", "lr").rows()[-2:] == [(2, 1.85, None), (3, 1.8, 0.1)]
+
+
+def test_a_wandb_chart_export_holds_runs_side_by_side():
+    header = '"Step","a - train/loss","a - train/loss__MIN","b - x - train/loss"'
+    first, _ = runlog.load_all(write(f'{header}\n"0","3","3","4"\n"1","2","2",""'))
+    assert (first.name, first.format, first.steps["train_loss"].to_list()) == ("a", "wandb-csv", [3, 2])
+
+
+def test_a_tensorboard_download_takes_its_tag_from_its_name():
+    run = load(write("Wall time,Step,Value\n1700000000.0,10,3.0\n1700000006.0,40,2.0\n", "run-a-tag-train_loss.csv"))
+    assert run.steps.select("train_loss", "wall_ms").rows() == [(3, None), (2, 200)]
+
+
+def test_a_table_without_a_header_is_refused():
+    with pytest.raises(runlog.RunlogError, match="no header"):
+        load("0,2.0,0.1\n1,1.9,0.1\n")
+
+
+def test_parquet_from_elsewhere():
+    frame = pl.DataFrame(
+        {"step": [1, 2], "m": [{"loss": 2.0}, {"loss": 1.5}], "time": [1_700_000_000_000, 1_700_000_002_000]}
+    )
+    frame.with_columns(pl.col("time").cast(pl.Datetime("ms"))).write_parquet("run.parquet")
+    report = runlog.summarize(runlog.load("run.parquet"))
+    has(report, {"loss/last": 1.5, "latency/p50_ms": 2000})
+    assert alarms(report) == set()
