@@ -109,4 +109,4 @@ class ConsoleDecoder(LineDecoder):
             log.components = {memory.WHOLE: MemoryStats(**self._memory.reports[-1][1])}
             if not log.table.size:
                 return [replace(log, format="memory", is_step_log=False)]
-        return [log] if log.table.size else []
+        return [log] if log.table.size or log.flaws else []

@@ -247,7 +247,11 @@ class DelimitedDecoder(LineDecoder):
 
     def take_unfinished(self, line: str, number: int) -> None:
         cells = split(line, self._separator)
-        is_cut = len(cells) < len(self._names) or line.count('"') % 2 or text.may_be_cut(cells[-1], self._last_cells)
+        is_cut = (
+            len(cells) < len(self._names)
+            or line.count('"') % 2
+            or (line[-1] != '"' and text.may_be_cut(cells[-1], self._last_cells))
+        )
         if self._names and self._open_row is None and is_cut and any(map(_is_numeric, cells)):
             self.flaw("torn-tail", "the last row is unfinished", number)
         else:

@@ -27,10 +27,12 @@ def from_metadata(
         key: math.nan if document[key] is None else to_cell(key, document[key]) for key in _NUMBERS if key in document
     }
     values = {key: cell for key, cell in cells.items() if isinstance(cell, float)}
-    has = values.keys() | ({"optimizer_state_sha"} if document.get("optimizer_state_sha") else set())
+    has = {key for key in values if document[key] is not None or key.endswith(("loss", "ppl"))} | (
+        {"optimizer_state_sha"} if document.get("optimizer_state_sha") else set()
+    )
     if number is None:
         number = int(values["epoch"]) if 0 <= values.get("epoch", -1) < 2**53 else 0
-    return Epoch(number, file, values, lacking + tuple(f"the field {key}" for key in _FIELDS if key not in has))
+    return Epoch(number, file, values, lacking + tuple(key for key in _FIELDS if key not in has))
 
 
 def read_folder(folder: str) -> Log:

@@ -136,7 +136,7 @@ def _memory(summary: Summary) -> Row:
         items.append(
             f"{size(abs(peak - accounted))} {'unexplained by' if peak >= accounted else 'less than'} the breakdown"
         )
-    return "Memory", items + _items(metrics, ("memory/peak_host_bytes", "{} host peak", size))
+    return "Memory", items + ([f"{size(host)} host peak"] if (host := metrics["memory/peak_host_bytes"]) else [])
 
 
 def time_parts(metrics: dict[str, Any]) -> dict[str, float]:

@@ -7,6 +7,7 @@ import numpy as np
 from runlog.model import limits
 from runlog.model.errors import RunlogError
 from runlog.model.step import CONTRACT_FIELDS
+from runlog.model.text import whole_text
 from runlog.readers.log import FILE_KEY, RANK_KEY
 from runlog.readers.markers import ABSENT, Array, is_number
 from runlog.timeline.fields import FIELDS
@@ -34,7 +35,7 @@ def series_of(name: str, values: Array) -> "pl.Series":
     """Absent and unreadable cells become null. A logged NaN stays NaN."""
     import polars as pl
 
-    series = pl.Series(name, np.ascontiguousarray(values))
+    series = pl.Series(whole_text(name), np.ascontiguousarray(values))
     if values.dtype == float and np.isnan(values).any() and len(unknown := np.flatnonzero(~is_number(values))):
         series = series.scatter(unknown, None)
     return series

@@ -89,3 +89,7 @@ def test_a_run_column_splits_runs_but_not_a_resume():
 
 def test_an_indented_config_above_the_steps():
     assert load([json.dumps({"lr": 0.1, "layers": 4}, indent=2), *healthy(5)]).steps.height == 5
+
+
+def test_half_a_surrogate_pair_in_a_key():
+    assert load('{"step": 0, "loss": 2, "a\\ud800": 1}\n').steps["a?"].to_list() == [1]
