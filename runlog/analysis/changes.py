@@ -92,6 +92,8 @@ def _rates_and_weights(run: Run, tokens_per_step: float | None) -> tuple[Array, 
         if "row_ms" in rows
         else rows["span"] / rates
     )
+    if "wall_ms" in rows and "row_ms" in rows:  # the same tokens, over the time that the clock allows
+        rates, weights = rates * weights / rows["row_ms"], rows["row_ms"]
     usable = _positive("tokens_per_sec", rates) & _positive("wall_ms", weights)
     return rates[usable], weights[usable]
 

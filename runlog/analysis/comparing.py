@@ -111,10 +111,10 @@ def comparison_of(
     verdicts: set[Verdict] = {change.verdict for change in metrics.values()}
     if reproducible:
         with np.errstate(all="ignore"):
-            defects, scope = reproducibility.differences(base, candidate)
+            defects, scope, is_whole = reproducibility.differences(base, candidate)
         findings = [finding_of(reproducibility.not_reproducible, each, contract) for each in defects[:1]] + findings
         notes += [scope] + [f"Also: {each.say(0)}." for each in defects[1:]]
-        verdicts = {"regressed" if defects else "same"}
+        verdicts = {"regressed" if defects else "same" if is_whole else "inconclusive"}
     elif any(each.severity == "error" for each in findings):
         verdicts.add("regressed")
     pairs = {key: (base.params.get(key), candidate.params.get(key)) for key in base.params | candidate.params}

@@ -60,7 +60,7 @@ class Ended:
     def to_dict(self) -> dict[str, Any]:
         results = self.summary.to_dict()
         return {"type": "summary", "time": self.time} | {
-            key: results[key] for key in ("metrics", "findings", "diagnosis")
+            key: results[key] for key in ("metrics", "findings", "diagnosis", "notes")
         }
 
 

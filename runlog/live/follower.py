@@ -135,4 +135,4 @@ class Follower:
 
     def assembled(self, parts: list[Log]) -> Log:
         assert self.source is not None
-        return parts[0] if len(parts) == 1 and not parts[0].series else sources.assemble(self.source, parts)
+        return sources.assemble(self.source, parts) if self._files else parts[0]

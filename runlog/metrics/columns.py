@@ -25,6 +25,12 @@ def logged(batch: "pl.DataFrame", name: str) -> Array:
     return np.asarray((series.drop_nulls() if series.null_count() else series).to_numpy())
 
 
+def row_ms(batch: "pl.DataFrame") -> Array | None:
+    """The time of all the steps that each row stands for."""
+    known, wall_ms = column(batch, "row_ms"), column(batch, "wall_ms")
+    return known if known is not None or wall_ms is None else wall_ms * batch["span"].to_numpy()
+
+
 def is_valid(name: str, values: Array) -> Array:
     """Finite, and within the field's range where it has one."""
     if name not in RANGES:

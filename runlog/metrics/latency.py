@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from runlog.metrics.columns import column, is_valid, only, ratio
+from runlog.metrics.columns import column, is_valid, only, ratio, row_ms
 from runlog.metrics.lifecycle import Metric
 from runlog.metrics.quantiles import Sample
 from runlog.model.settings import Settings
@@ -32,8 +32,8 @@ class Latency(Metric):
         return _State(Sample(), np.empty(0))
 
     def update(self, state: _State, batch: "pl.DataFrame") -> _State:
-        wall_ms = column(batch, "wall_ms")
-        if wall_ms is None or not (usable := is_valid("wall_ms", wall_ms)).any():
+        wall_ms, spent_ms = column(batch, "wall_ms"), row_ms(batch)
+        if wall_ms is None or spent_ms is None or not (usable := is_valid("wall_ms", wall_ms)).any():
             return state
         ms, steps, spans, warmup = (
             only(batch[name].to_numpy(), usable) for name in ("wall_ms", "step", "span", "warmup")
@@ -43,7 +43,7 @@ class Latency(Metric):
         return state._replace(
             steady=state.steady.plus(ms[~warmup]),
             warmup_ms=np.concatenate((state.warmup_ms, ms[warmup])),
-            total_ms=state.total_ms + float((ms * spans).sum()),
+            total_ms=state.total_ms + float(only(spent_ms, usable).sum()),
             steps=state.steps + float(spans.sum()),
         )
 

@@ -81,15 +81,18 @@ def trend(xs: Sequence[float], levels: Sequence[float], noise: float = 0) -> Tre
 
 
 def growth(run: Run, on_host: bool = False) -> tuple[Trend, Rows] | None:
-    """The trend in bytes a step, and the rows it was taken over: the longest attempt, since a restart frees memory."""
+    """The trend in bytes a step, and its rows. A restart frees memory, so it is of the last attempt or the longest."""
     rows = run.steady
     values = (host_bytes if on_host else device_bytes)(rows)
     if values is None or not rows.size:
         return None
-    usable = np.isfinite(values) & (rows["attempt"] == np.bincount(rows["attempt"]).argmax())
-    rows, values = rows.where(usable), values[usable]
-    if rows.size < _FEWEST_TREND_ROWS:
-        return None
+    attempts = dict.fromkeys((int(rows["attempt"][-1]), int(np.bincount(rows["attempt"]).argmax())))
+    masks = [np.isfinite(values) & (rows["attempt"] == attempt) for attempt in attempts]
+    trends = [_trend_over(rows.where(mask), values[mask]) for mask in masks if mask.sum() >= _FEWEST_TREND_ROWS]
+    return max(trends, key=lambda found: found[0].slope > 0, default=None)
+
+
+def _trend_over(rows: Rows, values: Array) -> tuple[Trend, Rows]:
     block_rows = rows.size // TREND_BLOCKS
     levels = block_medians(values, block_rows)
     steps = rows["step"][rows.size % block_rows + block_rows // 2 :: block_rows].astype(float)

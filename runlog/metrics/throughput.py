@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from runlog.metrics.columns import column, is_valid, only, ratio, valid
+from runlog.metrics.columns import column, is_valid, only, ratio, row_ms, valid
 from runlog.metrics.lifecycle import Metric
 from runlog.metrics.quantiles import Sample
 from runlog.model.settings import Settings
@@ -43,11 +43,12 @@ class Throughput(Metric):
             state = state._replace(counter=float(counter[-1]))
         if (step_tokens := column(batch, "step_tokens")) is not None:
             state = state._replace(counted_tokens=(state.counted_tokens or 0) + float(np.nansum(step_tokens * spans)))
-        if wall_ms is not None:
+        spent_ms = row_ms(batch)
+        if wall_ms is not None and spent_ms is not None:
             timed = is_valid("wall_ms", wall_ms)
             state = state._replace(
                 timed_steps=state.timed_steps + _total(spans, timed),
-                timed_seconds=state.timed_seconds + _total(wall_ms * spans, timed) / 1000,
+                timed_seconds=state.timed_seconds + _total(spent_ms, timed) / 1000,
             )
             if rates is None and state.tokens_per_step:
                 rates = state.tokens_per_step * 1000 / wall_ms
@@ -55,17 +56,16 @@ class Throughput(Metric):
             return state
         rated = is_valid("tokens_per_sec", rates)
         state = state._replace(rates=state.rates.plus(only(rates, rated)))
-        row_ms = column(batch, "row_ms") if wall_ms is None else wall_ms * spans
-        if row_ms is None:
+        if spent_ms is None:
             moving = rated & (rates > 0)
             return state._replace(
                 rated_steps=state.rated_steps + _total(spans, moving),
                 steps_over_rate=state.steps_over_rate + _total(spans / rates, moving),
             )
-        both = rated & is_valid("wall_ms", row_ms)
+        both = rated & is_valid("wall_ms", spent_ms)
         return state._replace(
-            tokens=state.tokens + _total(rates * row_ms, both) / 1000,
-            seconds=state.seconds + _total(row_ms, both) / 1000,
+            tokens=state.tokens + _total(rates * (spent_ms if wall_ms is None else wall_ms * spans), both) / 1000,
+            seconds=state.seconds + _total(spent_ms, both) / 1000,
             rated_steps=state.rated_steps + _total(spans, both),
         )
 

@@ -35,7 +35,7 @@ class TimeBudget(Metric):
 
     def __init__(self, run: Run) -> None:
         rows, starts = run.timeline, run.attempt_starts
-        self._clock = clock_of(rows, ("timestamp", "elapsed_s"))
+        self._clock = clock_of(rows, ("timestamp", "elapsed_s")) if run.is_unbroken else None
         self._says_nothing_new = run.is_derived("wall_ms") and len(starts) <= 1
         self._start_s: float | None = None
         self._replayed_s = self._restart_s = self._untimed_s = 0.0

@@ -15,12 +15,20 @@ from runlog.readers.dialects import DIALECTS, Dialect
 from runlog.readers.log import Log
 from runlog.readers.table import Table
 
-_MAY_MATTER = re.compile(r"loss|step|iter|epoch|mem|trl:|tel:|\bit\b|seq_length|error|interrupt|\|", re.IGNORECASE)
+_MAY_MATTER = re.compile(
+    r"loss|step|iter|epoch|mem|trl:|train|val|tel:|\bit\b|seq_length|error|interrupt|\|", re.IGNORECASE
+)
 _SEQUENCE_LENGTH = re.compile(r"(?<!\w)seq_length \.{3,} (\d{1,9})")
+_EPOCH_HEADING = re.compile(r"\W*epoch\W{1,3}(\d{1,9})(?: ?/ ?\d+)?\W*", re.IGNORECASE)
 _INTRUDER = re.compile(r"slurmstepd|srun: |Traceback \(most")
 _DEATH = re.compile(
     r"(?:JOB|STEP) \S+ ON \S+ CANCELLED[^*]*|\b\w*(?:Error|Exception): .*|\bKeyboardInterrupt\b|oom[-_]kill.*"
 )
+
+
+def _pieces(line: str) -> list[str]:
+    """What a terminal showed in turn on this line, without its colours."""
+    return [piece[-LONGEST_LINE:] for piece in re.split("[\r\0\b]+", text.ANSI.sub("", line))]
 
 
 def detect(head: Head) -> bool:
@@ -39,6 +47,8 @@ class ConsoleDecoder(LineDecoder):
         self._held_out: list[tuple[int, dict[str, Cell]]] = []
         self._memory = memory.PrintedTable()
         self._sequence_length: int | None = None
+        self._epoch: float | None = None  # from a heading above the lines that it covers
+        self._last_steps_epoch: float | None = None
         self._death: str | None = None
         self._recent: list[tuple[str, set[str]]] = []  # the last training lines, and their keys
 
@@ -47,8 +57,8 @@ class ConsoleDecoder(LineDecoder):
 
     def _take_lines(self, lines: Iterable[tuple[int, str]]) -> None:
         for number, line in lines:
-            for piece in re.split("[\r\0]", text.ANSI.sub("", line)) if _MAY_MATTER.search(line) else ():
-                self._take_piece(piece[-LONGEST_LINE:], number)
+            for piece in _pieces(line) if _MAY_MATTER.search(line) else ():
+                self._take_piece(piece, number)
         self.log.table.append(Table.of(self._rows))
         self._rows = []
 
@@ -57,6 +67,8 @@ class ConsoleDecoder(LineDecoder):
             return
         if length := _SEQUENCE_LENGTH.search(piece):
             self._sequence_length = int(length[1])
+        if heading := _EPOCH_HEADING.fullmatch(piece[-200:]):
+            self._epoch = float(heading[1])
         death = _DEATH.search(piece)
         if intruder := _INTRUDER.search(piece):
             piece = piece[: intruder.start()]
@@ -67,6 +79,9 @@ class ConsoleDecoder(LineDecoder):
 
     def _take_record(self, record: Record, piece: str, number: int) -> None:
         cells, has_step = record.cells, "step" in record.cells
+        own_keys = set(cells)
+        if self._epoch is not None:
+            cells.setdefault("epoch", self._epoch)
         candidates = (each for each in DIALECTS if self._dialect is None or each.name == self._dialect.name)
         dialect = next((each for each in candidates if each.step_line.search(piece)), None) if has_step else None
         if dialect is None and record.is_held_out:
@@ -85,12 +100,17 @@ class ConsoleDecoder(LineDecoder):
                 cells.setdefault("consumed tokens", samples * self._sequence_length)
         elif self._dialect or (self._has_steps and not has_step):
             return
+        if self._rows and self._rows[-1][0] == number and has_step and self._rows[-1][1].get("step") == cells["step"]:
+            self._rows.pop()  # drawn over
+        elif dialect and dialect.has_one_line_an_epoch and self._last_steps_epoch == self._epoch is not None:
+            return  # a second one is a later evaluation
         self._rows.append((number, cells))
-        self._recent = [*self._recent[-4:], (piece, set(record.cells))]
+        self._last_steps_epoch = self._epoch if dialect else None
+        self._recent = [*self._recent[-4:], (piece, own_keys)]
         self._death = None
 
     def take_unfinished(self, line: str, number: int) -> None:
-        piece = re.split("[\r\0]", text.ANSI.sub("", line))[-1][-LONGEST_LINE:]
+        piece = _pieces(line)[-1]
         record = console_line.parse(piece)
         if record and not record.is_held_out:
             usual_keys = set.intersection(*(keys for _, keys in self._recent)) if self._recent else set()

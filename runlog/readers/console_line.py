@@ -1,12 +1,12 @@
 """One line of console output as keys and values: `key value`, `key: value` and `key=value`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runlog.model.units import BYTES_PER, MIB, MS_PER, unit_named
 from runlog.readers import clocks, json_line
 from runlog.readers.cells import Cell, to_cell, to_cells
-from runlog.readers.dialects import RENAMES
+from runlog.readers.dialects import RENAMES, REWRITES
 from runlog.readers.series import HELD_OUT, TIME_KEY
 
 LONGEST_LINE = 20_000
@@ -21,7 +21,8 @@ _STEPS = [
         rf"(?<![\w/])(?:(?:train(?:ing)?[ _/])?(?:steps?|iter(?:ation|s)?|it|update|batch)"
         rf"(?:\(\w+\))?|^s(?=:)){_COUNTER}",
         r"(?<!\w)(?:epoch(?:\(\w+\))?:? *\[\d+(?:/\d+)?\]|test:|val:) *\[ *(\d{1,20})/(\d{1,20})\]",
-        r"^\[? *(\d{1,20}) */ *(\d{1,20})\]?(?=[ :|])(?! *(?:\[=|━))",
+        r"(?<![\w/.])(\d{1,20}) */ *(\d{1,20}) batches",
+        r"^\[? *(\d{1,20}) */ *(\d{1,20})\]?(?=[ :|])",
     )
 ]
 _EPOCH = re.compile(r"(?<!\w)epoch(?:\(\w+\))?[ \t]*[:=]?[ \t]*\[? *(\d{1,9}(?:\.\d+)?)(?: */ *\d+)?", re.IGNORECASE)
@@ -32,7 +33,7 @@ _VALUE = re.compile(
     r"(?:(?P<unit> ?(?:(?:tok(?:en)?s?|it|steps?|samples|img)/s(?:ec)?|m?s/(?:it|step|batch)"
     r"|[kmgt]i?b|ms|us|secs?|seconds|s|min|%)|[mhk])"
     r"(?! ?[:=]))?"
-    r"(?![\w/]|\.\d|:\d|-\w)(?: ?\([^()]{0,40}\))?",
+    r"(?![\w/]|\.\d|:\d|-\w)(?: ?\((?![^()]*\d ?(?:ms|tok))[^()]{0,40}\))?",
     re.IGNORECASE,
 )
 # What ends before a key: a separator, or another key's value that is no number.
@@ -46,11 +47,15 @@ _CODE = re.compile(
 )
 _PROGRESS_BAR = re.compile(r".*\d+%\|[^|]*\| *\d+/\d+ \[[^\]]*\]")
 _DICT_PAIR = re.compile(r"""'([^']{1,100})': *(?:(?:np\.float\d+|tensor)\()?(?:'([^']*)'|([-+\w.]+))""")
-_MEASURE = re.compile(r"loss|time|norm|tok|tps|^dt|^trl$|^step_avg", re.IGNORECASE)
+_MEASURE = re.compile(r"loss|time|norm|tok|tps|^dt|^step_avg", re.IGNORECASE)
 _PEAK_MEMORY = re.compile(r"(peak|max)[ _](\w+ )?(memory|allocated|mem\b)|device memory usage", re.IGNORECASE)
 _PLAIN_LOSS = re.compile(
     r"((avg|average|mean|train(ing)?|val\w*|eval\w*|test|total)[ _/.]){0,2}loss(es)?", re.IGNORECASE
 )
+_SPLIT = re.compile(
+    r"(?<![\w/.-])(train(?:ing)?|val(?:id\w*)?|eval(?:uat\w*)?|test(?:ing)?)(?![\w/]|[.-]\w)", re.IGNORECASE
+)
+_LOGGER = re.compile(r".*\b(?:INFO|DEBUG|WARNING)\b(?::[\w.]+:)?")
 _LEVEL = re.compile(r"^(?:INFO|DEBUG|WARNING)\W+")
 
 
@@ -60,19 +65,32 @@ class Record:
     is_held_out: bool = False  # an evaluation
 
 
-def _key_before(text: str) -> str:
+def _label_and_key(text: str) -> tuple[str, str]:
+    """The text before a value: whatever precedes its key, and the key."""
     key = text.rstrip(" \t[(").removesuffix(":").removesuffix("=").strip()[-100:]
-    if boundary := _BEFORE_KEY.match(key):
-        key = key[boundary.end() :]
-    return " ".join(_LEVEL.sub("", key.strip(" \t:=[-")).split()[-6:]).replace(" (", "(")
+    start = boundary.end() if (boundary := _BEFORE_KEY.match(key)) else 0
+    return key[:start], " ".join(_LEVEL.sub("", key[start:].strip(" \t:=[(-")).split()[-6:]).replace(" (", "(")
 
 
-def _pairs(text: str) -> dict[str, Cell]:
-    """A value's unit moves into its key, as `(ms)` or `(MiB)`."""
+def _split_named(label: str) -> str | None:
+    """`train`, `val` or `test`, where a label such as `Test set:` names one. A logger's name or a path does not."""
+    words = _SPLIT.findall(_LOGGER.sub("", label))
+    return {"tr": "train", "te": "test"}.get(words[-1][:2].lower(), "val") if words else None
+
+
+def _pairs(text: str, split: str | None = None) -> dict[str, Cell]:
+    """A value's unit moves into its key, as `(ms)` or `(MiB)`. A loss after `Val:` becomes a validation loss."""
     cells: dict[str, Cell] = {}
     position = 0
     for match in _VALUE.finditer(text):
-        key, unit, position = _key_before(text[position : match.start()]), (match["unit"] or "").strip(), match.end()
+        (label, key), position = _label_and_key(text[position : match.start()]), match.end()
+        unit, split = (match["unit"] or "").strip(), _split_named(label) or split
+        if (
+            split in ("val", "test")
+            and _PLAIN_LOSS.fullmatch(RENAMES.get(key, key))
+            and not _split_named(key.replace("_", " "))
+        ):
+            key = f"{split}_loss"
         if match["clock"]:
             value, unit = clocks.duration_s(match["clock"]) or 0.0, "s"
         else:
@@ -87,10 +105,10 @@ def _pairs(text: str) -> dict[str, Cell]:
         elif unit in ("k", "K", "M"):
             value *= 1e6 if unit == "M" else 1e3
         elif named in MS_PER:
-            key, value = f"{key or 'time'}(ms)", value * MS_PER[named]
+            key, value = f"{RENAMES.get(key, key) or 'time'}(ms)", value * MS_PER[named]
         elif named in BYTES_PER and key:
             key, value = f"{key}(MiB)", value * BYTES_PER[named] / MIB
-        if key and key[0].isalpha():
+        if key[:1].isalpha():
             cells.setdefault(RENAMES.get(key, key), value)
     return cells
 
@@ -106,6 +124,18 @@ def _printed_dict(text: str) -> dict[str, Cell]:
     return cells if has_loss and "}" in text and not _CODE.search(text[: text.index("{")]) else {}
 
 
+def _record(cells: dict[str, Cell], is_evaluation: bool = False) -> Record:
+    """The times and rates on an evaluation's line are not a step's."""
+    losses = [key for key in cells if "loss" in key.lower()]
+    held_out = [key for key in losses if HELD_OUT.search(key)]
+    if is_evaluation or (held_out and held_out == losses):
+        cells = {key: cell for key, cell in cells.items() if key in held_out or key.startswith("train_time")}
+    names = {key.lower(): key for key in cells}
+    if "time" in names and "data" in names:  # the meters of PyTorch's ImageNet example and its descendants
+        cells["data_time"] = cells.pop(names["data"])
+    return Record(cells, is_evaluation or bool(held_out))
+
+
 def _counted(text: str) -> Record | None:
     """A line with a step or an epoch, and a measure of it."""
     step = next(filter(None, (pattern.search(text) for pattern in _STEPS)), None)
@@ -118,24 +148,21 @@ def _counted(text: str) -> Record | None:
         rest = rest[: match.start()] + "|" * len(match[0]) + rest[match.end() :]
     first = min(match.start() for match in anchors)
     earlier = {key: cell for key, cell in _pairs(rest[:first]).items() if _PLAIN_LOSS.fullmatch(key) or key == "lr"}
-    cells = earlier | _pairs(rest[first:])
+    opening = ("" if earlier else text[max(0, first - 24) : first]) + " ".join(match[0] for match in anchors)
+    split = _split_named(opening)
+    cells = earlier | _pairs(rest[first:], split)
     if not any(map(_MEASURE.search, cells)):
         return None
-    opening = text[max(0, first - 24) : max(match.end() for match in anchors)]
-    losses = [key for key in cells if "loss" in key.lower()]
-    record = Record(cells, is_held_out=bool(HELD_OUT.search(re.sub(r"\S*[./]\S*\w", "", opening))))
-    if record.is_held_out:  # with a counter of its own, this is one batch of an evaluation
-        name = "val_loss_step" if step and step[2] else "val_loss"
-        cells = record.cells = {name: cells[losses[0]]} if losses else {}
-        step = None if name == "val_loss_step" else step
-    record.is_held_out |= any(map(HELD_OUT.search, losses))
+    record = _record(cells, is_evaluation=split in ("val", "test"))
+    if split in ("val", "test") and step and step[2]:  # with a counter of its own, it is one batch of an evaluation
+        return Record({f"{key}_step": cell for key, cell in record.cells.items()}, is_held_out=True)
     if step:
-        cells["step"] = to_cell("step", int(step[1].replace(",", "")))
+        record.cells["step"] = to_cell("step", int(step[1].replace(",", "")))
         if step[2]:
-            cells["total_steps"] = float(step[2].replace(",", ""))
+            record.cells["total_steps"] = float(step[2].replace(",", ""))
     if epoch:
-        cells["epoch"] = float(epoch[1])
-    return record if cells else None
+        record.cells["epoch"] = float(epoch[1])
+    return record
 
 
 def _uncounted(text: str) -> Record | None:
@@ -151,13 +178,15 @@ def _uncounted(text: str) -> Record | None:
         return None
     cells = _pairs(text)
     losses = [key for key in cells if _PLAIN_LOSS.fullmatch(key)]
-    return Record(cells, is_held_out=all(map(HELD_OUT.search, losses))) if losses else None
+    return replace(_record(cells), is_held_out=all(map(HELD_OUT.search, losses))) if losses else None
 
 
 def parse(text: str) -> Record | None:
     """The record in this piece of a line, if it has one. `text` holds no colour codes."""
     if bar := _PROGRESS_BAR.match(text) if "%|" in text else None:
         text = text[bar.end() :]
+    for pattern, replacement in REWRITES:
+        text = pattern.sub(replacement, text)
     stamp = _DATE.search(text, 0, 100)
     body = text[: stamp.start()] + "|" + text[stamp.end() :] if stamp else text
     if "{'" in body or '{"' in body:

@@ -12,6 +12,7 @@ class Dialect:
     name: str
     step_line: re.Pattern[str]
     renames: Mapping[str, str] = field(default_factory=dict)  # from a key as the console reader spells it
+    has_one_line_an_epoch: bool = False
 
 
 DIALECTS = (
@@ -20,8 +21,8 @@ DIALECTS = (
         re.compile(r"iteration +\d+/ *\d+ *\|.*(consumed samples|elapsed time per iteration)"),
         {"elapsed time per iteration(ms)": "step_time(ms)", "lm loss": "loss"},
     ),
-    Dialect("llm.c", re.compile(r"step +\d+/\d+ *\| *(train )?loss +\S+ \(\S+z\)"), {"norm": "grad_norm"}),
-    Dialect("llm.c", re.compile(r"^s:\d+ trl:"), {"trl": "loss", "norm": "grad_norm"}),
+    Dialect("llm.c", re.compile(r"step +\d+/\d+ *\| *(train )?loss +\S+ \(\S+z\)")),
+    Dialect("llm.c", re.compile(r"^s:\d+ trl:")),
     Dialect(
         "nanochat",
         re.compile(r"step \d+(/\d+)? \([\d.]+%\) \| loss: .*\| dt: "),
@@ -33,8 +34,26 @@ DIALECTS = (
         {"tps": "tokens_per_sec_per_gpu", "wps": "tokens_per_sec_per_gpu", "memory(MiB)": "memory_reserved(MiB)"},
     ),
     Dialect("modded-nanogpt", re.compile(r"step:\d+/\d+ (?!val_loss).*train_time:\d+ms")),
+    Dialect("keras", re.compile(r"^ *(\d+)/\1 (\[=+\] - |━+ |- )\d+s\b"), has_one_line_an_epoch=True),
     Dialect("nanogpt", re.compile(r"iter \d+: loss \S+, time ")),
 )
 
 # Spellings that mean the same in any log.
-RENAMES = {"tel": "val_loss", "lm loss value": "loss", "max mem": "max mem(MiB)"}
+RENAMES = {
+    "norm": "grad_norm",
+    "trl": "loss",
+    "tel": "val_loss",
+    "lm loss value": "loss",
+    "took": "time",
+    "ms/batch": "step_time(ms)",
+    "max mem": "max mem(MiB)",
+}
+
+# Lines that the general rules cannot read as they stand.
+REWRITES = (
+    (re.compile(r"^(\d+) (train|val) (\S+)$"), r"step \1 \2_loss \3"),  # build-nanogpt's log.txt
+    (
+        re.compile(r"^ *(\d+/\d+) (?:\[[=>.]+\] - |━+ |- )\d+s(?: - \w+/epoch)?"),
+        r"\1 | keras |",
+    ),  # its bar, and the epoch's time
+)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from runlog.model.errors import RunlogError
-from runlog.readers import formats
+from runlog.readers import formats, side_evaluations
 from runlog.readers.content import HEAD_BYTES, STDIN, Head, display_name, opened, unreadable
 from runlog.readers.series import HELD_OUT
 from runlog.readers.sources import RANK_IN_NAME, Source, rank_in, read
@@ -162,6 +162,10 @@ def _grouped(logs: Sequence[tuple[Source, str]]) -> list[tuple[Source, str]]:
     grouped = []
     for (folder, _), members in jobs.items():
         first, name = members[0]
+        ranks = {rank for source, _ in members if (rank := rank_in(source.path)) is not None}
+        if ranks and 0 not in ranks and max(ranks) - min(ranks) >= len(ranks):  # rank8 and rank16 are a LoRA sweep
+            grouped += members
+            continue
         files = [path for source, _ in members for path in source.files]
         if name == "tensorboard":  # a file's name holds the time at which it was begun
             files.sort(key=lambda path: natural_order(os.path.basename(path)))
@@ -181,10 +185,13 @@ def _with_evaluations(logs: list[tuple[Source, str]]) -> list[tuple[Source, str]
             by_folder.setdefault(_folder_of(source), []).append(source)
     merged: dict[Source, Source | None] = {}
     for sources in by_folder.values():
-        held_out = [each for each in sources if HELD_OUT.match(os.path.basename(each.path)) and len(each.files) == 1]
+        held_out = [each for each in sources if side_evaluations.is_named(each.path) and len(each.files) == 1]
         if len(sources) == 2 and len(held_out) == 1:
             (main,) = (each for each in sources if each not in held_out)
-            merged |= {held_out[0]: None, main: replace(main, files=main.files + held_out[0].files)}
+            merged |= {
+                held_out[0]: None,
+                main: replace(main, files=main.files + held_out[0].files, evaluations=held_out[0].path),
+            }
     return [(kept, name) for source, name in logs if (kept := merged.get(source, source))]
 
 

@@ -13,12 +13,12 @@ from runlog.readers.series import STEP_KEY, TIME_KEY, Series, pivot
 from runlog.readers.table import Column, Table
 
 _RUN_KEYS = ("run_id", "run_uuid", "run_name", "run")
-_STEP_KEYS = ("step", "global_step", "_step", "iteration", "iter", "epoch")
+STEP_KEYS = ("step", "global_step", "_step", "iteration", "iter", "epoch")
 _SIDE_BY_SIDE = re.compile(r"(.+?) - (.+)")
 _TAG_IN_NAME = re.compile(r"run[-_](.*?)[-_]tag-(.+?)(?: ?\(\d+\))?\.\w+(?:\.gz|\.zst)?$")
 
 
-def _find(table: Table, *names: str) -> str | None:
+def find_key(table: Table, *names: str) -> str | None:
     keys = {key.strip().lower().replace(" ", "_"): key for key in table.key_names()[:200]}
     return next((keys[name] for name in names if name in keys), None)
 
@@ -34,7 +34,7 @@ def _groups(labels: Array) -> Iterator[tuple[str, Array]]:
 def _by_run(log: Log) -> list[Log]:
     """A run column splits the table, unless it only names the jobs that resumed one run."""
     table = log.table
-    key, step_key = _find(table, *_RUN_KEYS), _find(table, *_STEP_KEYS)
+    key, step_key = find_key(table, *_RUN_KEYS), find_key(table, *STEP_KEYS)
     if key not in table.texts or step_key is None:
         return [log]
     texts = table.texts[key].values
@@ -45,7 +45,7 @@ def _by_run(log: Log) -> list[Log]:
     firsts = [np.fmin.reduce(steps[rows]) for _, rows in groups]
     if len(set(firsts)) == len(firsts):
         return [log]
-    name_key = _find(table, "run_name", "run")
+    name_key = find_key(table, "run_name", "run")
     names = table.dense_text(name_key or key)
     return [replace(log, table=table.take(rows), name=names[rows[0]] or label, run_id=label) for label, rows in groups]
 
@@ -53,18 +53,19 @@ def _by_run(log: Log) -> list[Log]:
 def _widened(log: Log) -> Log:
     """`step, tag, value` rows, or TensorBoard's download of one tag."""
     table = log.table
-    step_key, value_key = _find(table, *_STEP_KEYS), _find(table, "value")
+    step_key, value_key = find_key(table, *STEP_KEYS), find_key(table, "value")
     if step_key is None or value_key is None:
         return log
     tag_key, time_key = (
-        _find(table, "tag", "key", "metric", "name", "metric_name"),
-        _find(table, "wall_time", "timestamp"),
+        find_key(table, "tag", "key", "metric", "name", "metric_name"),
+        find_key(table, "wall_time", "timestamp"),
     )
     if tag_key in table.texts:
         labels = table.dense_text(tag_key)
     elif len(table.key_names()) <= 3 and time_key:
         named = _TAG_IN_NAME.search(log.source.rsplit("/", 1)[-1])
-        labels = np.full(table.size, named[2] if named else value_key, object)
+        is_held_out = named is not None and named[1].endswith("validation")  # Keras gives both runs the same tags
+        labels = np.full(table.size, "val/" * is_held_out + named[2] if named else value_key, object)
     else:
         return log
     steps, values = table.dense(step_key), table.dense(value_key)
@@ -106,7 +107,7 @@ def _without_system_metrics(log: Log) -> Log:
     """`wandb-events.jsonl` holds GPU statistics and no steps."""
     table = log.table
     keys = [key for key in table.numbers if key.startswith(("system.", "system/"))]
-    if not keys or TIME_KEY not in table.numbers or STEP_KEY in table.numbers or _find(table, *_STEP_KEYS):
+    if not keys or TIME_KEY not in table.numbers or STEP_KEY in table.numbers or find_key(table, *STEP_KEYS):
         return log
     times_s = table.dense(TIME_KEY)
     points = (

@@ -36,11 +36,15 @@ class Series:
         return cls(steps, values, np.concatenate(times))
 
 
+def attempt_starts(steps: Array) -> Array:
+    return np.flatnonzero(np.concatenate(([True], steps[1:] < steps[:-1])))
+
+
 def _own_attempts(steps: Array) -> Array:
     return np.concatenate(([0], np.cumsum(steps[1:] < steps[:-1])))
 
 
-def _attempts(series: Series, anchor: Series, starts: Array) -> Array:
+def attempts_among(series: Series, anchor: Series, starts: Array) -> Array:
     """Which of the anchor's attempts each point belongs to. A sparse series may never see its own step go back."""
     if len(starts) == 1:
         return np.zeros(len(series.steps), int)
@@ -75,10 +79,10 @@ def pivot(all_series: Mapping[str, Series]) -> Table:
         return not HELD_OUT.search(key), "loss" in key.lower(), len(series[key].steps)
 
     anchor = series[max(series, key=weight)]
-    starts = np.flatnonzero(np.concatenate(([True], anchor.steps[1:] < anchor.steps[:-1])))
+    starts = attempt_starts(anchor.steps)
     others = {key: each for key, each in series.items() if not np.array_equal(each.steps, anchor.steps)}
     members = [anchor, *others.values()]
-    keys = np.concatenate([_row_keys(_attempts(each, anchor, starts), each.steps) for each in members], axis=1)
+    keys = np.concatenate([_row_keys(attempts_among(each, anchor, starts), each.steps) for each in members], axis=1)
     order = np.lexsort(keys[::-1])
     begins = np.concatenate(([True], (np.diff(keys[:, order]) != 0).any(axis=0)))
     row_of_point = np.empty(len(order), int)

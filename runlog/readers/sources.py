@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from runlog.model.errors import RunlogError
-from runlog.readers import formats, params_file
+from runlog.readers import formats, params_file, side_evaluations
 from runlog.readers.content import Progress, display_name, opened, unreadable
 from runlog.readers.log import Log, join
 from runlog.readers.series import HELD_OUT, Series, pivot
 from runlog.readers.table import Table, TooManyKeys
 
-RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_.=]?(\d{1,6})(?!\d)", re.IGNORECASE)
+RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!lora[-_])rank[-_.=]?(\d{1,6})(?!\d)", re.IGNORECASE)
 
 Kind = Literal["files", "inbox", "mlflow", "dvclive", "checkpoint", "epochs", "nothing"]
 
@@ -26,6 +26,7 @@ class Source:
     files: tuple[str, ...] = ()
     kind: Kind = "files"
     sides: tuple["Source", ...] = ()  # checkpoints, epochs, memory files and telemetry of the same run
+    evaluations: str | None = None  # the one of `files` that holds no steps
     label: str = ""
     notes: tuple[str, ...] = ()
     is_guess: bool = False  # found by searching, so it may turn out to hold no run
@@ -86,21 +87,27 @@ def _from_series(path: str, logs: Sequence[Log]) -> Log:
     return replace(run, table=pivot({key: Series.joined(each) for key, each in parts.items()}))
 
 
-def assemble(source: Source, logs: Sequence[Log]) -> Log:
-    """The logs of a source's files as one."""
-    if logs[0].format != "tensorboard" and len(logs) == 1:
-        return logs[0]
+def _from_event_files(path: str, logs: Sequence[Log]) -> Log:
     by_rank: dict[int | None, list[Log]] = {}
     for log in logs:
         by_rank.setdefault(rank_in(log.source), []).append(log)
-    if logs[0].format != "tensorboard":
-        joined = join(source.path, logs, [rank_in(log.source) for log in logs])
-        return replace(joined, status=logs[-1].status) if len(by_rank) == 1 else joined
     if len(by_rank) == 1:
-        return _from_series(source.path, logs)
-    return join(
-        source.path, [_from_series(os.path.dirname(each[0].source), each) for each in by_rank.values()], list(by_rank)
-    )
+        return _from_series(path, logs)
+    return join(path, [_from_series(os.path.dirname(each[0].source), each) for each in by_rank.values()], list(by_rank))
+
+
+def assemble(source: Source, logs: Sequence[Log]) -> Log:
+    """The logs of a source's files as one."""
+    if logs[0].format == "tensorboard":
+        return _from_event_files(source.path, logs)
+    if len(source.files) <= 1 or (len(logs) == 1 and logs[0].source != source.evaluations):
+        return logs[0]
+    logs = [side_evaluations.marked(log) if log.source == source.evaluations else log for log in logs]
+    ranks = [rank_in(log.source) for log in logs]
+    joined = join(source.path, logs, ranks)
+    if len(logs) == 2 and logs[1].source == source.evaluations:
+        return side_evaluations.in_order(joined)
+    return replace(joined, status=logs[-1].status) if len(set(ranks)) == 1 else joined
 
 
 def _read_inbox(source: Source) -> list[Log]:

@@ -62,6 +62,8 @@ def param_rows(comparison: Comparison) -> list[tuple[str, ...]]:
 
 def headline(comparison: Comparison) -> str:
     """The verdict with its reason."""
+    if comparison.reproducible and comparison.verdict == "inconclusive":
+        return "Inconclusive: the steps that both runs have agree, but one run lacks some of the first 100"
     if comparison.reproducible:
         return "Reproducible" if comparison.verdict == "same" else f"Not reproducible: {comparison.findings[0].message}"
     if comparison.verdict == "same":

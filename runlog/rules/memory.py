@@ -68,7 +68,8 @@ def _capacity_bytes(context: Context) -> float | None:
     finds="Memory that keeps rising after warm-up.",
     why="A leak ends in an out-of-memory error. Where the device's size is known, the finding says at which step.",
     hint="Look for tensors kept across steps, such as a loss added to a list without .item() or .detach().",
-    method="The longest attempt's steady rows (24 or more), or 30 s or more of a busy GPU's telemetry, in 8 blocks. "
+    method="The last or the longest attempt's steady rows (24 or more), "
+    "or 30 s or more of a busy GPU's telemetry, in 8 blocks. "
     "The median must rise in 70% of them and still be rising in the last three, by 1% in all (10% on the host), "
     "and no one jump may be half of the rise.",
     false_alarms="A sequence length or batch size that grows by design; a cache that is still filling.",

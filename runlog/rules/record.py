@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -77,7 +78,8 @@ def _missing(run: Run, name: str) -> Iterator[Defect]:
     nulls = is_null(rows["step_cell"] if name == "step" else rows.get(name))
     hint = "Rust's serde and Polars write a NaN as null, so this may be a NaN." if nulls.any() else None
     if episodes.row_count >= run.logged.size and not nulls.any():
-        yield episodes.defect(lambda _: f"{name} is absent from the whole log", _ways_out(run, name))
+        defect = episodes.defect(lambda _: f"{name} is absent from the whole log", _ways_out(run, name))
+        yield replace(defect, is_told_whole=True)
     else:
         yield episodes.defect(
             lambda i: f"{name} is {'null' if nulls[episodes.first[i]] else 'absent'} {episodes.when(i)}", hint

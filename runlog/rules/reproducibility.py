@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from runlog.model.errors import RunlogError
-from runlog.readers.markers import Array, is_number
+from runlog.readers.markers import Array, is_null, is_number
 from runlog.rules.definition import Context, Defect, Skipped, rule
 from runlog.rules.episodes import Episodes
 from runlog.timeline.run import Run
@@ -33,11 +33,13 @@ def _is_f32(values: Array) -> bool:
     return np.array_equal(values, values.astype(np.float32), equal_nan=True)
 
 
-def differences(base: Run, candidate: Run) -> tuple[list[Defect], str]:
-    """A defect for each field that differs, the earliest first, and a sentence on what was compared."""
+def differences(base: Run, candidate: Run) -> tuple[list[Defect], str, bool]:
+    """A defect for each field that differs, earliest first; what was compared, in words; and whether that was all."""
     first_step = min(int(run.kept["step"][0]) for run in (base, candidate))
     ours, theirs = (run.kept.where(run.kept["step"] < first_step + STEPS) for run in (base, candidate))
     _, in_ours, in_theirs = np.intersect1d(ours["step"], theirs["step"], return_indices=True)
+    # One side may log less often. But with the same cadence, a step that only one has was not checked.
+    is_whole = len(in_ours) == (max if base.cadence == candidate.cadence else min)(ours.size, theirs.size)
     ours, theirs = ours.take(in_ours), theirs.take(in_theirs)
     defects, compared = [], []
     for name, tolerance in _TOLERANCES.items():
@@ -46,9 +48,11 @@ def differences(base: Run, candidate: Run) -> tuple[list[Defect], str]:
             continue
         compared.append(name)
         if _is_f32(before) != _is_f32(after):
-            before, after = (each.astype(np.float32).astype(float) for each in (before, after))
+            before, after = (np.where(np.isfinite(each), each.astype(np.float32), each) for each in (before, after))
         agree = (np.abs(after - before) <= tolerance) | (after == before) | (np.isnan(before) & np.isnan(after))
-        if (hits := both & ~agree).any():
+        if (
+            hits := (both & ~agree) | (is_null(before) & is_number(after)) | (is_number(before) & is_null(after))
+        ).any():
             episodes = Episodes(candidate, theirs, hits, name)
 
             def say(index: int, episodes: Episodes = episodes, before: Array = before) -> str:
@@ -64,4 +68,4 @@ def differences(base: Run, candidate: Run) -> tuple[list[Defect], str]:
             "so reproducibility cannot be checked. Compare two runs from the same first step."
         )
     defects.sort(key=lambda defect: defect.places[0].step or 0)
-    return defects, f"Compared {', '.join(compared)} on {ours.size} of the first {STEPS} steps."
+    return defects, f"Compared {', '.join(compared)} on {ours.size} of the first {STEPS} steps.", is_whole

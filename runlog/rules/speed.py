@@ -13,7 +13,7 @@ from runlog.readers.markers import Array
 from runlog.rules.definition import Context, Defect, Skipped, rule, single
 from runlog.rules.episodes import Episodes, place_of
 from runlog.timeline.derive import clock_of, increase
-from runlog.timeline.rows import Rows
+from runlog.timeline.rows import Rows, starts_of_runs
 
 _SLOWER = 1.2
 _FEWEST_ROWS = 30
@@ -185,7 +185,11 @@ def periodic_stall(context: Context) -> Iterator[Defect]:
 
 
 def _rank_medians(rows: Rows, name: str) -> dict[int, float]:
+    """Over the steps that every rank timed, since a run's pace may change."""
     rows = rows.where(is_valid("wall_ms", rows[name]))
+    group = np.cumsum(starts_of_runs(rows["attempt"], rows["step"]))
+    ranks_of_step = np.bincount(group)[group]
+    rows = rows.where(ranks_of_step == ranks_of_step.max(initial=0))
     order = np.argsort(rows["rank"], kind="stable")
     ranks, starts = np.unique(rows["rank"][order], return_index=True)
     groups = zip(ranks.tolist(), np.split(rows[name][order], starts[1:]))

@@ -12,6 +12,7 @@ from runlog.model.units import number
 from runlog.readers.markers import Array
 from runlog.rules.definition import Context, Defect, Skipped, rule, single
 from runlog.rules.episodes import Episodes, place_of
+from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
 _FINETUNE_CAP = 10.0
@@ -41,22 +42,29 @@ def _last_evaluations(run: Run) -> list[tuple[int, Place]]:
     return [(epoch, place_of(run, rows, row, row, 1, float(rows["val_loss"][row]))) for epoch, row in lasts.items()]
 
 
-def _diverged(losses: Array, follows: Array, cap: float) -> Array:
-    hits = ~np.isfinite(losses)
-    hits[1:] |= follows & (losses[:-1] > 0) & (losses[1:] > _DIVERGENCE_FACTOR * losses[:-1])
+def _previous_losses(rows: Rows) -> Array:
+    """The loss before each. After a resume, that is the last one from before the step that it went back to."""
+    losses, previous = rows["val_loss"], np.concatenate(([np.nan], rows["val_loss"][:-1]))
+    standing = np.flatnonzero(rows["survives"])
+    resumed = np.flatnonzero(np.diff(rows["attempt"])) + 1
+    before = np.searchsorted(standing, resumed) - 1
+    previous[resumed] = np.append(losses[standing], np.nan)[before]
+    return previous
+
+
+def _diverged(losses: Array, previous: Array, cap: float) -> Array:
+    hits = ~np.isfinite(losses) | ((previous > 0) & (losses > _DIVERGENCE_FACTOR * previous))
     hits[:1] |= losses[:1] > cap
     return np.asarray(hits)
 
 
-def _say_diverged(losses: Array, row: int, when: str, cap: float) -> str:
-    start = f"validation loss is {number(losses[row])} {when}"
-    if not math.isfinite(losses[row]):
+def _say_diverged(loss: float, previous: float, when: str, cap: float) -> str:
+    start = f"validation loss is {number(loss)} {when}"
+    if not math.isfinite(loss):
         return start
-    return (
-        f"{start}, over the cap of {number(cap)} for the first"
-        if row == 0
-        else f"{start}, over twice the {number(losses[row - 1])} before it"
-    )
+    if math.isnan(previous):
+        return f"{start}, over the cap of {number(cap)} for the first"
+    return f"{start}, over twice the {number(previous)} before it"
 
 
 @rule(
@@ -75,15 +83,19 @@ def divergence(context: Context) -> Iterator[Defect]:
     rows, epochs = run.evaluations, _by_epoch(run)
     if not rows.size and not epochs:
         raise Skipped("no validation loss in the log")
-    losses = rows.get("val_loss")
-    if (hits := _diverged(losses, np.diff(rows["attempt"]) == 0, cap)).any():
-        episodes = Episodes(run, rows, hits, "val_loss")
-        yield episodes.defect(lambda index: _say_diverged(losses, episodes.first[index], episodes.when(index), cap))
-        return
+    if rows.size:
+        losses, previous = rows["val_loss"], _previous_losses(rows)
+        if (hits := _diverged(losses, previous, cap if run.has_first_evaluation else math.inf)).any():
+            episodes = Episodes(run, rows, hits, "val_loss")
+            yield episodes.defect(
+                lambda i: _say_diverged(losses[episodes.first[i]], previous[episodes.first[i]], episodes.when(i), cap)
+            )
+            return
     losses = np.array([place.value for _, place in epochs], float)
-    if len(bad := np.flatnonzero(_diverged(losses, np.ones(max(len(losses) - 1, 0), bool), cap))):
-        places = [epochs[row][1] for row in bad]
-        yield Defect(places, lambda i: _say_diverged(losses, bad[i], f"at epoch {epochs[bad[i]][0]}", cap), "val_loss")
+    previous = np.concatenate(([np.nan], losses))[:-1]
+    if len(bad := np.flatnonzero(_diverged(losses, previous, cap))):
+        messages = [_say_diverged(losses[row], previous[row], f"at epoch {epochs[row][0]}", cap) for row in bad]
+        yield Defect([epochs[row][1] for row in bad], messages.__getitem__, "val_loss")
 
 
 @rule(

@@ -9,7 +9,7 @@ from runlog.model.settings import Reading
 from runlog.model.units import plural
 from runlog.readers.log import Log
 from runlog.readers.markers import Array, is_number
-from runlog.timeline import attempts, derive, ranks, telemetry
+from runlog.timeline import attempts, derive, notes, ranks, telemetry
 from runlog.timeline.mapping import Mapping, resolve
 from runlog.timeline.records import Records, extract
 from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
@@ -102,25 +102,6 @@ def _check_selection(log: Log, timeline: Rows, reading: Reading) -> None:
         )
 
 
-def _notes(run: Run) -> list[str]:
-    notes = [why for name, why in run.mapping.doubts.items() if name not in run.origins]
-    notes += [
-        f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
-        for name in sorted(run.mapping.unmatched)
-    ]
-    firsts = run.timeline["step"][run.attempt_starts]
-    if run.reading.steps is None and (restarts := int(np.count_nonzero(firsts[1:] <= firsts[:1]))):
-        notes.append(
-            f"The log starts from the beginning {restarts + 1} times, so it holds several runs. "
-            f"The figures are the last one's; --attempt N (1 to {len(firsts)}) picks another."
-        )
-    if run.derived.averaged_rows > 1:
-        notes.append(
-            f"The clock is too coarse to time one row, so step times are means of {run.derived.averaged_rows:,} rows."
-        )
-    return notes
-
-
 def build(log: Log, reading: Reading, name: str = "", mapping: Mapping | None = None, is_growing: bool = False) -> Run:
     """A growing log may not yet have the attempt or the steps that `reading` asks for."""
     with np.errstate(all="ignore"):  # NaN and infinity are ordinary values here
@@ -129,11 +110,14 @@ def build(log: Log, reading: Reading, name: str = "", mapping: Mapping | None = 
         steps_by_rank, unused, derived = _place_all(records, reading)
         active = [steps for steps in steps_by_rank if steps.size] or steps_by_rank[:1]
         logged, timeline = ranks.interleave(active) if len(active) > 1 else (active[0], active[0])
-        rows = records.rows
+        rows, has_first_evaluation, is_unbroken = records.rows, True, True
         if reading.attempt is not None or reading.steps is not None:
             if not is_growing:
                 _check_selection(log, timeline, reading)
+            has_first_evaluation = _narrowed(_evaluations(rows, len(active)).take(slice(1)), reading).size > 0
+            timeline["row"] = np.arange(timeline.size)
             logged, timeline, rows = (_narrowed(each, reading) for each in (logged, timeline, rows))
+            is_unbroken = bool((np.diff(timeline["row"]) == 1).all())
             unused = {name: _narrowed(each, reading) for name, each in unused.items()}
         run = Run(
             name=log.name or name,
@@ -151,7 +135,9 @@ def build(log: Log, reading: Reading, name: str = "", mapping: Mapping | None = 
             evaluations=_evaluations(rows, len(active)),
             ranks=len(active),
             notes=[],
+            has_first_evaluation=has_first_evaluation,
+            is_unbroken=is_unbroken,
         )
-        run.notes = list(dict.fromkeys(log.notes + records.notes + _notes(run)))
+        run.notes = list(dict.fromkeys(log.notes + records.notes + list(notes.of(run))))
         telemetry.join(run)
     return run

@@ -10,6 +10,7 @@ from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
 
 _COARSE_TICKS = 4  # a clock with fewer ticks than this between rows cannot time one row
 _TICKS_A_WINDOW = 20
+_REFUTED = 1.25
 
 
 @dataclass
@@ -162,6 +163,8 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
         rows["covered_ms"] = np.where(
             (steps == rows["span"]) & (steps > 1) & (rise_s > 0), np.minimum(sampled_ms, rise_s * 1000), sampled_ms
         )
+        # Totals of rates keep the sampled time, unless the clock plainly refutes it.
+        rows["row_ms"] = np.where(sampled_ms > _REFUTED * rows["covered_ms"], rows["covered_ms"], sampled_ms)
     if "tokens_seen" in rows or "step_tokens" in rows:
         step_s = by_clock_s if by_clock_s is not None else rows["wall_ms"] / 1000 if "wall_ms" in rows else None
         _derive_rate(rows, origins, derived, step_s, clock)

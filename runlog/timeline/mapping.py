@@ -272,6 +272,11 @@ def resolve(log: Log, reading: Reading) -> Mapping:
             )
         mapping.doubts.pop(name, None)
         mapping.origins.pop(name, None)
+        if spec and not origin and name in reading.declared and table.size:
+            mapping.doubts[name] = (
+                f"The contract takes {name} from {wanted}, which the log lacks, so it is not checked. "
+                f"{suggest(wanted, table.key_names())}"
+            )
         if origin:
             if name in FIELDS:  # a key that the user gave to one field is not guessed for another
                 guessed = [

@@ -29,11 +29,29 @@ def combine(rows: Rows, starts: Array) -> Rows:
     return combined
 
 
+def _supersede_if_left_behind(rows: Rows, leader: Rows) -> None:
+    """A rank that did not come back after a resume never saw its step go back, but the job's did."""
+    its_attempt = leader.where(leader["attempt"] == rows["attempt"][-1])
+    later = leader.where(leader["attempt"] > rows["attempt"][-1])
+    if np.isfinite(stopped_s := rows.get("timestamp")[-1]) and np.isfinite(resumed_s := later.get("timestamp")[0]):
+        is_left_behind = stopped_s < resumed_s
+    else:  # it began with that attempt, and got no further than it
+        is_left_behind = (
+            rows["step"][0] < later["step"][0]
+            and rows["step"][-1] <= its_attempt["step"][-1] + 2 * its_attempt["span"][-1]
+        )
+    if is_left_behind:
+        rows["survives"] = rows["survives"] & (rows["step"] < later["step"].min())
+
+
 def interleave(ranks: list[Rows]) -> tuple[Rows, Rows]:
     """All ranks' rows in order of attempt and step, and the same combined across ranks."""
     for name in {name for rows in ranks for name in rows if name.startswith("line/")}:
         for rows in (rows for rows in ranks if name not in rows):
             rows[name] = rows["line"]
+    leader = max(ranks, key=lambda rows: int(rows["attempt"][-1]))
+    for rows in (rows for rows in ranks if rows["attempt"][-1] < leader["attempt"][-1]):
+        _supersede_if_left_behind(rows, leader)
     rows = Rows.stacked(ranks)
     # A rank that logged nothing before a crash counts fewer attempts. Its survivors join the others' at their step.
     attempt, survives = rows["attempt"].copy(), rows["survives"]

@@ -14,7 +14,7 @@ from runlog.timeline import values
 from runlog.timeline.mapping import Mapping, Origin
 from runlog.timeline.rows import Rows, constant
 
-_SPLIT_KEYS = ("split", "mode", "phase", "stage", "type", "event", "kind")
+_SPLIT_KEYS = ("_split", "split", "mode", "phase", "stage", "type", "event", "kind")
 
 
 @dataclass
@@ -75,7 +75,7 @@ def _count_across_epochs(records: Records) -> None:
     counted = rows["training"] & rows["has_step"]
     own = rows.where(counted & (rows["rank"] == rows["rank"][counted.argmax()]))
     steps, epochs = own["step"].astype(float), own["epoch"]
-    falls = np.flatnonzero(steps[1:] < steps[:-1])
+    falls = np.flatnonzero((steps[1:] < steps[:-1]) | ((steps[1:] == steps[:-1]) & (epochs[1:] > epochs[:-1])))
     if not len(falls) or not np.isfinite(epochs).all() or (np.floor(epochs) != epochs).any():
         return
     if (

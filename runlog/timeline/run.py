@@ -41,6 +41,8 @@ class Run:
     evaluations: Rows
     ranks: int
     notes: list[str]
+    has_first_evaluation: bool = True  # false where `--steps` or `--attempt` left it out
+    is_unbroken: bool = True  # false where `--steps` left out rows between the ones that it kept
     samples: list[GpuSample] = field(default_factory=list)
     samples_after: list[GpuSample] = field(default_factory=list)  # just after the last step, where a cause may show
 

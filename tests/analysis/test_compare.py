@@ -109,3 +109,9 @@ def test_choosing_runs_and_keys_for_each_side():
     said = answer("compare", "sweep", "other.jsonl", "--run", "b", "--map", "wall_ms=took")
     assert said["metrics"]["latency/steady_p50_ms"]["change_pct"] == pytest.approx(-37.5)
     assert "no key tok" in cli("compare", "other.jsonl", "other.jsonl", "--map", "wall_ms=tok", code=2).stderr
+
+
+def test_what_was_not_compared_is_not_reproducible():
+    nulled = [row | ({"train_loss": None} if row["step"] >= 10 else {}) for row in healthy(100)]
+    finding(compare(healthy(100), nulled, reproducible=True), "not-reproducible", step=10)
+    assert compare(healthy(100), healthy(5), reproducible=True).verdict == "inconclusive"

@@ -38,6 +38,11 @@ def test_a_row_for_ten_steps_counts_ten_times_in_totals_and_once_in_quantiles():
     )
 
 
+def test_a_slow_sample_that_dominates_the_totals_is_pointed_out():
+    rows = [{"step": 10 * n, "loss": 9 - n / 9, "wall_ms": 3000 if n == 5 else 30} for n in range(10)]
+    assert "single slow steps" in summary(rows).notes[0]
+
+
 def test_what_was_not_logged_is_unknown():
     known = {key for key, value in summary([{"step": 0, "loss": 2}]).metrics.items() if value is not None}
     assert {key.partition("/")[0] for key in known} == {"steps", "loss"}
@@ -132,7 +137,7 @@ def test_a_sampled_step_time_is_capped_by_the_clock():
         {"step": 10 * n, "loss": 1, "wall_ms": 5000 if n == 2 else 100, "timestamp": 1.7e9 + time_s}
         for n, time_s in enumerate((0.1, 1.1, 7.0, 8.0))
     ]
-    has(summary(rows), {"time/wall_s": 8, "time/productive_s": 8}, rel=1e-6)
+    has(summary(rows), {"time/wall_s": 8, "time/productive_s": 8, "throughput/steps_per_sec": 31 / 8}, rel=1e-6)
 
 
 @pytest.mark.parametrize(

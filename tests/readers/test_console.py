@@ -29,8 +29,40 @@ LOGS = {
         "Epoch: [0]  [ 0/20]  eta: 0:01:00  lr: 0.1  loss: 6.9 (6.9)  time: 0.50  data: 0.10  max mem: 1024\n"
         "Epoch: [0]  [10/20]  eta: 0:00:30  lr: 0.1  loss: 6.1 (6.5)  time: 0.50  data: 0.10  max mem: 2048\n"
         "Test:  [0/5]  loss: 9.9 (9.9)  time: 0.2\n",
-        {"steps/count": 2, "loss/last": 6.1, "loss/val_last": None, "memory/peak_bytes": 2 * GIB},
+        {
+            "steps/count": 2,
+            "loss/last": 6.1,
+            "latency/p50_ms": 500,
+            "loss/val_last": None,
+            "memory/peak_bytes": 2 * GIB,
+        },
     ),
+    "a label before the loss": (
+        "".join(
+            f"Epoch {n}/2\n----\nTrain set: Average loss: {1 / n}\nVal - Loss: {n}.5, time: 9.0s\n" for n in (1, 2)
+        ),
+        {"steps/count": 2, "loss/last": 0.5, "loss/val_last": 2.5, "loss/val_best": 1.5, "latency/p50_ms": None},
+    ),
+    "a label after the counter": (
+        "test - INFO - Epoch 1 | Train | Loss: 0.9\ntest - INFO - Epoch 1 | Val | Loss: "
+        "1.2\ntest - INFO - Epoch 2 | Train | Loss: 0.5\n",
+        {"steps/count": 2, "loss/last": 0.5, "loss/val_last": 1.2},
+    ),
+    "Keras": (
+        "".join(
+            f"Epoch {n}/2\n 1/50 [>....] - ETA: 9s - loss: 9.0\b\b\r50/50 [=====] - 2s 40ms/step - loss: "
+            f"0.{n} - val_loss: 1.{n}\n"
+            for n in (1, 2)
+        )
+        + "9/9 [=====] - 0s 5ms/step - loss: 7.0\n",
+        {"steps/last": 100, "steps/superseded": 0, "loss/last": 0.2, "loss/val_last": 1.2, "time/productive_s": 4},
+    ),
+    "a bare norm, and times in brackets": (
+        "step 1: train loss 4.2 | norm: 2.0 (200.5 ms, 1000 tok/s)\nstep 2: train loss 4.1 | norm: "
+        "nan (200.5 ms, 1000 tok/s)\n",
+        {"grad_norm/non_finite": 1, "latency/p50_ms": 200.5, "throughput/tokens_per_sec": 1000},
+    ),
+    "step, split and loss": ("0 val 10.9\n0 train 10.5\n1 train 10.1\n", {"steps/count": 2, "loss/val_last": 10.9}),
     "nanoGPT": (
         "step 0: train loss 9.0, val loss 4.4\niter 0: loss 4.5, time 900.00ms, mfu -100.00%\niter 1: loss 4.0, "
         "time 100.00ms, mfu 31.0%\n",
@@ -94,7 +126,8 @@ LOGS = {
         )
         + "node0: [Rank 0] (after 1 iterations) memory (MB) | allocated: 100.0 | max allocated: "
         "300.0 | reserved: 400.0 | max reserved: 500.0\n"
-        + "node1:  validation loss at iteration 2 | lm loss value: 9.5E+00 | lm loss PPL: 1.3E+04 |\n",
+        + "node1:  validation loss at iteration 2 | lm loss value: 9.5E+00 | lm loss PPL: 1.3E+04 |\n"
+        + "node1:  validation loss at iteration 2 on test set | lm loss value: 5.5E+00 |\n",
         {
             "steps/count": 2,
             "steps/superseded": 0,

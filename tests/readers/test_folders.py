@@ -77,9 +77,21 @@ def test_an_epoch_needs_its_checkpoint_and_its_fields():
 
 
 def test_evaluations_in_a_file_of_their_own():
-    write(healthy(10), "run/train.jsonl")
-    write([{"step": step, "val_loss": 9 - step} for step in (2, 4, 6)], "run/eval.jsonl")
-    has(summary(Path("run")), {"steps/count": 10, "loss/val_last": 3})
+    write(healthy(10) + healthy(5, start=5), "run/train.jsonl")
+    write([{"step": step, "loss": loss} for step, loss in ((2, 4.0), (8, 1.0), (7, 3.0))], "run/val.jsonl")
+    report = summary(Path("run"))
+    has(
+        report,
+        {"steps/count": 10, "steps/resumes": 1, "loss/val_best": 3, "loss/last": healthy(5, start=5)[-1]["train_loss"]},
+    )
+    assert alarms(report) == set()
+
+
+@pytest.mark.parametrize("names", [("rank8", "rank16"), ("lora_rank1", "lora_rank2"), ("baseline", "test_lr")])
+def test_runs_whose_names_only_look_like_one_job(names):
+    for name in names:
+        write(healthy(3), f"sweep/{name}.jsonl")
+    assert tuple(run.name for run in runlog.load_all("sweep")) == names
 
 
 def test_a_trainer_folder_gives_its_newest_state_once():

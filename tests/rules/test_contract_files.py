@@ -69,3 +69,8 @@ def test_a_printed_contract_behaves_like_the_built_in_one(name):
 def test_a_bad_contract_names_the_place_and_the_way_out(text, said):
     with pytest.raises(runlog.RunlogError, match=said):
         validation(healthy(2), contract(text))
+
+
+def test_a_key_that_the_log_lacks_is_named():
+    (note,) = validation(healthy(3), contract("fields: {wall_ms: {from: wall_mss}}")).notes
+    assert "from wall_mss, which the log lacks" in note and "Did you mean wall_ms?" in note

@@ -168,3 +168,21 @@ def test_memory_lifecycle():
     finding(validation(rows((8, 8, 9, 9), (8,) * 4)), "memory-lifecycle", field="device_parameter_bytes", step=2)
     finding(validation(rows((8,) * 4, (8, 8, 8, 0))), "memory-lifecycle", field="device_gradient_bytes", step=3)
     assert alarms(validation(rows((8, -8, 8.5, 8), (8,) * 4))) == {"wrong-type"}
+
+
+def test_divergence_looks_across_a_resume_to_the_last_loss_that_stands():
+    def rows(after):
+        losses = {2: 2.0, 8: 0.5}
+        return (
+            [row | {"val_loss": losses.get(row["step"])} for row in healthy(10)]
+            + healthy(3, start=5)
+            + [{"step": 7, "val_loss": after}]
+        )
+
+    assert alarms(validation(rows(3.0), "health")) == set()
+    assert "twice the 2 before" in finding(validation(rows(9.0), "health"), "divergence").message
+
+
+def test_the_cap_is_for_the_logs_first_evaluation_only():
+    rows = [row | {"val_loss": 9.0 + row["step"]} for row in healthy(4)]
+    assert alarms(summary(rows, {"steps": (2, None)}, finetune=True)) == set()

@@ -173,3 +173,16 @@ def test_a_leak_in_telemetry():
             telemetry(90, memory_used_bytes=lambda second: 40 * GIB + second * GIB // 60), "memory-growth"
         ).message
     )
+
+
+def test_a_leak_after_a_resume():
+    first, second = healthy(600), healthy(300, start=590)
+    rows = [row | {"memory_gb": 10} for row in first] + [row | {"memory_gb": row["step"] / 50} for row in second]
+    finding(summary(rows), "memory-growth", value=pytest.approx(GIB / 50))
+
+
+def test_ranks_are_compared_on_the_same_steps():
+    rows = healthy(70, ms=100) + healthy(51, start=70, ms=200)
+    assert "straggler" not in alarms(
+        summary([row | {"rank": rank} for row in rows for rank in (0, 1) if not rank or row["step"] < 110])
+    )

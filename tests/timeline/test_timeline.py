@@ -199,3 +199,28 @@ def test_warm_up_is_of_each_attempt_unless_that_leaves_nothing():
     ]
     has(summary(attempts[0] + attempts[1], {"warmup": 3}), {"latency/steady_p99_ms": 100, "latency/max_ms": 900})
     has(summary(attempts[0]), {"latency/steady_p99_ms": 900})
+
+
+def test_a_rank_that_does_not_come_back_is_superseded_with_the_job():
+    write(healthy(100) + healthy(20, start=50), "job/rank0.jsonl")
+    write(healthy(100), "job/rank1.jsonl")
+    report = summary(Path("job"))
+    has(report, {"steps/count": 70, "steps/last": 69, "steps/superseded": 50})
+
+
+def test_a_rank_that_falls_silent_is_pointed_out():
+    for rank, count in enumerate((100, 10)):
+        write(healthy(count), f"job/rank{rank}.jsonl")
+    assert summary(Path("job")).notes == ["Rank 1 stops at step 9 while others go on to 99."]
+
+
+def test_a_range_of_steps_across_a_resume_has_no_wall_time():
+    rows = [row | {"timestamp": 1.7e9 + index} for index, row in enumerate(healthy(10) + healthy(8, start=2))]
+    has(summary(rows, {"steps": (4, 6)}), {"time/wall_s": None, "steps/count": 3})
+
+
+def test_a_loss_that_ends_in_null_is_pointed_out():
+    assert (
+        "null on 2 rows"
+        in summary([*healthy(3), *(row | {"train_loss": None} for row in healthy(2, start=3))]).notes[0]
+    )

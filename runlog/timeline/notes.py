@@ -1,0 +1,63 @@
+"""What a reader of the figures should know: what was left empty, assumed or not used."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from runlog.readers.markers import is_null
+from runlog.timeline.run import Run
+
+
+def _several_runs(run: Run) -> Iterator[str]:
+    firsts = run.timeline["step"][run.attempt_starts]
+    if run.reading.steps is None and (restarts := int(np.count_nonzero(firsts[1:] <= firsts[:1]))):
+        yield (
+            f"The log starts from the beginning {restarts + 1} times, so it holds several runs. "
+            f"The figures are the last one's; --attempt N (1 to {len(firsts)}) picks another."
+        )
+
+
+def _step_times(run: Run) -> Iterator[str]:
+    if run.derived.averaged_rows > 1:
+        yield f"The clock is too coarse to time one row, so step times are means of {run.derived.averaged_rows:,} rows."
+    if "wall_ms" not in run.kept or "covered_ms" in run.kept or run.is_derived("wall_ms") or (run.cadence or 1) == 1:
+        return
+    known = np.isfinite(run.kept["wall_ms"])
+    ms, spans = run.kept["wall_ms"][known], run.kept["span"][known]
+    if known.any() and (ms * (spans - 1))[ms > 3 * np.median(ms)].sum() > 0.2 * (ms * spans).sum():
+        yield (
+            f"Totals count each logged step time for all {run.cadence:,} steps of its row, and a few slow rows make up "
+            "much of them. If those were single slow steps, the run was faster than the totals say."
+        )
+
+
+def _values(run: Run) -> Iterator[str]:
+    rows = run.kept
+    if "train_loss" in rows and is_null(rows["train_loss"][-1:]).any():
+        count = np.count_nonzero(is_null(rows["train_loss"]))
+        yield f"The loss is null on {count:,} rows, the last among them. Rust's serde and Polars write a NaN as null."
+    if "tokens_seen" in rows and (np.diff(rows["tokens_seen"][np.isfinite(rows["tokens_seen"])]) < 0).any():
+        yield "The token counter was reset, so the token total covers only the steps since then."
+
+
+def _silent_ranks(run: Run) -> Iterator[str]:
+    rows = run.logged
+    ranks, from_the_end = np.unique(rows["rank"][::-1], return_index=True)
+    if behind := [(rank, row) for rank, row in zip(ranks, from_the_end) if row > 10 * run.ranks]:
+        rank, row = behind[0]
+        others = f", and {len(behind) - 1} more ranks stop early too" * (len(behind) > 1)
+        yield (
+            f"Rank {rank} stops at step {rows['step'][-1 - row]:,} while others go on to {rows['step'][-1]:,}{others}."
+        )
+
+
+def of(run: Run) -> Iterator[str]:
+    yield from (
+        why for name, why in run.mapping.doubts.items() if name not in run.origins or name in run.reading.declared
+    )
+    for name in sorted(run.mapping.unmatched):
+        yield f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
+    yield from _several_runs(run)
+    yield from _step_times(run)
+    yield from _values(run)
+    yield from _silent_ranks(run) if run.ranks > 1 else ()
