@@ -9,12 +9,16 @@ import atexit
 import functools
 import shutil
 import subprocess
+import sys
 import tempfile
+import unittest
 from pathlib import Path
 
 
 @functools.cache
 def library_folder():
+    if not shutil.which("cc") or sys.platform != "linux":
+        raise unittest.SkipTest("the stand-in driver needs Linux and a C compiler")
     folder = tempfile.mkdtemp(prefix="nvml-standin-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     source = Path(__file__).with_name("nvml_standin.c")

@@ -1,0 +1,88 @@
+"""Writes what follows from the code: completions, the docs' generated tables and the README's pictures.
+
+From the project's root: python -m docs.generate
+"""
+
+import ctypes
+import os
+import re
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import pynvml
+from typer.completion import get_completion_script
+from typer.testing import CliRunner
+
+from runlog.cli.main import app
+from runlog.live.session import Clock, Plan, Watch
+from runlog.model.settings import Reading, Settings
+from runlog.render.canvas import Canvas
+from runlog.render.tables import page
+from runlog.render.watch_screen import Screen
+from runlog.rules.contract import built_in
+from runlog.rules.registry import RULES
+from tests.standin import gpus
+
+ROOT = Path(__file__).resolve().parents[1]
+SHELLS = {"bash": "runlog.bash", "zsh": "_runlog", "fish": "runlog.fish", "powershell": "runlog.ps1"}
+
+
+def printed(*arguments):
+    with chdir(ROOT):
+        return CliRunner().invoke(app, arguments, env={"COLUMNS": "80"}, catch_exceptions=False).stdout
+
+
+def with_block(name, block):
+    """The page, with `block` between its two `generated` comments."""
+    return re.sub(
+        r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end generated -->)", lambda _: block, (ROOT / name).read_text("utf-8")
+    )
+
+
+def texts():
+    """The right content of each generated text file, by its path."""
+    rules = "".join(
+        f"| `{each.name}` | {each.gate or ''} | {each.finds} | {each.pretrain} | {each.health} |\n"
+        for each in RULES.values()
+    )
+    opening = "\n\n".join(printed("summarize", "fixtures/resumed.jsonl", "--no-plot").split("\n\n")[:2])
+    scripts = {
+        name: get_completion_script(prog_name="runlog", complete_var="_RUNLOG_COMPLETE", shell=shell)
+        for shell, name in SHELLS.items()
+    }
+    return {f"completions/{name}": f"{script}\n" for name, script in scripts.items()} | {
+        "docs/contract.md": with_block(
+            "docs/contract.md", f"| Rule | Gate | Finds | pretrain | health |\n|---|---|---|---|---|\n{rules}"
+        ),
+        "README.md": with_block("README.md", f"```text\n{opening}\n```\n"),
+    }
+
+
+def watch_picture():
+    """The stand-in driver beside a log that diverges, on a clock that does not wait."""
+    os.environ |= gpus("throttled", count=4)
+    pynvml.nvmlLib = ctypes.CDLL(f"{os.environ['LD_LIBRARY_PATH']}/libnvidia-ml.so.1")
+    lines = (ROOT / "fixtures/diverged.jsonl").read_text().replace("}", ', "total_steps": 2000}').splitlines(True)
+    canvas, screen, shown, rounds = Canvas(100, has_colour=True), Screen(), [], []
+
+    def wait(_):
+        shown[:] = screen.lines(watch, canvas, height=24)
+        with open("train.jsonl", "a") as log:
+            log.writelines(lines[4 * len(rounds) : 4 * len(rounds) + 4])
+        rounds.append(None)
+        return len(rounds) > 62
+
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        clock = Clock(wait, lambda: len(rounds), lambda: 1_790_000_000 + len(rounds))
+        watch = Watch(Plan("train.jsonl"), Reading(), built_in("health"), Settings(), clock, screen.notice)
+        for event in watch.events():
+            screen.take(event)
+    return page(shown, canvas, ".svg", "runlog watch train.jsonl")
+
+
+if __name__ == "__main__":
+    for path, text in texts().items():
+        (ROOT / path).write_text(text, "utf-8")
+    printed("summarize", "fixtures/recorded.jsonl", "--save", "docs/summary.svg")
+    (ROOT / "docs/watch.svg").write_text(watch_picture(), "utf-8")
