@@ -5,4 +5,4 @@ DOCUMENT_BYTES = 256 * 2**20
 HEADER_BYTES = 100 * 2**20  # the safetensors library stops at 100 MB too
 NESTING_DEPTH = 64
 KEYS = 250_000
-FRAME_CELLS = 500_000_000
+EMPTY_CELLS = 100_000_000  # in a dense frame of sparse keys

@@ -21,6 +21,7 @@ _MAY_MATTER = re.compile(
 _SEQUENCE_LENGTH = re.compile(r"(?<!\w)seq_length \.{3,} (\d{1,9})")
 _EPOCH_HEADING = re.compile(r"\W*epoch\W{1,3}(\d{1,9})(?: ?/ ?\d+)?\W*", re.IGNORECASE)
 _INTRUDER = re.compile(r"slurmstepd|srun: |Traceback \(most")
+_DEATH_WORDS = ("CANCELLED", "Error", "Exception", "Interrupt", "oom")  # far cheaper to look for than the pattern
 _DEATH = re.compile(
     r"(?:JOB|STEP) \S+ ON \S+ CANCELLED[^*]*|\b\w*(?:Error|Exception): .*|\bKeyboardInterrupt\b|oom[-_]kill.*"
 )
@@ -69,7 +70,7 @@ class ConsoleDecoder(LineDecoder):
             self._sequence_length = int(length[1])
         if heading := _EPOCH_HEADING.fullmatch(piece[-200:]):
             self._epoch = float(heading[1])
-        death = _DEATH.search(piece)
+        death = _DEATH.search(piece) if any(word in piece for word in _DEATH_WORDS) else None
         if intruder := _INTRUDER.search(piece):
             piece = piece[: intruder.start()]
         if record := console_line.parse(piece):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from runlog.model.units import BYTES_PER, MIB, MS_PER, unit_named
 from runlog.readers import clocks, json_line
@@ -65,6 +66,7 @@ class Record:
     is_held_out: bool = False  # an evaluation
 
 
+@lru_cache(maxsize=1024)  # a log repeats the same words on every line
 def _label_and_key(text: str) -> tuple[str, str]:
     """The text before a value: whatever precedes its key, and the key."""
     key = text.rstrip(" \t[(").removesuffix(":").removesuffix("=").strip()[-100:]
@@ -72,6 +74,7 @@ def _label_and_key(text: str) -> tuple[str, str]:
     return key[:start], " ".join(_LEVEL.sub("", key[start:].strip(" \t:=[(-")).split()[-6:]).replace(" (", "(")
 
 
+@lru_cache(maxsize=1024)
 def _split_named(label: str) -> str | None:
     """`train`, `val` or `test`, where a label such as `Test set:` names one. A logger's name or a path does not."""
     words = _SPLIT.findall(_LOGGER.sub("", label))

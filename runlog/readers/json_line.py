@@ -18,7 +18,7 @@ raw_decode = json.JSONDecoder(strict=False).raw_decode
 
 _OPENING = re.compile(r'\{\s*"')
 _FIRST_KEY = re.compile(r'\{\s*"[^"]*"')
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _BRACKET = re.compile(r"[][{}]")
 _MOST_TRIES = 200  # a try can scan the rest of the line, so more would make a hostile line quadratic
 

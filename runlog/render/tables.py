@@ -1,6 +1,7 @@
 """Rich's part: laying out tables, and saving a page as HTML or SVG."""
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from runlog.render.canvas import Canvas, Line, Span
 
+_BRAILLE = re.compile("([\u2800-\u28ff])")
 _THEME = TerminalTheme(
     (24, 26, 32),
     (220, 223, 228),
@@ -26,7 +28,7 @@ _THEME = TerminalTheme(
 )
 # Rich's own template fetches a font from the web.
 _SVG = """\
-<svg viewBox="0 0 {width} {height}" width="{width}" xmlns="http://www.w3.org/2000/svg">
+<svg viewBox="0 0 {width} {height}" width="{width}" xmlns="http://www.w3.org/2000/svg" xml:space="preserve">
 <style>
 .{unique_id}-matrix {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; font-size: {char_height}px; }}
 .{unique_id}-title {{ font-family: sans-serif; font-size: 18px; }}
@@ -76,6 +78,8 @@ def table(
 def page(lines: Iterable[Line], canvas: Canvas, suffix: str, title: str) -> str:
     """The lines as a self-contained `.html` or `.svg` file."""
     console = _console(canvas)
+    if suffix == ".svg":  # few monospaced fonts have braille, so each such character is placed on its own
+        lines = [[(part, style) for text, style in line for part in _BRAILLE.split(text) if part] for line in lines]
     console.print(Text("\n").join(map(as_text, lines)), no_wrap=True, overflow="crop")
     if suffix == ".html":
         return console.export_html(theme=_THEME)

@@ -66,9 +66,10 @@ def key_by_step(run: Run, key: str) -> tuple[Array, Array]:
 
 
 def check_size(run: Run, rows: int, columns: int) -> None:
-    if rows * columns > limits.FRAME_CELLS:
+    filled = sum(column.size for kind in (run.log.table.numbers, run.log.table.texts) for column in kind.values())
+    if rows * columns - filled > limits.EMPTY_CELLS:
         raise RunlogError(
-            f"{run.source}: {rows:,} rows of {columns:,} keys are more than {limits.FRAME_CELLS:,} cells. "
+            f"{run.source}: {rows:,} rows of {columns:,} keys would be a table of mostly empty cells. "
             "Narrow the run with --steps, or export it as JSONL."
         )
 

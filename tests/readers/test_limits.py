@@ -80,3 +80,16 @@ def test_a_file_that_changes_during_the_read(monkeypatch, change):
         has(report, {"steps/count": 5000})
     else:
         assert "shrank" in finding(report, "torn-tail").message
+
+
+def test_a_dense_frame_of_sparse_keys_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "EMPTY_CELLS", 10_000)
+    run = load([row | {f"key{row['step']}": 1.0} for row in healthy(200)])
+    with pytest.raises(runlog.RunlogError, match="mostly empty"):
+        runlog.export(run, "out.parquet")
+    assert runlog.export(run, "out.jsonl") == []
+
+
+def test_a_line_of_quotes_that_never_close():
+    rows = healthy(6)
+    has(summary([*rows[:3], '"\\' * 200_000 + "[{" * 100, *rows[3:]]), {"steps/count": 6})
