@@ -49,6 +49,7 @@ class Plot:
     x_end: float = -math.inf  # the run's last step, where the curve stops short of it
     histogram: Histogram | None = None
     clips_outliers: bool = False
+    dots_the_second: bool = False  # a sparse curve, which as a line would hide the first
 
 
 def marks_of(findings: Sequence[Finding], fields: Sequence[str]) -> list[tuple[float, str]]:
@@ -77,7 +78,12 @@ def standard(
         x_end = max((each.last_step or 0 for each in findings if each.rule == "non-finite"), default=-math.inf)
         plots.append(
             Plot(
-                "Loss", list(losses.values()), legend=list(losses) if "val" in losses else (), marks=marks, x_end=x_end
+                "Loss",
+                list(losses.values()),
+                legend=list(losses) if "val" in losses else (),
+                marks=marks,
+                x_end=x_end,
+                dots_the_second=True,
             )
         )
     if "wall_ms" in curves:
@@ -222,8 +228,9 @@ def _curves(plot: Plot, canvas: Canvas, width: int, height: int) -> tuple[Line, 
         drawing.draw(x_range, [plot.level] * 2, ("─", "-"), "red", joined=True)
     for index, (curve, colour) in enumerate(zip(plot.curves, ("cyan", "magenta"))):
         # Without colour, a second curve must differ in shape.
-        symbols = ("braille", "*") if index == 0 else ("braille", "o") if canvas.has_colour else ("•", "o")
-        drawing.draw(curve.xs, curve.ys, symbols, colour, joined=index == 0 or canvas.has_colour)
+        is_line = index == 0 or (canvas.has_colour and not plot.dots_the_second)
+        symbols = ("braille" if is_line else "•", "o" if index else "*")
+        drawing.draw(curve.xs, curve.ys, symbols, colour, joined=is_line)
         if plot.legend:
             key = canvas.glyph("─" if symbols[0] == "braille" else "•") if canvas.has_unicode else symbols[1]
             remarks.append((f" {key} {plot.legend[index]}", colour))

@@ -161,7 +161,9 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
         rise_s, steps = increase(rows, clock)
         sampled_ms = rows["wall_ms"] * rows["span"]
         rows["covered_ms"] = np.where(
-            (steps == rows["span"]) & (steps > 1) & (rise_s > 0), np.minimum(sampled_ms, rise_s * 1000), sampled_ms
+            (steps == rows["span"]) & (steps > 1) & (rise_s > 0) & np.isfinite(sampled_ms),
+            np.minimum(sampled_ms, rise_s * 1000),
+            sampled_ms,
         )
         # Totals of rates keep the sampled time, unless the clock plainly refutes it.
         rows["row_ms"] = np.where(sampled_ms > _REFUTED * rows["covered_ms"], rows["covered_ms"], sampled_ms)

@@ -168,3 +168,9 @@ def test_mfu():
 def test_headroom_is_set_by_the_fullest_reading():
     rows = [row | {"memory_allocated_gb": 10, "memory_reserved_gb": 30, "memory_total_gb": 80} for row in healthy(3)]
     has(summary(rows), {"memory/peak_bytes": 10 * GIB, "memory/headroom_bytes": 50 * GIB})
+
+
+def test_the_clock_does_not_make_an_invalid_step_time_valid():
+    rows = [taking({"step": 10 * n, "loss": 9 - n, "timestamp": 1.7e9 + n}, 100, tokens=10) for n in range(1, 4)]
+    rows[1]["wall_ms"] = "Infinity"
+    has(summary(rows), {"throughput/tokens": 300, "throughput/tokens_per_sec": 100})
