@@ -61,19 +61,17 @@ def with_telemetry(log: Log, reading: Reading) -> Log:
     return replace(log, samples=samples, samples_are_own=False, inputs=[*log.inputs, reading.telemetry])
 
 
-def runs_of(source: Source, reading: Reading, progress: Progress | None = None) -> Iterator[Run | RunlogError | str]:
-    """One at a time: each chosen run or why it cannot be built, and the name of each run that `--run` passes over."""
+def logs_of(source: Source, reading: Reading, progress: Progress | None = None) -> Iterator[Log | RunlogError | str]:
+    """One at a time: each chosen run's log, the name of each that `--run` passes over, and why reading stopped."""
     try:
         for log in sources.read(source, reading.format, progress):
-            if not is_chosen(reading, log, source.label):
-                yield log.name or source.label
-                continue
-            try:
-                yield build(with_telemetry(log, reading), reading, source.label)
-            except RunlogError as error:
-                yield error
+            yield log if is_chosen(reading, log, source.label) else log.name or source.label
     except RunlogError as error:
-        yield error
+        yield error.with_traceback(None)
+
+
+def run_of(log: Log, source: Source, reading: Reading) -> Run:
+    return build(with_telemetry(log, reading), reading, source.label)
 
 
 class NothingChosen(RunlogError):
@@ -111,7 +109,7 @@ def unique_names(runs: Sequence[tuple[str, str | None, str]]) -> list[str]:
 def _each_run(path: str, reading: Reading, progress: Progress | None) -> Iterator[tuple[Run, str]]:
     others, found = [], False
     for source in find([path], reading):
-        for item in runs_of(source, reading, progress):
+        for item in logs_of(source, reading, progress):
             if isinstance(item, RunlogError):
                 if reading.run is None or fnmatchcase(source.label, reading.run):
                     raise item
@@ -119,7 +117,7 @@ def _each_run(path: str, reading: Reading, progress: Progress | None) -> Iterato
                 others.append(item)
             else:
                 found = True
-                yield item, source.label
+                yield run_of(item, source, reading), source.label
     if not found:
         raise nothing_chosen([path], reading, others)
 

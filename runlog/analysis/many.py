@@ -13,6 +13,7 @@ from runlog.analysis.reports import Report
 from runlog.model.errors import RunlogError
 from runlog.model.settings import Reading
 from runlog.readers.content import STDIN, Progress
+from runlog.readers.log import Log
 from runlog.readers.sources import Source
 from runlog.timeline.run import Run
 
@@ -33,13 +34,22 @@ class Outcome(Generic[ReportType]):
 
 
 def _examine(
-    source: Source, reading: Reading, analyse: Callable[[Run], ReportType], progress: Progress | None = None
+    source: Source,
+    reading: Reading,
+    analyse: Callable[[Run], ReportType],
+    progress: Progress | None = None,
+    turn: contextlib.AbstractContextManager[object] | None = None,
 ) -> list[ReportType | RunlogError | str]:
-    """Runs are let go one by one, and only their reports kept."""
+    """Runs are let go one by one, and only their reports kept.
+
+    Analysis is many short NumPy calls, and threads that are in it together spend their time passing the GIL.
+    So they take `turn`.
+    """
     results: list[ReportType | RunlogError | str] = []
-    for item in loading.runs_of(source, reading, progress):
+    for item in loading.logs_of(source, reading, progress):
         try:
-            results.append(analyse(item) if isinstance(item, Run) else item)
+            with turn or contextlib.nullcontext():
+                results.append(analyse(loading.run_of(item, source, reading)) if isinstance(item, Log) else item)
         except RunlogError as error:
             results.append(error.with_traceback(None))
     return results
@@ -56,17 +66,6 @@ def _examine_from(
             RunlogError(f"{source.path}: a Dask worker cannot enter {folder}. Workers must share this file system.")
         ]
     return examine(source)
-
-
-def _one_at_a_time(analyse: Callable[[Run], ReportType]) -> Callable[[Run], ReportType]:
-    """Analysis is many short NumPy calls. Two threads in it at once spend their time passing the GIL."""
-    turn = threading.Lock()
-
-    def in_turn(run: Run) -> ReportType:
-        with turn:
-            return analyse(run)
-
-    return in_turn
 
 
 @contextlib.contextmanager
@@ -107,7 +106,7 @@ def examine_all(
         pool = ThreadPoolExecutor(1 if max(sizes, default=0) > _LARGE_FILE_BYTES else _THREADS)
         try:
             results = []
-            for result in pool.map(partial(examine, analyse=_one_at_a_time(analyse)), sources):
+            for result in pool.map(partial(examine, turn=threading.Lock()), sources):
                 results.append(result)
                 if progress:
                     progress(f"{len(sources):,} runs", len(results), len(sources))

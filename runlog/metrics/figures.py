@@ -18,6 +18,11 @@ from runlog.timeline.frames import frame_of
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
+_READ_BY_METRICS = (
+    "step span warmup train_loss grad_norm gpu_util_pct wall_ms row_ms covered_ms data_ms "
+    "tokens_per_sec tokens_seen step_tokens timestamp elapsed_s"
+).split()
+
 
 def step_metrics(run: Run) -> MultiMetric:
     return MultiMetric(
@@ -37,7 +42,7 @@ def fold(metric: MultiMetric, state: Any, steps: Rows) -> Any:
     if not steps.size:  # which spares a GPU-only watch the import of Polars
         return state
     with np.errstate(all="ignore"):
-        return metric.update(state, frame_of(steps))
+        return metric.update(state, frame_of(steps, _READ_BY_METRICS))
 
 
 def validation_losses(run: Run) -> Array:

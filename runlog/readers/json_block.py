@@ -25,7 +25,7 @@ from runlog.readers.table import Column, Table
 from runlog.readers.text import count_byte
 
 _FEW_LINES = 48  # fewer are quicker in Python
-_SAMPLED_LINES = 6
+_SAMPLED_LINES = 3
 _MOST_KEYS = 20_000
 _MOST_PASSES = 4
 

@@ -1,5 +1,6 @@
 """A run's steps as a Polars frame, and any logged key as a series."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,12 +42,14 @@ def series_of(name: str, values: Array) -> "pl.Series":
     return series
 
 
-def frame_of(rows: Rows) -> "pl.DataFrame":
+def frame_of(rows: Rows, wanted: Iterable[str] | None = None) -> "pl.DataFrame":
     import polars as pl
 
-    names = [name for name in ("step", *FIELDS) if name in rows and name not in _NOT_SHOWN]
-    names += [name for name in rows if name not in _NOT_SHOWN and not name.startswith("line/")]
-    return pl.DataFrame([series_of(name, rows[name]) for name in dict.fromkeys(names)])
+    if wanted is None:
+        wanted = (
+            name for name in dict.fromkeys((*FIELDS, *rows)) if name not in _NOT_SHOWN and not name.startswith("line/")
+        )
+    return pl.DataFrame([series_of(name, rows[name]) for name in wanted if name in rows])
 
 
 def key_by_step(run: Run, key: str) -> tuple[Array, Array]:
