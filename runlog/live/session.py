@@ -29,7 +29,7 @@ from runlog.readers.markers import is_number
 from runlog.rules.contract import Contract
 from runlog.rules.definition import Context, Defect
 from runlog.rules.engine import by_gravity, finding_of
-from runlog.rules.gpu import GpuAlarms
+from runlog.rules.gpu_alarms import GpuAlarms
 from runlog.rules.registry import RULES
 from runlog.timeline.build import build
 

@@ -9,7 +9,7 @@ from runlog.model.errors import RunlogError, suggest
 from runlog.model.finding import SEVERITY_RANK
 from runlog.model.units import duration, excerpt, size
 from runlog.readers.cells import to_number
-from runlog.readers.discovery import natural_order
+from runlog.readers.walking import natural_order
 from runlog.render import headlines, plots, summary
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, cell_width
 

@@ -10,7 +10,7 @@ from runlog.model.units import size
 from runlog.readers.markers import Array
 from runlog.rules.definition import Context, Defect, Skipped, rule, single
 from runlog.rules.episodes import Episodes, place_of
-from runlog.rules.gpu import LEAST_GROWTH
+from runlog.rules.gpu_alarms import LEAST_GROWTH
 from runlog.timeline.rows import Rows
 
 _LEAST_HOST_GROWTH = 0.1  # a process's resident memory creeps as pages are touched
