@@ -173,6 +173,8 @@ class Watch:
         is_live_gpu = self.driver is not None and self._reading.telemetry is None and log.is_step_log
         log = replace(log, samples=[]) if is_live_gpu else log
         run = build(log, self._reading, name, is_growing=True)
+        if self._follower and not run.kept.size:
+            run.notes.append("No step was seen in the log, so training was not checked.")
         contract = self._contract if run.kept.size else self._contract.adjusted(self._settings, ["no-steps"])
         summary = summary_of(run, contract, self._settings, telemetry=None if run.samples else self._totals)
         if not was_stopped and not self.has_failed:

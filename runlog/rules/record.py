@@ -119,14 +119,14 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
     def say(index: int) -> str:
         value = episodes[index].value
         shown = (
-            repr(excerpt(value, 40)) if isinstance(value, str) else "a value" if math.isnan(value) else f"{value:.10g}"
+            f"{excerpt(value, 40)!r}, " if isinstance(value, str) else "" if math.isnan(value) else f"{value:.10g}, "
         )
         if name == "step":
-            return f"step is {shown}, not a whole number from 0 to 2^64-1"
+            return f"step is {shown}not a whole number from 0 to 2^64-1"
         if name in MEMORY_COUNTS:
-            return f"{name} is {shown}, not a whole number of bytes, {episodes.when(index)}"
+            return f"{name} is {shown}not a whole number of bytes, {episodes.when(index)}"
         is_large = isinstance(value, float) and abs(value) > F32_MAX / 1e7
-        return f"{name} is {shown}, {'beyond a 32-bit float' if is_large else 'not a number'}, {episodes.when(index)}"
+        return f"{name} is {shown}{'beyond a 32-bit float' if is_large else 'not a number'}, {episodes.when(index)}"
 
     value = episodes[0].value
     has_comma = isinstance(value, str) and "," in value and value.replace(",", "").replace(".", "").isdigit()

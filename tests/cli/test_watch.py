@@ -35,6 +35,12 @@ def test_plain_lines_in_a_pipe():
     ]
 
 
+@pytest.mark.parametrize(("steps", "is_said"), [(0, True), (3, False)])
+def test_the_summary_says_when_no_step_was_seen(steps, is_said):
+    last = events(process(*WATCH, write(healthy(steps)), "--count", 1, "--format", "json", env=gpus()).stdout)[-1]
+    assert any("No step was seen" in note for note in last["notes"]) == is_said
+
+
 def test_standard_input_is_followed_to_its_end():
     said = events(process(*WATCH, "-", "--format", "json", input=jsonl(healthy(500)), env=gpus("no-driver")).stdout)
     assert (said[0]["type"], said[-1]["type"], said[-1]["metrics"]["steps/count"]) == ("start", "summary", 500)
