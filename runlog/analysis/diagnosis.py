@@ -7,7 +7,6 @@ import numpy as np
 
 from runlog.model.finding import Finding
 from runlog.model.shards import newest_complete
-from runlog.model.telemetry import HARMFUL_THROTTLES
 from runlog.model.units import duration, number, plural
 from runlog.rules.record import placeholder_rows
 from runlog.timeline.run import Run
@@ -68,8 +67,7 @@ def _throttling(run: Run, slowdown: Finding) -> Iterator[str]:
     onset_s = np.nanmin(times_s)
     flags: dict[tuple[int, bool], list[bool]] = {}
     for sample in samples:
-        is_harmed = not HARMFUL_THROTTLES.isdisjoint(sample.throttle or ())
-        flags.setdefault((sample.index, (sample.time or 0) >= onset_s), []).append(is_harmed)
+        flags.setdefault((sample.index, (sample.time or 0) >= onset_s), []).append(sample.is_throttled)
     during = {gpu: np.mean(each) for (gpu, is_after), each in flags.items() if is_after}
     if not during:
         return

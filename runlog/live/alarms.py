@@ -7,7 +7,7 @@ from typing import Any
 from runlog.model.finding import SEVERITY_RANK, Finding, Place
 from runlog.rules.contract import Contract
 from runlog.rules.definition import Context, Defect, Rule
-from runlog.rules.engine import finding_of, outcomes
+from runlog.rules.engine import finding_of, outcomes, severity_of
 
 _NEWEST_EPISODES = 10  # of one defect in one refresh: more would be a flood
 _REMEMBERED = 200
@@ -40,7 +40,7 @@ class Announcer:
     def _news_of(self, rule: Rule, defect: Defect, attempts_before: int) -> Iterator[Finding]:
         key = (rule.name, defect.field, defect.gpu, defect.rank, defect.tensor)
         is_first = key not in self._said
-        severity = min(self._contract.severities[rule.name], defect.at_most, key=SEVERITY_RANK.__getitem__)
+        severity = severity_of(rule, defect, self._contract)
         if rule.live != "episodes":
             if self._is_news(key, (None, 0, 0), severity):
                 yield finding_of(rule, defect, self._contract)

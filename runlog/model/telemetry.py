@@ -55,6 +55,11 @@ class GpuSample:
     lost: bool = False
     after_gap: bool = field(default=False, compare=False)  # first of a recording that was appended to another
 
+    @property
+    def is_throttled(self) -> bool:
+        """For a harmful reason. A power cap is usual under load."""
+        return not HARMFUL_THROTTLES.isdisjoint(self.throttle or ())
+
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SAMPLE_KEYS}
 

@@ -93,7 +93,7 @@ class Content:
     def __init__(self, path: str, file: IO[bytes], progress: Progress | None) -> None:
         self.path, self.name = path, display_name(path)
         self.flaws: list[Flaw] = []
-        self._file, self._progress, self._bytes_given = file, progress, 0
+        self._file, self._progress = file, progress
         self._size = _regular_size(file)
         start = file.read(HEAD_BYTES)
         self._unpacked: Any = None

@@ -126,7 +126,8 @@ def _read_main(source: Source, format_name: str | None, progress: Progress | Non
         logs = [log for path in source.files for log in read_file(path, format_name, progress, is_guess=True)]
         if not logs and not source.is_guess:
             logs = list(read_file(source.files[0], format_name))
-        silent = [path for path in source.files if path not in {log.source for log in logs}]
+        heard = {log.source for log in logs}
+        silent = [path for path in source.files if path not in heard]
         notes = [f"{path} holds no records." for path in silent if rank_in(path) is not None]
         return [assemble(source, logs).with_facts_of(Log("", "", notes=notes))] if logs else []
     if source.kind == "inbox":

@@ -40,6 +40,15 @@ def cell_width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)
 
 
+def line_width(line: Iterable[Span]) -> int:
+    return sum(cell_width(text) for text, _ in line)
+
+
+def spaced(blocks: Iterable[list[Line]]) -> list[Line]:
+    """The blocks that are not empty, with a blank line between them."""
+    return [line for block in blocks if block for line in ([], *block)][1:]
+
+
 @dataclass(frozen=True)
 class Canvas:
     width: int = 80
@@ -106,7 +115,7 @@ class Canvas:
                 lines[-1] += [(self.dot, "dim"), (self.safe(text), style)]
             else:
                 lines += self.wrap([(text, style)], rest if lines else first, rest)
-            used = sum(cell_width(text) for text, _ in lines[-1])
+            used = line_width(lines[-1])
         return lines
 
     def bar(self, share: float, width: int, style: str) -> Line:

@@ -6,7 +6,7 @@ from runlog.analysis.changes import Change
 from runlog.analysis.comparing import Comparison
 from runlog.model.units import duration, excerpt, number, size
 from runlog.render import findings, headlines, plots, tables
-from runlog.render.canvas import Canvas, Line, Span
+from runlog.render.canvas import Canvas, Line, Span, spaced
 
 HEADER = ("", "Base", "Candidate", "Change", "95% interval", "Verdict")
 _METRICS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -131,4 +131,4 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
         tables.table(canvas, ("Param", "Base", "Candidate"), param_rows(comparison)) if comparison.params else [],
         plots.grid(_plots(comparison), canvas, 10),
     ]
-    return [line for block in blocks if block for line in ([], *block)][1:]
+    return spaced(blocks)

@@ -39,6 +39,10 @@ def finding_lines(findings: Sequence[Finding], canvas: Canvas) -> list[Line]:
     return lines
 
 
+def note_lines(report: Report, canvas: Canvas) -> list[Line]:
+    return [line for note in report.notes for line in canvas.wrap([("Note: ", "bold"), (note, "")], rest="  ")]
+
+
 def tally(findings: Sequence[Finding]) -> str:
     counts = {severity: sum(each.severity == severity for each in findings) for severity in SEVERITY_STYLES}
     return ", ".join(plural(count, severity) for severity, count in counts.items() if count)
@@ -82,7 +86,7 @@ def validation_text(reports: Sequence[Validation], canvas: Canvas) -> str:
         details = finding_lines(
             [each for each in report.findings if len(reports) == 1 or each.reaches("warning")], canvas
         )
-        details += [line for note in report.notes for line in canvas.wrap([("Note: ", "bold"), (note, "")], rest="  ")]
+        details += note_lines(report, canvas)
         if len(reports) > 1:
             lines += [*details, []] if details else []
             continue

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from runlog.analysis.reports import Curve, Histogram
 from runlog.model import units
 from runlog.model.finding import Finding
-from runlog.render.canvas import Canvas, Line, cell_width
+from runlog.render.canvas import Canvas, Line, line_width
 from runlog.render.plotter import Drawing, Formatter, widened
 
 _NARROWEST_PLOT = 38
@@ -178,7 +178,7 @@ def _panel(plot: Plot, canvas: Canvas, width: int, height: int) -> list[Line]:
         remarks, body = [(" has no finite value", "dim")], [[]] * (height - 1)
     title: Line = [(canvas.clip(plot.title, width), "bold")]
     for remark in remarks:
-        title += [(" ", ""), remark] if sum(cell_width(text) for text, _ in (*title, remark)) < width else []
+        title += [(" ", ""), remark] if line_width((*title, remark)) < width else []
     return [title, *body]
 
 
@@ -194,8 +194,6 @@ def grid(plots: Sequence[Plot], canvas: Canvas, height: int) -> list[Line]:
         row = plots[start : start + across]
         width = (canvas.width - _GAP * (len(row) - 1)) // len(row)
         for parts in zip(*(_panel(plot, canvas, width, height) for plot in row)):
-            padded = [
-                [*part, (" " * (width + _GAP - sum(cell_width(text) for text, _ in part)), "")] for part in parts[:-1]
-            ]
+            padded = [[*part, (" " * (width + _GAP - line_width(part)), "")] for part in parts[:-1]]
             lines.append([span for part in (*padded, parts[-1]) for span in part])
     return lines

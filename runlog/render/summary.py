@@ -6,7 +6,7 @@ from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.units import excerpt, plural, size
 from runlog.render import findings, headlines, plots, tables
-from runlog.render.canvas import Canvas, Line
+from runlog.render.canvas import Canvas, Line, spaced
 
 _LABEL_WIDTH = 12
 _PLOT_HEIGHT = 10
@@ -137,14 +137,13 @@ def key_plots(summary: Summary, prefix: str = "") -> list[plots.Plot]:
 
 def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
     drawn = plots.standard(summary.curves, summary.findings, summary.budget_ms, summary.histogram)
-    notes = [line for note in summary.notes for line in canvas.wrap([("Note: ", "bold"), (note, "")], rest="  ")]
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
-        findings.finding_lines(summary.findings, canvas) + notes,
+        findings.finding_lines(summary.findings, canvas) + findings.note_lines(summary, canvas),
         plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(key_plots(summary), canvas, _PLOT_HEIGHT),
         *_memory(summary, canvas),
         *_checkpoints(summary, canvas),
         _about(summary, canvas),
     ]
-    return [line for block in blocks if block for line in ([], *block)][1:]
+    return spaced(blocks)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from runlog.analysis.reports import Curve
 from runlog.live.events import Event, Found, Stepped
 from runlog.live.session import Watch
-from runlog.model.telemetry import HARMFUL_THROTTLES, GpuSample
+from runlog.model.telemetry import GpuSample
 from runlog.model.units import duration, plural, size
 from runlog.render import findings, plots
-from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, cell_width
+from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, cell_width, line_width
 from runlog.render.watch_lines import gpu_state, known, memory_text, pair, step_items
 
 _LOWEST_PLOT, _TALLEST_PLOT = 6, 16
@@ -26,7 +26,7 @@ def _process_text(sample: GpuSample) -> str:
 def _gpu_cells(history: Sequence[GpuSample], canvas: Canvas, bar_width: int, spark_width: int) -> dict[str, Line]:
     gpu = history[-1]
     used, total = gpu.memory_used_bytes, gpu.memory_total_bytes
-    is_harmed = gpu.lost or not HARMFUL_THROTTLES.isdisjoint(gpu.throttle or ())
+    is_harmed = gpu.lost or gpu.is_throttled
     recent = [history[index].util_pct for index in range(max(0, len(history) - spark_width), len(history))]
     state = "throttled" if is_harmed and not gpu.lost else gpu_state(gpu) or ("MIG" if gpu.mig else "")
     return {
@@ -47,10 +47,6 @@ def _gpu_cells(history: Sequence[GpuSample], canvas: Canvas, bar_width: int, spa
     }
 
 
-def _width(line: Line) -> int:
-    return sum(cell_width(text) for text, _ in line)
-
-
 def _gpu_table(histories: Sequence[Sequence[GpuSample]], canvas: Canvas) -> list[Line]:
     """As many columns as fit, in order of importance."""
     extra = max(0, canvas.width - 120)
@@ -59,11 +55,11 @@ def _gpu_table(histories: Sequence[Sequence[GpuSample]], canvas: Canvas) -> list
     lines: list[Line] = [[] for _ in rows]
     gap, used = 1 if canvas.width < 100 else 2, 0
     for heading in rows[0]:
-        width = max(_width(row[heading]) for row in rows)
-        if used + width <= canvas.width and (heading != "State" or any(_width(row[heading]) for row in rows[1:])):
+        width = max(line_width(row[heading]) for row in rows)
+        if used + width <= canvas.width and (heading != "State" or any(line_width(row[heading]) for row in rows[1:])):
             used += width + gap
             for line, row in zip(lines, rows):
-                line += [*row[heading], (" " * (width - _width(row[heading]) + gap), "")]
+                line += [*row[heading], (" " * (width - line_width(row[heading]) + gap), "")]
     return lines
 
 
@@ -135,7 +131,7 @@ class Screen:
         counts = findings.tally([event.finding for event in self._findings])
         title: Line = [("Findings  ", "bold"), (counts, "") if counts else ("none", "green")]
         if self._notice:
-            title.append((canvas.clip(canvas.dot + self._notice, canvas.width - _width(title)), "dim"))
+            title.append((canvas.clip(canvas.dot + self._notice, canvas.width - line_width(title)), "dim"))
         return [title, *lines[:room]]
 
     def _gpu_plots(self, watch: Watch) -> list[plots.Plot]:

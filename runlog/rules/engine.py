@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runlog.model.finding import SEVERITY_RANK, Check, Finding
+from runlog.model.finding import SEVERITY_RANK, Check, Finding, Severity
 from runlog.model.units import plural
 from runlog.rules.contract import Contract
 from runlog.rules.definition import Context, Defect, Rule, Skipped
@@ -10,6 +10,10 @@ from runlog.rules.registry import RULES
 
 OFF = "off in this contract"
 _PLACES_SHOWN = 10
+
+
+def severity_of(rule: Rule, defect: Defect, contract: Contract) -> Severity:
+    return min(contract.severities[rule.name], defect.at_most, key=SEVERITY_RANK.__getitem__)
 
 
 def finding_of(rule: Rule, defect: Defect, contract: Contract, episode: int | None = None) -> Finding:
@@ -25,7 +29,7 @@ def finding_of(rule: Rule, defect: Defect, contract: Contract, episode: int | No
         clauses.append(defect.ending)
     return Finding(
         rule=rule.name,
-        severity=min(contract.severities[rule.name], defect.at_most, key=SEVERITY_RANK.__getitem__),
+        severity=severity_of(rule, defect, contract),
         message="; ".join(clauses),
         hint=defect.hint or rule.hint,
         gate=rule.gate,

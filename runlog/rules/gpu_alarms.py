@@ -124,7 +124,9 @@ class GpuAlarms:
         severity: Severity = "error" if harmful else "note"
         before_s, now_s = gpu.throttled_at_s.get(severity), sample.time or 0
         gpu.throttled_at_s[severity] = now_s
-        if before_s is not None and (not harmful or now_s - before_s <= _CALM_S or _was_throttled(gpu.last)):
+        if before_s is not None and (
+            not harmful or now_s - before_s <= _CALM_S or (gpu.last and gpu.last.is_throttled)
+        ):
             self._goes_on("gpu-throttled", sample, severity)
             return
         readings = ((sample.temperature_c, "C"), (sample.power_w, "W"), (sample.sm_clock_mhz, "MHz"))
@@ -184,7 +186,3 @@ class GpuAlarms:
             self._begin(
                 "memory-growth", sample, f"memory grows by {size(found.slope * 60)} a minute{full}", found.slope
             )
-
-
-def _was_throttled(sample: GpuSample | None) -> bool:
-    return sample is not None and not HARMFUL_THROTTLES.isdisjoint(sample.throttle or ())

@@ -72,7 +72,7 @@ def slowdown(context: Context) -> Iterator[Defect]:
         return
     split, tenth = _best_split(np.log(blocks)), max(2, len(blocks) // 10)
     before, after = blocks[:split], blocks[split:]
-    is_drift = median(blocks[max(0, split - tenth) : split + 0]) * (1 + _SLOWER) / 2 > median(after[:tenth])
+    is_drift = median(blocks[max(0, split - tenth) : split]) * (1 + _SLOWER) / 2 > median(after[:tenth])
     if is_drift:
         before, after = blocks[:tenth], blocks[-tenth:]
     if not _rose_and_stayed(before, after, median(after[-max(2, tenth // 2) :])):

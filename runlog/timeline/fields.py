@@ -124,6 +124,11 @@ class KeyForm:
     doubt: int
 
 
+def units_of(name: str) -> Mapping[str, float]:
+    """Empty for a field without a unit, and for one of a contract's own."""
+    return FIELDS[name].units or {} if name in FIELDS else {}
+
+
 def normalise(key: str) -> str:
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", key).replace("%", "_pct")
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")

@@ -16,7 +16,7 @@ from runlog.readers.markers import Array
 from runlog.readers.series import HELD_OUT, STEP_KEY
 from runlog.readers.table import Table
 from runlog.timeline import fields
-from runlog.timeline.fields import FIELDS, normalise, split_unit
+from runlog.timeline.fields import FIELDS, normalise, split_unit, units_of
 
 _UNIX_TIME_FROM_S = 1e8
 _LONGEST_PLAUSIBLE_STEP_S = 100
@@ -239,7 +239,7 @@ def find_key(table: Table, wanted: str) -> str | None:
 
 def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
     """The key that `KEY[:UNIT]` asks for, and its origin if the log has it."""
-    units = FIELDS[name].units or {} if name in FIELDS else {}
+    units = units_of(name)
     wanted, colon, unit_text = spec.rpartition(":")
     if not colon or find_key(table, spec):
         wanted, unit_text = spec, ""

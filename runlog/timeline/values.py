@@ -13,7 +13,7 @@ from runlog.readers import clocks
 from runlog.readers.cells import to_number
 from runlog.readers.markers import ABSENT, UNREADABLE, Array, is_given, is_number, scaled
 from runlog.readers.table import Table
-from runlog.timeline.fields import FIELDS
+from runlog.timeline.fields import FIELDS, units_of
 from runlog.timeline.mapping import Origin
 
 _DAYS_TO_1970 = 25_569
@@ -22,7 +22,7 @@ _STEP_OF_TOTAL = re.compile(r"\s*([\d.]{1,30})\s*(?:/\s*(\d{1,19})\s*)?")
 
 
 def _text_reader(name: str, texts: Array) -> Callable[[str], float | None]:
-    units = FIELDS[name].units or {} if name in FIELDS else {}
+    units = units_of(name)
     if name == "timestamp":
         day_first = clocks.day_comes_first(texts)
         return lambda text: None if day_first is None else clocks.timestamp_s(text, day_first)
@@ -50,7 +50,7 @@ def _unix_seconds(values: Array) -> Array:
 
 def of_field(table: Table, name: str, origin: Origin) -> Array:
     key = origin.key or ""
-    units = FIELDS[name].units or {} if name in FIELDS else {}
+    units = units_of(name)
     values = scaled(table.dense(key), units.get(origin.unit or "", 1.0))
     if name == "timestamp" and origin.unit is None:
         values = _unix_seconds(values)
