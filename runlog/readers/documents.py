@@ -9,6 +9,7 @@ import numpy as np
 
 from runlog.model.errors import RunlogError
 from runlog.model.memory import MEMORY_COUNTS
+from runlog.model.units import excerpt, plural
 from runlog.readers import checkpoints, epochs, memory, reshape, text
 from runlog.readers.cells import to_cell
 from runlog.readers.content import Content, Head
@@ -85,7 +86,7 @@ def _by_shape(log: Log, document: Document, start: int, path: str) -> list[Log]:
         points = (point for point in value if isinstance(point, list))
         log.table = Table.of((0, {key: to_cell(key, each) for key, each in zip(keys, point)}) for point in points)
     elif about and _all_lists(about) and not any(isinstance(x, dict | list) for xs in about.values() for x in xs):
-        log.table = _from_columns(about)
+        _fill_from_columns(log, about)
     elif listed := _list_of_records(document, start, about):
         log.flaws.clear()
         log.table = Table.of(document.records(listed.end())[0])
@@ -111,11 +112,16 @@ def _all_lists(mapping: dict[str, Any]) -> bool:
     return all(isinstance(value, list) for value in mapping.values())
 
 
-def _from_columns(columns: dict[str, list[Any]]) -> Table:
-    """Lists side by side, as in a Keras history. A shorter list cannot be matched to rows, and is left out."""
+def _fill_from_columns(log: Log, columns: dict[str, list[Any]]) -> None:
+    """Lists side by side, as in a Keras history."""
     size = max(map(len, columns.values()))
     whole = {key: values for key, values in columns.items() if len(values) == size}
-    return Table.of((0, {key: to_cell(key, values[row]) for key, values in whole.items()}) for row in range(size))
+    log.table = Table.of((0, {key: to_cell(key, values[row]) for key, values in whole.items()}) for row in range(size))
+    log.notes += [
+        f"{excerpt(key)} is left out: its {plural(len(values), 'value')} cannot be matched to the {size:,} rows."
+        for key, values in columns.items()
+        if 0 < len(values) < size
+    ]
 
 
 def _fill_report(log: Log, about: dict[str, Any]) -> None:

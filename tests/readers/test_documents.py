@@ -179,3 +179,10 @@ def test_trainers_that_write_json_lines(rows, expected):
     report = summary(rows)
     has(report, expected)
     assert alarms(report) == set()
+
+
+def test_a_shorter_list_is_named_when_it_is_left_out():
+    report = summary('{"loss": [3, 2.5, 2, 1.5], "val_loss": [2.6, 9.9], "unused": []}')
+    has(report, {"steps/count": 4, "loss/last": 1.5, "loss/val_last": None})
+    assert "val_loss is left out: its 2 values cannot be matched to the 4 rows." in report.notes
+    assert not any("unused" in note for note in report.notes)
