@@ -11,7 +11,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from runlog import __version__
 from runlog.cli import compare, explain, export, summarize, validate, watch
-from runlog.cli.output import complain
+from runlog.cli.output import buffer_stdout, complain
 
 
 class _PlainHelp(TyperCommand):
@@ -67,10 +67,10 @@ def _options(
 
 
 def main() -> NoReturn:
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # runlog multiplies no matrices, and the threads are slow to start
+    # runlog multiplies no matrices, and the threads are slow to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000, 20, 20)  # imports make many objects and no garbage
+    buffer_stdout()
     code = 0
     try:
         app(prog_name="runlog")

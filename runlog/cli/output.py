@@ -1,6 +1,7 @@
 """Standard output and standard error, whatever is at their other end."""
 
 import contextlib
+import io
 import os
 import sys
 import time
@@ -11,6 +12,14 @@ from runlog.model.errors import RunlogError, reason_of
 from runlog.model.text import printable
 
 _PROGRESS_AFTER_S = 0.5
+
+
+def buffer_stdout() -> None:
+    """Under PYTHONUNBUFFERED, the rest of a write that a signal or a full disk cuts short is lost in silence."""
+    if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):
+        sys.stdout = os.fdopen(
+            sys.stdout.fileno(), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors, closefd=False
+        )
 
 
 def emit(text: str) -> bool:

@@ -1,4 +1,6 @@
 import os
+import resource
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -129,6 +131,17 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_exit_code():
     os.close(reader)
     done = subprocess.run([*COMMAND, "validate", FIXTURES / "diverged.jsonl"], stdout=writer, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_a_short_write_is_never_taken_for_a_whole_one():
+    """A signal or a filling disk ends a write early. Unbuffered, Python would drop the rest without a word."""
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    env = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    done = process("sh", "-c", f"{shlex.join(COMMAND)} contract > out", env=env, preexec_fn=limit_file_size, code=2)
+    assert "Cannot write to standard output" in done.stderr
 
 
 def test_ctrl_c_during_an_export_leaves_nothing():
