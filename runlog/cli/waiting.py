@@ -29,6 +29,9 @@ def _keyboard() -> Iterator[int | None]:
         return
     try:
         tty.setcbreak(descriptor)
+        mode = termios.tcgetattr(descriptor)
+        mode[tty.LFLAG] |= termios.NOFLSH  # or Ctrl-C discards queued output, and may cut an escape code in two
+        termios.tcsetattr(descriptor, termios.TCSANOW, mode)
         yield descriptor
     finally:
         with contextlib.suppress(termios.error):

@@ -104,6 +104,7 @@ class Terminal:
         self.screen = pyte.Screen(80, 24)
         self._stream, self.raw = pyte.ByteStream(self.screen), b""
         self.resize(80, 24)
+        self.mode_before = termios.tcgetattr(self.theirs)
         env = {key: value for key, value in os.environ.items() if key not in ("COLUMNS", "LINES")} | env
         self.process = subprocess.Popen(
             [*WATCH, *arguments],
@@ -141,10 +142,11 @@ def test_the_screen_fits_follows_a_resize_and_leaves_the_terminal_clean(quit_key
         terminal.until("runlog watch", "97%", "error stall")
         terminal.resize(160, 50)
         terminal.until("Processes", "Tokens/s", "Power, mean")
+        assert termios.tcgetattr(terminal.theirs)[3] & termios.NOFLSH  # so that Ctrl-C cuts no frame short
         terminal.type(quit_key)
         terminal.until("Not sound", "Not logged")
         assert terminal.process.wait(20) == 0
     finally:
         terminal.process.kill()
     assert terminal.raw.rfind(b"\x1b[?1049l") > terminal.raw.rfind(b"\x1b[?1049h") and not terminal.screen.cursor.hidden
-    assert termios.tcgetattr(terminal.theirs)[3] & termios.ECHO
+    assert termios.tcgetattr(terminal.theirs) == terminal.mode_before
