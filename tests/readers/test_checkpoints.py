@@ -98,6 +98,13 @@ def test_real_checkpoints(source, shard, index, expected):
     finding(validation(folder), "shard-missing", file=f"ckpt/{index}")
 
 
+def test_a_dtype_of_unknown_width_makes_the_bytes_unknown():
+    metadata = Path(shutil.copytree(TRACKERS / "dcp/step-120", "ckpt"), ".metadata")
+    write(metadata.read_bytes().replace(b"bfloat16", b"newfloat"), metadata)
+    expected = {"checkpoint/elements": 32 * 8 + 8 * 8 + 8, "checkpoint/bytes": None, "checkpoint/imbalance": None}
+    has(summary(Path("ckpt")), expected)
+
+
 def test_nothing_in_a_pickle_is_run():
     class Writes:
         def __reduce__(self):

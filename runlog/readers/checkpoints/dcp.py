@@ -82,12 +82,14 @@ def _storage(storage_data: Any) -> tuple[dict[tuple[str, Any], str], dict[str, i
 
 def _check_tensors(checkpoint: Checkpoint, path: str, entries: dict[Any, Any], stored: dict[Any, str]) -> None:
     tensors = elements = 0
+    are_sizes_known = True
     for name, entry in entries.items():
         if not isinstance(name, str):
             raise TypeError
         if entry.state is None or "size" not in _mapping(entry):
             continue  # not a tensor
         shape, item_bytes = _size(entry.state["size"]), _item_bytes(entry.state["properties"])
+        are_sizes_known &= item_bytes is not None
         tensors, elements, covered = tensors + 1, elements + math.prod(shape), 0
         for chunk in entry.state["chunks"]:
             offsets, sizes = _size(_mapping(chunk)["offsets"]), _size(_mapping(chunk)["sizes"])
@@ -105,3 +107,5 @@ def _check_tensors(checkpoint: Checkpoint, path: str, entries: dict[Any, Any], s
             reason = f"its chunks hold {covered:,} of its {math.prod(shape):,} elements"
             checkpoint.faults.append(ShardFault("layout", path, reason, tensor=name))
     checkpoint.tensors, checkpoint.elements = tensors, elements
+    if not are_sizes_known:
+        checkpoint.shard_bytes.clear()
