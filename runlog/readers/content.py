@@ -146,8 +146,8 @@ class Content:
     def whole(self, limit_bytes: int | None = None) -> bytes:
         limit_bytes = limit_bytes or limits.DOCUMENT_BYTES
         too_large = RunlogError(
-            f"{self.name}: a single document over {units.size(limit_bytes)} is not read. "
-            "Write one JSON object a line instead."
+            f"{self.name}: this format is read whole, and the file is over its limit of {units.size(limit_bytes)}. "
+            "Split it, or write one JSON object a line, which has no limit."
         )
         if self.is_plain_file and (self._size or 0) > limit_bytes:
             raise too_large

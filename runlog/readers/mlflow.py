@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from runlog.readers.series import Series
 if TYPE_CHECKING:
     import sqlite3
 
+_RUN_ID = re.compile(r"[0-9a-f]{32}")
 _STATUS_NUMBERS = {"1": "running", "2": "running", "3": "finished", "4": "failed", "5": "killed"}
 
 
@@ -42,12 +44,16 @@ def read_database(database: "sqlite3.Connection", source: str) -> Iterator[Log]:
         yield _filled(log, series)
 
 
-def _about(folder: str) -> dict[str, Any]:
-    return params_file.read(os.path.join(folder, "meta.yaml"))
+def _about(folder: str, notes: list[str]) -> dict[str, str]:
+    return params_file.read(os.path.join(folder, "meta.yaml"), notes)
 
 
 def is_run_folder(folder: str, names: Collection[str]) -> bool:
-    return "meta.yaml" in names and "metrics" in names and not _about(folder).keys().isdisjoint(("run_id", "run_uuid"))
+    """A kill can leave `meta.yaml` empty or missing, so the folder's own name counts too."""
+    if "metrics" not in names or not os.path.isdir(os.path.join(folder, "metrics")):
+        return False
+    is_named_by_id = _RUN_ID.fullmatch(os.path.basename(os.path.abspath(folder))) and "params" in names
+    return bool(is_named_by_id) or not _about(folder, []).keys().isdisjoint(("run_id", "run_uuid"))
 
 
 def _are_steps(column: Any) -> bool:
@@ -55,12 +61,15 @@ def _are_steps(column: Any) -> bool:
 
 
 def read_folder(folder: str) -> list[Log]:
-    about = _about(folder)
+    log = Log(folder, "mlflow")
+    about = _about(folder, log.notes)
     if about.get("lifecycle_stage") == "deleted":
         return []
-    status = _STATUS_NUMBERS.get(str(about.get("status"))) or status_named(about.get("status"))
-    log = Log(folder, "mlflow", name=about.get("run_name"), run_id=about.get("run_id") or about.get("run_uuid"))
-    log.status = status
+    if not about and not log.notes:
+        log.notes.append(f"{os.path.join(folder, 'meta.yaml')} is empty or missing, so the run's status is unknown.")
+    log.name = about.get("run_name")
+    log.run_id = about.get("run_id") or about.get("run_uuid") or os.path.basename(os.path.abspath(folder))
+    log.status = _STATUS_NUMBERS.get(str(about.get("status"))) or status_named(about.get("status"))
     params, tags, artifacts, metrics = (
         list(point_files.under(Path(folder, part))) for part in ("params", "tags", "artifacts", "metrics")
     )

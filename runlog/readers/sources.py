@@ -148,7 +148,8 @@ def with_sides(source: Source, log: Log) -> Log:
         log = log.with_facts_of(replace(side, name=None))
         log.format = log.format or side.format
     if source.files and source.files[0].endswith("metrics.csv"):
-        log.params = params_file.read(os.path.join(os.path.dirname(source.files[0]), "hparams.yaml")) | log.params
+        hparams = os.path.join(os.path.dirname(source.files[0]), "hparams.yaml")
+        log.params = params_file.read(hparams, log.notes) | log.params
     return log
 
 

@@ -23,7 +23,7 @@ _NAMES_A_STEP = re.compile(
 _CONSOLE_NAME = re.compile(r"log|out|err", re.IGNORECASE)  # worth reading to the end, past a long preamble
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 _STORE_MARKS = re.compile(
-    r"meta\.yaml|plots|\.?metadata(\.json)?|.*\.(safetensors(\.index\.json)?|distcp|apr|metadata\.json)"
+    r"metrics|plots|\.?metadata(\.json)?|.*\.(safetensors(\.index\.json)?|distcp|apr|metadata\.json)"
 )
 
 

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import struct
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -207,6 +208,41 @@ def test_a_trackio_inbox_drops_a_record_that_was_sent_twice():
     report = summary(Path("inbox"))
     has(report, {"steps/count": 3, "steps/superseded": 0, "loss/non_finite": 1})
     assert (report.name, report.params) == ("a", {"lr": "1"})
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (Path.unlink, "empty or missing"),
+        (partial(write, ""), "empty or missing"),
+        (partial(write, "a: ["), "not valid"),
+    ],
+)
+def test_an_mlflow_run_outlives_its_meta_file(damage, said):
+    shutil.copytree(TRACKERS / "mlflow_file", "store")
+    whole, folder = runlog.load("store"), next(Path("store").rglob("params")).parent
+    damage(folder / "meta.yaml")
+    run = runlog.load("store")
+    assert (run.steps.height, run.name, run.params, run.status) == (120, whole.name, whole.params, None)
+    assert any("meta.yaml" in note and said in note for note in run.notes)
+
+
+@pytest.mark.parametrize(("tracker", "name"), [("lightning", "hparams.yaml"), ("dvclive", "params.yaml")])
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("lr: 1\n b: 2\n", ":2: it is not valid YAML"),
+        ("- 1\n", ": it is not a YAML mapping"),
+        ("a: &a 1\nb: [" + "*a, " * 21 + "]", ": it has over 20 YAML aliases"),
+        ("#" * 2**21, ": it is over 1.0 MiB"),
+    ],
+    ids=["damaged", "list", "aliases", "large"],
+)
+def test_params_that_cannot_be_read_are_said_to_be_left_out(tracker, name, text, said):
+    shutil.copytree(TRACKERS / tracker, "run")
+    write(text, next(Path("run").rglob(name)))
+    run = runlog.load("run")
+    assert (run.steps.height, run.params) == (120, {}) and any(name + said in note for note in run.notes)
 
 
 def test_dvclive_system_metrics_are_no_steps():
