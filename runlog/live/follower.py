@@ -53,6 +53,7 @@ class Follower:
         self._search, self._reread = Throttle(0.02, _SEARCH_EVERY_S), Throttle(0.2)
         self._stamps: list[tuple[int, int]] = []
         self._said: set[str] = set()
+        self._is_one_of_many = False
 
     @property
     def has_ended(self) -> bool:
@@ -95,7 +96,7 @@ class Follower:
             self._search.spent(started_s)
 
     def _chosen(self, logs: list[Log]) -> list[Log]:
-        label = self.source.label if self.source else ""
+        label, self._is_one_of_many = self.source.label if self.source else "", self._is_one_of_many or len(logs) > 1
         logs = [log for log in logs if loading.is_chosen(self._reading, log, label)]
         if len(logs) > 1:
             self._say_once(f"Following {logs[-1].name}, the last of {len(logs)} runs. --run picks another.")
@@ -132,6 +133,12 @@ class Follower:
         if changed or is_last:
             self.parts = [log for file in files for log in self._chosen(file.stream.logs())]
         return changed, renewed
+
+    def whole_log(self) -> Log:
+        """With the checkpoints and other files that are this run's."""
+        assert self.source is not None
+        source = replace(self.source, sides=()) if self._is_one_of_many else self.source
+        return sources.with_sides(source, self.assembled(self.parts))
 
     def assembled(self, parts: list[Log]) -> Log:
         assert self.source is not None

@@ -23,7 +23,7 @@ from runlog.model.finding import Finding
 from runlog.model.settings import Reading, Settings
 from runlog.model.step import VALUE_FIELDS
 from runlog.model.telemetry import GpuSample
-from runlog.readers import formats, sources
+from runlog.readers import formats
 from runlog.readers.log import Log
 from runlog.readers.markers import is_number
 from runlog.rules.contract import Contract
@@ -164,8 +164,7 @@ class Watch:
         if follower := self._follower:
             follower.poll(is_last=True)
             if follower.source and follower.parts:
-                log = sources.with_sides(follower.source, follower.assembled(follower.parts))
-                return loading.with_telemetry(log, self._reading), follower.source.label
+                return loading.with_telemetry(follower.whole_log(), self._reading), follower.source.label
         return Log(self.plan.path or "", "nvml", is_step_log=False), "watch"
 
     def _end(self, was_stopped: bool) -> Iterator[Event]:

@@ -139,7 +139,7 @@ def with_side_files(root: str, logs: list[tuple[Source, str]], sides: list[Sourc
             if not _LOG_FOLDERS.fullmatch(os.path.basename(folder)):
                 break
     owned: dict[int, list[Source]] = {}
-    alone: dict[str, list[Source]] = {}
+    unowned = []
     for side in sides:
         owners = next((homes[each] for each in _ancestors(_folder_of(side), root) if each in homes), [])
         counts = Counter(logs[index][1] for index in owners if logs[index][1] != "console")
@@ -148,8 +148,19 @@ def with_side_files(root: str, logs: list[tuple[Source, str]], sides: list[Sourc
         for index in owners:
             owned.setdefault(index, []).append(side)
         if not owners:
-            alone.setdefault(_series_folder(side, root), []).append(side)
-    sources = [replace(source, sides=tuple(owned.get(index, ()))) for index, (source, _) in enumerate(logs)]
+            unowned.append(side)
+    sources = [source for source, _ in logs]
+    for index, own in owned.items():
+        apart = (replace(each, label=os.path.relpath(each.path, root)) for each in _standing_alone(root, own))
+        sources[index] = replace(sources[index], sides=tuple(own), sides_apart=tuple(apart))
+    return sources + _standing_alone(root, unowned)
+
+
+def _standing_alone(root: str, sides: list[Source]) -> list[Source]:
+    alone: dict[str, list[Source]] = {}
+    for side in sides:
+        alone.setdefault(_series_folder(side, root), []).append(side)
+    sources = []
     for folder, group in alone.items():
         files = [side for side in group if side.kind == "files"]
         if len(files) == len(group) and len(files) > 2:

@@ -1,5 +1,6 @@
 """Reading the files of one source into logs."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ class Source:
     files: tuple[str, ...] = ()
     kind: Kind = "files"
     sides: tuple["Source", ...] = ()  # checkpoints, epochs, memory files and telemetry of the same run
+    sides_apart: tuple["Source", ...] = ()  # the same as sources of their own, should this one hold several runs
     evaluations: str | None = None  # the one of `files` that holds no steps
     label: str = ""
     notes: tuple[str, ...] = ()
@@ -158,7 +160,13 @@ def read(source: Source, format_name: str | None = None, progress: Progress | No
     if source.error:
         raise RunlogError(source.error)
     try:
-        for log in _read_main(source, format_name, progress):
+        logs, apart = iter(_read_main(source, format_name, progress)), tuple[Source, ...]()
+        ahead = list(itertools.islice(logs, 2 if source.sides else 0))
+        if len(ahead) > 1:  # what lies beside several runs could be any one's
+            source, apart = replace(source, sides=()), source.sides_apart
+        for log in itertools.chain(ahead, logs):
             yield with_sides(source, log)
+        for side in apart:
+            yield from (replace(log, name=side.label) for log in read(side))
     except OSError as error:
         raise unreadable(error.filename or display_name(source.path), error) from error

@@ -7,6 +7,7 @@ import pytest
 import runlog
 from tests.support import (
     GIB,
+    Watched,
     alarms,
     answer,
     checkpoint,
@@ -156,3 +157,19 @@ def test_memory_files():
         "| Gradients | 0 B | 0 B |",
     ]
     has(summary(rows), {"memory/total_device_bytes": 2 * GIB, "memory/host_parameter_bytes": 2048, "steps/count": None})
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_what_lies_beside_one_file_of_several_runs_is_credited_to_none():
+    write([row | {"run": name} for name in "ab" for row in healthy(3)], "job/runs.jsonl")
+    recording([{"time": 5, "memory_used_bytes": 1024}], "job/gpu.jsonl")
+    for step in (1, 2):
+        checkpoint(f"job/ckpt/step_{step}", {"w": ([2], 0, [2])})
+    keys = ("steps/count", "memory/peak_bytes", "checkpoint/latest_complete")
+    assert {run["name"]: tuple(map(run["metrics"].get, keys)) for run in answer("summarize", "job")["runs"]} == {
+        "a": (3, None, None),
+        "b": (3, None, None),
+        "gpu.jsonl": (None, 1024, None),
+        "ckpt": (None, None, "step_2"),
+    }
+    has(Watched([], "job").summary, {"steps/count": 3, "checkpoint/latest_complete": None})
