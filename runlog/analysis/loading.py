@@ -11,6 +11,7 @@ from runlog.model.settings import WARMUP_STEPS, Reading
 from runlog.readers import discovery, formats, sources
 from runlog.readers.content import Progress
 from runlog.readers.log import Log
+from runlog.readers.samples import without_repeats
 from runlog.readers.sources import Source
 from runlog.timeline.build import build
 from runlog.timeline.mapping import resolve
@@ -47,18 +48,15 @@ def is_chosen(reading: Reading, log: Log, label: str) -> bool:
 def with_telemetry(log: Log, reading: Reading) -> Log:
     if reading.telemetry is None:
         return log
-    samples = [
-        sample
-        for source in find([reading.telemetry], Reading())
-        for each in sources.read(source)
-        for sample in each.samples
-    ]
+    logs = without_repeats([each for source in find([reading.telemetry], Reading()) for each in sources.read(source)])
+    samples = [sample for each in logs for sample in each.samples]
     if not samples:
         raise RunlogError(
             f"--telemetry {reading.telemetry}: it holds no GPU samples. "
             "Give a file from `runlog watch --record` or from nvidia-smi."
         )
-    return replace(log, samples=samples, samples_are_own=False, inputs=[*log.inputs, reading.telemetry])
+    notes = log.notes + [note for each in logs for note in each.notes if note not in log.notes]
+    return replace(log, samples=samples, samples_are_own=False, notes=notes, inputs=[*log.inputs, reading.telemetry])
 
 
 def logs_of(source: Source, reading: Reading, progress: Progress | None = None) -> Iterator[Log | RunlogError | str]:

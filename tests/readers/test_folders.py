@@ -173,3 +173,23 @@ def test_what_lies_beside_one_file_of_several_runs_is_credited_to_none():
         "ckpt": (None, None, "step_2"),
     }
     has(Watched([], "job").summary, {"steps/count": 3, "checkpoint/latest_complete": None})
+
+
+@pytest.mark.parametrize("is_an_option", [False, True])
+@pytest.mark.parametrize(
+    ("gpu", "start_s", "energy_j", "gpus"),
+    [
+        ({"uuid": "GPU-a"}, 1, 1000, 1),
+        ({"index": 0}, 1, 1000, 1),
+        ({"uuid": "GPU-b"}, 1, 1500, 2),
+        ({"index": 1}, 1, 1500, 2),
+        ({"uuid": "GPU-a"}, 9000, 1500, 1),
+    ],
+)
+def test_two_telemetry_files_count_no_gpu_twice(gpu, start_s, energy_j, gpus, is_an_option):
+    recording([{"time": time, "uuid": "GPU-a", "power_w": 100} for time in range(11)], "run/gpus/a.jsonl")
+    recording([{"time": start_s + time, "power_w": 100} | gpu for time in range(6)], "run/gpus/b.jsonl")
+    log = write(healthy(3), "run/train.jsonl")
+    report = summary(log, reading={"telemetry": "run/gpus"}) if is_an_option else summary(Path("run"))
+    has(report, {"gpu/energy_j": energy_j, "gpu/count": gpus})
+    assert any("b.jsonl are left out" in note for note in report.notes) == (energy_j == 1000)

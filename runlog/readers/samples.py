@@ -1,0 +1,45 @@
+"""GPU samples from several files, with no GPU counted twice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from runlog.readers.log import Log
+
+
+@dataclass(frozen=True)
+class _Coverage:
+    source: str
+    first_s: float
+    last_s: float
+    uuids: set[str | None]
+    indices: set[int]
+
+    @classmethod
+    def of(cls, log: Log) -> "_Coverage":
+        times_s = [sample.time for sample in log.samples if sample.time is not None]
+        uuids, indices = {sample.uuid for sample in log.samples}, {sample.index for sample in log.samples}
+        return cls(log.source, min(times_s, default=-math.inf), max(times_s, default=math.inf), uuids, indices)
+
+    def may_repeat(self, other: "_Coverage") -> bool:
+        """Only UUIDs tell two machines from two views of one."""
+        shared = self.indices & other.indices if None in self.uuids | other.uuids else self.uuids & other.uuids
+        return bool(shared) and self.first_s < other.last_s and other.first_s < self.last_s
+
+
+def without_repeats(logs: Sequence[Log]) -> list[Log]:
+    """Of logs that may show the same GPUs at the same time, only the fullest keeps its samples."""
+    logs, kept = list(logs), list[_Coverage]()
+    for index, log in sorted(enumerate(logs), key=lambda item: -len(item[1].samples)):
+        if not log.samples:
+            break
+        coverage = _Coverage.of(log)
+        if fuller := next(filter(coverage.may_repeat, kept), None):
+            note = (
+                f"The GPU samples of {log.source} are left out: {fuller.source} may show the same GPUs at the "
+                "same time. --telemetry FILE picks one."
+            )
+            logs[index] = replace(log, samples=[], samples_are_own=False, notes=[*log.notes, note])
+        else:
+            kept.append(coverage)
+    return logs
