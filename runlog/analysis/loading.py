@@ -8,10 +8,9 @@ from typing import TypedDict, Unpack
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.model.settings import WARMUP_STEPS, Reading
-from runlog.readers import discovery, formats, sources
+from runlog.readers import discovery, formats, overlaps, sources
 from runlog.readers.content import Progress
 from runlog.readers.log import Log
-from runlog.readers.samples import without_repeats
 from runlog.readers.sources import Source
 from runlog.timeline.build import build
 from runlog.timeline.mapping import resolve
@@ -48,7 +47,8 @@ def is_chosen(reading: Reading, log: Log, label: str) -> bool:
 def with_telemetry(log: Log, reading: Reading) -> Log:
     if reading.telemetry is None:
         return log
-    logs = without_repeats([each for source in find([reading.telemetry], Reading()) for each in sources.read(source)])
+    found = find([reading.telemetry], Reading())
+    logs = overlaps.with_each_gpu_once([each for source in found for each in sources.read(source)])
     samples = [sample for each in logs for sample in each.samples]
     if not samples:
         raise RunlogError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from runlog.model.errors import RunlogError
-from runlog.readers import formats, params_file, samples, side_evaluations
+from runlog.readers import formats, overlaps, params_file, side_evaluations
 from runlog.readers.content import Progress, display_name, opened, unreadable
 from runlog.readers.log import Log, join
 from runlog.readers.series import HELD_OUT, Series, pivot
@@ -146,7 +146,8 @@ def _read_main(source: Source, format_name: str | None, progress: Progress | Non
 def with_sides(source: Source, log: Log) -> Log:
     """`log` with what lies beside it in its run's folder."""
     log = replace(log, notes=log.notes + list(source.notes), inputs=source.inputs)
-    log, *sides = samples.without_repeats([log, *(each for part in source.sides for each in read(part))])
+    logs = [log, *(each for part in source.sides for each in read(part))]
+    log, *sides = overlaps.with_one_breakdown(overlaps.with_each_gpu_once(logs))
     for side in sides:
         log = log.with_facts_of(replace(side, name=None))
         log.format = log.format or side.format

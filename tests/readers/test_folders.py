@@ -193,3 +193,12 @@ def test_two_telemetry_files_count_no_gpu_twice(gpu, start_s, energy_j, gpus, is
     report = summary(log, reading={"telemetry": "run/gpus"}) if is_an_option else summary(Path("run"))
     has(report, {"gpu/energy_j": energy_j, "gpu/count": gpus})
     assert any("b.jsonl are left out" in note for note in report.notes) == (energy_j == 1000)
+
+
+def test_memory_breakdowns_are_never_blended():
+    write(healthy(3), "run/train.jsonl")
+    for rank, sizes in enumerate([{"a": 1, "b": 2}, {"a": 10, "b": 20}, {"whole": 99}]):
+        write({name: {"device_parameter_bytes": size} for name, size in sizes.items()}, f"run/memory_{rank}.json")
+    report = summary(Path("run"))
+    has(report, {"memory/total_bytes": 30})
+    assert sum("breakdown is that of run/memory_1.json" in note for note in report.notes) == 2

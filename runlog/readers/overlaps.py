@@ -1,4 +1,4 @@
-"""GPU samples from several files, with no GPU counted twice."""
+"""Files of one run that tell of the same thing, so that nothing is counted twice."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class _Coverage:
         return bool(shared) and self.first_s < other.last_s and other.first_s < self.last_s
 
 
-def without_repeats(logs: Sequence[Log]) -> list[Log]:
+def with_each_gpu_once(logs: Sequence[Log]) -> list[Log]:
     """Of logs that may show the same GPUs at the same time, only the fullest keeps its samples."""
     logs, kept = list(logs), list[_Coverage]()
     for index, log in sorted(enumerate(logs), key=lambda item: -len(item[1].samples)):
@@ -43,3 +43,17 @@ def without_repeats(logs: Sequence[Log]) -> list[Log]:
         else:
             kept.append(coverage)
     return logs
+
+
+def with_one_breakdown(logs: Sequence[Log]) -> list[Log]:
+    """Each memory breakdown is of a whole device, so only the most detailed is kept; among equals, the largest."""
+
+    def weight(log: Log) -> tuple[int, int]:
+        return len(log.components), sum(stats.total_bytes for stats in log.components.values())
+
+    def without(log: Log) -> Log:
+        note = f"The memory breakdown is that of {kept.source}. Name {log.source} to see its own."
+        return replace(log, components={}, notes=[*log.notes, note])
+
+    kept = max(logs, key=weight)
+    return [without(log) if log.components and log is not kept else log for log in logs]
