@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -121,6 +122,11 @@ def process(*command, env=None, code=0, **options):
     )
     assert done.returncode == code and "Traceback" not in done.stderr, done.stdout[-800:] + done.stderr[-800:]
     return done
+
+
+def disk_full_at(size_bytes):
+    """A `preexec_fn` after which no file can grow past this size. Python ignores the signal, and gets an error."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, size_bytes))
 
 
 def checkpoint(folder, specs):

@@ -96,7 +96,8 @@ class Follower:
             self._search.spent(started_s)
 
     def _chosen(self, logs: list[Log]) -> list[Log]:
-        label, self._is_one_of_many = self.source.label if self.source else "", self._is_one_of_many or len(logs) > 1
+        self._is_one_of_many |= len(logs) > 1
+        label = self.source.label if self.source else ""
         logs = [log for log in logs if loading.is_chosen(self._reading, log, label)]
         if len(logs) > 1:
             self._say_once(f"Following {logs[-1].name}, the last of {len(logs)} runs. --run picks another.")

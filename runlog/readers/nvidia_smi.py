@@ -101,11 +101,11 @@ class NvidiaSmiDecoder(LineDecoder):
             self.take(line.encode() + b"\n", number)
 
     def _take_row(self, cells: list[str], number: int) -> None:
-        if not any(char.isdigit() for cell in cells for char in cell) and len(cells) != len(self._columns):
-            self.flaw("skipped-line", repr(excerpt(" ".join(cells), 40)), number)
-            return
         if len(cells) != len(self._columns):
-            self.flaw("unreadable-line", f"the row has {len(cells)} cells, the header {len(self._columns)}", number)
+            if any(char.isdigit() for cell in cells for char in cell):
+                self.flaw("unreadable-line", f"the row has {len(cells)} cells, the header {len(self._columns)}", number)
+            else:
+                self.flaw("skipped-line", repr(excerpt(" ".join(cells), 40)), number)
             return
         self._last_cells = [*self._last_cells[-9:], cells[-1]]
         row = dict(zip(self._columns, cells))

@@ -22,7 +22,7 @@ class _Coverage:
         return cls(log.source, min(times_s, default=-math.inf), max(times_s, default=math.inf), uuids, indices)
 
     def may_repeat(self, other: "_Coverage") -> bool:
-        """Only UUIDs tell two machines from two views of one."""
+        """Without UUIDs, the same index on two machines looks like one GPU."""
         shared = self.indices & other.indices if None in self.uuids | other.uuids else self.uuids & other.uuids
         return bool(shared) and self.first_s < other.last_s and other.first_s < self.last_s
 
@@ -30,9 +30,10 @@ class _Coverage:
 def with_each_gpu_once(logs: Sequence[Log]) -> list[Log]:
     """Of logs that may show the same GPUs at the same time, only the fullest keeps its samples."""
     logs, kept = list(logs), list[_Coverage]()
-    for index, log in sorted(enumerate(logs), key=lambda item: -len(item[1].samples)):
-        if not log.samples:
-            break
+    sampled = [(index, log) for index, log in enumerate(logs) if log.samples]
+    if len(sampled) < 2:
+        return logs
+    for index, log in sorted(sampled, key=lambda item: -len(item[1].samples)):
         coverage = _Coverage.of(log)
         if fuller := next(filter(coverage.may_repeat, kept), None):
             note = (

@@ -1,7 +1,5 @@
 import math
 import os
-import resource
-import signal
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +12,7 @@ from tests.support import (
     TRACKERS,
     checkpoint,
     cli,
+    disk_full_at,
     has,
     healthy,
     load,
@@ -111,10 +110,6 @@ def test_a_file_is_replaced_only_by_force_and_an_input_never():
 
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(suffix):
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
     write("old", f"out.{suffix}")
     done = process(
         *COMMAND,
@@ -124,7 +119,7 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(suffix):
         f"out.{suffix}",
         "--force",
         code=2,
-        preexec_fn=limit,
+        preexec_fn=disk_full_at(2000),
         env={"PYTHONDONTWRITEBYTECODE": "1"},
     )
     assert "cannot write" in done.stderr and [(path.name, path.read_text()) for path in Path().iterdir()] == [

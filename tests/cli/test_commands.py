@@ -1,5 +1,4 @@
 import os
-import resource
 import shlex
 import signal
 import subprocess
@@ -9,7 +8,7 @@ import pytest
 
 import runlog
 from runlog.rules.registry import RULES
-from tests.support import COMMAND, FIXTURES, answer, cli, healthy, jsonl, process, write
+from tests.support import COMMAND, FIXTURES, answer, cli, disk_full_at, healthy, jsonl, process, write
 
 
 def test_the_shape_of_the_json():
@@ -135,12 +134,8 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_exit_code():
 
 def test_a_short_write_is_never_taken_for_a_whole_one():
     """A signal or a filling disk ends a write early. Unbuffered, Python would drop the rest without a word."""
-
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
     env = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-    done = process("sh", "-c", f"{shlex.join(COMMAND)} contract > out", env=env, preexec_fn=limit_file_size, code=2)
+    done = process("sh", "-c", f"{shlex.join(COMMAND)} contract > out", env=env, preexec_fn=disk_full_at(100), code=2)
     assert "Cannot write to standard output" in done.stderr
 
 

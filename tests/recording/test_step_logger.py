@@ -9,7 +9,7 @@ import pytest
 
 import runlog
 from tests.standin import gpus
-from tests.support import MIB, alarms, finding, process, strict_json, validation, write
+from tests.support import MIB, alarms, disk_full_at, finding, process, strict_json, validation, write
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
 
@@ -95,13 +95,8 @@ def test_a_full_disk_warns_once_and_training_goes_on():
 
 
 def test_half_a_line_is_taken_back():
-    limit = (
-        "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))"
-    )
-    assert (
-        "cannot write" in process(sys.executable, "-B", "-W", "error", "-c", limit + LOOP, env=gpus("no-driver")).stderr
-    )
+    done = process(sys.executable, "-B", "-W", "error", "-c", LOOP, env=gpus("no-driver"), preexec_fn=disk_full_at(400))
+    assert "cannot write" in done.stderr
     assert [line["step"] for line in lines()] == [0, 1]
 
 
