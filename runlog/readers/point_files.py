@@ -21,11 +21,14 @@ def read(path: str, flaws: list[Flaw], columns: Sequence[str] | None = None) -> 
     if columns is None:
         names, first_line = (lines.pop(0) if lines else "").split("\t"), 2
         columns = [*names[:-1], "value"]
+    elif all(len(line.split()) < len(columns) for line in lines):  # the oldest MLflow stores have no step
+        columns = [name for name in columns if name != "step"]
     points = []
     for number, line in enumerate(lines, first_line):
         cells = dict(zip(columns, line.split()))
-        try:  # the oldest MLflow stores have no step
-            points.append((float(cells.get("step", 0)), float(cells["value"]), float(cells.get("timestamp", 0)) / 1000))
+        try:
+            step = float(cells["step"]) if "step" in columns else 0.0
+            points.append((step, float(cells["value"]), float(cells.get("timestamp", 0)) / 1000))
         except (ValueError, KeyError):
             if line.strip():
                 flaws.append(Flaw("unreadable-line", path, f"the line is not `{' '.join(columns)}` in numbers", number))

@@ -194,6 +194,18 @@ def test_an_mlflow_folder_with_step_and_value_swapped():
     finding(runlog.summarize(run), "torn-tail", line=3)
 
 
+def test_an_mlflow_line_without_a_step_is_damaged_unless_none_has_one():
+    write("run_id: abc\n", "mlruns/0/abc/meta.yaml")
+    write("1700000000000 3.5 1\n1700000001000 2.\n1700000002000 2.25 3\n", "mlruns/0/abc/metrics/loss")
+    report = summary(Path("mlruns"))
+    has(report, {"steps/count": 2, "steps/first": 1, "steps/resumes": 0})
+    finding(report, "unreadable-line", line=2)
+    write("1700000000000 3.5\n1700000001000 2.5\n", "mlruns/0/abc/metrics/loss")
+    report = summary(Path("mlruns"))
+    has(report, {"loss/last": 2.5})
+    assert alarms(report) == set()
+
+
 def test_a_trackio_inbox_drops_a_record_that_was_sent_twice():
     def line(step):
         about = {"v": 1, "kind": "metric", "run": "a", "run_id": "1", "log_id": f"id{step}", "step": step}
