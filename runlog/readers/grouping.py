@@ -151,7 +151,9 @@ def with_side_files(root: str, logs: list[tuple[Source, str]], sides: list[Sourc
             unowned.append(side)
     sources = [source for source, _ in logs]
     for index, own in owned.items():
-        apart = (replace(each, label=os.path.relpath(each.path, root)) for each in _standing_alone(root, own))
+        apart = (
+            replace(each, label=os.path.basename(os.path.abspath(each.path))) for each in _standing_alone(root, own)
+        )
         sources[index] = replace(sources[index], sides=tuple(own), sides_apart=tuple(apart))
     return sources + _standing_alone(root, unowned)
 

@@ -175,6 +175,13 @@ def test_what_lies_beside_one_file_of_several_runs_is_credited_to_none():
     has(Watched([], "job").summary, {"steps/count": 3, "checkpoint/latest_complete": None})
 
 
+def test_checkpoints_that_stand_apart_are_named_by_their_folder():
+    write([row | {"run": name} for name in "ab" for row in healthy(3)], "job/runs.jsonl")
+    for step in (1, 2):
+        checkpoint(f"job/step_{step}", {"w": ([2], 0, [2])})
+    assert [run.name for run in runlog.load_all("job")] == ["a", "b", "job"]
+
+
 @pytest.mark.parametrize("is_an_option", [False, True])
 @pytest.mark.parametrize(
     ("gpu", "start_s", "energy_j", "gpus"),
