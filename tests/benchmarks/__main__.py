@@ -5,7 +5,6 @@ and prints ratios. It needs the extra `bench`, about 11 GB of disk and 4 GB of m
 """
 
 import argparse
-import functools
 import json
 import math
 import os
@@ -25,12 +24,16 @@ RUNLOG = Path(PYTHON).with_name("runlog")
 STEPS, LINES = 2_000_000, 1_000_000
 
 
-@functools.cache
-def made(kind, steps):
-    path = FOLDER / f"{kind}-{steps}{'' if kind == 'sweep' else '.tfevents' if kind == 'events' else '.jsonl'}"
-    if not path.exists():
-        run([PYTHON, "-m", "tests.benchmarks.data", kind, path, steps])
+def generated(module, kind, count, suffix):
+    if not (path := FOLDER / f"{kind}-{count}{suffix}").exists():
+        with tempfile.TemporaryDirectory(dir=FOLDER) as draft:  # half a file must not be kept for the next time
+            run([PYTHON, "-m", f"tests.benchmarks.{module}", kind, Path(draft, path.name), count])
+            Path(draft, path.name).rename(path)
     return path
+
+
+def made(kind, steps):
+    return generated("data", kind, steps, {"sweep": "", "events": ".tfevents"}.get(kind, ".jsonl"))
 
 
 def peer(tool, path):
@@ -103,9 +106,7 @@ def scale():
 
 
 def printed(kind, lines):
-    if not (path := FOLDER / f"{kind}-{lines}.log").exists():
-        run([PYTHON, "-m", "tests.benchmarks.console", kind, path, lines])
-    return [RUNLOG, "summarize", path]
+    return [RUNLOG, "summarize", generated("console", kind, lines, ".log")]
 
 
 def console():
