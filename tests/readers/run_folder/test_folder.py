@@ -178,7 +178,7 @@ def test_the_node_that_failed_first_is_named():
 
 
 @pytest.mark.skipif(not pid_space(), reason="needs /proc")
-@pytest.mark.parametrize(("pid", "status"), [(os.getpid(), "running"), (2**22 + 1, "killed")])
+@pytest.mark.parametrize(("pid", "status"), [(os.getpid(), "running"), (2**22 + 1, "killed")], ids=["alive", "gone"])
 def test_on_the_same_machine_the_process_tells_whether_it_runs(pid, status):
     launch(steps(0, 9) + OOM * (status == "running"), at=time.time() - T0, end=None, pid=pid, pid_space=pid_space())
     assert load(JOB).status == status
