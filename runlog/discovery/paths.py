@@ -78,4 +78,6 @@ def sources_in(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
             files.append(
                 (file_source(path), "tensorboard" if "tfevents" in os.path.basename(path) and len(paths) > 1 else "")
             )
-    return _labelled(sources + [source for source, _ in with_streams_paired(grouped_by_job(files))])
+    for source, _ in with_streams_paired(grouped_by_job(files)):
+        sources.append(replace(source, is_named_alone=True) if source.other_stream not in (None, *paths) else source)
+    return _labelled(sources)

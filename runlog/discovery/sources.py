@@ -32,6 +32,7 @@ class Source:
     sides: tuple["Source", ...] = ()  # checkpoints, epochs, memory files and telemetry of the same run
     sides_apart: tuple["Source", ...] = ()  # the same as sources of their own, should this one hold several runs
     other_stream: str | None = None  # the job's standard error, or its standard output
+    is_named_alone: bool = False  # the other stream was not asked for
     others: tuple["Source", ...] = ()  # logs that are likely of the same job
     home: str | None = None  # the folder that holds them all
     evaluations: str | None = None  # the one of `files` that holds no steps
@@ -163,12 +164,13 @@ def _with_other_stream(source: Source, reading: ReadOptions, progress: Progress 
         return _read_main(source, reading, progress)
     logs = list(_read_main(replace(source, is_guess=True), reading, progress))
     logs += [log for log in read_file(source.other_stream, reading, progress, is_guess=True) if log.is_step_log]
+    named = source.path if source.is_named_alone else None
     if len(logs) == 1 and logs[0].format == "console":  # a bar that ran to its end says nothing by itself
         silent = Log(source.path if logs[0].source == source.other_stream else source.other_stream, "console")
-        return streams.read_together([logs[0], silent], reading)[:1]
+        return streams.read_together([logs[0], silent], reading, named)[:1]
     if len(logs) != 2:
         return logs or _read_main(source, reading, progress)
-    return [merging.merged(streams.read_together(logs, reading), reading, are_one_job=True)[0]]
+    return [merging.merged(streams.read_together(logs, reading, named), reading, are_one_job=True)[0]]
 
 
 def _jobs(source: Source, reading: ReadOptions, progress: Progress | None) -> Iterable[Log]:

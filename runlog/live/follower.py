@@ -116,7 +116,8 @@ class Follower:
         with self._reread.turn():
             try:
                 is_job = bool(source.others or source.other_stream)  # which may not have printed a step yet
-                logs = list(sources.read(replace(source, sides=(), notes=(), is_guess=is_job), self._reading))
+                whole = replace(source, sides=(), notes=(), is_guess=is_job, is_named_alone=False)
+                logs = list(sources.read(whole, self._reading))
                 self._parts = self._chosen(logs[:1] if source.others else logs)
             except RunlogError as error:  # perhaps caught in mid-write, so it is tried again at its next change
                 self._say_once(str(error))

@@ -6,7 +6,7 @@ import pytest
 
 import runlog
 from tests.printed import OOM, TIME_LIMIT, loop, loss_at, traceback, trainer, trainer_record
-from tests.support import has, write
+from tests.support import cli, has, write
 
 
 def rows(last, scale=1):
@@ -32,6 +32,17 @@ def test_a_bar_on_one_stream_and_records_on_the_other():
     report = only("job")
     has(report, {"steps/last": 60, "loss/last": loss_at(60), "latency/p50_ms": 2500})
     assert report.ending.cause == "time-limit"
+
+
+@pytest.mark.parametrize(("last", "count"), [(60, 6), (67, 7)])
+def test_output_that_is_named_alone_keeps_its_own_rows(last, count):
+    write(trainer(last, with_records=False) + TIME_LIMIT, "job/slurm-7.err")
+    write("".join(f"{trainer_record(step, 100)}\n" for step in range(10, 61, 10)), "job/slurm-7.out")
+    report = only("job/slurm-7.out")
+    has(report, {"steps/count": count, "steps/first": 10, "steps/last": last, "latency/p50_ms": 2500})
+    assert (report.ending.cause, report.ending.step) == ("time-limit", last)
+    both = cli("summarize", "job/slurm-7.out", "job/slurm-7.err", "--format", "json").stdout
+    assert [run["metrics"]["steps/count"] for run in json.loads(both)["runs"]] == [last]
 
 
 def test_each_figure_comes_from_the_file_that_has_it():
