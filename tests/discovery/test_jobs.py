@@ -1,11 +1,12 @@
 """One job is one run, and separate runs stay separate."""
 
 import json
+import re
 
 import pytest
 
 import runlog
-from tests.printed import OOM, TIME_LIMIT, loop, loss_at, traceback, trainer, trainer_record
+from tests.printed import OOM, TIME_LIMIT, bar, loop, loss_at, traceback, trainer, trainer_record
 from tests.support import cli, has, write
 
 
@@ -16,6 +17,12 @@ def rows(last, scale=1):
 def only(path):
     (run,) = runlog.load_all(path)
     return runlog.summarize(run)
+
+
+def write_apart(text, flushed=None):
+    """The records on standard output, of which a kill may leave only the first, and the rest on standard error."""
+    write("".join(re.findall(r"\{.*\n", text)[:flushed]), "job/slurm-7.out")
+    write(re.sub(r"\{.*\n", "", text), "job/slurm-7.err")
 
 
 def test_standard_error_belongs_to_its_output():
@@ -36,13 +43,46 @@ def test_a_bar_on_one_stream_and_records_on_the_other():
 
 @pytest.mark.parametrize(("last", "count"), [(60, 6), (67, 7)])
 def test_output_that_is_named_alone_keeps_its_own_rows(last, count):
-    write(trainer(last, with_records=False) + TIME_LIMIT, "job/slurm-7.err")
-    write("".join(f"{trainer_record(step, 100)}\n" for step in range(10, 61, 10)), "job/slurm-7.out")
+    write_apart(trainer(last) + TIME_LIMIT)
     report = only("job/slurm-7.out")
     has(report, {"steps/count": count, "steps/first": 10, "steps/last": last, "latency/p50_ms": 2500})
     assert (report.ending.cause, report.ending.step) == ("time-limit", last)
     both = cli("summarize", "job/slurm-7.out", "job/slurm-7.err", "--format", "json").stdout
     assert [run["metrics"]["steps/count"] for run in json.loads(both)["runs"]] == [last]
+
+
+def steps_with_a_loss():
+    return runlog.load("job").steps.drop_nulls("train_loss")["step"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("last", "every", "flushed", "steps"),
+    [
+        (1650, 500, None, [500, 1000, 1500]),
+        (1400, 500, None, [500, 1000]),
+        (900, 500, None, [500]),
+        (99, 25, None, [25, 50, 75]),
+        (9, 1, None, list(range(1, 10))),
+        (7, 1, None, list(range(1, 8))),  # every epoch is printed as 0.0
+        (1200, 100, 4, [100, 200, 300, 400]),
+    ],
+)
+def test_records_on_another_stream_stand_where_the_bar_was_drawn_again(last, every, flushed, steps):
+    write_apart(trainer(last, 1650, every), flushed)
+    assert steps_with_a_loss() == steps
+
+
+@pytest.mark.parametrize("save", [write_apart, lambda text: write(text, "job/train.log")], ids=["apart", "together"])
+def test_a_fast_bar_is_drawn_again_with_its_old_rate(save):
+    text = bar(0, 1650, 0.01)
+    for step in range(1, 1650, 6):  # 499 is among them
+        step_s = 0.01 + step % 11 / 1e4
+        text += bar(step, 1650, step_s)
+        if step % 500 > 500 - 6:
+            logged = step + 500 - step % 500
+            text += f"\r{trainer_record(logged, 1650)}\n{bar(logged, 1650, step_s)}"
+    save(text)
+    assert steps_with_a_loss() == [500, 1000, 1500]
 
 
 def test_each_figure_comes_from_the_file_that_has_it():

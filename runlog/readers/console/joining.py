@@ -14,7 +14,14 @@ from runlog.records.markers import ABSENT, Array
 
 _MOST = 0.8
 _MOST_RECORDS_A_STEP = 70  # one for each rank or micro-batch; with more, the bar counts something else
+_MOST_TRIED = 40  # redraws whose distances are tried as the spacing of records
 _TIMING = re.compile(r"time|^dt|/s|sec|\(ms\)|tps|elapsed", re.IGNORECASE)
+
+
+def _skips_steps(redraws: Sheet) -> bool:
+    """tqdm draws at most ten times a second. A slower bar shows every step, and often the same rate twice."""
+    gaps = np.diff(redraws[COUNT])
+    return bool(np.count_nonzero(gaps > 1) > np.count_nonzero(gaps == 1))
 
 
 def _redraw_at(bar: Bar, records: Sheet) -> Array:
@@ -23,7 +30,41 @@ def _redraw_at(bar: Bar, records: Sheet) -> Array:
     before = np.maximum(redraws.before(records[POSITION]), 0)
     after = np.minimum(before + 1, redraws.size - 1)
     is_refresh = (redraws[STEP_S][after] == redraws[STEP_S][before]) & (redraws[LIFE][after] == redraws[LIFE][before])
-    return np.where(is_refresh & (redraws[COUNT][after] > redraws[COUNT][before] + 1), after, before)
+    gaps = redraws[COUNT][after] - redraws[COUNT][before]
+    return np.where(is_refresh & (gaps > (0 if _skips_steps(redraws) else 1)), after, before)
+
+
+def _steps_drawn_again(redraws: Sheet) -> Array:
+    """Printing a record draws the bar again: at a count that it has shown, or at a new one with the old rate."""
+    steps, draws = np.unique(redraws[STEP], return_counts=True)
+    again = steps[draws > np.median(draws)]
+    is_old_rate = (np.diff(redraws[STEP_S]) == 0) & (np.diff(redraws[STEP]) > (0 if _skips_steps(redraws) else 1))
+    return again if is_old_rate.sum() > steps.size / 2 else np.union1d(again, redraws[STEP][1:][is_old_rate])
+
+
+def _by_redraws(redraws: Sheet, epochs: Array) -> Array | None:
+    """The steps of late records, from the spacing at which the bar was drawn again. The last may never have come."""
+    again, shown = _steps_drawn_again(redraws), redraws[STEP][redraws[STEP] > 0]
+    if not len(shown):
+        return None
+    if (shown[-1] - shown[0]) / 2 + 2 < len(epochs) <= shown[-1] - shown[0] + 1:  # too many for any wider spacing
+        return np.asarray(shown[0] + np.arange(len(epochs)))
+    first = np.append(0, again[:_MOST_TRIED])
+    gaps = np.unique(np.subtract.outer(first, first))
+    for cadence in gaps[(gaps > 1) & (gaps * len(again) >= (shown[-1] - shown[0]) / 2)]:
+        regular = np.arange(np.ceil(shown[0] / cadence) * cadence, shown[-1] + 1, cadence)
+        # One or two steps may fit by chance, but then seldom a round one.
+        if len(regular) and np.isin(regular, again).mean() >= _MOST and (len(regular) > 2 or cadence % 10 == 0):
+            for steps in (regular, np.append(1, regular))[:: -1 if 1 in again else 1]:
+                steps = steps[: len(epochs)]
+                if len(steps) == len(epochs) and np.allclose(steps / steps[-1] * epochs[-1], epochs, 0.01, 0.011):
+                    return np.asarray(steps)
+    return None
+
+
+def _late_steps(redraws: Sheet, at: Array, epochs: Array) -> Array:
+    exact = _by_redraws(redraws.take(redraws[LIFE] == redraws[LIFE][at[0]]), epochs)
+    return _by_epoch(redraws[STEP][at], epochs) if exact is None else exact
 
 
 def _by_epoch(latest: Array, epochs: Array) -> Array:
@@ -73,13 +114,14 @@ def _steps_of(bar: Bar, family: Family, records: Sheet, at: Array) -> Array | No
     ):
         return None  # the bar counts these epochs
     is_late = np.count_nonzero(np.diff(steps) == 0) > (1 - _MOST) * np.count_nonzero(np.diff(epochs) > 0) > 0
-    if not is_late:
+    are_all_after = family.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
+    if not (is_late or (are_all_after and np.isfinite(epochs).all())):
         is_coarser = records.size > _MOST_RECORDS_A_STEP * (1 + np.count_nonzero(np.diff(steps)))
         return None if is_coarser else steps
     runs = np.split(np.arange(records.size), np.flatnonzero(np.diff(epochs) < 0) + 1)
     if not family.kind.is_dictionary or any(np.ptp(bar.redraws[LIFE][at[each]]) for each in runs):
         return None
-    return np.concatenate([_by_epoch(steps[each], epochs[each]) for each in runs])
+    return np.concatenate([_late_steps(bar.redraws, at[each], epochs[each]) for each in runs])
 
 
 def with_bar_clock(bar: Bar, records: Sheet) -> Sheet:
