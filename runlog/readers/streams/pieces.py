@@ -67,7 +67,7 @@ class Pieces:
         sample = self._zeroed[:_SMALL_BYTES].split(b"\n")
         if self._sieve and len(set(sample)) > 0.1 * len(sample):
             layouts = layouts.filter(_matches(self._sieve))
-        return layouts.collect().group_by("layout", maintain_order=True).agg("index")
+        return layouts.collect(engine="in-memory").group_by("layout", maintain_order=True).agg("index")
 
     def layouts(self, wanted: str) -> Iterable[tuple[bytes, Array]]:
         """The layouts that match a pattern, each with its pieces, in order of first appearance."""

@@ -67,7 +67,7 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
     """`rows` are those of the lines below the header that hold a number."""
     fitting, is_telling = sum(len(cells) == len(names) for cells in rows), _TELLING_NAME.search(header) is not None
     if separator == " ":
-        return is_telling and min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
+        return min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
     if not below:  # a table that has only begun, or a job's only line
         return is_telling and "%|" not in header and signature_of(header) is None
     are_figures = 2 * sum(sum(map(_is_numeric, cells)) for cells in rows) >= sum(map(bool, chain(*rows)))
@@ -80,7 +80,7 @@ def find_layout(head: Head) -> Layout | None:
     for index, line in enumerate(lines[:_TITLE_ROWS]):
         for separator in (each for each in SEPARATORS if each in line):
             names = split(line.lstrip("# "), separator)
-            if not _is_header(names):
+            if not _is_header(names) or (separator == " " and not _TELLING_NAME.search(line)):
                 continue
             below = [cells for each in lines[index + 1 :] if any(cells := split(each, separator))]
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not _TELLING_NAME.search(line):
