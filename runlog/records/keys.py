@@ -21,7 +21,7 @@ _NOT_A_LOSS = frozenset(
 )
 _AUXILIARY = frozenset(
     "aux auxiliary kl kld entropy reg regularization l2 wd decay value vf critic balance balancing router moe load "
-    "mtp commit commitment unscaled sum".split()
+    "kd mtp commit commitment unscaled sum".split()
 )
 _PLAIN = frozenset(
     "loss losses nll xent train training trained with trn tr avg average averaged avr mean total overall running "

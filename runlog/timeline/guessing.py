@@ -14,7 +14,7 @@ from runlog.records.table import Table
 from runlog.timeline import evidence, names
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.names import CLOCK_OR_DURATION, DURATION_OR_CLOCK, SOME_TOKENS, Candidate
-from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin
+from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, map_option
 from runlog.timeline.step_times import StepTimes
 
 _UNIX_TIME_FROM_S = 1e8
@@ -62,7 +62,8 @@ class Guesser:
             and each.field == DURATION_OR_CLOCK
             and (len(values) < 8 or evidence.are_whole(values))
         ):
-            way_out = f"Pass --map elapsed_s={key}:s if it is a clock, or --map wall_ms={key}:s if it is a step's time."
+            as_clock, as_step = map_option("elapsed_s", key, "s"), map_option("wall_ms", key, "s")
+            way_out = f"Pass {as_clock} if it is a clock, or {as_step} if it is a step's time."
             self.choices.doubts["wall_ms"] = f"`{key}` has no unit. {way_out}"
             return None
         if is_clock:
@@ -81,7 +82,8 @@ class Guesser:
             return replace(each, unit="gib")
         if len(values := self._sample(key)) and values.max() >= 2**24:  # too large for any other unit
             return replace(each, unit="bytes")
-        self.choices.doubts[each.field] = f"`{key}` has no unit. Pass --map {each.field}={key}:MiB, or another unit."
+        way_out = f"Pass {map_option(each.field, key, 'MiB')}, or another unit."
+        self.choices.doubts[each.field] = f"`{key}` has no unit. {way_out}"
         return None
 
     def _v_means_validation(self) -> bool:
@@ -164,7 +166,7 @@ class Guesser:
             return best
         if total := self._sum_of_the_others(rivals) or self._in_place_of_a_total(best, keys):
             return total
-        self.choices.doubts[name] = f"{name} could be {' or '.join(keys[:4])}. Choose with --map {name}={keys[0]}."
+        self.choices.doubts[name] = f"{name} could be {' or '.join(keys[:4])}. Choose with {map_option(name, keys[0])}."
         return None
 
     def _step_times(self, candidates: list[Candidate]) -> Iterator[Origin]:

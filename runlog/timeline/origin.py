@@ -1,8 +1,14 @@
 """Which key fills which field."""
 
+import shlex
 from dataclasses import dataclass, field
 
 PER_SECOND = "it/s"  # the unit of a rate of steps, which gives a step time
+
+
+def map_option(name: str, key: str, unit: str | None = None) -> str:
+    """As it must be typed: a console log's keys hold spaces and brackets."""
+    return "--map " + shlex.quote(f"{name}={key}:{unit}" if unit else f"{name}={key}")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from runlog.records.markers import Array
 from runlog.records.table import Table
 from runlog.timeline import evidence, names
 from runlog.timeline.names import DURATION_OR_CLOCK, Candidate
-from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin
+from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, map_option
 
 _LONGEST_PLAUSIBLE_STEP_S = 100
 _LONGEST_BARE_STEP_S = 30  # a bare `time` above this is as likely to be in milliseconds
@@ -52,10 +52,10 @@ class StepTimes:
             return Origin(key, each.unit or "s", per_row=not is_one_step, why="it is a duration on each row")
         if spacing == 1 and len(values) >= 10 and np.median(values) < _LONGEST_BARE_STEP_S and (values % 1).any():
             self.choices.notes.append(
-                f"`{key}` has no unit, and is taken as seconds. --map wall_ms={key}:ms says otherwise."
+                f"`{key}` has no unit, and is taken as seconds. {map_option('wall_ms', key, 'ms')} says otherwise."
             )
             return Origin(key, "s", why="it is a short duration on each step")
-        way_out = f"Pass --map wall_ms={key}:{each.unit or 's'} if it is one step's time."
+        way_out = f"Pass {map_option('wall_ms', key, each.unit or 's')} if it is one step's time."
         self.choices.doubts["wall_ms"] = (
             f"`{key}` could be the time of one step, of several, or in another unit. {way_out}"
         )
@@ -97,7 +97,7 @@ class StepTimes:
             return None if self._pace_ms and not self._has_meters else self._is_a_step_time_unclocked(each, spacing)
         if not each.unit or (not is_stated and np.median(values) >= _LONGEST_PLAUSIBLE_STEP_S):
             self.choices.doubts["wall_ms"] = (
-                f"`{key}` has no unit, and could be in either. Pass --map wall_ms={key}:ms or :s."
+                f"`{key}` has no unit, and could be in either. Pass {map_option('wall_ms', key, 'ms')} or :s."
             )
             return None
         return Origin(key, each.unit, why=each.why)

@@ -14,6 +14,7 @@ from runlog.records.markers import Array, is_written
 
 _MOST = 0.8
 _PEAK = re.compile(r"peak|max.*(alloc|reserv|us(ed|age)|active|cached)|max_mem|device memory usage", re.IGNORECASE)
+_MEGATRONS_PEAKS = {"max allocated(MB)", "max reserved(MB)"}
 _NOT_THE_DEVICES = re.compile(r"cpu|host|rss|\bram\b|free|avail|total|capacity|limit", re.IGNORECASE)
 
 
@@ -89,7 +90,8 @@ def evaluations(families: list[Family], steps: Sheet, counts_like_steps: bool) -
         sheet = _whole_evaluations(family, steps) if family.is_evaluation else family.sheet
         if sheet.size and (losses := _held_out_losses(family, sheet)) and family.use != "training bar":
             is_plain = any(loss_kind(key) == "plain" for key in losses)
-            found.append(((not is_test(list(losses)), is_plain, sheet.size), family, sheet, losses))
+            is_one_batch = STEP in sheet and sheet.size > 1 and not np.diff(sheet[STEP]).any()  # the same of each pass
+            found.append(((not is_test(list(losses)), is_plain, not is_one_batch, sheet.size), family, sheet, losses))
     if found:
         (is_validation, *_), family, sheet, losses = max(found, key=lambda each: each[0])
         if not own or (is_test(own) and is_validation):
@@ -103,6 +105,8 @@ def add_peaks(families: list[Family], steps: Sheet) -> None:
     """A figure from before the first step is the model's size or the card's, and no peak of the run."""
     for family in (each for each in families if each.use != "steps" and each.kind.role == "record"):
         at = steps.before(family.sheet[POSITION])
+        if family.sheet.keys() >= _MEGATRONS_PEAKS:  # printed after the first step, but above its line
+            at = np.maximum(at, 0)
         keys = [
             key for key in family.measures if re.search(r"\((MiB|MB|GB)\)$", key) and not _NOT_THE_DEVICES.search(key)
         ]

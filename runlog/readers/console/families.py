@@ -166,10 +166,22 @@ def aligned(source: Sheet, rows: Sheet) -> Array:
     return above + 1 if follows else above
 
 
+def _is_a_setting(heading: Family, families: list[Family]) -> bool:
+    """A lone `epoch: 200` above the lines of earlier epochs says how many there will be."""
+    return heading.sheet.size == 1 and any(
+        each.sheet[POSITION][0] > heading.sheet[POSITION][0] and each.sheet[EPOCH][0] < heading.sheet[EPOCH][0] - 1
+        for each in families
+        if EPOCH in each.sheet and each.losses
+    )
+
+
 def with_epochs(sheet: Sheet, families: list[Family]) -> Sheet:
     """Lines without an epoch take that of the heading above them."""
     headings = [
-        each for each in families if each.kind.role == "heading" and EPOCH in each.sheet and not each.is_evaluation
+        each
+        for each in families
+        if each.kind.role == "heading" and EPOCH in each.sheet and not each.is_evaluation
+        if not _is_a_setting(each, families)
     ]
     if EPOCH in sheet or not headings:
         return sheet

@@ -19,6 +19,7 @@ from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.episodes import Episodes
 from runlog.timeline.attempts import order_key
 from runlog.timeline.columns import ATTEMPT, FILE, HAS_STEP, LINE, ROW, STEP_CELL, TRAINING, WARMUP, line_of
+from runlog.timeline.origin import map_option
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -70,7 +71,7 @@ def _ways_out(run: Run, name: str) -> str:
     table, rows = run.log.table, run.rank_steps.size
     keys = (key for key in list(table.numbers)[:500] if key not in used and 2 * table.numbers[key].size >= rows)
     likeliest = next((key for key in keys if re.search(fits, key, re.I) and not re.search(misfits, key, re.I)), None)
-    offer = f"If `{likeliest}` is that, pass --map {name}={likeliest}. " if likeliest else ""
+    offer = f"If `{likeliest}` is that, pass {map_option(name, likeliest)}. " if likeliest else ""
     return f"{offer}To check only what is there, pass --contract health."
 
 

@@ -163,3 +163,10 @@ def test_a_part_of_the_loss_may_repeat_while_the_others_move():
 
 def test_a_young_runs_bar_is_chosen_over_a_finished_one():
     has(summary(other_bar(300) + trainer(5)), {"steps/last": 5})
+
+
+def test_the_number_of_epochs_among_the_settings_is_no_heading():
+    text = "batch size: 64, epoch: 5.\n"
+    for epoch in range(5):
+        text += "".join(bar(count, 40, 0.25) for count in range(41)) + f"\nEpoch {epoch} | loss: {loss_at(epoch)}\n"
+    has(summary(text), {"steps/last": 200, "steps/resumes": 0, "latency/p50_ms": 250, "loss/last": loss_at(4)})

@@ -202,3 +202,29 @@ def test_the_last_words_of_a_job_may_be_glued_to_a_record():
 def test_prose_is_no_log():
     with pytest.raises(runlog.RunlogError, match="runlog inspect"):
         load("Step 1 is to install it.\nThe loss of 3 days was a pity, said the team in step 2.\nloss = 0.0\n")
+
+
+def test_an_evaluations_mean_is_preferred_to_its_first_batch():
+    text = "".join(
+        f"epoch {n} train step 0 loss {4 - n / 2}\nepoch {n} train step 50 loss {3.8 - n / 2:.1f}\n"
+        f"epoch {n} val step 0 loss {5 - n / 2}\nend of epoch {n}: val loss_avg {4.25 - n / 2}\n"
+        for n in range(1, 5)
+    )
+    has(summary(text), {"loss/val_last": 2.25})
+
+
+def test_megatrons_peak_stands_above_the_first_step():
+    peaks = "[Rank 0] (after 1 iterations) memory (MB) | allocated: 10.0 | max allocated: 30.5 | reserved: 40.0 "
+    steps = "".join(f" iteration {n}/ 100 | lm loss: {9 - n}.5E+00 |\n" for n in range(1, 6))
+    has(summary(f"{peaks}| max reserved: 42.0\n{steps}"), {"memory/peak_bytes": 30.5 * 2**20})
+
+
+def test_a_distillation_term_is_not_the_loss():
+    text = "".join(f"iter {n} | task loss: {9 - n}.5 | kd loss: 0.{n}\n" for n in range(1, 6))
+    has(summary(text), {"loss/last": 4.5})
+
+
+def test_a_hint_can_be_pasted_into_a_shell():
+    text = "".join(f"iter {n} | image loss: {9 - n}.5 | text loss: 0.{n}\n" for n in range(1, 6))
+    (hint,) = (note for note in summary(text).notes if "--map" in note)
+    assert hint.endswith("--map 'train_loss=image loss'.")
