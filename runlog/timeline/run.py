@@ -114,7 +114,7 @@ class Run:
     def starts_over(self) -> Array:
         """The attempts, from 1, that begin a run of their own: the first, and those that go back to its first step."""
         firsts = self.all_steps["step"][self.attempt_starts]
-        return np.flatnonzero(firsts <= firsts[:1]) + 1
+        return np.flatnonzero(firsts <= np.maximum(firsts[:1], 1)) + 1
 
     @cached_property
     def cadence(self) -> int | None:

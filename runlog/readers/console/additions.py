@@ -14,6 +14,7 @@ from runlog.records.markers import Array, is_written
 
 _MOST = 0.8
 _PEAK = re.compile(r"peak|max.*(alloc|reserv|us(ed|age)|active|cached)|max_mem|device memory usage", re.IGNORECASE)
+_SCORE = re.compile(r"acc|top.?1|iou|map|f1|bleu|wer|psnr|auc|dice", re.IGNORECASE)
 _MEGATRONS_PEAKS = {"max allocated(MB)", "max reserved(MB)"}
 _NOT_THE_DEVICES = re.compile(r"cpu|host|rss|\bram\b|free|avail|total|capacity|limit", re.IGNORECASE)
 
@@ -78,27 +79,44 @@ def _closing_evaluations(families: list[Family], keys: set[str], after: int) -> 
             yield Sheet(sheet.only([]) | losses)
 
 
+def _scores(families: list[Family], steps: Sheet) -> Iterator[Sheet]:
+    """An evaluation that gives no loss still explains a pause. Its last line has its result."""
+    for family in (each for each in families if each.is_evaluation and each.kind.role == "record"):
+        if key := next(filter(_SCORE.search, family.measures), None):
+            at = steps.before(family.sheet[POSITION])
+            sheet = family.sheet.take((np.diff(at, append=-2) != 0) & (at >= 0))
+            if sheet.size > 1:
+                family.use = "evaluations"
+                yield Sheet(sheet.only([]) | {key if is_held_out(key) else f"{family.split}/{key}": sheet[key]})
+                return
+
+
+def _are_of_a_test(keys: list[str]) -> bool:
+    return all("test" in key.lower() for key in keys)
+
+
+def _merit(sheet: Sheet, keys: list[str]) -> tuple[bool, bool, bool, int]:
+    is_one_batch = STEP in sheet and sheet.size > 1 and not np.diff(sheet[STEP]).any()  # the same of each pass
+    return not _are_of_a_test(keys), any(loss_kind(key) == "plain" for key in keys), not is_one_batch, sheet.size
+
+
 def evaluations(families: list[Family], steps: Sheet, counts_like_steps: bool) -> Iterator[Sheet]:
     """The lines of the one family that best gives a validation loss, unless the steps have their own."""
-
-    def is_test(keys: list[str]) -> bool:
-        return all("test" in key.lower() for key in keys)
-
     own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key)]
     found = []
     for family in (each for each in families if each.losses):
         sheet = _whole_evaluations(family, steps) if family.is_evaluation else family.sheet
         if sheet.size and (losses := _held_out_losses(family, sheet)) and family.use != "training bar":
-            is_plain = any(loss_kind(key) == "plain" for key in losses)
-            is_one_batch = STEP in sheet and sheet.size > 1 and not np.diff(sheet[STEP]).any()  # the same of each pass
-            found.append(((not is_test(list(losses)), is_plain, not is_one_batch, sheet.size), family, sheet, losses))
+            found.append((_merit(sheet, list(losses)), family, sheet, losses))
     if found:
         (is_validation, *_), family, sheet, losses = max(found, key=lambda each: each[0])
-        if not own or (is_test(own) and is_validation):
+        if not own or (_are_of_a_test(own) and is_validation):
             family.use = family.use if family.use == "steps" else "evaluations"
             places = [EPOCH] * (EPOCH in steps) + [STEP] * counts_like_steps
             yield Sheet(sheet.only([*places, "rank"] if "rank" in steps else places) | losses)
             yield from _closing_evaluations(families, set(losses), max(sheet[POSITION][-1], steps[POSITION][-1]))
+    elif not own:
+        yield from _scores(families, steps)
 
 
 def add_peaks(families: list[Family], steps: Sheet) -> None:

@@ -18,6 +18,8 @@ from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
 
 _WEIGHT_OF_LOSS = {"plain": 1, "named": 0.5, "auxiliary": 0.05, None: 0}
+_FEWEST_STEPS_OF_A_STAGE = 20
+_TRAINS = re.compile(r"^lrm?$|learning.?rate|grad.?norm|train.*loss", re.IGNORECASE)  # which a last test does not
 _TELLS_OF_TRAINING = re.compile(r"^lr|learning|norm|tok|tps|train|step_|samples|mem|reward", re.IGNORECASE)
 
 
@@ -56,6 +58,21 @@ def _is_believable(family: Family) -> bool:
     return bool(sheet.keys() & {STEP, EPOCH}) or sheet.size > 20 or any((each != each[0]).any() for each in losses)
 
 
+def _last_stage(family: Family, families: list[Family]) -> Family:
+    """Training that begins after `family` has ended, and prints other lines, is the log's last run."""
+    later = [
+        each
+        for each in families
+        if each.kind.role == "record"
+        and not each.is_evaluation
+        and each.sheet[POSITION][0] > family.sheet[POSITION][-1]
+        if STEP in each.sheet and _moves(each) >= _FEWEST_STEPS_OF_A_STAGE and any(map(_TRAINS.search, each.measures))
+    ]
+    if not later or _is_users(family):
+        return family
+    return _last_stage(max(later, key=lambda each: (bool(each.training_losses), _moves(each))), families)
+
+
 def _with_losses(families: list[Family]) -> Family | None:
     candidates = [
         each
@@ -63,7 +80,7 @@ def _with_losses(families: list[Family]) -> Family | None:
         if each.kind.role == "record" and each.training_losses and each.split != "fact"
         if _is_believable(each)
     ]
-    return max(candidates, key=_merit, default=None)
+    return _last_stage(max(candidates, key=_merit), families) if candidates else None
 
 
 def _evaluates_as_it_trains(family: Family) -> bool:

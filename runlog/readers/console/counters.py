@@ -10,8 +10,8 @@ STEP_WORDS = {
     "global": r"global[ _]?(?:steps?|iter\w*)|num_updates|acc_iter|n_updates|opt(?:im(?:izer)?)?[ _]step|gstep"
     r"|total_timesteps|current_steps|(?<=completed )step",
     "step": r"(?:train(?:ing)?[ _/]?)?steps?",
-    "iter": r"(?:train(?:ing)?[ _/]?)?(?:iter(?:ation)?s?(?:_num)?|itr|it)|updates?",
-    "batch": r"(?:mini-?)?batch(?:es|[ _](?:id|idx|num|no))?",
+    "iter": r"(?:train(?:ing)?[ _/]?)?(?:iter(?:ation)?s?(?:_num|[ _](?:index|idx))?|itr|it)|updates?",
+    "batch": r"(?:mini-?)?batch(?:es|[ _](?:id|idx|index|num|no))?",
 }
 BARE = "bare"  # a counter without a word, as in `[10/500]`
 COUNTER_KEYS = tuple(f"#{word}" for word in (*STEP_WORDS, BARE))

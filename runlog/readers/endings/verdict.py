@@ -1,5 +1,6 @@
 """From a log's failures to one cause for each death: the first failure, and not its echoes."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -102,6 +103,12 @@ def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Arra
     return is_signalled and step_lines[earlier] - last_line <= 2 and len(step_lines) - earlier <= earlier // 4
 
 
+def _is_the_same_error(one: Ending, other: Ending) -> bool:
+    """By how its message begins, since the rest often quotes a sample."""
+    ours, theirs = ((each.exception, re.sub(r"\d+", "", each.evidence or "")[:25]) for each in (one, other))
+    return ours == theirs
+
+
 class _History:
     """A log's deaths in turn. Each becomes an earlier attempt's once the log goes on."""
 
@@ -125,6 +132,8 @@ class _History:
             self.ending = outlived  # those steps came out of a buffer
         elif is_confirmed or root.cause != "exception":
             self.ending = root
+        elif outlived and is_followed and _is_the_same_error(outlived, root):
+            self._outlived = root  # the job has shown that it catches this one
         elif self._end_line - last_line <= _SURVIVED_LINES or self._end_line - self._reader.last_line <= 5:
             self.ending = replace(root, is_doubtful=is_followed)
 

@@ -122,7 +122,7 @@ def slowdown(context: Context) -> Iterator[Defect]:
     method="Rows over 1.5 times their block's median and far outside its spread, by step time or else by the clock. "
     "Three or more must share a spacing and a phase, beyond what chance gives, and cost 1% of the time. It is a "
     "warning if they cost 10% and the log shows no evaluation, save, new epoch or wait for data with them.",
-    false_alarms="An evaluation or a save that leaves no trace in the log. "
+    false_alarms="An evaluation or a save that leaves no trace in the log, or prints only a score. "
     "A stall on a timer, not a step count, is missed.",
     live="once",
 )

@@ -228,3 +228,41 @@ def test_a_hint_can_be_pasted_into_a_shell():
     text = "".join(f"iter {n} | image loss: {9 - n}.5 | text loss: 0.{n}\n" for n in range(1, 6))
     (hint,) = (note for note in summary(text).notes if "--map" in note)
     assert hint.endswith("--map 'train_loss=image loss'.")
+
+
+def first_stage():
+    return "".join(f"step {n} | loss {9 - n / 100:.2f} | dt 100ms\n" for n in range(200))
+
+
+@pytest.mark.parametrize(
+    ("line", "last_step", "last_loss"),
+    [
+        ("Step {n} | Training loss: 1.{n:02} | lr: 0.1", 29, 1.29),
+        ("it {n} LR=0.1 L=nan", 29, None),
+        ("batch {n} loss 1.{n:02} acc 0.5", 199, 7.01),  # a closing test that does not say so
+    ],
+)
+def test_a_later_stage_with_other_lines_is_the_last_run(line, last_step, last_loss):
+    text = first_stage() + "".join(f"{line.format(n=n)}\n" for n in range(30))
+    has(summary(text), {"steps/last": last_step, "loss/last": last_loss})
+
+
+def test_a_stage_that_counts_from_one_is_a_run_of_its_own():
+    text = first_stage() + "".join(f"step {n} | loss {2 - n / 100:.2f} | dt 100ms\n" for n in range(1, 50))
+    assert any("holds several runs" in note for note in summary(text).notes)
+
+
+def test_an_iteration_index_is_a_step():
+    has(summary("".join(f"iteration index: {n}00, batch loss: {9 - n}.5\n" for n in range(1, 6))), {"steps/last": 500})
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "severity"), [("Epoch(val) [{n}][7/7] acc/top1: 0.{n} time: 8.5\n", "note"), ("", "warning")]
+)
+def test_an_evaluation_without_a_loss_explains_a_pause(evaluation, severity):
+    text = ""
+    for n in range(1, 201):
+        clock_s = 10 * n + 60 * ((n - 1) // 20)
+        stamp = f"2026-01-02 03:{clock_s // 60:02}:{clock_s % 60:02}"
+        text += f"{stamp} step {n} loss {3 - n / 100:.2f}\n" + evaluation.format(n=n) * (n % 20 == 0)
+    assert [each.severity for each in summary(text).findings if each.rule == "periodic-stall"] == [severity]

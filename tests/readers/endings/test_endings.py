@@ -187,3 +187,12 @@ def test_a_gate_that_cannot_be_checked_fails(gate):
 def test_each_sample_passes_the_quick_filter_of_its_signature(signature):
     words = "|".join(each.words for each in signatures()) if signature.role == "advice" else signature.words
     assert all(re.search(words, re.sub(r"\d", "0", line)) for line in signature.samples)
+
+
+@pytest.mark.parametrize(
+    ("last", "status"), [("sample 9 has no answer in it: b", None), ("the model is gone", "failed")]
+)
+def test_an_error_that_the_job_has_outlived_before(last, status):
+    caught = traceback("ValueError: sample 12 has no answer in it: a") + "sampling\n"
+    report = summary(loop(1, 5) + caught + loop(6, 20) + traceback(f"ValueError: {last}") + "sampling\n")
+    assert (report.status, list(report.restarts)) == (status, [])
