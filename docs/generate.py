@@ -15,7 +15,8 @@ from typer.completion import get_completion_script
 from typer.testing import CliRunner
 
 from runlog.cli.main import app
-from runlog.live.session import Clock, Plan, Watch
+from runlog.live.plan import Plan
+from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render.canvas import Canvas
 from runlog.render.tables import page

@@ -15,7 +15,8 @@ from typer.testing import CliRunner
 import runlog
 from runlog.cli.main import app
 from runlog.live.events import Ended, Found
-from runlog.live.session import Clock, Plan, Watch
+from runlog.live.plan import Plan
+from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.rules.registry import built_in
 from tests.formats import safetensors

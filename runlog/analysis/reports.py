@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from runlog.metrics.restarts import cost_s, restarts_of
 from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
@@ -39,11 +38,9 @@ class Report:
     def of(cls, run: Run, **results: Any) -> Self:
         shared = "name source format status params tags artifacts fields notes step_unit total_steps".split()
         shared += ["ending", "restarts", "stops_short"]
-        past = restarts_of(run) if run.restarts else None
         step_count = run.surviving.size if run.log.is_step_log else None
         return cls(
             **{key: getattr(run, key) for key in shared},
-            restart_costs_s=[cost_s(run, past, each) for each in run.restarts if past],
             run_id=run.log.run_id,
             step_count=step_count,
             **results,

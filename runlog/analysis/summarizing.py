@@ -10,11 +10,10 @@ from runlog.analysis.diagnosis import bottleneck, death, time
 from runlog.analysis.loading import PathText
 from runlog.analysis.reports import Summary
 from runlog.analysis.validating import SettingOptions, context_for
-from runlog.metrics import checkpoint, saves
+from runlog.metrics import checkpoint
 from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.lifecycle import Metric, MultiMetric
 from runlog.metrics.measures import Measures
-from runlog.metrics.restarts import cost_s
 from runlog.model.errors import RunlogError
 from runlog.model.memory import component_tree
 from runlog.model.settings import Settings
@@ -41,17 +40,16 @@ def summary_of(
         metrics |= dict.fromkeys(("steps/first", "steps/last", "steps/cadence"))
         if run.origins.keys().isdisjoint(("tokens_seen", "step_tokens", "tokens_per_sec")):
             metrics["throughput/tokens"] = None
-    shown = checkpoint.described(run.log.checkpoints)
+    shown = checkpoint.described(measures.saves)
     with np.errstate(all="ignore"):
         return Summary.of(
             run,
             contract=contract.name,
             findings=findings,
+            restart_costs_s=measures.restart_costs_s,
             metrics=metrics,
             diagnosis=[
-                *death.sentences(
-                    run, metrics, findings, [cost_s(run, measures.restarts, each) for each in run.restarts]
-                ),
+                *death.sentences(run, metrics, findings, measures.restart_costs_s),
                 *bottleneck.sentences(run, [each for each in findings if each is not death.leak_behind(run, findings)]),
                 *time.sentences(metrics),
                 *([measures.mfu.sentence] if measures.mfu else []),
@@ -62,7 +60,7 @@ def summary_of(
             budget_ms=contract.budget.ms if contract.severities["latency-budget"] != "off" else None,
             loss_trend=curves.loss_trend(run),
             components=component_tree(run.log.components),
-            checkpoints=sorted(saves.whole(run.log.checkpoints), key=checkpoint_order, reverse=True),
+            checkpoints=sorted(measures.saves, key=checkpoint_order, reverse=True),
             shard_bytes=shown.shard_bytes if shown else {},
         )
 

@@ -40,8 +40,16 @@ def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: Se
 
 
 def validation_of(run: Run, contract: Contract, settings: Settings, strict: bool) -> Validation:
-    findings, checks = evaluate(Context(Measures(run, settings), contract))
-    return Validation.of(run, contract=contract.name, findings=findings, checks=checks, strict=strict)
+    measures = Measures(run, settings)
+    findings, checks = evaluate(Context(measures, contract))
+    return Validation.of(
+        run,
+        contract=contract.name,
+        findings=findings,
+        restart_costs_s=measures.restart_costs_s,
+        checks=checks,
+        strict=strict,
+    )
 
 
 def validate(

@@ -14,7 +14,8 @@ from runlog.cli.wakeups import Stops, waiter
 from runlog.live.alerts import PATIENCE_S, Alerts
 from runlog.live.events import Ended, Event
 from runlog.live.outlets import Outlets, event_line
-from runlog.live.session import Clock, Plan, Watch
+from runlog.live.plan import Plan
+from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render import watch_lines
 from runlog.render.canvas import Canvas

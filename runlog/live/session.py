@@ -34,8 +34,6 @@ from runlog.rules.definition import Context
 from runlog.rules.engine import finding_of
 from runlog.rules.registry import RULES
 
-__all__ = ["Clock", "Plan", "Watch"]
-
 # Shares of a core. Beside a job, `runlog run` must take next to nothing, unless a short interval asks for more.
 _POLLING_SHARE, _ANALYSIS_SHARE, _SHARE_BESIDE_A_JOB = 0.03, 0.08, 0.008
 _LATE_S = 2

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from runlog.metrics import saves
 from runlog.model.shards import Checkpoint
 from runlog.records.log import Log
 from runlog.records.markers import is_number
@@ -19,9 +18,8 @@ def _complete(found: Sequence[Checkpoint]) -> list[Checkpoint]:
     return [each for each in found if not each.faults and not each.layout_only]
 
 
-def described(checkpoints: Sequence[Checkpoint]) -> Checkpoint | None:
+def described(found: Sequence[Checkpoint]) -> Checkpoint | None:
     """The newest complete checkpoint, or else the newest."""
-    found = saves.whole(checkpoints)
     return next(iter(_complete(found) or found), None)
 
 
@@ -53,12 +51,12 @@ def _is_from_an_abandoned_nan(step: int | None, run: Run) -> bool:
     return bool((is_number(losses) & ~np.isfinite(losses)).any())
 
 
-def resume_point(run: Run, bad_from_step: int | None) -> Checkpoint | None:
+def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> Checkpoint | None:
     """The newest whole checkpoint that is surely from before `bad_from_step`, and has optimizer state if any has.
 
     The fault may have begun anywhere after the last step that was logged sound.
     """
-    usable = _complete(saves.whole(run.log.checkpoints))
+    usable = _complete(found)
     steps = [step_of(each, run) for each in usable]
     if bad_from_step is None:
         usable = [each for each, step in zip(usable, steps) if not _is_from_an_abandoned_nan(step, run)]
@@ -78,11 +76,10 @@ def path_in_run(checkpoint: Checkpoint, log: Log) -> str:
     return checkpoint.name if folder == path and not log.is_step_log else os.path.relpath(path, folder)
 
 
-def figures(run: Run, bad_from_step: int | None) -> dict[str, Any]:
+def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> dict[str, Any]:
     if not run.log.checkpoints:
         return {}
-    found = saves.whole(run.log.checkpoints)
-    latest, resumed = next(iter(_complete(found)), None), resume_point(run, bad_from_step)
+    latest, resumed = next(iter(_complete(found)), None), resume_point(run, found, bad_from_step)
     shown, step = latest or found[0], step_of(resumed, run) if resumed else None
     sizes = [] if shown.faults else list(shown.shard_bytes.values())
     shards = shown.num_ranks or (len(sizes) if len(sizes) > 1 else 0)

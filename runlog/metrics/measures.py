@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from runlog.metrics import checkpoint, evaluations, host, memory, mfu
+from runlog.metrics import checkpoint, evaluations, host, memory, mfu, saves
 from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.holdups.measured import Holdups, goodput_pct
 from runlog.metrics.keys import KEYS
-from runlog.metrics.restarts import Restarts, restarts_of
+from runlog.metrics.restarts import Restarts, cost_s, restarts_of
 from runlog.model.settings import Settings
+from runlog.model.shards import Checkpoint
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -28,6 +29,14 @@ class Measures:
     @cached_property
     def restarts(self) -> Restarts:
         return restarts_of(self.run)
+
+    @cached_property
+    def restart_costs_s(self) -> list[float | None]:
+        return [cost_s(self.run, self.restarts, each) for each in self.run.restarts]
+
+    @cached_property
+    def saves(self) -> list[Checkpoint]:
+        return saves.whole(self.run.log.checkpoints)
 
     @cached_property
     def over_steps(self) -> dict[str, Any]:
@@ -105,7 +114,7 @@ class Measures:
                 self._gpu(),
                 memory.figures(self.peaks, memory.breakdown(self.run), self.telemetry),
                 host.figures(self.run),
-                checkpoint.figures(self.run, bad_from_step),
+                checkpoint.figures(self.run, self.saves, bad_from_step),
                 {
                     "memory/growth_bytes_per_step": self.device_growth and self.device_growth[0].slope,
                     "throughput/wall_tokens_per_sec": self._wall_tokens_per_sec(),

@@ -24,7 +24,8 @@ def _add(rows: Rows, offsets: Array) -> None:
 
 def count_across_epochs(rows: Rows) -> float | None:
     """A counter that starts again in every epoch is no resume. Returns the steps in an epoch, if it counted on."""
-    own = rows.take(leading_steps(rows))
+    leading = leading_steps(rows)
+    own = rows.take(leading)
     steps, epochs = own["step"].astype(float), own["epoch"]
     rises = epochs[1:] > epochs[:-1]
     # One row for each epoch may always show the same step. Among many rows, a repeat is just the epoch's last again.
@@ -37,7 +38,7 @@ def count_across_epochs(rows: Rows) -> float | None:
         ((steps <= totals).all() and totals[-1] <= 4 * steps.max() + 4)
         or ((steps == steps[0]).all() and (steps <= totals).all())
     ):
-        latest = np.maximum(np.searchsorted(leading_steps(rows), np.arange(rows.size), "right") - 1, 0)
+        latest = np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)
     per_epoch = totals[latest] if is_stated else steps.max() + (steps.min() == 0)
     _add(rows, (rows["epoch"] - counting.first_epoch(epochs)) * per_epoch)
     stated = own.get("total_epochs")[-1]

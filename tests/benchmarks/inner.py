@@ -15,7 +15,8 @@ LOGGED_STEPS = 50_000
 def refresh_ms(path):
     """The mean CPU time of a round that finds five new steps."""
     from runlog.live.events import Stepped
-    from runlog.live.session import Clock, Plan, Watch
+    from runlog.live.plan import Plan
+    from runlog.live.session import Clock, Watch
     from runlog.model.settings import ReadOptions, Settings
     from runlog.rules.registry import built_in
     from tests.benchmarks import data

@@ -12,6 +12,7 @@ from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, counter
 from runlog.readers.console.pairs import MEAN
 from runlog.readers.console.plans import COLUMN, Kind, Role
 from runlog.readers.console.sheets import POSITION, Sheet
+from runlog.readers.console.values import MIB_PER_COUNT
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array
 from runlog.records.series import TIME_KEY
@@ -73,8 +74,8 @@ def _cell_named(name: str, unit: str, values: Array) -> dict[str, Array]:
     counter = counter_named(name.strip("#s") if name.lower().strip("#s") == EPOCH else name)
     if unit == "/":
         return {EPOCHS if counter == EPOCH else f"{counter or '@' + name}/": values}
-    if unit in ("G", "M") and re.search("(?i)mem", name):
-        return {f"{name}(MiB)": values * (1e-6 if unit == "M" else 1024e-9)}
+    if unit in MIB_PER_COUNT and re.search("(?i)mem", name):
+        return {f"{name}(MiB)": values * MIB_PER_COUNT[unit]}
     return {counter or (f"{name}({unit})" if unit in ("ms", "MiB") else name): values}
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from runlog.readers.console import counters
-from runlog.readers.console.values import Formula, Sample, Value, value_at, values_in
+from runlog.readers.console.values import MIB_PER_COUNT, Formula, Sample, Value, value_at, values_in
 from runlog.records.keys import is_held_out, is_loss, loss_kind
 
 MEAN = "(mean)"  # ends the key of a meter's running mean
@@ -53,8 +53,8 @@ def keyed(key: str, value: Value) -> tuple[str, Formula]:
         return "epoch_time(ms)", value.formula
     if "/" in value.unit:
         return value.unit, value.formula
-    if value.unit in ("M", "G") and re.search("(?i)mem|ram", key):
-        return f"{key}(MiB)", value.formula * (1e-6 if value.unit == "M" else 1024e-9)
+    if value.unit in MIB_PER_COUNT and re.search("(?i)mem|ram", key):
+        return f"{key}(MiB)", value.formula * MIB_PER_COUNT[value.unit]
     if value.unit in ("ms", "MiB"):
         return f"{key or 'time' * (value.unit == 'ms')}({value.unit})", value.formula
     return key + "%" * (value.unit == "%"), value.formula
@@ -71,10 +71,10 @@ def _group_at(text: str, position: int) -> str:
     return f"{group[1]}/" if group else ""
 
 
-def in_text(sample: Sample, start: int = 0, end: int | None = None) -> Pairs:
+def in_text(sample: Sample) -> Pairs:
     """A loss after `Val:` becomes a validation loss."""
-    pairs, split, position, unit = Pairs(), None, start, _shared_unit(sample.text)
-    for value in values_in(sample, start, end):
+    pairs, split, position, unit = Pairs(), None, 0, _shared_unit(sample.text)
+    for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         split = split_named(label) or split
         if re.fullmatch(r" of \d+ [a-z]", sample.text[max(0, value.start - 4) : value.end + 2]):  # prose
@@ -90,7 +90,7 @@ def in_text(sample: Sample, start: int = 0, end: int | None = None) -> Pairs:
             pairs.cells[key] = formula
             pairs.cells |= {key + MEAN: value.mean} if value.mean else {}
     if not any(map(is_loss, pairs.cells)):
-        pairs.split = split_named(sample.text[start:end][:200])
+        pairs.split = split_named(sample.text[:200])
     return pairs
 
 

@@ -11,7 +11,6 @@ from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
 
 DATE, TIME_OF_DAY, UTC_OFFSET = "@date", "@time", "@utc offset"  # the date as digits: year, month, day
-STAMP_KEYS = (DATE, TIME_OF_DAY, UTC_OFFSET)
 CLOCK_KEY = "_clock(s)"  # from stamps without a year, which place nothing in time but still measure it
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()

@@ -11,7 +11,7 @@ from runlog.readers.console.families import STEP, TOTAL_STEPS, Family, with_epoc
 from runlog.readers.console.sheets import LINE, POSITION, Sheet
 from runlog.records import counting
 from runlog.records.keys import is_held_out, loss_kind
-from runlog.records.markers import ABSENT, Array
+from runlog.records.markers import ABSENT, Array, finite_or_absent
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 BAR_CLOCK_KEY, BAR_RATE_KEY = "_bar_elapsed(s)", "_bar_rate(it/s)"
@@ -176,7 +176,7 @@ def _rows(redraws: Sheet, measures: list[str]) -> Sheet:
     if rows.size and _rate_is_better(rows):
         with np.errstate(divide="ignore"):
             rows[BAR_RATE_KEY] = np.where(np.isfinite(rows[STEP_S]), 1 / rows[STEP_S], ABSENT)
-    rows[BAR_CLOCK_KEY] = np.where(np.isfinite(rows[BAR_CLOCK_KEY]), rows[BAR_CLOCK_KEY], ABSENT)
+    rows[BAR_CLOCK_KEY] = finite_or_absent(rows[BAR_CLOCK_KEY])
     return rows
 
 

@@ -34,6 +34,7 @@ _VALUE = re.compile(
 )
 _AMOUNT = re.compile(r"([\d.]+) ?([a-z]+)", re.IGNORECASE)
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9}
+MIB_PER_COUNT = {"M": 1e-6, "G": 1024e-9}  # for a `12G` that was read as a count, and is a size
 
 
 @dataclass(frozen=True)
@@ -133,8 +134,8 @@ def _value(sample: Sample, match: re.Match[str]) -> Value:
     return Value(*match.span(), read("number" if match["number"] else "word") * factor, unit, whole, mean)
 
 
-def values_in(sample: Sample, start: int = 0, end: int | None = None) -> Iterator[Value]:
-    return (_value(sample, match) for match in _VALUE.finditer(sample.text, start, end or len(sample.text)))
+def values_in(sample: Sample) -> Iterator[Value]:
+    return (_value(sample, match) for match in _VALUE.finditer(sample.text))
 
 
 def value_at(sample: Sample, start: int, end: int) -> Value | None:

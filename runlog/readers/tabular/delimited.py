@@ -78,12 +78,13 @@ def find_layout(head: Head) -> Layout | None:
     """The first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
+        is_telling = _TELLING_NAME.search(line) is not None
         for separator in (each for each in SEPARATORS if each in line):
             names = split(line.lstrip("# "), separator)
-            if not _is_header(names) or (separator == " " and not _TELLING_NAME.search(line)):
+            if not _is_header(names) or (separator == " " and not is_telling):
                 continue
             below = [cells for each in lines[index + 1 :] if any(cells := split(each, separator))]
-            if below and _is_header(below[0]) and len(below[0]) >= len(names) and not _TELLING_NAME.search(line):
+            if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_telling:
                 continue  # a title above the header
             rows = [cells for cells in below if any(map(_is_numeric, cells))]
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):

@@ -1,4 +1,4 @@
-"""Rules about GPU telemetry, and the stall."""
+"""Rules about GPU telemetry."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -167,21 +167,3 @@ gpu_ecc = rule(
     why="A value in GPU memory was corrupted, so results from then on are in doubt.",
     hint="Resume from an earlier checkpoint on another GPU, and have this one checked.",
 )(_from_telemetry("gpu-ecc", "ecc_uncorrected"))
-
-
-@rule(
-    "stall",
-    "off",
-    "error",
-    finds="In `watch`: no new step for too long.",
-    why="Trackers do not notice a hung run. GPUs that are busy at low power suggest a hung collective; idle ones, a "
-    "job that died or is waiting.",
-    hint="See what the ranks are waiting for (py-spy dump --pid PID). If pauses this long are normal, "
-    "set --stall-after.",
-    method="Time since the step last advanced, against --stall-after, "
-    "or else 5 times the longest recent gap and at least 60 s.",
-    false_alarms="The first long evaluation or save; a writer that buffers its log; "
-    "a run that finished without saying so.",
-)
-def stall(context: Context) -> Iterator[Defect]:
-    raise Skipped("only `runlog watch` can see a stall")

@@ -8,7 +8,6 @@ import numpy as np
 from runlog.metrics.host import readings
 from runlog.model.units import GIB, duration, size
 from runlog.records.host import AVAILABLE_KEY, DISK_FREE_KEY, DISK_SIZE_KEY, LIMIT_KEY, STALL_KEY
-from runlog.rules.checks import gpu
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.episodes import place_of
@@ -59,7 +58,23 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
     return _nearly_full(context, "available host memory", AVAILABLE_KEY, LIMIT_KEY, np.inf)
 
 
-def _recorded_stalls(context: Context) -> Iterator[Defect]:
+@rule(
+    "stall",
+    "off",
+    "error",
+    finds="In `watch` and `run`: no new step for too long.",
+    why="Trackers do not notice a hung run. GPUs that are busy at low power suggest a hung collective; idle ones, a "
+    "job that died or is waiting.",
+    hint="See what the ranks are waiting for (py-spy dump --pid PID). If pauses this long are normal, "
+    "set --stall-after.",
+    method="Time since the step last advanced, against --stall-after, "
+    "or else 5 times the longest recent gap and at least 60 s.",
+    false_alarms="The first long evaluation or save; a writer that buffers its log; "
+    "a run that finished without saying so.",
+    live="end",
+)
+def stall(context: Context) -> Iterator[Defect]:
+    """A watch finds stalls by its own clock. Those that `runlog run` found are in the records."""
     run = context.run
     silences_s = readings(run, STALL_KEY)
     rows = np.flatnonzero(np.isfinite(silences_s)).tolist()
@@ -73,7 +88,3 @@ def _recorded_stalls(context: Context) -> Iterator[Defect]:
         return f"no new step for {duration(places[index].value * 1000)} or more after step {places[index].step}"
 
     yield Defect(places, say, at_most="warning" if is_doubtful else "error")
-
-
-# A watch finds stalls by its own clock. Those that `runlog run` found are in the records.
-stall = replace(gpu.stall, finds="In `watch` and `run`: no new step for too long.", check=_recorded_stalls, live="end")

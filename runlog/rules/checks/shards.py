@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from runlog.metrics import saves
 from runlog.model.finding import Place
 from runlog.model.shards import ShardFault
 from runlog.rules.defect import Defect
@@ -10,7 +9,7 @@ from runlog.rules.definition import Context, Skipped, rule
 
 
 def _defects(context: Context, kind: str) -> Iterator[Defect]:
-    checkpoints = saves.whole(context.run.log.checkpoints)
+    checkpoints = context.measures.saves
     if not checkpoints:
         raise Skipped("no checkpoint")
     if kind != "layout" and all(each.layout_only for each in checkpoints):

@@ -113,7 +113,7 @@ def detect_file(head: Head) -> bool:
 
 
 def _is_safetensors(head: Head) -> bool:
-    return head.data[5:9] == b"\0\0\0{" and b"data_offsets" in head.data
+    return archives.is_safetensors(head.data) and b"data_offsets" in head.data
 
 
 def read_file(content: Content) -> list[Log]:

@@ -44,6 +44,10 @@ class _Bounded(io.BufferedReader):
         return super().read(size)
 
 
+def is_safetensors(start: bytes) -> bool:
+    return start[5:9] == b"\0\0\0{"
+
+
 def is_torch(start: bytes) -> bool:
     return (start.startswith(_ZIP) and b"data" in start[30:300]) or (
         start.startswith(_PICKLES) and _LEGACY in start[:30]
@@ -56,10 +60,9 @@ def is_known(path: str) -> bool:
         start = files.read_start(path, 16)
     except Damaged:
         return True  # `read` says why it cannot be opened
-    is_safetensors = start[5:9] == b"\0\0\0{"
     return (
         start.startswith(_ZIP)
-        or is_safetensors
+        or is_safetensors(start)
         or (start.startswith(_PICKLES) and not path.endswith(".bin"))
         or _LEGACY[:3] in start
     )
@@ -106,7 +109,7 @@ def _read_legacy(file: IO[bytes], path: str) -> Archive:
 def read(path: str) -> Archive:
     """Raises `Damaged`."""
     size, start = files.size_of(path), files.read_start(path, 30)
-    if path.endswith(".safetensors") or start[5:9] == b"\0\0\0{":
+    if path.endswith(".safetensors") or is_safetensors(start):
         return Archive([tensor.size_bytes for tensor in files.read_safetensors(path).values()])
     try:
         with _Bounded(io.FileIO(path)) as opened:

@@ -72,7 +72,9 @@ def inspect(checkpoint: Checkpoint, names: Collection[str]) -> Collection[str]:
         with _as_metadata(path):
             metadata = _mapping(inert_pickle.loads(files.read_metadata(path)))
             its_stored, its_ends = _storage(metadata["storage_data"])
-            stored, ends = its_stored | stored, its_ends | ends
+            for chunk, file in its_stored.items():
+                stored.setdefault(chunk, file)
+            ends = its_ends | ends
             for name, entry in _mapping(metadata["state_dict_metadata"]).items():
                 entries.setdefault(name, []).append(entry)
     with _as_metadata(path):
