@@ -48,8 +48,8 @@ class Steps:
         self._rate_key = "tokens_per_sec" if world_size == 1 else "tokens_per_sec_per_gpu"
         self._waiting: deque[tuple[int, dict[str, Any], Any]] = deque()
         self._idle_since_s: float | None = None
-        self._began_s = self._work_s = 0.0
-        self._gaps_s: float | None = 0.0
+        self._began_s = self._work_s = self._gaps_s = 0.0
+        self._lacks_a_gap = False
         self._tokens = 0
 
     def _now_s(self) -> float:
@@ -68,8 +68,8 @@ class Steps:
     def begin_batch(self) -> None:
         self._began_s = self._now_s()
         if self._idle_since_s is None:
-            self._gaps_s = None
-        elif self._gaps_s is not None:
+            self._lacks_a_gap = True
+        else:
             self._gaps_s += self._began_s - self._idle_since_s
         self._write_ready()
 
@@ -82,15 +82,15 @@ class Steps:
 
     def timing(self) -> dict[str, Any]:
         """The fields of the step that has just ended. Unless the trainer says better, the gaps were waits for data."""
-        wall_s = self._work_s + (self._gaps_s or 0)
+        wall_s = self._work_s + self._gaps_s
         fields = {
             "wall_ms": 1000 * wall_s,
-            "data_ms": self._gaps_s and 1000 * self._gaps_s,
+            "data_ms": None if self._lacks_a_gap else 1000 * self._gaps_s,
             self._rate_key: self._tokens / wall_s if self._tokens else None,
             "max_memory_allocated_bytes": torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else None,
             "timestamp": time.time(),
         }
-        self._work_s, self._gaps_s, self._tokens = 0, 0, 0
+        self._work_s, self._gaps_s, self._tokens, self._lacks_a_gap = 0, 0, 0, False
         return fields
 
     def write(self, step: int, fields: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.records import clocks
 from runlog.records.log import Log
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 from runlog.records.table import Column
 from runlog.timeline.build import build
 from runlog.timeline.columns import ROW, SURVIVES, TRAINING
@@ -73,9 +73,7 @@ def _best(runs: Sequence[Run]) -> Run:
     """Of the logs that reach the end, the one that says most."""
     end = max(map(_last_step, runs))
     near_the_end = [run for run in runs if _last_step(run) + (run.cadence or 1) * 1.5 >= end] or runs
-    return max(
-        near_the_end, key=lambda run: ("train_loss" in run.origins, run.format != "console", bool(run.surviving.size))
-    )
+    return max(near_the_end, key=lambda run: ("train_loss" in run.origins, run.format != "console", run.surviving.size))
 
 
 def _with_borrowed_fields(main: Run, others: Sequence[Run]) -> Log:
@@ -86,15 +84,19 @@ def _with_borrowed_fields(main: Run, others: Sequence[Run]) -> Log:
         names = [name for name in _BORROWED if name in other.origins and name not in (*main.origins, *log.hints)]
         for name in names:
             rows = other.evaluations.where(other.evaluations[SURVIVES]) if name == "val_loss" else other.surviving
-            rows = rows.where(np.isfinite(rows[name]))
+            rows = rows.where(is_number(rows[name]))
             at = order[np.minimum(np.searchsorted(steps["step"][order], rows["step"]), steps.size - 1)]
-            rising = np.argsort(rows[name], kind="stable") if name.startswith("memory") else np.arange(rows.size)
+            # Of several values for one row the last counts, unless one is a peak of memory or is not finite.
+            rising = np.argsort(rows[name] if name.startswith("memory") else ~np.isfinite(rows[name]), kind="stable")
             cells = dict(zip(steps[ROW][at][rising].tolist(), rows[name][rising].tolist()))
             key = f"{os.path.basename(other.source)}: {name}{'_per_gpu' * other.origins[name].per_gpu}"
             log.table.numbers[key] = Column(
                 np.array([cells[row] for row in sorted(cells)]), np.array(sorted(cells), int)
             )
             log.hints[name] = key
+            if len(cells) < rows.size and not name.startswith("memory"):
+                used = f"{len(cells):,} of the {rows.size:,} values of {name}"
+                log.notes.append(f"Only {used} in {other.source} are used: one for each logged step.")
     return log
 
 

@@ -74,7 +74,10 @@ class Follower:
     def modified_s(self) -> float | None:
         """When the log was last written to, in Unix seconds."""
         if self.folder:  # its samples go on while the job hangs
-            return max((each.times.last_s or 0 for attempt in self.folder.attempts() for each in attempt), default=None)
+            launches = [each for attempt in self.folder.attempts() for each in attempt]
+            paths = [log.source for each in launches for log in each.recorded().values()]
+            times_s = [each.times.last_s for each in launches] + [*map(os.path.getmtime, filter(os.path.exists, paths))]
+            return max(filter(None, times_s), default=None)
         return written_s(self.source) if self.source and self._path != STDIN else None
 
     def _say_once(self, message: str) -> None:

@@ -63,6 +63,9 @@ class Pace:
             return
         rows = run.surviving.take(slice(-_RECENT_ROWS, None))
         step, stated = int(rows["step"][-1]), run.params.get("max_steps", "")
+        if self.step is not None and step < self.step:  # it may be another run, with a total and a pace of its own
+            self._advances.clear()
+            self._total, self._logged_step_s = None, None
         self._total = run.total_steps or (int(stated) if stated.isdecimal() else None) or self._total
         # A log that has every tenth step ends before its total. An epoch's end may be the run's, unless it runs on.
         if self._total is not None and not (run.total_may_be_an_epoch and run.status == "running"):
@@ -72,8 +75,6 @@ class Pace:
             self._advances.clear()
         if step == self.step:
             return
-        if self.step is not None and step < self.step:
-            self._advances.clear()
         self._age_at_start_s = age_s if self.step is None else 0
         self._advances.append((now_s, step))
         self._place, self.is_stalled = (

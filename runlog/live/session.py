@@ -195,7 +195,7 @@ class Watch:
             self.clock.monotonic_s(), self.gpus.latest(), laggards(self.nodes)
         )
         if stall:
-            self._memory.stalls = [*self._memory.stalls[:9], stall]
+            self._memory.stalls.append(stall)
             yield from self._found_all([("stall", stall)])
 
     def _end(self, was_stopped: bool) -> Iterator[Event]:

@@ -72,7 +72,7 @@ class TelemetryTotals:
         self._samples = self._util_samples = 0
         self._util_sum = 0.0
         self._power_max_w: float | None = None
-        self._energy_j: float | None = None
+        self._energies: dict[str | int, tuple[float, float]] = {}  # joules, and the seconds that they cover
         self._peak: GpuSample | None = None
         self._peak_bytes = -1
         self.add(samples)
@@ -97,7 +97,8 @@ class TelemetryTotals:
             if sample.memory_used_bytes is not None and sample.memory_used_bytes > self._peak_bytes:
                 self._peak, self._peak_bytes = sample, sample.memory_used_bytes
             if (before := self._previous.get(gpu)) and (energy_j := _energy_between(before, sample)) is not None:
-                self._energy_j = (self._energy_j or 0) + energy_j
+                joules, seconds = self._energies.get(gpu, (0, 0))
+                self._energies[gpu] = joules + energy_j, seconds + (sample.time or 0) - (before.time or 0)
             self._previous[gpu] = sample
 
     def _add_load(self, sample: GpuSample, util_pct: float) -> None:
@@ -110,10 +111,15 @@ class TelemetryTotals:
         return {
             "gpu/util_mean_pct": self._util_sum / self._util_samples if self._util_samples else None,
             "gpu/power_max_w": self._power_max_w,
-            "gpu/energy_j": self._energy_j,
+            "gpu/energy_j": sum(joules for joules, _ in self._energies.values()) if self._energies else None,
             "gpu/samples": self._samples or None,
             "gpu/count": len(self.names) or None,
         }
+
+    @property
+    def mean_power_w(self) -> float | None:
+        """Of all GPUs together, over the time that their samples cover."""
+        return sum(joules / seconds for joules, seconds in self._energies.values() if seconds) or None
 
     @property
     def peak_bytes(self) -> int | None:

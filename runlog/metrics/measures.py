@@ -97,10 +97,9 @@ class Measures:
     def _gpu(self) -> dict[str, Any]:
         """Energy for each token is mean power over the wall-clock rate, so telemetry need not cover the whole run."""
         run, figures, wall_rate = self.run, self.telemetry.figures(), self._wall_tokens_per_sec()
-        times_s = [sample.time for sample in run.samples if sample.time is not None]
-        watched_s = max(times_s) - min(times_s) if times_s else 0
-        if figures["gpu/energy_j"] and watched_s and wall_rate and run.ranks == 1 and not run.rate_is_per_gpu:
-            figures["gpu/energy_j_per_million_tokens"] = 1e6 * figures["gpu/energy_j"] / watched_s / wall_rate
+        power_w = self.telemetry.mean_power_w if run.samples else None
+        if power_w and wall_rate and run.ranks == 1 and not run.rate_is_per_gpu:
+            figures["gpu/energy_j_per_million_tokens"] = 1e6 * power_w / wall_rate
         return figures
 
     def figures(self, bad_from_step: int | None = None) -> dict[str, Any]:

@@ -142,14 +142,18 @@ def _memory(summary: Summary) -> Row:
 
 
 def time_parts(metrics: dict[str, Any]) -> dict[str, float]:
-    """The shares of wall time, where a clock tells more than the steps' own times do."""
+    """The shares of wall time, where there is a clock. Of the steps' time, only what goodput counts is productive."""
     if metrics["time/goodput_pct"] is None:
         return {}
-    return {
+    shares = {
         label: metrics[f"time/{key}"] / metrics["time/wall_s"]
         for key, label in TIME_PARTS.items()
         if metrics[f"time/{key}"]
     }
+    if shares:
+        in_steps, productive = shares.pop("productive", 0), metrics["time/goodput_pct"] / 100
+        shares = {"productive": productive, "waiting in steps": in_steps - productive} | shares
+    return {label: share for label, share in shares.items() if share >= 0.0005}
 
 
 def _time(metrics: dict[str, Any]) -> Row:

@@ -57,14 +57,6 @@ def _bar(title: str, shares: dict[str, float], looks: dict[str, tuple[str, str]]
     return [bar, *_labelled("", key, canvas)]
 
 
-def _time_shares(metrics: dict[str, Any]) -> dict[str, float]:
-    """Of the steps' time, only what goodput counts is productive."""
-    if shares := headlines.time_parts(metrics):
-        in_steps, productive = shares.pop("productive", 0), metrics["time/goodput_pct"] / 100
-        shares = {"productive": productive, "waiting in steps": in_steps - productive} | shares
-    return {label: share for label, share in shares.items() if share >= 0.0005}
-
-
 def _phases(metrics: dict[str, Any], canvas: Canvas) -> list[Line]:
     shares = {name: pct / 100 for name in _PHASE_LOOKS if (pct := metrics[f"phase/{name}_pct"] or 0) >= 0.05}
     if metrics["phase/other_pct"] is not None:
@@ -79,7 +71,7 @@ def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
         lines += _labelled(label, [(item, "" if index else "bold") for index, item in enumerate(items)], canvas)
         if label in ("Step time", "Epoch time"):
             lines += _phases(summary.metrics, canvas)
-        if label == "Time" and len(shares := _time_shares(summary.metrics)) > 1:
+        if label == "Time" and len(shares := headlines.time_parts(summary.metrics)) > 1:
             lines += _bar("", shares, _TIME_LOOKS, canvas)
     return lines
 

@@ -103,6 +103,11 @@ def _spread_text(spread: Spread | None, write: Callable[[float], str], canvas: C
     return f"{mean} {'±' if canvas.has_unicode else '+-'} {std}"
 
 
+def _group_cell(group: Group, key: str, write: Callable[[float], str], canvas: Canvas) -> str:
+    text, count = _spread_text(group.metrics.get(key), write, canvas), len(group.values(key))
+    return f"{text} ({count} of {len(group.runs)})" if 0 < count < len(group.runs) else text
+
+
 def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
     groups = sweep.groups
     for key in groups[0].params:
@@ -112,9 +117,7 @@ def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
     yield Column(
         "Died", [(f"{each.deaths:,}" if each.deaths else "", "red") for each in groups], _FATE, is_numeric=True
     )
-    yield from _figure_columns(
-        sweep, lambda key, write: [_spread_text(each.metrics.get(key), write, canvas) for each in groups]
-    )
+    yield from _figure_columns(sweep, lambda key, write: [_group_cell(each, key, write, canvas) for each in groups])
 
 
 def table(sweep: Sweep, canvas: Canvas) -> list[Column]:

@@ -10,7 +10,7 @@ from runlog.records.log import RANK_KEY, Log
 from runlog.records.table import Table
 from runlog.timeline.fields import FIELDS, units_of
 from runlog.timeline.guessing import Guesser
-from runlog.timeline.names import split_unit
+from runlog.timeline.names import is_per_gpu, split_unit
 from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin
 
 
@@ -38,7 +38,8 @@ def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
     if key is None:
         return wanted, None
     own_unit = split_unit(key)[1]
-    per_gpu = name == "tokens_per_sec" and re.search("gpu|device|rank", key, re.IGNORECASE) is not None
+    own_name = key.rpartition(": ")[2]  # a key from another of the job's logs follows that file's name
+    per_gpu = name == "tokens_per_sec" and bool(is_per_gpu(own_name) or re.search("(?i)gpu|device|rank", own_name))
     return wanted, Origin(key, unit or (own_unit if own_unit in units else None), per_gpu=per_gpu, why="it was named")
 
 

@@ -12,6 +12,7 @@ from runlog.records.table import Table
 from runlog.timeline import evidence, names
 from runlog.timeline.names import DURATION_OR_CLOCK, Candidate
 from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, map_option
+from runlog.timeline.values import ticks_per_second
 
 _LONGEST_PLAUSIBLE_STEP_S = 100
 _LONGEST_BARE_STEP_S = 30  # a bare `time` above this is as likely to be in milliseconds
@@ -38,8 +39,8 @@ class StepTimes:
     def _pace_ms(self) -> float | None:
         for origin in filter(None, map(self.choices.origins.get, ("elapsed_s", "timestamp"))):
             if self._counter_key and origin.key and (pace := evidence.pace(self._table, self._counter_key, origin.key)):
-                is_in_ms = origin.unit is None and self._sample(origin.key).min() > 1e11
-                return pace * (1 if is_in_ms else MS_PER[origin.unit or "s"])
+                ticks = 1 if origin.unit else ticks_per_second(self._sample(origin.key).min())
+                return pace * MS_PER[origin.unit or "s"] / ticks
         return None
 
     def _is_a_step_time_unclocked(self, each: Candidate, spacing: float) -> Origin | None:

@@ -39,13 +39,17 @@ def _text_reader(name: str, texts: Array) -> Callable[[str], float | None]:
     return read
 
 
-def _unix_seconds(values: Array) -> Array:
+def ticks_per_second(timestamp: float) -> float:
     """Milliseconds, microseconds and nanoseconds since 1970 are told by their size."""
+    return next((each for each in (1e9, 1e6, 1e3) if timestamp > 1e8 * each), 1)
+
+
+def _unix_seconds(values: Array) -> Array:
     typical = np.fmax.reduce(values[:1000], initial=0.0)
     # A spreadsheet saves a date as days since 1900. As seconds, such rows would be under 10 ms apart.
     if 40_000 < typical < 55_000 and 0 < typical - np.fmin.reduce(values[:1000]) < 0.01 * min(1000, len(values)):
         return np.where(np.isfinite(values), np.round((values - _DAYS_TO_1970) * 86_400, 3), values)
-    divisor = next((each for each in (1e9, 1e6, 1e3) if typical > 1e8 * each), 1)
+    divisor = ticks_per_second(typical)
     return values if divisor == 1 else np.where(np.isfinite(values), values / divisor, values)
 
 

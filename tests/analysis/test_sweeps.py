@@ -186,3 +186,10 @@ def test_frames_of_namesakes_and_of_nothing():
 def test_the_manual_shows_what_is_printed(command, shown, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert cli(*shlex.split(command)).stdout.startswith(shown)
+
+
+def test_a_mean_of_only_some_runs_says_so():
+    for seed in range(3):
+        memory = {} if seed else {"max_memory_allocated": 2**30}
+        write([row | memory for row in healthy(30, seed=seed)], f"sweep/lr=1,seed={seed}/log.jsonl")
+    assert "GiB (1 of 3)" in cli("summarize", "sweep", "--group-by", "lr", "--no-plot").stdout

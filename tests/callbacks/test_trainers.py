@@ -165,3 +165,14 @@ def test_a_gpus_value_is_written_only_once_it_has_arrived(monkeypatch):
     writer.begin_batch()
     assert [row["train_loss"] for row in rows()] == [2] and len(rows("val_loss")) == 1
     assert runlog.load(LOG).fields["tokens_per_sec"]["per_gpu"]
+
+
+def test_one_unknown_gap_leaves_the_others_in_the_step(monkeypatch):
+    timer = steps.Steps(LOG, 0, 1, None)
+    monkeypatch.setattr(timer, "_now_s", iter([0, 0.01, 0.06, 0.07, 0.12, 0.13]).__next__)
+    timer.busy()
+    for _ in range(3):
+        timer.begin_batch()
+        timer.end_batch()
+    fields = timer.timing()
+    assert (fields["wall_ms"], fields["data_ms"]) == (pytest.approx(130), None)

@@ -150,3 +150,34 @@ def test_an_error_that_a_finished_job_outlived():
 def test_a_loggers_file_beside_the_schedulers(copy):
     write(loop(1, 40), "job/train.log"), write(copy + TIME_LIMIT, "job/slurm-7.out")
     assert (only("job").ending.cause, only("job").ending.step) == ("time-limit", 40)
+
+
+def test_the_denser_log_gives_the_steps():
+    write(rows(200)[19::20], "job/metrics.jsonl")
+    lines = (f"{n},{loss_at(n)},{900 if n == 77 else 1}\n" for n in range(1, 201))
+    write("step,loss,grad_norm\n" + "".join(lines), "job/metrics.csv")
+    has(only("job"), {"steps/count": 200, "grad_norm/max": 900})
+
+
+def test_a_nan_in_a_borrowed_field_is_kept_and_thinning_is_said():
+    write([{"step": n, "loss": loss_at(n)} for n in range(10, 101, 10)], "job/metrics.jsonl")
+    lines = (f"step {n} | loss {loss_at(n)} | grad_norm {'nan' if n == 77 else 0.5}\n" for n in range(1, 101))
+    write("".join(lines), "job/console.log")
+    report = only("job")
+    has(report, {"grad_norm/non_finite": 1})
+    assert any(note.startswith("Only 10 of the 100 values of grad_norm") for note in report.notes)
+
+
+def test_a_files_name_does_not_make_its_rate_one_gpus():
+    write(rows(40), "job/metrics.jsonl")
+    write("".join(f"step {n} | loss {loss_at(n)} | tokens/s 1000\n" for n in range(1, 41)), "job/run_8gpu.log")
+    run = runlog.load("job")
+    assert "tokens_per_sec" in run.origins and not run.rate_is_per_gpu
+
+
+@pytest.mark.parametrize("is_drawn_again", [True, False])
+def test_estimated_steps_are_called_so(is_drawn_again):
+    write_apart(trainer(60))
+    if not is_drawn_again:
+        write(trainer(60, with_records=False), "job/slurm-7.err")
+    assert any("estimated from their epochs" in note for note in only("job").notes) != is_drawn_again

@@ -192,3 +192,20 @@ def test_a_death_before_the_first_step_and_another_after_a_restart():
 def test_a_death_in_a_long_log_does_not_wait_for_the_next_full_pass():
     write(healthy(5000))
     assert deaths(Watched([partial(append, healthy(1, start=5000)), partial(append, OOM), None])) == [(2, True)]
+
+
+def test_another_run_in_the_same_file_has_its_own_total():
+    write([row | {"total_steps": 1000} for row in healthy(30)])
+    pace = Watched([lambda: write([{"step": n, "loss": 3.5 - n} for n in range(3)]), None, None]).watch.pace
+    assert (pace.step, pace.total_steps, pace.remaining_s()) == (2, None, None)
+
+
+def test_every_stall_is_counted():
+    write(healthy(5))
+    actions = [each for n in range(5, 20) for each in (lambda n=n: append(healthy(1, start=n)), *[None] * 5)]
+    finding(Watched(actions, stall_after_s=3).summary, "stall", count=15)
+
+
+def test_the_age_of_a_job_that_prints_nothing_is_that_of_its_steps():
+    os.utime(write(healthy(5), f"{launch(end=None)}/steps-rank0.jsonl"), (T0 + 5, T0 + 5))
+    assert Watched([None], "job").watch._follower.modified_s() == T0 + 5

@@ -192,3 +192,11 @@ def test_a_users_key_may_have_the_name_of_an_inner_column(name):
     steps = load(rows).steps
     assert steps["span"].to_list() == [1] * 30
     assert steps[f"original/{name}" if name in ("span", "warmup", "attempt") else name].to_list() == [5] * 30
+
+
+def test_a_gap_in_telemetry_is_no_time_without_power():
+    rows = [
+        {"step": n, "loss": 3, "wall_ms": 1000, "tokens_per_sec": 1000, "timestamp": 1.7e9 + n} for n in range(4001)
+    ]
+    samples = recording([{"time": 1.7e9 + at, "power_w": 300} for at in [*range(0, 500, 5), *range(3500, 4001, 5)]])
+    has(summary(rows, {"telemetry": samples}), {"gpu/energy_j_per_million_tokens": 300_000}, rel=1e-3)

@@ -154,3 +154,10 @@ def test_a_comparison_in_markdown():
         lines[0].startswith("## Regressed: step time +20.0%")
         and "| Step time | 250.0 ms | 300.0 ms | +20.0% |  | regressed |" in lines
     )
+
+
+def test_text_and_markdown_share_one_time_budget():
+    log = write([row | {"data_ms": 40, "timestamp": 1.7e9 + row["step"] / 8} for row in healthy(999, ms=100, noise=0)])
+    for form in ("text", "markdown"):
+        shown = cli("summarize", log, "--format", form).stdout
+        assert "productive 48.0%" in shown and "waiting in steps 32.0%" in shown

@@ -129,3 +129,16 @@ def test_the_hour_that_comes_twice_at_the_end_of_summer_time(monkeypatch):
 def test_an_evaluation_of_a_superseded_step_does_not_count():
     log = [*healthy(50), {"step": 49, "val_loss": 0.5}, *healthy(30, start=30), {"step": 59, "val_loss": 3.0}]
     has(runlog.summarize(load(log)), {"loss/val_best": 3})
+
+
+@pytest.mark.parametrize("ticks", [1, 1e3, 1e6, 1e9])
+def test_a_step_time_without_a_unit_is_held_against_a_clock_in_any_unit(ticks):
+    rows = [
+        {"step": n, "loss": loss_at(n), "step_time": 50.1, "timestamp": (1.7e9 + n / 20) * ticks} for n in range(99)
+    ]
+    has(summary(rows), {"latency/p50_ms": 50.1})
+
+
+def test_a_rate_for_one_gpu_stays_so_when_it_is_named():
+    rows = [{"step": n, "loss": loss_at(n), "tgs": 1000} for n in range(9)]
+    assert load(rows).rate_is_per_gpu and load(rows, map={"tokens_per_sec": "tgs"}).rate_is_per_gpu

@@ -132,6 +132,10 @@ class _Figures:
             self.overlays[key] = Overlay(unit, base, candidate)
 
 
+def _peaks(side: Side) -> list[float]:
+    return [peak for each in side.summaries[: side.measured] if (peak := each.metrics[MEMORY])]
+
+
 def _figures(
     runs: Sides[Run], sides: tuple[Side, Side], pairing: Pairing, settings: Settings, tolerance_pct: float
 ) -> _Figures:
@@ -147,8 +151,8 @@ def _figures(
         if found.metrics[speed.RATE].change_pct is not None:
             found.draw(speed.RATE, tokens.unit, tokens.sides, is_rate=True)
     found.costs = steps or tokens
-    before, after = ([each.metrics[MEMORY] for each in side.summaries[: side.measured]] for side in sides)
-    if all(before + after):
+    before, after = map(_peaks, sides)
+    if before and after:
         found.metrics[MEMORY] = of_speed.ratio_of_runs(before, after)
     if pairing.unit and (trained := losses.training_curves(runs, pairing)):
         found.metrics[losses.TRAINING] = losses.training(trained, pairing.unit, of_loss)
@@ -180,6 +184,8 @@ def _nothing_in_common(runs: Sides[Run]) -> RunlogError:
 def _notes(runs: Sequence[Run], sides: tuple[Side, Side], pairing: Pairing, costs: speed.Costs | None) -> Iterator[str]:
     for label, side in zip(("Base", "Candidate"), sides):
         yield from (f"{label}: {note}" for note in side.notes)
+        if 0 < (count := len(_peaks(side))) < side.measured:
+            yield f"{label}: peak memory is known for only {count} of {side.measured} runs."
     if pairing.unit == "token":
         yield "The batch sizes differ, so loss is compared by tokens, and tokens/s says more than step time."
     if pairing.unit == "share":

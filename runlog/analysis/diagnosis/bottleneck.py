@@ -111,9 +111,10 @@ def _throttling(run: Run, slowdown: Finding) -> Iterator[str]:
     gpu = max(during, key=during.__getitem__)
     before = np.mean(flags.get((gpu, False), [False]))
     if during[gpu] >= before + 0.3:
+        earlier = f"against {before:.0%} before" if (gpu, False) in flags else "and none is from before"
         yield (
             "The slow stretch coincides with throttling: "
-            f"GPU {gpu} was throttled in {during[gpu]:.0%} of its samples, against {before:.0%} before."
+            f"GPU {gpu} was throttled in {during[gpu]:.0%} of its samples, {earlier}."
         )
     else:
         yield "No GPU was newly throttled during the slow stretch."

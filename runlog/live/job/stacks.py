@@ -91,4 +91,6 @@ def compared(ranks: Mapping[str, Sequence[str]]) -> str:
         f"{_subject(names)} in {excerpt(next((each for each in frames if each not in shared), frames[0]), 100)}"
         for frames, names in sorted(groups.items(), key=lambda group: len(group[1]))[:_MOST_GROUPS]
     ]
+    if rest := sum(sorted(map(len, groups.values()))[_MOST_GROUPS:]):
+        clauses.append(f"{rest} more {'is' if rest == 1 else 'are'} elsewhere")
     return printable(f"the ranks differ: {', while '.join(clauses)}")

@@ -15,6 +15,7 @@ from runlog.records.markers import ABSENT, Array
 _MOST = 0.8
 _MOST_RECORDS_A_STEP = 70  # one for each rank or micro-batch; with more, the bar counts something else
 _MOST_TRIED = 40  # redraws whose distances are tried as the spacing of records
+_ESTIMATED = "The losses were not printed in step with the bar, so their steps are estimated from their epochs."
 _TIMING = re.compile(r"time|^dt|/s|sec|\(ms\)|tps|elapsed", re.IGNORECASE)
 
 
@@ -62,9 +63,12 @@ def _by_redraws(redraws: Sheet, epochs: Array) -> Array | None:
     return None
 
 
-def _late_steps(redraws: Sheet, at: Array, epochs: Array) -> Array:
-    exact = _by_redraws(redraws.take(redraws[LIFE] == redraws[LIFE][at[0]]), epochs)
-    return _by_epoch(redraws[STEP][at], epochs) if exact is None else exact
+def _late_steps(bar: Bar, at: Array, epochs: Array) -> Array:
+    redraws = bar.redraws
+    if (exact := _by_redraws(redraws.take(redraws[LIFE] == redraws[LIFE][at[0]]), epochs)) is not None:
+        return exact
+    bar.notes += [_ESTIMATED] * (_ESTIMATED not in bar.notes)
+    return _by_epoch(redraws[STEP][at], epochs)
 
 
 def _by_epoch(latest: Array, epochs: Array) -> Array:
@@ -121,7 +125,7 @@ def _steps_of(bar: Bar, family: Family, records: Sheet, at: Array) -> Array | No
     runs = np.split(np.arange(records.size), np.flatnonzero(np.diff(epochs) < 0) + 1)
     if not family.kind.is_dictionary or any(np.ptp(bar.redraws[LIFE][at[each]]) for each in runs):
         return None
-    return np.concatenate([_late_steps(bar.redraws, at[each], epochs[each]) for each in runs])
+    return np.concatenate([_late_steps(bar, at[each], epochs[each]) for each in runs])
 
 
 def with_bar_clock(bar: Bar, records: Sheet) -> Sheet:

@@ -22,6 +22,7 @@ _SPLIT = re.compile(
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(r"""\[?(?:(?:np\.\w+|tensor|array)\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}(?!\d))\d")
 _SPLIT_KEYS = ("split", "mode", "phase", "stage", "type", "event")
 
 
@@ -71,15 +72,21 @@ def _group_at(text: str, position: int) -> str:
     return f"{group[1]}/" if group else ""
 
 
+def _is_misread(text: str, key: str, value: Value) -> bool:
+    """A count in prose, or the whole part of a loss that has a decimal comma."""
+    is_prose = re.fullmatch(r" of \d+ [a-z]", text[max(0, value.start - 4) : value.end + 2])
+    return bool(is_prose or (is_loss(key) and _DECIMAL_COMMA.match(text, value.start)))
+
+
 def in_text(sample: Sample) -> Pairs:
     """A loss after `Val:` becomes a validation loss."""
     pairs, split, position, unit = Pairs(), None, 0, _shared_unit(sample.text)
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         split = split_named(label) or split
-        if re.fullmatch(r" of \d+ [a-z]", sample.text[max(0, value.start - 4) : value.end + 2]):  # prose
-            continue
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
+        if _is_misread(sample.text, key, value):
+            continue
         if is_loss(key) and not any(map(is_loss, pairs.cells)):
             pairs.split = split
         if split in ("val", "test") and is_loss(key) and not is_held_out(key) and "train" not in key.lower():

@@ -44,11 +44,13 @@ def _date(sample: Sample, stamp: re.Match[str]) -> Formula:
     if month := stamp.groupdict().get("month"):
         parts += sample.numbers_in(*stamp.span("year")) if stamp["year"] else []
         return parts[0] + Formula(constant=100 * (1 + _MONTHS.index(month.lower()))) + sum(parts[1:2], Formula()) * 1e4
-    if "." in text:  # read as decimals, so it gives no date
-        return Formula()
-    factors = {1: (1,), 2: (100, 1), 3: (1e4, 100, 1) if text[:4].isdigit() else (100, 1, 1e4)}[len(parts)]
-    has_short_year = len(parts) == 3 and not re.search(r"\d{4}", text)
-    return Formula() if has_short_year else sum((each * by for each, by in zip(parts, factors)), Formula())
+    is_year_first = text[:4].isdigit()
+    if "." in text:  # its first two parts were read as one decimal
+        is_whole = re.fullmatch(r"\d+\.\d\d\.\d+", text) is not None
+        factors: tuple[float, ...] = () if not is_whole else (1e4, 1) if is_year_first else (100, 1e4)
+    else:
+        factors = {1: (1,), 2: (100, 1), 3: (1e4, 100, 1) if is_year_first else (100, 1, 1e4)}[len(parts)]
+    return sum((each * by for each, by in zip(parts, factors)), Formula())
 
 
 def _stamp(sample: Sample) -> dict[str, Formula]:
@@ -84,13 +86,31 @@ def peel(sample: Sample) -> dict[str, Formula]:
     return cells
 
 
+def _since_1970(years: Array, months: Array, days: Array) -> Array:
+    starts = ((years - 1970) * 12 + months - 1).astype("datetime64[M]")
+    return np.asarray(starts.astype("datetime64[D]").astype(int) + days - 1)
+
+
+def _days_of_short_dates(first: Array, second: Array, third: Array) -> Array:
+    """In `25/01/20` the year may be at either end. The right order is a possible one with the least time between."""
+    readings = [
+        _since_1970(2000 + years, months, days)
+        for years, months, days in ((third, first, second), (third, second, first), (first, second, third))
+        if months.max() <= 12 and days.max() <= 31
+    ]
+    return min(readings, key=lambda each: int(np.abs(np.diff(each)).sum()), default=np.zeros_like(first))
+
+
 def _days(dates: Array) -> tuple[Array, bool]:
     """Days since 1970, and whether the dates had a year."""
     years, first, second = dates // 10000, dates // 100 % 100, dates % 100
+    if 0 < years.min() <= years.max() < 100:
+        return _days_of_short_dates(first, second, years), False
     is_day_first = first.max() > 12 or (second.max() <= 12 and len(set(second)) == 1 < len(set(first)))
     months, days = (second, first) if is_day_first else (first, second)
-    starts = ((np.where(years > 0, years, 2001) - 1970) * 12 + months - 1).astype("datetime64[M]")
-    return starts.astype("datetime64[D]").astype(int) + days - 1, bool((years > 1970).all() and (years < 2200).all())
+    return _since_1970(np.where(years > 0, years, 2001), months, days), bool(
+        (years > 1970).all() and (years < 2200).all()
+    )
 
 
 def clock_of(dates: Array, times_s: Array, offsets_s: Array | None) -> tuple[str, Array]:
@@ -98,7 +118,7 @@ def clock_of(dates: Array, times_s: Array, offsets_s: Array | None) -> tuple[str
     if (times_s < 0).any():
         times_s = np.where(times_s < 0, -times_s % 86400 % 43200 + 43200 * (times_s <= -86400), times_s)
     begins = np.flatnonzero(np.diff(dates, prepend=np.nan))
-    days, has_year = _days(np.clip(dates[begins], 0, 10**8).astype(int))
+    days, has_year = _days(np.clip(dates[begins], 0, 10**8).round().astype(int))
     seconds = np.repeat(days, np.diff(begins, append=len(dates))) * 86400.0 + times_s
     if not has_year:
         falls_s = np.diff(seconds, prepend=seconds[0])

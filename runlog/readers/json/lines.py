@@ -6,6 +6,8 @@ from collections import deque
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from runlog.model.ending import STATUS_KEY
 from runlog.readers.streams import json_line
 from runlog.readers.streams.content import Head
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
 _WORKERS = min(8, 2 + (os.cpu_count() or 1))  # more than the cores, since each waits for the GIL at times
-_LAST_WORDS_BYTES = 64 * 2**10
 _OF_A_FAILURE = re.compile(rb"Traceback|Error|error:|Killed|fault|Interrupt|Terminated|CANCELLED|TERM_")
 _RECORD = re.compile(rb'(?m)^[^{\n]*\{".*\}$')
 _DOCUMENT = re.compile(
@@ -82,12 +83,20 @@ def _are_steps(records: list[dict[str, Any]], head: Head) -> bool:
     return len(head.lines) < 4 * len(records) + 8 or any(is_loss(key) or "step" in key for key in records[-1])
 
 
+def _other_lines(block: bytes) -> bytes:
+    """Those that do not end as a record does."""
+    octets = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(octets == ord("\n"))
+    starts, is_other = np.append(0, ends[:-1] + 1), octets[ends - 1] != ord("}")
+    return b"".join(block[start : end + 1] for start, end in zip(starts[is_other].tolist(), ends[is_other].tolist()))
+
+
 class JsonlDecoder(LineDecoder):
     format = "jsonl"
 
     def __init__(self, head: Head) -> None:
         super().__init__(head)
-        self._parsing: deque[Future[tuple[Table, list[Flaw]]]] = deque()
+        self._parsing: deque[tuple[bytes, int, Future[tuple[Table, list[Flaw]]]]] = deque()
         self._scanner: Scanner | None = None
 
     def _scan(self, block: bytes, first_line: int) -> None:
@@ -99,22 +108,18 @@ class JsonlDecoder(LineDecoder):
         self._scanner.take(Pieces(_RECORD.sub(b"", block), first_line))
 
     def take(self, block: bytes, first_line: int) -> None:
-        tail = block[-_LAST_WORDS_BYTES:]
-        if tail.count(b"\n") > tail.count(b"}\n"):
-            tail = tail if len(tail) == len(block) else tail[tail.index(b"\n") + 1 :]
-            if _OF_A_FAILURE.search(tail) or self._scanner:
-                self._scan(tail, self.next_line - tail.count(b"\n"))
         if len(block) < _SMALL_BLOCK_BYTES:
             self._collect(0)
-            self._add(*json_line.read_lines(numbered(block, first_line), self.log.source))
+            self._add_block(block, first_line, *json_line.read_lines(numbered(block, first_line), self.log.source))
             return
         from runlog.readers.json.block import read_block
 
+        lines = range(first_line, self.next_line)
         if len(block) < _LARGE_BLOCK_BYTES:
             self._collect(0)
-            self._add(*read_block(block, range(first_line, self.next_line), self.log.source))
+            self._add_block(block, first_line, *read_block(block, lines, self.log.source))
         else:
-            self._parsing.append(_pool().submit(read_block, block, range(first_line, self.next_line), self.log.source))
+            self._parsing.append((block, first_line, _pool().submit(read_block, block, lines, self.log.source)))
             self._collect(_WORKERS)
 
     def take_unfinished(self, line: str, number: int) -> None:
@@ -126,7 +131,13 @@ class JsonlDecoder(LineDecoder):
 
     def _collect(self, still_parsing: int) -> None:
         while len(self._parsing) > still_parsing:
-            self._add(*self._parsing.popleft().result())
+            block, first_line, parsed = self._parsing.popleft()
+            self._add_block(block, first_line, *parsed.result())
+
+    def _add_block(self, block: bytes, first_line: int, table: Table, flaws: list[Flaw]) -> None:
+        self._add(table, flaws)
+        if flaws and (printed := _other_lines(block)) and (self._scanner or _OF_A_FAILURE.search(printed)):
+            self._scan(block, first_line)
 
     def _add(self, table: Table, flaws: list[Flaw]) -> None:
         self.log.table.append(table)

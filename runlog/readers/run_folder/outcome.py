@@ -65,7 +65,8 @@ def _came_before(launch: Launch, told: Ending, time_s: float) -> bool:
 def _from_exit(launch: Launch, code: float | None, number: float | None) -> Ending:
     place = launch.events.log.source
     if not (number := number or _SHELL_CODES.get(int(code or 0))):
-        return Ending("exception", f"The command exited with code {code or 0:g}", file=place, is_echo=True)
+        how = "a code that was not recorded" if code is None else f"code {code:g}"
+        return Ending("exception", f"The command exited with {how}", file=place, is_echo=True)
     name = _signal_name(number)
     evidence = f"The command exited with code {code:g}, which means {name}" if code else f"The command died of {name}"
     return Ending(

@@ -139,3 +139,14 @@ def test_the_score_on_a_folder_of_repeats():
     assert scores["same-code pairs"] == {"same": 7, "regressed": 7} and len(misses) == 7
     assert scores["10% slower pairs"] == {"regressed": 14} and scores["8 a side, 0.6% slower"] == {"resolved": 5}
     assert scores["8 a side, two variants"] == {"wider": 1}
+
+
+@pytest.mark.parametrize("known", [1, 2])
+def test_a_repeat_without_memory_hides_no_regression(known):
+    for seed in range(3):
+        memory = {"max_memory_allocated": 2**30} if seed < known else {}
+        write([row | memory for row in healthy(200, seed=seed)], f"a/{seed}.jsonl")
+        write([row | {"max_memory_allocated": 2**32} for row in healthy(200, seed=seed + 3)], f"b/{seed}.jsonl")
+    result = answer("compare", "a", "b", code=1)
+    assert result["metrics"]["memory/peak_bytes"]["change_pct"] == pytest.approx(300)
+    assert f"Base: peak memory is known for only {known} of 3 runs." in result["notes"]

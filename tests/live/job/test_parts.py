@@ -168,3 +168,8 @@ def test_when_a_stall_kills(monkeypatch, stall_after_s, trouble, killed_at_s):
     plan, options = Plan(interval_s=50, stall_after_s=stall_after_s), (ReadOptions(), built_in("health"), Settings())
     Monitor(link, plan, options, sampler, "error", None, lambda: clock[0]).run(print)
     assert kills == ([killed_at_s] if killed_at_s else [])
+
+
+def test_ranks_that_are_not_named_are_counted():
+    said = stacks.compared({str(rank): [f"f{min(rank, 4)} (t.py:1)"] for rank in range(64)})
+    assert said.endswith("while 60 more are elsewhere")

@@ -266,3 +266,15 @@ def test_an_evaluation_without_a_loss_explains_a_pause(evaluation, severity):
         stamp = f"2026-01-02 03:{clock_s // 60:02}:{clock_s % 60:02}"
         text += f"{stamp} step {n} loss {3 - n / 100:.2f}\n" + evaluation.format(n=n) * (n % 20 == 0)
     assert [each.severity for each in summary(text).findings if each.rule == "periodic-stall"] == [severity]
+
+
+@pytest.mark.parametrize("form", ["01/{}/25", "{}/01/25", "25/01/{}", "{}.01.2025", "2025.01.{}", "{}.01.25"])
+def test_days_between_lines_count_in_every_form_of_date(form):
+    stamps = [f"{form.format(day)} {hour}:00:00" for day, hour in [(20, 10), (20, 11), (20, 12), (22, 13), (22, 14)]]
+    text = "".join(f"{stamp} step {n} loss {3 - n / 100:.3f}\n" for n, stamp in enumerate(stamps, 1))
+    has(summary(text), {"latency/max_ms": 49 * 3600e3})
+
+
+def test_a_loss_with_a_decimal_comma_is_not_cut_to_its_whole_part():
+    report = summary("".join(f"step {n} loss 2,{99 - n}00 lr 0.1\n" for n in range(1, 30)))
+    assert report.metrics["loss/last"] is None and "dead-loss" not in {each.rule for each in report.findings}

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import runlog
+from tests.printed import OOM, traceback
 from tests.support import alarms, answer, finding, has, healthy, jsonl, load, summary, validation, write
 
 if sys.version_info >= (3, 14):
@@ -93,3 +94,10 @@ def test_an_indented_config_above_the_steps():
 
 def test_half_a_surrogate_pair_in_a_key():
     assert load('{"step": 0, "loss": 2, "a\\ud800": 1}\n').steps["a?"].to_list() == [1]
+
+
+@pytest.mark.parametrize("count", [100, 3000, 30_000])
+def test_an_earlier_death_is_found_however_long_the_log_goes_on(count):
+    died = traceback(OOM) + "srun: error: n1: task 0: Exited with exit code 1\n"
+    report = summary(jsonl(healthy(100)) + died + jsonl(healthy(count, start=80)))
+    assert [(each.cause, each.step) for each in report.restarts] == [("gpu-oom", 99)]

@@ -219,3 +219,10 @@ def test_a_resume_that_repeats_no_step_is_downtime_and_not_one_long_step():
     launch(steps(0, 39), end=-15)
     launch(steps(40, 79), number=2, at=1000)
     has(summary(JOB), {"steps/count": 80, "steps/resumes": 1, "latency/max_ms": 500, "time/restart_s": 980})
+
+
+def test_an_exit_code_that_was_not_recorded_is_not_zero():
+    append(
+        [{"type": "end", "time": T0 + 9, "code": None, "signal": None}], f"{launch(steps(0, 9), end=None)}/job.jsonl"
+    )
+    assert load(JOB).ending.evidence == "The command exited with a code that was not recorded"

@@ -186,3 +186,10 @@ def test_ranks_are_compared_on_the_same_steps():
     assert "straggler" not in alarms(
         summary([row | {"rank": rank} for row in rows for rank in (0, 1) if not rank or row["step"] < 110])
     )
+
+
+def test_no_share_of_throttling_is_given_for_a_time_without_samples():
+    rows = [row | {"timestamp": 1.7e9 + row["step"]} for row in healthy(300) + healthy(300, start=300, ms=400)]
+    samples = recording([{"time": 1.7e9 + at, "throttle": ["hw_slowdown"]} for at in range(400, 600)])
+    said = " ".join(summary(rows, {"telemetry": samples}).diagnosis)
+    assert "in 100% of its samples, and none is from before" in said
