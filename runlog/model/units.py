@@ -2,7 +2,10 @@
 
 import math
 
+from runlog.model.secrets import hide
+
 MIB, GIB = 2**20, 2**30
+_LONGEST_SECRET = 8192  # an RSA key of 8,192 bits takes about 6,400 characters
 
 MS_PER = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "min": 6e4, "h": 3.6e6}
 # Trainers write MB and GB for powers of 1024.
@@ -76,4 +79,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def excerpt(text: str, length: int = 60) -> str:
+    """The start of a text, for quoting. Secrets are hidden first, since half of one is no longer recognised."""
+    text = hide(text[: length + _LONGEST_SECRET])
     return text if len(text) <= length else text[: length - 3] + "..."

@@ -55,6 +55,14 @@ def new_launch(folder: Path, node: str) -> Path:
     return _first_new(folder, (f"node-{node}-launch-{each}" for each in itertools.count(1)))
 
 
+def open_to_append(path: Path) -> int:
+    """Open a launch's file, and return its descriptor.
+
+    The job's output is kept as it was printed, secrets and all, so no umask opens it to users outside the group.
+    """
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660 if path.name == OUTPUT else 0o666)
+
+
 def discard(launch: Path) -> None:
     """A command that never started is no attempt."""
     shutil.rmtree(launch, ignore_errors=True)

@@ -13,6 +13,7 @@ from typing import Any
 
 from runlog.model import strict_json
 from runlog.model.errors import reason_of
+from runlog.model.secrets import hide_command, hide_throughout
 from runlog.model.units import MIB, size
 from runlog.recording import run_folder
 
@@ -44,7 +45,7 @@ class Journal:
         self._launch, self._flags, self._say = launch, flags, say
         # In the order of writing: a reader that sees a line has its time, and one that sees the end has every line.
         names = (run_folder.TIMES, run_folder.OUTPUT, run_folder.EVENTS)
-        self._files = {name: os.open(launch / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666) for name in names}
+        self._files = {name: run_folder.open_to_append(launch / name) for name in names}
         self._waiting = {name: bytearray() for name in names}
         self._unwritten = {name: bytearray() for name in names}
         self._waiting[run_folder.TIMES] += b"time,bytes,lines\n"
@@ -75,7 +76,9 @@ class Journal:
             self._has_news.set()
 
     def event(self, kind: str, **facts: Any) -> None:
-        line = strict_json.dumps({"type": kind, "time": time.time()} | facts)
+        if "command" in facts:
+            facts["command"] = hide_command(facts["command"])
+        line = strict_json.dumps({"type": kind, "time": time.time()} | hide_throughout(facts))
         with self._lock:
             self._waiting[run_folder.EVENTS] += f"{line}\n".encode()
         self._has_news.set()

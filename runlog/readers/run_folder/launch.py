@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.errors import RunlogError
+from runlog.model.secrets import HIDDEN, hide_command
 from runlog.model.settings import ReadOptions
 from runlog.model.units import size
 from runlog.readers import formats
@@ -33,6 +34,12 @@ def _printed_format(head: Head, name: str | None) -> formats.Format:
     """What a job prints is text, even if it looks like a document or a table of GPUs."""
     chosen = formats.choose(head, name)
     return chosen if chosen and chosen in (formats.JSONL, formats.CSV) else formats.CONSOLE
+
+
+def _as_typed(words: list[str]) -> str:
+    """The brackets of `(hidden)` were never typed, so they are no reason to quote a word."""
+    bare = (word.replace(HIDDEN, "_") for word in words)
+    return " ".join(word if shlex.quote(typed) == typed else shlex.quote(word) for word, typed in zip(words, bare))
 
 
 class _Decoded:
@@ -93,7 +100,7 @@ class Launch:
     @property
     def command(self) -> str:
         words = self.events.first.get("start", {}).get("command")
-        return shlex.join(map(str, words)) if isinstance(words, list) else ""
+        return _as_typed(hide_command(list(map(str, words)))) if isinstance(words, list) else ""
 
     def time_of(self, kind: str) -> float | None:
         return number_in(self.events.first.get(kind), "time")

@@ -1,0 +1,96 @@
+"""Whether a setting is a secret, by its name and, where the name leaves doubt, by its value.
+
+In training, most tokens belong to a vocabulary and most keys name a column, so neither word settles it alone.
+"""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ALWAYS = re.compile(r"[a-z]*(?:passw(?:or)?d|passphrase|secret|credential|(?:api|access|secret)key)s?|authorization")
+_RUN_TOGETHER = re.compile(r"([a-z]+)(token|key)")
+_ISSUERS = frozenset(
+    """access account admin anthropic api app auth aws azure bearer bot clearml client cohere comet dagshub
+    databricks db deploy discord docker encryption face gcp gemini gh git github gitlab google groq hf hub huggingface
+    jwt kaggle license mistral mlflow mysql neptune ngc oauth openai openrouter private proxy pypi redis refresh
+    registry service signing slack smtp ssh subscription swanlab telegram together wandb""".split()
+)
+_OF_TRAINING = frozenset(
+    """assistant audio best blank bos boi cache class cls column cond data dataset decoder delimiter end eod eoi eol eos
+    eot first foreign group image img index initializer input instance label last loss mask metric middle monitor new
+    next output pad padding partition per placeholder prefix primary prng prompt public query random response reward
+    rng score sentinel sep separator sort sos special split start state step stop suffix target text think unk unknown
+    video vision""".split()
+)
+# A name that ends in one of these tells about a secret, or is a file's.
+_ABOUT = frozenset(
+    """acc accuracy budget count csv dim dir dropout enabled env err error expiry file ids json jsonl len length limit
+    log loss method mode name out parquet path provider py rate ratio required size stdin txt type var weight yaml
+    yml""".split()
+)
+_DOUBTFUL = ("key", "keys", "auth", "cookie", "pat", "pw", "sig", "signature", "webhook")
+_NO_VALUE = re.compile(r"(?i:|null|none|true|false|yes|no|~|\?\?\?|\*+|\[\]|\{\})|\$[A-Z_]+|\$\{[\w.:]+\}")
+_NUMBER = re.compile(r"[-+]?[\d.,]++(?:[eE][-+]?\d+)?[a-zµ%/]{0,4}")
+_VOCABULARY = re.compile(r"<.*>|\[.*\]|.{,2}", re.DOTALL)
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{16}")
+
+
+class _Says(Enum):
+    SECRET = auto()
+    SECRET_UNLESS_A_NUMBER = auto()
+    TOKEN = auto()
+    SECRET_IF_RANDOM = auto()
+    NOTHING = auto()
+
+
+def _words(name: str) -> list[str]:
+    words: list[str] = []
+    for word in map(str.lower, _WORD.findall(name)):
+        parts = _RUN_TOGETHER.fullmatch(word)
+        words += parts.groups() if parts and parts[1] in _ISSUERS else [word]
+    return words
+
+
+@lru_cache(maxsize=4096)
+def _what_it_says(name: str) -> _Says:
+    words = _words(name)
+    if not words or words[-1] in _ABOUT:
+        return _Says.NOTHING
+    *before, last = words
+    if _ALWAYS.fullmatch(last):
+        return _Says.SECRET
+    if last in ("token", "key") and before and before[-1] in _OF_TRAINING:
+        return _Says.NOTHING
+    if last in ("token", "key", "pass", "pwd", "pw", "pat", "auth", "webhook") and _ISSUERS.intersection(before[-2:]):
+        return _Says.SECRET
+    is_issued = any(first in _ISSUERS and second in ("token", "key", "keys") for first, second in zip(words, words[1:]))
+    if is_issued or any(map(_ALWAYS.fullmatch, before)):
+        return _Says.SECRET_UNLESS_A_NUMBER
+    if last == "token":
+        return _Says.TOKEN
+    return _Says.SECRET_IF_RANDOM if last in _DOUBTFUL else _Says.NOTHING
+
+
+def looks_random(value: str) -> bool:
+    """Letters and digits as a machine mixes them, and not as in `val/top1_acc`."""
+    has_both_cases = value not in (value.lower(), value.upper())
+    is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    return is_mixed and len(value) >= 8 and " " not in value and (has_both_cases or bool(_LONG_RUN.search(value)))
+
+
+def may_be_secret(name: str) -> bool:
+    """Whether any value could be a secret under this name."""
+    return _what_it_says(name) is not _Says.NOTHING
+
+
+def is_secret(name: str, value: str) -> bool:
+    """True for `hf_token`, `--api-key` or `db.password`, but not for `eos_token`, `max_tokens` or `sort_key`."""
+    says = _what_it_says(name)
+    if says is _Says.NOTHING or _NO_VALUE.fullmatch(value):
+        return False
+    if says is _Says.SECRET_IF_RANDOM:
+        return looks_random(value)
+    if says is _Says.TOKEN and _VOCABULARY.fullmatch(value):
+        return False
+    return says is _Says.SECRET or not _NUMBER.fullmatch(value)

@@ -1,0 +1,127 @@
+"""Hiding passwords, tokens and API keys in text, in settings and in command lines.
+
+Hiding twice changes nothing more, and the time taken is linear in the length of the text.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runlog.model.secret_names import is_secret, looks_random, may_be_secret
+
+HIDDEN = "(hidden)"
+
+_KNOWN_TOKEN = re.compile(
+    r"""(?:(?<![A-Za-z0-9])|(?<=\\[nt]))
+    (?: (?:hf|api_org|gh[pousr]|gsk|r8|npm|[sr]k_live)_[A-Za-z0-9]{20,}
+      | (?:github_pat_|wandb_v1_|glpat-|nvapi-|pypi-AgE|AIza|ya29\.|sk-(?:ant|proj|or|svcacct)-)[\w-]{16,}
+      | sk-[A-Za-z0-9]{20}[\w-]* | xox[abeprs]-[\w-]{10,} | A[KS]IA[A-Z0-9]{16}\b | dapi[0-9a-f]{32}
+      | eyJ[\w-]{12,}(?:\.[\w-]+)*  # a JSON web token
+      | -----BEGIN[A-Z ]{1,20}PRIVATE\ KEY-----(?s:.*?)(?:-----END[A-Z ]{1,40}-----|\Z)
+    )""",
+    re.VERBOSE,
+)
+# Each has two groups: what comes before the secret, and the secret.
+_KNOWN_PLACES = tuple(
+    map(
+        re.compile,
+        (
+            r"""(://[^\s/:"']*+:)([^\s/"]+|(?!\d+/)[^\s@"',]{1,200})(?=@(?!sha256:))""",  # a password in a URL
+            r"(://)([A-Za-z0-9]{20,}+)(?=@)",
+            r"(hooks\.slack\.com/\w{1,20}/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)([\w/:-]+)",
+            r"([Bb]earer +)(?![a-z]+\b(?![-.]\w))([\w.~+/=-]{6,})",
+            r"(wandb login (?:--[a-z]{1,20} ){,3}['\"]?)(\w[\w-]{7,})",
+            r"""((?<!\S)(?:-u|--user)[ =]['"]?[A-Za-z][\w.@-]*+:)(?!\(hidden)([^\s'"/]+)""",  # as curl takes it
+        ),
+    )
+)
+_MENTION = re.compile(r"token|key|secret|pass|pw|credential|auth|cookie|pat\b|sig|webhook")
+
+_QUOTE = r"""(?:'"'"'|'\\''|\\{,7}["'])"""  # also as it is spelled inside a quoted shell command, or inside JSON
+_SETTING = re.compile(
+    rf"""(?<![\w.-])(?:
+        (?P<flag>--?[A-Za-z][\w.-]*+)(?:{_QUOTE},\s*+|[ \t]++)(?!{_QUOTE}?(?:--|-[a-z]\b))
+      | (?P<name>[\w.-]++)(?:{_QUOTE}\]?\s*+[:=]\s*+|=|[ ]++=[ ]++|(?P<colon>:[ \t]*+|[ ]++(?::|\.{{3,}}+)[ ]++))
+    )(?:(?:Bearer|Basic|[Tt]oken)[ ]++)?""",
+    re.VERBOSE,
+)
+_VALUE = re.compile(
+    r"""b?'(?!"'"'|\\'')((?:'"'"'(?=\w)|\\.|[^'\n])*+)
+      | b?"((?:\\.|[^"\n])*+)
+      | (?P<quote>'"'"'|'\\''|\\{1,7}["'])((?:(?!(?P=quote)).)*+)
+      | (\[[^\]\n]*+\]?)
+      | (?![({=])((?:[^\s'"\\,;&)\]}]|\\[^'"n]|[,;&)\]}]++(?![\s'"]|$|[\w.+-]{1,80}=))++)""",
+    re.VERBOSE,
+)
+_REST_OF_WORD = {quote: re.compile(rf"""((?:'"'"'(?=\w)|\\.|[^{quote}\n])++)(?={quote})""") for quote in "'\""}
+_PROSE = re.compile(r"[A-Za-z]{1,12},? [\w']++(?![:=])|\d++: ")  # after a colon: a sentence, or a line's number
+_ASSIGNMENT = re.compile(r"([\w.+/-]++)=(.*)", re.DOTALL)
+_FLAG = re.compile(r"--[\w.-]*|-[A-Za-z][\w.-]*")
+_JUDGED_LENGTH = 200  # of a value, so that a long harmless one is not scanned again for each name inside it
+
+
+def _value_span(text: str, setting: re.Match[str], end: int) -> tuple[int, int] | None:
+    start, before = setting.end(), text[setting.start() - 1 : setting.start()]
+    if setting["colon"] and (before == "/" or setting[0].startswith("-") or _PROSE.match(text, start, end)):
+        return None
+    # All of a quoted `'--password=two words'` is one setting, unlike the `'HF_TOKEN=x python train.py'` of `sh -c`.
+    is_quoted_whole = before in _REST_OF_WORD and setting[0] == f"{setting['name']}=" and not setting[0].isupper()
+    rest = _REST_OF_WORD[before].match(text, start, min(end, start + _JUDGED_LENGTH)) if is_quoted_whole else None
+    value = rest or _VALUE.match(text, start, end)
+    return value.span(value.lastindex or 0) if value else None
+
+
+def _hide_named(text: str) -> str:
+    parts, done = [], 0
+    for setting in _SETTING.finditer(text):
+        name = setting["flag"] or setting["name"]
+        if setting.start() < done or not may_be_secret(name):
+            continue
+        span = _value_span(text, setting, setting.end() + _JUDGED_LENGTH)
+        if span and not text.startswith("(hid", span[0]) and is_secret(name, text[slice(*span)]):
+            start, end = _value_span(text, setting, len(text)) or span
+            parts += [text[done:start], HIDDEN]
+            done = end
+    return "".join(parts) + text[done:]
+
+
+def hide(text: str) -> str:
+    """Replace each secret with `(hidden)`: by the name before it, by its own shape, or by its place in a URL."""
+    text = _KNOWN_TOKEN.sub(HIDDEN, text)
+    for place in _KNOWN_PLACES:
+        text = place.sub(rf"\1{HIDDEN}", text)
+    return _hide_named(text) if _MENTION.search(text.lower()) else text
+
+
+def hide_setting(name: str, value: str) -> str:
+    return HIDDEN if is_secret(name, value) else hide(value)
+
+
+def hide_settings(settings: Mapping[str, str]) -> dict[str, str]:
+    return {hide(name): hide_setting(name, value) for name, value in settings.items()}
+
+
+def _hide_word(word: str, previous: str) -> str:
+    follows_its_flag = _FLAG.fullmatch(previous) and not re.match(r"--|-[a-z]$", word) and is_secret(previous, word)
+    if follows_its_flag or (previous in ("login", "--relogin") and looks_random(word)):
+        return HIDDEN
+    if previous in ("-u", "--user"):
+        return hide(f"-u {word}").removeprefix("-u ")
+    setting = _ASSIGNMENT.fullmatch(word)
+    is_script = " " in word and (previous in ("-c", "-lc") or word.partition("=")[0].isupper())
+    return f"{setting[1]}={HIDDEN}" if setting and not is_script and is_secret(setting[1], setting[2]) else hide(word)
+
+
+def hide_command(words: Sequence[str]) -> list[str]:
+    return [_hide_word(word, previous) for word, previous in zip(words, ["", *words])]
+
+
+def hide_throughout(document: Any) -> Any:
+    """A copy of what is about to be written as JSON, with the secrets in each of its texts hidden."""
+    if isinstance(document, str):
+        return hide(document)
+    if isinstance(document, dict):
+        return {hide_throughout(key): hide_throughout(value) for key, value in document.items()}
+    if isinstance(document, list | tuple):
+        return [hide_throughout(each) for each in document]
+    return document
