@@ -36,7 +36,7 @@ def run(
     interval: Interval = 1.0,
     stall_after: StallAfter = None,
     kill_on: Annotated[
-        Literal["warning", "error"] | None, alarm("LEVEL", "Stop the job at the first warning or error.")
+        Literal["warning", "error"] | None, alarm("LEVEL", "Stop the job for a lasting fault of this level.")
     ] = None,
     grace: Annotated[float, alarm("S", "Seconds between SIGTERM and SIGKILL.")] = GRACE_S,
     on_alert: OnAlert = None,

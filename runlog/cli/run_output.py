@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -56,7 +55,6 @@ def _stand_aside() -> None:
     os.environ["POLARS_MAX_THREADS"] = "1"
     os.nice(5)
     processes.adopt_orphans()  # so that what an alert leaves running is not taken for the job's
-    signal.signal(signal.SIGWINCH, signal.SIG_DFL)
 
 
 def _print_finding(link: Link, event: "Found") -> None:

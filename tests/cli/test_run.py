@@ -86,7 +86,7 @@ time.sleep(60)"""
             job.send_signal(number)
             assert job.stdout.read(1) == said
         job.terminate()
-        assert (job.wait(30), job.stdout.read()) == (143, b"")
+        assert (job.wait(30), job.stdout.read()) == (-signal.SIGTERM, b"")
     assert not is_alive(child) and load(JOB).log.ending.cause == "cancelled"
 
 

@@ -4,17 +4,17 @@ import contextlib
 import errno
 import os
 import select
-import termios
 import threading
 import time
-import tty
 from collections.abc import Callable
 
-from runlog.live.job.journal import Flags
+from runlog.live.job.flags import Flags
+from runlog.live.job.terminal import Terminal
 from runlog.model.errors import reason_of
 from runlog.model.units import MIB
 
 _LINGER_S = 1.0  # for a child such as `tee`, which has its last words after the job's
+_MODE_EVERY_S = 0.05  # nothing announces that a terminal's mode has changed
 _READS_TO_EMPTY = 20  # a terminal holds 68 KiB, and gives 4 KiB at a time
 
 
@@ -24,24 +24,20 @@ class Channel:
     def __init__(self, targets: list[int], record: Callable[[bytes], None], flags: Flags, say: Callable[[str], None]):
         self.targets, self._record, self._flags, self._say = targets, record, flags, say
         self._sink = targets[0]
-        self._is_terminal = os.isatty(self._sink)
-        self.ours, self.theirs = os.openpty() if self._is_terminal else os.pipe()
-        if self._is_terminal:
-            mode = termios.tcgetattr(self.theirs)
-            mode[tty.OFLAG] &= ~termios.OPOST  # the real terminal adds the carriage returns
-            termios.tcsetattr(self.theirs, termios.TCSANOW, mode)
+        self._terminal = Terminal(self._sink) if os.isatty(self._sink) else None
+        self.ours, self.theirs = (self._terminal.ours, self._terminal.theirs) if self._terminal else os.pipe()
         self._is_open, self._has_complained, self._tail = True, False, b""
         self._job_ended, self._tell_job_ended = os.pipe()
         self._thread = threading.Thread(target=self._pump, daemon=True)
-        self.resize()
 
     def resize(self) -> bool:
-        """Whether there was a terminal to resize."""
-        with contextlib.suppress(termios.error):
-            if self._is_terminal and self._is_open:
-                termios.tcsetwinsize(self.ours, termios.tcgetwinsize(self._sink))
-                return True
-        return False
+        """Whether a terminal's size has changed."""
+        return self._terminal is not None and self._is_open and self._terminal.resize()
+
+    def restore_terminal(self) -> None:
+        # If only standard error is the terminal, a pager may be using it.
+        if self._terminal and self._sink == 1:
+            self._terminal.restore()
 
     def start(self) -> None:
         self._thread.start()
@@ -90,13 +86,32 @@ class Channel:
 
     def _forward(self) -> bool:
         """False at the end. If our reader has gone, closing the channel tells the job, as it would without runlog."""
-        if data := self._read():
-            self._copy(data)
-        return bool(data) and self._pass_on(data)
+        data = self._read()
+        if self._terminal:
+            self._terminal.share_mode()
+        if not data:
+            return False
+        self._copy(data)
+        with self._flags.passing_on(self._sink):
+            return self._pass_on(data)
+
+    def _await_output(self) -> bool:
+        """False once the job has ended."""
+        while True:
+            watched = [self.ours, self._job_ended]
+            if self._terminal and self._terminal.takes_keys:
+                watched.append(self._sink)
+            ready = select.select(watched, [], [], _MODE_EVERY_S if self._terminal else None)[0]
+            if self._terminal and self._sink in ready:
+                self._terminal.pass_keys()
+            if self._job_ended in ready or self.ours in ready:
+                return self._job_ended not in ready
+            if self._terminal:
+                self._terminal.share_mode()
 
     def _pump(self) -> None:
         is_open = True
-        while is_open and self._job_ended not in select.select([self.ours, self._job_ended], [], [])[0]:
+        while is_open and self._await_output():
             is_open = self._forward()
         # However slow our reader is, what the channel held when the job ended gets into the record.
         until_s, reads = time.monotonic() + _LINGER_S, 0
@@ -116,7 +131,7 @@ class Channel:
         """A process that the job left in the background would die at its next print, were there no reader."""
         moves = [(os.POSIX_SPAWN_DUP2, self.ours, 0), (os.POSIX_SPAWN_DUP2, self._sink, 1), (os.POSIX_SPAWN_CLOSE, 2)]
         with contextlib.suppress(OSError):
-            os.posix_spawnp("cat", ["cat"], os.environ, file_actions=moves)
+            os.posix_spawnp("cat", ["cat"], os.environ, file_actions=moves, setsigmask=())
 
 
 def channels(record: Callable[[bytes], None], flags: Flags, say: Callable[[str], None]) -> list[Channel]:

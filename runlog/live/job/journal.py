@@ -1,9 +1,9 @@
 """Writing a launch's output and events from a thread, so that a slow or full disk never holds up the job."""
 
 import contextlib
-import ctypes
-import mmap
+import math
 import os
+import shutil
 import tempfile
 import threading
 import time
@@ -11,45 +11,37 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from runlog.live.job.backlog import Backlog
+from runlog.live.job.flags import Flags
 from runlog.model import strict_json
 from runlog.model.errors import reason_of
 from runlog.model.secrets import hide_command, hide_throughout
-from runlog.model.units import MIB, size
+from runlog.model.units import MIB
 from runlog.recording import run_folder
 
-MOST_WAITING_BYTES = 256 * MIB
-_WRITE_EVERY_S = 0.05
-_LAST_WRITE_S = 30
+MOST_WAITING_BYTES = 256 * MIB  # for a slow disk
+MOST_HELD_BYTES = 32 * MIB  # for a full one, which may last, while this memory counts against the job's limit
+LAST_WORDS_BYTES = MIB // 4
 _RESERVE_BYTES = MIB
-
-
-class Flags(ctypes.Structure):
-    """What the supervisor tells the monitor, in memory that both see."""
-
-    _fields_ = (
-        ("is_mid_line", ctypes.c_bool),  # the job's last line is unfinished, as a progress bar's is
-        ("cannot_write", ctypes.c_bool),
-        ("writing_since_s", ctypes.c_double),  # 0 between writes
-        ("witness_pid", ctypes.c_int),
-    )
-
-    @classmethod
-    def shared(cls) -> "Flags":
-        return cls.from_buffer(mmap.mmap(-1, ctypes.sizeof(cls)))
+# Of the space that would be free without them. Nobody knows how large the job's next save is, so most is left to it.
+_OUTPUT_SHARE, _SAMPLES_SHARE, _RESERVE_SHARE = 0.1, 0.02, 0.02
+_WRITE_EVERY_S, _RETRY_EVERY_S = 0.05, 1
+_LAST_WRITE_S = 30
 
 
 class Journal:
-    """What cannot be written yet waits in memory, so a disk that is full for a while costs nothing."""
+    """Output that the disk has no room for waits in memory, so a disk that is full for a while costs nothing."""
 
     def __init__(self, launch: Path, flags: Flags, say: Callable[[str], None]) -> None:
         self._launch, self._flags, self._say = launch, flags, say
         # In the order of writing: a reader that sees a line has its time, and one that sees the end has every line.
         names = (run_folder.TIMES, run_folder.OUTPUT, run_folder.EVENTS)
         self._files = {name: run_folder.open_to_append(launch / name) for name in names}
-        self._waiting = {name: bytearray() for name in names}
         self._unwritten = {name: bytearray() for name in names}
-        self._waiting[run_folder.TIMES] += b"time,bytes,lines\n"
-        self.output_bytes = self._lines = self._written_bytes = self.lost_bytes = 0
+        self._unwritten[run_folder.TIMES] += b"time,bytes,lines\n"
+        self._backlog, self._events = Backlog(), bytearray()
+        self.output_bytes = self._kept_bytes = self._kept_lines = self._used_bytes = 0
+        self._noted: set[str] = set()
         self._lock, self._has_news, self._is_closing = threading.Lock(), threading.Event(), threading.Event()
         self._has_complained = False
         self._thread = threading.Thread(target=self._keep_writing, daemon=True)
@@ -64,14 +56,10 @@ class Journal:
         self._thread.start()
 
     def output(self, data: bytes) -> None:
-        lines = data.count(b"\n")
         with self._lock:
-            if self.output_bytes - self._written_bytes > MOST_WAITING_BYTES:
-                self.lost_bytes += len(data)
-                return
-            self.output_bytes, self._lines = self.output_bytes + len(data), self._lines + lines
-            self._waiting[run_folder.OUTPUT] += data
-            self._waiting[run_folder.TIMES] += b"%.6f,%d,%d\n" % (time.time(), self.output_bytes, self._lines)
+            self.output_bytes += len(data)
+            self._backlog.add(time.time(), data)
+            self._backlog.shrink_to(MOST_HELD_BYTES if self._flags.cannot_write else MOST_WAITING_BYTES)
         if not self._has_news.is_set():
             self._has_news.set()
 
@@ -80,38 +68,87 @@ class Journal:
             facts["command"] = hide_command(facts["command"])
         line = strict_json.dumps({"type": kind, "time": time.time()} | hide_throughout(facts))
         with self._lock:
-            self._waiting[run_folder.EVENTS] += f"{line}\n".encode()
+            self._events += f"{line}\n".encode()
         self._has_news.set()
 
-    def write(self) -> OSError | None:
-        """One try at everything that waits."""
+    def _note_once(self, kind: str) -> None:
+        if kind not in self._noted:
+            self._noted.add(kind)
+            self.event(kind)
+
+    def _free_bytes(self) -> float:
+        """Infinite on a file system that does not say."""
+        with contextlib.suppress(OSError):
+            if (usage := shutil.disk_usage(self._launch)).total:
+                return usage.free
+        return math.inf
+
+    def _room_bytes(self) -> float:
+        """How much more output may be written."""
+        return _OUTPUT_SHARE * (self._free_bytes() + self._used_bytes) - self._used_bytes
+
+    def _check_samples(self) -> None:
+        with contextlib.suppress(OSError):
+            used_bytes = os.path.getsize(self._launch / run_folder.SAMPLES)
+            self._flags.has_no_room_for_samples = used_bytes > _SAMPLES_SHARE * (self._free_bytes() + used_bytes)
+        if self._flags.has_no_room_for_samples:
+            self._note_once("no-room-for-samples")
+
+    def _admit(self, most_bytes: float) -> bool:
+        """Move output from the backlog to what is written next, and say whether that was all of it."""
         with self._lock:
-            taken, self._waiting = self._waiting, {name: bytearray() for name in self._waiting}
-        failure, self._flags.writing_since_s = None, time.monotonic()
+            pieces, is_all = self._backlog.take(most_bytes), not self._backlog
+        for time_s, data in pieces:
+            self._kept_bytes, self._kept_lines = self._kept_bytes + len(data), self._kept_lines + data.count(b"\n")
+            row = b"%.6f,%d,%d\n" % (time_s, self._kept_bytes, self._kept_lines)
+            self._unwritten[run_folder.TIMES] += row
+            self._unwritten[run_folder.OUTPUT] += data
+            self._used_bytes += len(row) + len(data)
+        if self._backlog.lost_bytes:
+            self._note_once("gap")
+        return is_all
+
+    def write(self) -> OSError | None:
+        """One try at the events, and at the output that has been admitted."""
+        with self._lock:
+            self._unwritten[run_folder.EVENTS] += self._events
+            self._events.clear()
+        failure = None
         for name, data in self._unwritten.items():
-            data += taken[name]
             try:
                 while data:
-                    count = os.write(self._files[name], data)
-                    del data[:count]
-                    self._written_bytes += count if name == run_folder.OUTPUT else 0
+                    del data[: os.write(self._files[name], data)]
             except OSError as error:
                 failure = error
-        self._flags.cannot_write, self._flags.writing_since_s = failure is not None, 0
         return failure
+
+    def catch_up(self) -> None:
+        """Write what the disk has room for, and tell of it if that is not everything."""
+        self._flags.writing_since_s = time.monotonic()
+        self._check_samples()
+        is_all = not self._unwritten[run_folder.OUTPUT] and self._admit(self._room_bytes())
+        failure = self.write()
+        self._flags.writing_since_s = 0
+        is_behind = failure is not None or not is_all
+        if is_behind != self._flags.cannot_write:
+            self._flags.cannot_write = is_behind
+            self.event("no-room" if is_behind else "room")
+        if is_behind and not self._has_complained:
+            self._has_complained = True
+            reason = reason_of(failure) if failure else "the rest of the disk is left to the job"
+            self._say(
+                f"Cannot write more in {self._launch}: {reason}. The job goes on, but its steps are not checked "
+                "until there is room. Free some space."
+            )
 
     def _keep_writing(self) -> None:
         with contextlib.suppress(OSError):
-            self._reserve.write(os.urandom(_RESERVE_BYTES))  # zeros would take no room where a disk compresses
+            reserve_bytes = int(min(_RESERVE_BYTES, _RESERVE_SHARE * self._free_bytes()))
+            self._reserve.write(os.urandom(reserve_bytes))  # zeros would take no room where a disk compresses
         while not self._is_closing.is_set():
-            self._has_news.wait(1 if self._flags.cannot_write else None)
+            self._has_news.wait(_RETRY_EVERY_S)
             self._has_news.clear()
-            if (failure := self.write()) and not self._has_complained:
-                self._has_complained = True
-                self._say(
-                    f"Cannot write in {self._launch}: {reason_of(failure)}. The job goes on, and up to "
-                    f"{size(MOST_WAITING_BYTES)} of its output waits in memory. Free some space."
-                )
+            self.catch_up()
             self._is_closing.wait(_WRITE_EVERY_S)
 
     def end(self, **facts: Any) -> None:
@@ -119,10 +156,14 @@ class Journal:
             self._thread.join()
             with contextlib.suppress(OSError):
                 self._reserve.close()
+            if not self._admit(self._room_bytes()):
+                with self._lock:
+                    self._backlog.shrink_to(int(min(LAST_WORDS_BYTES, self._free_bytes() / 2)))
+                self._admit(math.inf)
             self.write()
-            self.lost_bytes += len(self._unwritten[run_folder.OUTPUT])
+            lost_bytes = self._backlog.lost_bytes + len(self._unwritten[run_folder.OUTPUT])
             self._unwritten[run_folder.OUTPUT].clear()
-            self.event("end", **facts, lost_bytes=self.lost_bytes)
+            self.event("end", **facts, lost_bytes=lost_bytes)
             if failure := self.write():
                 self._say(f"The record in {self._launch} is incomplete: {reason_of(failure)}.")
 

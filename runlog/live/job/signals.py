@@ -1,56 +1,125 @@
-"""Telling a signal that was meant for runlog alone from one that the job has had too."""
+"""Hearing every signal that would end runlog, and telling one that was meant for runlog alone from one sent to all."""
 
 import contextlib
 import math
 import os
 import resource
 import signal
+import socket
 import subprocess
+import threading
 import time
 
-from runlog.live.job.journal import Flags
+from runlog.live.job.flags import Flags
 
 STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-RELAYED = (*STOPS, signal.SIGUSR1, signal.SIGUSR2)
+_OWN = {signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH}
+# The terminal sends these to the whole group, which then stops as one.
+_LEFT_ALONE = {signal.SIGKILL, signal.SIGSTOP, signal.SIGTTIN, signal.SIGTTOU}
+RELAYED = signal.valid_signals() - _OWN - _LEFT_ALONE - {signal.SIGURG}
+# runlog's own faults and failed writes raise these too, but in one thread. So they are blocked, and a thread that
+# waits for them hears only what was sent from outside.
+_AWAITED = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGPIPE, signal.SIGXFSZ}
+_IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
 _SPREAD_S = 0.15  # a scheduler signals a job's processes one after the other
+
+
+def name_of(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+
+def take_default_action(number: int) -> None:
+    """Die or stop as a process without a handler does. This returns after a stop, and in a container's process 1."""
+    if number != signal.SIGTSTP:  # a core of runlog could overwrite the job's
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    handler = signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.raise_signal(number)
+    signal.signal(number, handler)
+
+
+class Inbox:
+    """Catches signals, and gives their numbers to a loop that waits in `select`."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = socket.socketpair()
+        self._writer.setblocking(False)
+        signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        caught = RELAYED | _OWN
+        self.ignored = {each for each in caught - _IGNORED_BY_PYTHON if signal.getsignal(each) == signal.SIG_IGN}
+        self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        for number in caught - _AWAITED:
+            signal.signal(number, lambda *_: None)
+
+    def fileno(self) -> int:
+        return self._reader.fileno()
+
+    def take(self) -> bytes:
+        return self._reader.recv(4096)
+
+    def start(self) -> None:
+        threading.Thread(target=self._await_blocked, daemon=True).start()
+
+    def _await_blocked(self) -> None:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                self._writer.send(bytes([signal.sigwait(_AWAITED)]))
+
+    def leave_to_parent(self) -> None:
+        """In the monitor, which must outlive the signals that the job outlives, and has no more to do with them."""
+        signal.set_wakeup_fd(-1)
+        for number in _OWN:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _IGNORED_BY_PYTHON)  # an alert's command would inherit the block
+
+    def restore(self) -> None:
+        """In the job's process, before its command: ignore and block just what runlog's caller did, as nohup does."""
+        for number in RELAYED | _OWN:
+            signal.signal(number, signal.SIG_IGN if number in self.ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
 
 
 class Witness:
     """Ctrl-C goes to a whole process group, and Slurm signals every process of a step. `kill PID` does neither.
 
-    An idle `cat` stands beside the job. If the signal kills it, the job has had that signal too.
+    An idle `cat` stands beside the job. If the signal kills or stops it, the job has had that signal too.
     """
 
     def __init__(self, flags: Flags) -> None:
         self._flags = flags
         self._process: subprocess.Popen[bytes] | None = None
-        self._deaths_s: dict[int, float] = {}  # by signal
-        self._start()
+        self._seen_s: dict[int, float] = {}  # by signal
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def _start(self) -> None:
-        self._process = None
+    def start(self) -> None:
+        blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)  # `cat` would inherit the block
         with contextlib.suppress(OSError, AttributeError):  # only Linux has prlimit
             nothing = subprocess.DEVNULL
             self._process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=nothing, stderr=nothing)
             self._flags.witness_pid = self._process.pid
             resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
-    def ended(self, code: int) -> None:
-        """The supervisor has reaped it."""
-        if self._process:
-            self._process.returncode = code
+    def changed(self, status: int) -> None:
+        """Take what `waitpid` said of the witness, and make it ready for the next signal."""
+        if not self._process or os.WIFCONTINUED(status):
+            return
+        if os.WIFSTOPPED(status):
+            self._seen_s[os.WSTOPSIG(status)] = time.monotonic()
+            os.kill(self._process.pid, signal.SIGCONT)
+            return
+        self._process.returncode = os.waitstatus_to_exitcode(status)
         self._process = None
-        if code < 0:
-            self._deaths_s[-code] = time.monotonic()
-            self._start()
+        if os.WIFSIGNALED(status):
+            self._seen_s[os.WTERMSIG(status)] = time.monotonic()
+            self.start()
 
     def has_seen(self, number: int, received_s: float) -> bool | None:
         """Whether the signal that came at this time was sent to all. None while it is too early to say."""
-        if abs(self._deaths_s.get(number, -math.inf) - received_s) < 2 * _SPREAD_S:
+        if abs(self._seen_s.get(number, -math.inf) - received_s) < 2 * _SPREAD_S:
             return True
         return None if time.monotonic() < received_s + _SPREAD_S else False
 

@@ -7,16 +7,18 @@ import re
 import select
 import signal
 import socket
+import subprocess
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runlog.live.job import processes
+from runlog.live.job import inheritance, processes, signals
 from runlog.live.job.channels import channels
-from runlog.live.job.journal import Flags, Journal
-from runlog.live.job.signals import RELAYED, STOPS, Witness
+from runlog.live.job.flags import Flags
+from runlog.live.job.journal import Journal
+from runlog.live.job.signals import RELAYED, STOPS, Inbox, Witness
 from runlog.model.errors import RunlogError, reason_of
 from runlog.model.text import printable
 from runlog.recording import run_folder
@@ -24,6 +26,8 @@ from runlog.recording import run_folder
 _POLL_S = 0.05
 _UNKILLABLE_S = 10  # a process that is stuck in the driver outlives SIGKILL
 _SUMMARY_S = 60
+_LAST_WORDS_S = 0.1  # for what a job prints as it is suspended, such as the codes that leave a full screen
+_SUSPENDING_S = 5  # a job that handles Ctrl-Z has stopped itself by then, or goes on
 _FLOOD_BYTES, _ADDED_SHARE = 64 * 2**20, 0.03
 
 
@@ -83,15 +87,17 @@ class Supervisor:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._codes: dict[int, int] = {}
-        self._received: list[tuple[int, float]] = []
+        self._unrelayed: list[tuple[int, float]] = []
+        self._received_s: dict[int, float] = {}  # when each signal last came
+        self._relayed: set[int] = set()
+        self._stopped_by: int | None = None
         self._kill_at_s = math.inf
-        self._is_cancelled = self._is_impatient = False
+        self._is_impatient = self._has_killed = False
+        self._inherited = inheritance.descriptors()
         self._pid = self._monitor_pid = 0
         self._began_s, self._ended_s = time.monotonic(), 0.0
-        self._witness: Witness | None = None
         self._line, theirs = socket.socketpair()
         self._is_line_open = True
-        self._woken, self._waker = socket.socketpair()
         launch = None
         try:
             folder = Path(job.out) if job.out else run_folder.new_folder()
@@ -109,6 +115,7 @@ class Supervisor:
             raise RunlogError(
                 f"Cannot record in {job.out or 'runlogs'}: {reason}. The command was not started; choose another --out."
             ) from error
+        self._inbox, self._witness = Inbox(), Witness(link.flags)
 
     def _about(self) -> dict[str, Any]:
         return {
@@ -122,30 +129,31 @@ class Supervisor:
             "deadline": int(end) if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal() else None,
         }
 
-    def _catch(self, numbers: list[signal.Signals]) -> None:
-        for number in numbers:
-            signal.signal(number, lambda *_: None)  # the number arrives through the wake-up socket
+    def _prepare_job(self) -> None:
+        """In the job's process, before its command."""
+        for each in self._channels:
+            for target in each.targets:
+                os.dup2(each.theirs, target)
+        self._inbox.restore()
 
     def _spawn(self) -> None:
         command, environment = self._job.command, dict(self._job.environment)
         environment[run_folder.FOLDER_VARIABLE] = os.path.abspath(self._link.folder)
         environment[run_folder.LAUNCH_VARIABLE] = self._link.launch.name
         if not os.isatty(1):
-            environment["PYTHONUNBUFFERED"] = environment.get("PYTHONUNBUFFERED") or "1"
-        moves = [(os.POSIX_SPAWN_DUP2, each.theirs, target) for each in self._channels for target in each.targets]
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+            inheritance.ask_for_whole_lines(environment)
         try:
-            self._pid = os.posix_spawnp(
-                command[0], command, environment, file_actions=moves, setsigdef=ignored_by_python
-            )
+            self._process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=self._prepare_job)
         except OSError as error:
             run_folder.discard(self._link.launch)
             if not self._job.out:
                 with contextlib.suppress(OSError):
                     os.removedirs(self._link.folder)
             raise NotStarted(command[0], error) from error
+        self._pid = self._process.pid
         for each in self._channels:
             os.close(each.theirs)
+        inheritance.let_go(self._inherited)
 
     def _fork(self, monitor: Callable[[Link], None]) -> None:
         try:
@@ -155,8 +163,7 @@ class Supervisor:
         else:
             if not self._monitor_pid:
                 try:
-                    signal.set_wakeup_fd(-1)
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    self._inbox.leave_to_parent()
                     for descriptor in (self._line.detach(), *(each.ours for each in self._channels)):
                         os.close(descriptor)
                     self._journal.leave_to_parent()
@@ -176,44 +183,76 @@ class Supervisor:
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, code = reaped[0], os.waitstatus_to_exitcode(reaped[1])
-                if self._witness and pid == self._witness.pid:
-                    self._witness.ended(code)
+            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status = change
+                if pid == self._witness.pid:
+                    self._witness.changed(status)
+                elif os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                    if pid == self._pid:
+                        self._stopped_by = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else None
+                        self._link.flags.suspend(self._stopped_by is not None)
                 elif pid in (self._pid, self._monitor_pid):
-                    self._codes[pid] = code
+                    self._codes[pid] = os.waitstatus_to_exitcode(status)
                     self._ended_s = time.time() if pid == self._pid else self._ended_s
                     if pid == self._monitor_pid and self._pid not in self._codes:
                         self._link.say("The job is no longer watched. It goes on, and its output is recorded.")
 
+    def _resize(self) -> None:
+        # The job hears of the new size as early as we do, and may have asked too soon.
+        if sum(each.resize() for each in self._channels) and not self._has_ended:
+            processes.send(self._processes(), signal.SIGWINCH)
+
     def _on_signal(self, number: int) -> None:
-        if number == signal.SIGWINCH:
-            # The job hears of the new size as early as we do, and may have asked too soon.
-            if sum(each.resize() for each in self._channels) and not self._has_ended:
-                processes.send(self._processes(), signal.SIGWINCH)
-        elif number in RELAYED:
-            self._is_impatient |= self._has_ended and number in STOPS
-            if not self._has_ended:
-                self._journal.event("signal", name=signal.Signals(number).name)
-                self._received.append((number, time.monotonic()))
+        if number in (signal.SIGWINCH, signal.SIGCONT):  # nobody is told of a new size while suspended
+            self._resize()
+        if number == signal.SIGCONT:
+            self._resume()
+        if number not in RELAYED:
+            return
+        is_ignored = number in self._inbox.ignored
+        self._received_s[number] = time.monotonic()
+        if not self._has_ended:
+            self._journal.event("signal", name=signals.name_of(number), is_ignored=is_ignored)
+            self._unrelayed.append((number, time.monotonic()))  # the job may have set a handler even if it is ignored
+        elif number in STOPS and not is_ignored:
+            self._is_impatient = True
 
     def _relay(self) -> None:
-        while self._received and self._pid not in self._codes:
-            number, received_s = self._received[0]
-            was_sent_to_all = self._witness.has_seen(number, received_s) if self._witness else False
+        while self._unrelayed and not self._has_ended:
+            number, received_s = self._unrelayed[0]
+            was_sent_to_all = self._witness.has_seen(number, received_s)
             if was_sent_to_all is None:
                 return
-            del self._received[0]
+            del self._unrelayed[0]
             with contextlib.suppress(OSError):
                 if not was_sent_to_all or os.getpgid(self._pid) != os.getpgrp():
                     os.kill(self._pid, number)
-                    self._is_cancelled |= number in STOPS
-        self._received.clear()
+                    self._relayed.add(number)
+        self._unrelayed.clear()
+
+    def _follow_suspension(self) -> None:
+        """After Ctrl-Z, stop once the job has. If only the job was told to stop, nobody would wake runlog again."""
+        asked_s = self._received_s.get(signal.SIGTSTP)
+        if asked_s is None or self._stopped_by is None or self._unrelayed or self._has_ended:
+            return
+        del self._received_s[signal.SIGTSTP]
+        if self._stopped_by == signal.SIGTSTP or time.monotonic() < asked_s + _SUSPENDING_S:
+            time.sleep(_LAST_WORDS_S)
+            self._reap()
+            if self._stopped_by is not None:
+                signals.take_default_action(signal.SIGTSTP)
+
+    def _resume(self) -> None:
+        self._unrelayed = [each for each in self._unrelayed if each[0] != signal.SIGTSTP]
+        self._reap()
+        if self._stopped_by is not None and not self._has_ended:
+            os.kill(self._pid, signal.SIGCONT)
 
     def _wait(self, longest_s: float | None) -> None:
         """Until something happens, and then deal with it."""
-        ready = select.select([self._woken, *[self._line] * self._is_line_open], [], [], longest_s)[0]
-        for number in self._woken.recv(4096) if self._woken in ready else b"":
+        watched: list[Inbox | socket.socket] = [self._inbox, self._line] if self._is_line_open else [self._inbox]
+        ready = select.select(watched, [], [], longest_s)[0]
+        for number in self._inbox.take() if self._inbox in ready else b"":
             self._on_signal(number)
         self._reap()
         if self._line in ready:
@@ -221,8 +260,10 @@ class Supervisor:
             self._is_line_open = bool(reason)
             if reason and self._pid not in self._codes and self._kill_at_s == math.inf:
                 self._journal.event("kill", reason=reason)
+                self._has_killed = True
                 self._terminate()
         self._relay()
+        self._follow_suspension()
         if time.monotonic() >= self._kill_at_s:
             processes.send(self._processes(), signal.SIGKILL)
 
@@ -231,7 +272,9 @@ class Supervisor:
         return self._pid in self._codes
 
     def _clear_up(self) -> None:
-        if self._is_cancelled:  # a shell script dies of the signal, and leaves its children running
+        code = self._codes[self._pid]
+        # A shell script dies of the signal, and leaves its children running.
+        if any(code in (-number, 128 + number) for number in self._relayed.intersection(STOPS)):
             self._terminate()
         while self._kill_at_s < math.inf and (left := self._processes()):
             if time.monotonic() > self._kill_at_s + _UNKILLABLE_S:
@@ -241,12 +284,14 @@ class Supervisor:
                 self._kill_at_s = min(self._kill_at_s, time.monotonic())
             self._wait(_POLL_S)
         self._kill_at_s, self._is_impatient = math.inf, False
-        if self._witness:
-            self._witness.close()
+        self._witness.close()
         for each in self._channels:
             each.finish()
         while not all(each.is_done(_POLL_S) for each in self._channels) and not self._is_impatient:
             self._wait(0)
+        if code:
+            for each in self._channels:
+                each.restore_terminal()
 
     def _await_summary(self) -> None:
         self._line.shutdown(socket.SHUT_WR)
@@ -263,23 +308,24 @@ class Supervisor:
             self._link.say(f"For the summary: runlog summarize {self._link.folder}")
 
     def run(self, monitor: Callable[[Link], None]) -> int:
-        """The exit code is the job's, or 128 + N after signal N."""
-        self._waker.setblocking(False)
-        signal.set_wakeup_fd(self._waker.fileno())
-        # What was ignored, as under nohup, the job must inherit as ignored.
-        self._catch([signal.SIGCHLD, *(each for each in RELAYED if signal.getsignal(each) != signal.SIG_IGN)])
+        """Run the job, and return its exit code, or 128 + N after signal N.
+
+        If it died of a signal that runlog received, runlog dies of that too. Only so does Ctrl-C end a shell's loop.
+        """
         processes.adopt_orphans()
         self._spawn()
-        self._catch([*RELAYED, signal.SIGWINCH])
+        self._witness.start()
         self._fork(monitor)
-        self._witness = Witness(self._link.flags)
+        self._inbox.start()
         self._journal.start()
         for each in self._channels:
             each.start()
         while not self._has_ended:
-            self._wait(_POLL_S if self._received or self._kill_at_s < math.inf else None)
+            self._wait(_POLL_S if self._unrelayed or self._kill_at_s < math.inf else None)
         self._clear_up()
         code = self._codes[self._pid]
         self._journal.end(time=self._ended_s, code=code if code >= 0 else None, signal=-code if code < 0 else None)
         self._await_summary()
+        if -code in self._received_s and not self._has_killed:
+            signals.take_default_action(-code)
         return code if code >= 0 else 128 - code

@@ -60,6 +60,7 @@ class Events(EventDecoder):
         super().__init__(Head(path, b"\n"))
         self.first: dict[str, dict[str, Any]] = {}  # of each type
         self.signals: list[tuple[float, str]] = []
+        self.output_held_since_s: float | None = None
 
     def take_event(self, event: dict[str, Any], line: int) -> None:
         kind, time_s = str(event.get("type")), number_in(event, "time")
@@ -71,7 +72,10 @@ class Events(EventDecoder):
         if time_s is None:
             self.flaw("unreadable-line", "the event has no time", line)
         elif kind == "signal":
-            self.signals.append((time_s, str(event.get("name"))))
+            if not event.get("is_ignored"):  # as a hang-up is under nohup
+                self.signals.append((time_s, str(event.get("name"))))
+        elif kind in ("no-room", "room"):
+            self.output_held_since_s = time_s if kind == "no-room" else None
         else:
             self.first.setdefault(kind, event)
 

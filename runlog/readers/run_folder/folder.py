@@ -11,6 +11,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.model.telemetry import GpuSample
+from runlog.model.units import duration
 from runlog.readers.folders import KINDS
 from runlog.readers.run_folder import outcome, rows
 from runlog.readers.run_folder.launch import Launch
@@ -96,6 +97,22 @@ def _restarts(
             yield _after_its_steps(its_outcome.ending, its_parts)
 
 
+def _left_out(launch: Launch) -> Iterator[str]:
+    """Notes on what the record lacks because the disk had no room to spare."""
+    events = launch.events
+    if events.output_held_since_s and "end" not in events.first:
+        after = duration(1000 * (events.output_held_since_s - launch.started_s))
+        yield f"The output in {launch.path} stops after {after}, to leave room on the disk. Later steps are not known."
+    if "gap" in events.first:
+        yield (
+            f"The output in {launch.path} has a gap, since the disk was too full or too slow. "
+            "Steps and faults that were printed in the gap are not counted."
+        )
+    if stopped_s := launch.time_of("no-room-for-samples"):
+        after = duration(1000 * (stopped_s - launch.started_s))
+        yield f"After {after}, GPU and host samples were left out of {launch.path}, to leave room on the disk."
+
+
 class RunFolder:
     """`only` names the one launch to read."""
 
@@ -150,6 +167,8 @@ class RunFolder:
         printing = [any(each.printed().table.size for each in attempt) for attempt in attempts]
         if any(from_records) and any(prints and not records for prints, records in zip(printing, from_records)):
             yield "Some attempts recorded their steps and others only printed them, so their keys may differ."
+        for launch in itertools.chain(*attempts):
+            yield from _left_out(launch)
         for before, after in itertools.pairwise(attempts):
             if _shares_a_node(before, after) and all(each.last_seen_s > after[0].started_s + 1 for each in before):
                 yield "Two commands ran at once as the same node. Give each its own $RANK, or its own --out."

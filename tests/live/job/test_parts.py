@@ -11,9 +11,10 @@ import psutil
 import pytest
 
 from runlog.cli.run_start import plain_options
-from runlog.live.job import host, journal, stacks
+from runlog.live.job import host, stacks
 from runlog.live.job.board import Notice
 from runlog.live.job.channels import Channel
+from runlog.live.job.flags import Flags
 from runlog.live.job.monitor import Monitor
 from runlog.live.job.sampler import Sampler
 from runlog.live.plan import Plan
@@ -22,7 +23,7 @@ from runlog.model.telemetry import GpuSample
 from runlog.recording.run_folder import pid_space
 from runlog.rules.registry import built_in
 from tests.launches import T0, launch, steps
-from tests.support import GIB, MIB, cli, strict_json, write
+from tests.support import GIB, MIB, cli, write
 
 
 def test_only_the_plain_form_is_parsed_without_typer():
@@ -41,25 +42,9 @@ def test_a_bad_option_starts_nothing(options):
     assert os.listdir() == ["file"]
 
 
-def test_what_cannot_be_written_waits_and_only_a_flood_is_lost(monkeypatch):
-    monkeypatch.setattr(journal, "MOST_WAITING_BYTES", 5)
-    flags, real_write = journal.Flags.shared(), os.write
-    kept = journal.Journal(Path(), flags, print)
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "write", lambda descriptor, data: real_write(-1, data))
-        for data in (b"ab\n", b"cd\n", b"lost\n"):
-            kept.output(data)
-        assert kept.write() and flags.cannot_write
-    kept.start()
-    kept.end(code=0)
-    assert Path("output.log").read_text() == "ab\ncd\n" and not flags.cannot_write
-    assert [row.split(",")[1:] for row in Path("times.csv").read_text().split()[1:]] == [["3", "1"], ["6", "2"]]
-    assert strict_json(Path("job.jsonl").read_text())["lost_bytes"] == 5
-
-
 def test_two_outputs_never_cut_each_others_lines_in_the_record():
     recorded, sinks = [], [os.open(name, os.O_WRONLY | os.O_CREAT) for name in ("out", "err")]
-    out, err = (Channel([sink], recorded.append, journal.Flags.shared(), print) for sink in sinks)
+    out, err = (Channel([sink], recorded.append, Flags.shared(), print) for sink in sinks)
     for channel, data in ((out, b"a\nloss 3."), (err, b"warn\n"), (out, b"25\n"), (err, b"\r10%")):
         os.write(channel.theirs, data)
         assert channel._forward()
