@@ -126,7 +126,7 @@ def _with_endings(log: Log, runs: Sequence[Run]) -> Log:
         max(_modified_s(run.log) for run in runs if run.surviving.size or run.log.ending),
     )
     is_finished = any(run.status == "finished" for run in runs)
-    for run in (each for each in runs if each.log.ending and not (is_finished and each.log.ending.is_doubtful)):
+    for run in (each for each in runs if each.log.ending and not (is_finished and _may_be_caught(each.log.ending))):
         assert run.ending is not None
         is_behind = run.format == "console" and 0 <= _last_step(run) < end - 3 * (run.cadence or 1) - 2
         is_past = is_behind or _modified_s(run.log) + _LATER_S < modified_s or _is_before_their_steps(run.ending, runs)
@@ -154,3 +154,8 @@ def merged(logs: Sequence[Log], reading: ReadOptions, are_one_job: bool = False)
     names = ", ".join(os.path.relpath(run.source, os.path.dirname(main.source) or ".") for run in others[:5])
     log.notes.append(f"The steps are read from {main.source}, and what it lacks from {names}.")
     return _with_endings(log, job) if any(run.log.ending or run.surviving.size for run in job) else log, apart
+
+
+def _may_be_caught(ending: Ending) -> bool:
+    """A tracker may call a run finished as it dies, so its word does not outweigh a failure with a specific cause."""
+    return ending.is_doubtful and ending.cause == "exception"

@@ -13,6 +13,7 @@ from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import STDIN, display_name
 
+WAY_INTO_ARCHIVES = "To read runs in an archive, unpack it."  # ends the note on those that were passed over
 _NO_NAME = re.compile(r"console|out|output|stdout|stderr|err|nohup")
 _SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.gz|\.zst)?$")
 
@@ -35,7 +36,21 @@ def _search(root: str, reading: ReadOptions) -> list[Source]:
             for source, name in logs
             if not source.is_guess or source.others or _holds_a_run(source)
         ]
-    return with_side_files(root, logs, found.sides) or [Source(root, error=str(no_runs(root)))]
+    sources = with_side_files(root, logs, found.sides)
+    if not found.archives:
+        return sources or [Source(root, error=str(no_runs(root)))]
+    note = _unread(root, found.archives)
+    if not sources:
+        return [Source(root, error=f"{root}: no run was found here. {note}")]
+    told = min(sources, key=lambda source: source.is_guess or bool(source.error))  # once is enough for a sweep
+    return [replace(source, notes=(*source.notes, note)) if source is told else source for source in sources]
+
+
+def _unread(root: str, archives: list[str]) -> str:
+    first = os.path.relpath(archives[0], root)
+    if len(archives) == 1:
+        return f"The archive {first} was not searched. {WAY_INTO_ARCHIVES}"
+    return f"{len(archives):,} archives, such as {first}, were not searched. {WAY_INTO_ARCHIVES}"
 
 
 def no_runs(path: str) -> RunlogError:

@@ -1,5 +1,6 @@
 """Walking a folder, and telling its logs and side files from everything else."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, field
@@ -8,15 +9,18 @@ from runlog.discovery.sources import Source
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
-from runlog.readers.streams.content import HEAD_BYTES, Head, opened, unreadable
+from runlog.readers.streams import archives
+from runlog.readers.streams.content import HEAD_BYTES, Head, is_compressed, opened, unreadable
 
 _NEVER_A_LOG = re.compile(
     r"\.(py[ci]?|ipynb|sh|sbatch|slurm|md|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
-    r"|pt|pth|bin|ckpt|np[yz]|pkl|onnx|gguf|safetensors|distcp|apr|so|zip|tar|arrow|model|tmp)$|-(wal|shm|journal)$"
+    r"|pt|pth|bin|ckpt|np[yz]|pkl|onnx|gguf|safetensors|distcp|apr|so|arrow|model|tmp)$|-(wal|shm|journal)$"
     r"|^(wandb-(summary|metadata)|(all|train|eval|test|predict)_results|tokenizer|vocab|(\w+_)?(config|args|params|hparams))\.json$|^merges\.txt$|^epoch-\d+\.metadata\.json$"
     r"|^debug.*\.log$",
     re.IGNORECASE,
 )
+_ARCHIVE_NAME = re.compile(r"\.(zip|tar|7z|rar|cpio|xz|lzma|bz2|lz4|t[gxl]z|tbz2?|tzst|tar\.\w+)$", re.IGNORECASE)
+_SAVE_NAME = re.compile(r"\.(pth?|ckpt)\.tar(\.\w+)?$", re.IGNORECASE)
 _MUST_BE_A_LOG = re.compile(r"\.(jsonl|ndjson|wandb)(\.gz|\.zst)?$", re.IGNORECASE)
 _NAMES_A_STEP = re.compile(
     r'(step|iter|epoch|loss)[^",;\t\n]{0,30}("\s*:|[,;\t|"]|$)|"system\.', re.IGNORECASE | re.MULTILINE
@@ -29,6 +33,7 @@ _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 class Found:
     logs: list[tuple[Source, str]] = field(default_factory=list)  # with the format's name
     sides: list[Source] = field(default_factory=list)
+    archives: list[str] = field(default_factory=list)
 
 
 def file_source(path: str, is_guess: bool = False) -> Source:
@@ -61,12 +66,26 @@ def _role(head: Head, found: formats.Format | None, reading: ReadOptions) -> str
     return None if found in (None, formats.CHECKPOINT) else "log"
 
 
+def _is_an_archive(path: str) -> bool:
+    """Only the first bytes are read, since a data set may be thousands of tar files."""
+    if _SAVE_NAME.search(path):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(archives.START_BYTES)
+    return is_compressed(start) or archives.packing_of(path, start) is not None
+
+
 def _look_at(path: str, found: Found, reading: ReadOptions) -> None:
     """A file that is plainly meant as a log is reported when it cannot be read. Any other is passed over."""
+    if _ARCHIVE_NAME.search(path):
+        with contextlib.suppress(OSError):
+            if _is_an_archive(path):
+                found.archives.append(path)
+        return
     is_meant = _MUST_BE_A_LOG.search(path) is not None
     try:
         with opened(path, dialects=reading.dialects) as content:
-            its_format = formats.detect(content.head)
+            its_format = formats.choose(content.head, None)
             role = _role(content.head, its_format, reading)
     except RunlogError:
         its_format = role = None

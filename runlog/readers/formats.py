@@ -8,6 +8,7 @@ from typing import Any
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.readers.json import lines
+from runlog.readers.streams import archives
 from runlog.readers.streams.content import Content, Head
 from runlog.readers.streams.decoder import Decoder
 from runlog.records.log import Log
@@ -108,7 +109,8 @@ def detect(head: Head) -> Format | None:
 
 
 def choose(head: Head, name: str | None) -> Format | None:
-    """The format that the user named, or else the one that the head shows."""
+    """The format that the user named, or else the one that the head shows. An archive is refused."""
+    archives.refuse(head)
     return named(name) if name and head.data else detect(head)
 
 

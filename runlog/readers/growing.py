@@ -1,12 +1,14 @@
 """Decoding bytes as they come, before there are enough of them to be sure of their format."""
 
+import io
 from collections.abc import Callable
 
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import formats
 from runlog.readers.json.lines import opens_with_records
-from runlog.readers.streams.content import HEAD_BYTES, Head, display_name, is_compressed
+from runlog.readers.streams import archives
+from runlog.readers.streams.content import HEAD_BYTES, STDIN, Content, Head, display_name, is_compressed
 from runlog.readers.streams.decoder import Decoder
 from runlog.records.log import Log
 from runlog.records.table import TooManyKeys
@@ -47,6 +49,8 @@ class Stream:
             len(self._early),
             None,
         )
+        if is_compressed(self._early):
+            archives.refuse(Head(self._name, Content(STDIN, io.BytesIO(self._early), None, ()).head.data))
         chosen = self._choose(head, self._reading.format)
         self.appends = not is_compressed(self._early) and (chosen is None or chosen.appends)
         if self.appends and chosen is None and len(self._early.strip(b" \t\r\n\0")) >= 64:

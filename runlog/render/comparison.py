@@ -93,14 +93,28 @@ def _reproduction(comparison: Comparison) -> str:
     return "Reproducible" if comparison.verdict == "same" else f"Not reproducible: {comparison.findings[0].message}"
 
 
+def _faults(comparison: Comparison) -> Iterator[str]:
+    """Words for the findings that make the candidate a regression."""
+    known = {each.rule for summary in comparison.sides[0].summaries for each in summary.findings}
+    if ruins := dict.fromkeys(each.rule for each in comparison.ruins):
+        yield f"the candidate went bad for good ({', '.join(ruins)})"
+    for rule in dict.fromkeys(each.rule for each in comparison.findings if each.severity == "error"):
+        if rule != "run-status" and rule not in ruins:
+            yield f"{'worse' if rule in known else 'new'} {rule}"
+
+
 def headline(comparison: Comparison) -> str:
     """The verdict with its reason."""
-    if comparison.reproducible and not comparison.has_died:
+    if comparison.reproducible and not (comparison.has_died or comparison.ruins):
         return _reproduction(comparison)
     causes, tolerance = _with_verdict(comparison, comparison.verdict), f"{comparison.tolerance_pct:g}%"
     unknown = "" if comparison.is_speed_compared or comparison.has_died else "; speed was not compared"
+    if comparison.shortfall:
+        unknown = f"; {comparison.shortfall}{unknown}"
     if comparison.verdict == "same":
-        agreed = f"Within {tolerance} in {', '.join(map(_label, causes))}" if unknown else f"Same, within {tolerance}"
+        agreed = f"Same, within {tolerance}"
+        if not comparison.is_speed_compared:
+            agreed = f"Within {tolerance} in {', '.join(map(_label, causes))}"
         return agreed + (f", but only over {comparison.stretch}" if comparison.is_partial else "") + unknown
     if comparison.verdict == "inconclusive":
         return f"Inconclusive: too little evidence on {', '.join(map(_label, causes))}{unknown}"
@@ -109,8 +123,7 @@ def headline(comparison: Comparison) -> str:
         f"{_label(key)} {_percent(change.change_pct) or f'is {number(change.candidate)}'}"
         for key, change in causes.items()
     ]
-    errors = (each.rule for each in comparison.findings if each.severity == "error" and each.rule != "run-status")
-    reasons += dict.fromkeys(f"new {rule}" for rule in errors)
+    reasons += _faults(comparison)
     return f"{comparison.verdict.capitalize()}: {', '.join(reasons)}{unknown}"
 
 
@@ -130,7 +143,7 @@ def _way_to_settle(comparison: Comparison) -> Iterator[str]:
 def conclusions(comparison: Comparison) -> list[str]:
     """What the headline leaves out, and what to do next."""
     said = []
-    if not (comparison.reproducible or comparison.has_died):
+    if not (comparison.reproducible or comparison.has_died or comparison.ruins):
         same = {
             key: change for key, change in comparison.metrics.items() if change.verdict == "same" and change.is_real
         }
@@ -217,7 +230,7 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
     blocks = [
         opening,
         table + canvas.paragraph(" ".join(remarks(comparison)), "dim"),
-        [[("Only in the candidate", "bold")], *new] if new else [],
+        [[("New or worse in the candidate", "bold")], *new] if new else [],
         tables.table(canvas, ("Param", "Base", "Candidate"), param_rows(comparison)) if comparison.params else [],
         _drawn(comparison, canvas),
     ]

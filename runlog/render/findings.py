@@ -9,6 +9,7 @@ from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span
 from runlog.rules.engine import OFF
 
 _MOST_OF_A_RULE = 5
+_RULES_OF_FORM = ("missing-field", "step-gap", "step-order")  # they judge how the log is written, not the run
 
 
 def location(finding: Finding) -> str:
@@ -86,6 +87,19 @@ def _lacking(absent: Sequence[Finding], rare: Sequence[Finding]) -> str:
     return "the log " + ", and ".join(text.format(fields) for text, fields in names.items())
 
 
+def _soundness(report: Validation) -> str:
+    """Whether the run looks sound, going by the findings other than the fields that its log lacks."""
+    alarms = [each for each in report.findings if each.reaches("warning") and each.rule not in _RULES_OF_FORM]
+    if alarms:
+        names = ", ".join(dict.fromkeys(each.rule for each in alarms))
+        return f"The run itself {'is not sound' if alarms[0].severity == 'error' else 'needs a look'}: {names}."
+    if report.stops_short:
+        return "Its steps look sound, but the log stops short of its total."
+    if "train_loss" not in report.fields:
+        return "Without a loss, nothing shows whether the run itself is sound."
+    return "The run itself looks sound."
+
+
 def _details(report: Validation, findings: Sequence[Finding], canvas: Canvas) -> list[Line]:
     """Fields that all or most of the log lacks are told together, since most logs were not written for the contract."""
     missing = [each for each in findings if each.rule == "missing-field"]
@@ -95,11 +109,13 @@ def _details(report: Validation, findings: Sequence[Finding], canvas: Canvas) ->
     if not absent:
         return lines
     is_all = all(each in absent + rare for each in report.findings if each.severity == "error")
-    way_out = "Nothing else failed. " * is_all + "To check what is there, pass --contract health."
+    way_out = "To check only what is there, pass --contract health."
+    if is_all and not (report.strict and any(each.severity == "warning" for each in report.findings)):
+        way_out = f"Nothing else failed. {way_out}"
     label = (f"{absent[0].severity} missing-field: ", SEVERITY_STYLES[absent[0].severity])
     own = canvas.wrap([label, (_lacking(absent, rare), "")], rest="  ")
     offers = [each.hint.partition(" To check")[0] for each in absent if each.hint.startswith("If")]
-    own += [line for text in (way_out, *offers) for line in canvas.paragraph(text, indent="  ")]
+    own += [line for text in (_soundness(report), way_out, *offers) for line in canvas.paragraph(text, indent="  ")]
     return own + lines if is_all else lines + own
 
 

@@ -79,7 +79,7 @@ def of_comparison(comparison: Comparison) -> str:
         escaped(f"Base: {base}. Candidate: {candidate}."),
         _table(("Metric", *compared.HEADER[1:]), rows, (1, 2, 3, 4)) if rows else "",
         escaped(" ".join(compared.remarks(comparison))),
-        *(("### Only in the candidate", _findings(comparison.findings)) if comparison.findings else ()),
+        *(("### New or worse in the candidate", _findings(comparison.findings)) if comparison.findings else ()),
         *(
             ("### Params that differ", _table(("Param", "Base", "Candidate"), compared.param_rows(comparison)))
             if comparison.params

@@ -13,6 +13,7 @@ from runlog.analysis.comparison.sides import cause_of, has_died
 from runlog.analysis.groups import Group, Lead, Spread, Sweep
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.sweeps import END_LOSS, LOGGED, TREND, VAL_LOSS, Order
+from runlog.discovery.paths import WAY_INTO_ARCHIVES
 from runlog.model.units import duration, excerpt, number, plural, size
 from runlog.render import columns, headlines, plots
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
@@ -195,6 +196,7 @@ def footnote(sweep: Sweep) -> str:
         said.append(f"{plural(len(hidden), 'more param')} in --format csv.")
     if any(run.metrics[END_LOSS] is not None for run in runs):
         said.append("End loss is the mean over the last twentieth of a run.")
+    said += [note for run in runs for note in run.notes if note.endswith(WAY_INTO_ARCHIVES)]
     return " ".join(said)
 
 

@@ -85,4 +85,7 @@ def rule(
     false_alarms: str | None = None,
     live: Literal["episodes", "once", "end"] = "episodes",
 ) -> Callable[[CheckFunction], Rule]:
+    """Declare a rule. `pretrain` has at most a warning for one that is no part of it (`off`) but that `health` runs."""
+    if pretrain == "off":
+        pretrain = "warning" if health == "error" else health
     return lambda check: Rule(name, finds, why, hint, pretrain, health, check, gate, method, false_alarms, live)

@@ -74,3 +74,20 @@ def test_a_bad_contract_names_the_place_and_the_way_out(text, said):
 def test_a_key_that_the_log_lacks_is_named():
     (note,) = validation(healthy(3), contract("fields: {wall_ms: {from: wall_mss}}")).notes
     assert "from wall_mss, which the log lacks" in note and "Did you mean wall_ms?" in note
+
+
+CLIMBING = [row | {"train_loss": 11 + row["step"] % 7 / 50} if row["step"] >= 200 else row for row in healthy(400)]
+
+
+def test_pretrain_warns_of_what_health_finds_and_so_does_a_file_that_extends_it():
+    for contract in ("pretrain", write("extends: pretrain\n", "mine.yaml")):
+        assert finding(validation(CLIMBING, contract), "loss-climb").severity == "warning"
+    dead = [row | {"train_loss": 0.0} if row["step"] >= 50 else row for row in healthy(100)]
+    assert finding(validation(dead), "dead-loss").severity == "warning"
+    assert validation(dead).ok and not validation(dead, strict=True).ok
+
+
+@pytest.mark.parametrize(("rows", "said"), [(healthy(400), "looks sound."), (CLIMBING, "needs a look: loss-climb")])
+def test_a_log_that_lacks_fields_is_told_how_the_run_looks(rows, said):
+    bare = [{"step": row["step"], "loss": row["train_loss"]} for row in rows]
+    assert f"The run itself {said}" in cli("validate", write(bare), code=1).stdout

@@ -9,7 +9,7 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from runlog.analysis import curves, varying
-from runlog.analysis.comparison import losses, speed
+from runlog.analysis.comparison import faults, losses, speed
 from runlog.analysis.comparison.changes import Change, Judge, Verdict
 from runlog.analysis.comparison.pairing import Pairing, Series, Sides, in_cells
 from runlog.analysis.comparison.sides import Side
@@ -30,7 +30,6 @@ MEMORY = "memory/peak_bytes"
 
 # One pair of runs shows nothing of what differs from run to run. Real repeats of one job are up to this far apart.
 _CHANCE_IN_SPEED_PCT = 1.0
-_MOST_OF_A_RUN = 0.8
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,15 @@ class Comparison:
     verdict: Verdict
     metrics: dict[str, Change]
     params: dict[str, tuple[str | None, str | None]]  # those that differ
-    findings: list[Finding]  # those that only the candidate has
+    findings: list[Finding]  # those that are new or worse in the candidate
     notes: list[str]
     sides: tuple[Side, Side]
     tolerance_pct: float
     reproducible: bool
     strict: bool = False
     has_died: bool = False  # the candidate has, and that decides
+    ruins: list[Finding] = field(default_factory=list)  # those of `findings` that last to the end, and so decide
+    shortfall: str | None = None  # how the candidate stops far short of its total, or of the base
     stretch: str | None = None  # over which speed was compared
     is_partial: bool = False  # much of the candidate lies outside that stretch
     overlays: dict[str, Overlay] = field(default_factory=dict)
@@ -81,6 +82,8 @@ class Comparison:
     def lacks_evidence(self) -> bool:
         if self.reproducible:
             return self.verdict == "inconclusive"
+        if self.shortfall:
+            return True
         return not self.is_speed_compared or any(each.verdict == "inconclusive" for each in self.deciding.values())
 
     @property
@@ -94,6 +97,7 @@ class Comparison:
             "verdict": self.verdict,
             "ok": self.ok,
             "speed_compared": self.is_speed_compared,
+            "shortfall": self.shortfall,
             "base": self.sides[0].to_dict(),
             "candidate": self.sides[1].to_dict(),
             "tolerance_pct": self.tolerance_pct,
@@ -192,23 +196,12 @@ def _notes(runs: Sequence[Run], sides: tuple[Side, Side], pairing: Pairing, cost
         totals = " and ".join(f"{each:,}" for each in sorted({run.total_steps or 0 for run in runs}))
         yield f"The runs were planned for {totals} {pairing.step_unit}s, so they are paired by the share that is done."
     for label, share in zip(("base", "candidate"), costs.coverage if costs else ()):
-        if share < _MOST_OF_A_RUN:
+        if share < faults.MOST_OF_A_RUN:
             yield f"Only {share:.0%} of the {label} has a counterpart, and the speed of the rest was not compared."
     if costs and costs.is_whole:
         yield "The runs share too few steps to be paired, so a schedule in either would show as a change in speed."
     if all("wall_ms" in run.origins for run in runs) and len({run.is_derived("wall_ms") for run in runs}) > 1:
         yield "Only one step time comes from a clock, and so includes the time between steps."
-
-
-def _new_findings(base: Side, candidate: Side) -> list[Finding]:
-    """Those that no run of the base has. Of one that several repeats have, the first run's."""
-    known = {(each.rule, each.field, each.severity) for summary in base.summaries for each in summary.findings}
-    known |= {(rule, name, "warning") for rule, name, severity in known if severity == "error"}
-    found = []
-    for summary in candidate.summaries:
-        found += [each for each in summary.findings if (each.rule, each.field, each.severity) not in known]
-        known |= {(each.rule, each.field, each.severity) for each in found}
-    return sorted(found, key=lambda each: (not each.reaches("error"), not each.reaches("warning")))
 
 
 def _differing_params(base: Side, candidate: Side) -> dict[str, tuple[str | None, str | None]]:
@@ -234,8 +227,8 @@ def _reproduced(result: Comparison, runs: Sides[Run], contract: Contract) -> Com
     )
 
 
-def _of_a_dead_candidate(result: Comparison) -> Comparison:
-    """What looks like a gain may be no more than the work that it never did."""
+def _of_a_ruined_candidate(result: Comparison) -> Comparison:
+    """What looks like a gain may be no more than the work that it never did, or a loss that means nothing."""
     metrics = {
         key: replace(change, verdict="inconclusive", is_real=False) if change.verdict == "improved" else change
         for key, change in result.metrics.items()
@@ -265,9 +258,9 @@ def comparison_of(
         runs, sides, pairing = (ours, theirs), (before, after), Pairing.of(ours + theirs)
         figures = _figures(runs, sides, pairing, settings, tolerance_pct)
     has_died = bool(after.dead) and contract.severities["run-status"] != "off"
-    if not (figures.metrics or reproducible or has_died):
+    findings, ruins = faults.worse_findings(*sides)
+    if not (figures.metrics or reproducible or has_died or ruins):
         raise _nothing_in_common(runs)
-    findings = _new_findings(*sides)
     verdicts = {change.verdict for change in _deciding(figures.metrics).values()}
     verdicts |= {"regressed" for each in findings if each.severity == "error"}
     result = Comparison(
@@ -281,13 +274,15 @@ def comparison_of(
         reproducible=reproducible,
         strict=strict,
         has_died=has_died,
+        ruins=ruins,
+        shortfall=None if reproducible or has_died else faults.shortfall(after, runs, pairing),
         stretch=figures.costs.stretch if figures.costs and not figures.costs.is_whole else None,
-        is_partial=bool(figures.costs and figures.costs.coverage[1] < _MOST_OF_A_RUN),
+        is_partial=bool(figures.costs and figures.costs.coverage[1] < faults.MOST_OF_A_RUN),
         overlays=figures.overlays,
     )
     if reproducible and (theirs[0].surviving.size or not has_died):
         result = _reproduced(result, runs, contract)
-    return _of_a_dead_candidate(result) if has_died else result
+    return _of_a_ruined_candidate(result) if has_died or ruins else result
 
 
 def compare(

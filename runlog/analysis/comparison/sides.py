@@ -26,7 +26,7 @@ def cause_of(summary: Summary) -> str | None:
     return summary.ending.cause if summary.ending and not summary.ending.is_echo else None
 
 
-def _last_step(run: Run) -> float:
+def last_step(run: Run) -> float:
     return float(run.surviving["step"][-1]) if run.surviving.size else 0
 
 
@@ -49,7 +49,7 @@ def _repeats(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     faults: dict[str, Callable[[Run], bool]] = {
         "without steps": lambda run: not run.surviving.size,
         "as dead": has_died,
-        "as under half the usual length": lambda run: 2 * _last_step(run) < statistics.median(map(_last_step, kept)),
+        "as under half the usual length": lambda run: 2 * last_step(run) < statistics.median(map(last_step, kept)),
         "as a copy of another run": lambda run: any(_is_a_copy(run, other) for other in kept[: kept.index(run)]),
     }
     for reason, is_faulty in faults.items():
@@ -62,7 +62,8 @@ def _repeats(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
 
 @dataclass(frozen=True)
 class Side:
-    summaries: list[Summary]  # of every run, the measured ones first
+    runs: list[Run]  # the measured ones first
+    summaries: list[Summary]  # of each of them
     measured: int  # how many of them the figures come from
     notes: list[str]
     chosen_by: str | None  # the name or glob that picked them
@@ -70,9 +71,10 @@ class Side:
     @classmethod
     def of(cls, runs: Sequence[Run], summarize: Callable[[Run], Summary]) -> tuple["Side", list[Run]]:
         kept, notes = _repeats(runs)
-        summaries = [summarize(run) for run in (*kept, *(run for run in runs if run not in kept))]
+        ordered = [*kept, *(run for run in runs if run not in kept)]
         notes += dict.fromkeys(note for run in kept for note in run.notes)
-        return cls(summaries, len(kept), [*notes, *_cautions(kept)], runs[0].reading.run), kept
+        summaries = list(map(summarize, ordered))
+        return cls(ordered, summaries, len(kept), [*notes, *_cautions(kept)], runs[0].reading.run), kept
 
     @property
     def source(self) -> str:
@@ -112,4 +114,4 @@ def _cautions(runs: Sequence[Run]) -> Iterator[str]:
         yield f"its runs are taken as repeats, though they differ in {excerpt(_listed(settings))}."
     for run in runs:
         if run.total_steps and run.status is None and run.reading.steps is None and not has_reached_its_total(run):
-            yield f"{run.name} stops at {run.step_unit} {_last_step(run):,.0f} of {run.total_steps:,}."
+            yield f"{run.name} stops at {run.step_unit} {last_step(run):,.0f} of {run.total_steps:,}."

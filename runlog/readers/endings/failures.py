@@ -101,6 +101,8 @@ class FailureReader:
     def __init__(self) -> None:
         self.failures: list[Failure] = []
         self.last_line = -(10**9)  # of anything that belongs to a failure
+        self._told_line = self.last_line  # the same, leaving out what libraries print as they part
+        self._parting_lines: set[int] = set()  # since that line
         self._open = 0  # tracebacks whose exception is yet to come
         self._frame_line = self._aside_line = self._chain_line = -(10**9)
         self._is_aside = self._is_chained = self._is_afresh = self._has_opened = self._is_uncaught = False
@@ -139,7 +141,7 @@ class FailureReader:
         count = len(self.failures)
         if role == "traceback":
             self._begin_traceback(event)
-        elif role in ("frame", "uncaught"):
+        elif role in ("frame", "uncaught", "parting"):
             self._frame_line, self._is_uncaught = event.line, self._is_uncaught or role == "uncaught"
         elif role == "aside" and 'File "' in event.text:
             self._frame_line, self._is_aside = event.line, True
@@ -151,5 +153,13 @@ class FailureReader:
             self._chain_line = event.line
         elif role != "closing":
             self._add(event)
-        if role not in ("root", "opening", "closing") or len(self.failures) > count:
+        if role == "parting":
             self.last_line = event.line
+            self._parting_lines.add(event.line)
+        elif role not in ("root", "opening", "closing") or len(self.failures) > count:
+            self.last_line = self._told_line = event.line
+            self._parting_lines.clear()
+
+    def is_followed(self, end_line: int) -> bool:
+        """Whether the program printed anything of its own after its last failure."""
+        return end_line - self._told_line > len(self._parting_lines)

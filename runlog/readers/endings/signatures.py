@@ -10,7 +10,18 @@ from typing import Literal
 from runlog.model.ending import Cause
 
 Role = Literal[
-    "advice", "outside", "root", "echo", "traceback", "aside", "chain", "frame", "uncaught", "opening", "closing"
+    "advice",
+    "outside",
+    "root",
+    "echo",
+    "traceback",
+    "aside",
+    "chain",
+    "frame",
+    "uncaught",
+    "opening",
+    "closing",
+    "parting",
 ]
 
 _EXCEPTION = re.compile(

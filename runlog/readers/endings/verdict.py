@@ -127,11 +127,11 @@ class _History:
                 self._take(episode, root)
 
     def _end_with(self, root: Ending, last_line: int, is_confirmed: bool) -> None:
-        outlived, is_followed = self._outlived, self._end_line > self._reader.last_line
+        outlived, is_followed = self._outlived, self._reader.is_followed(self._end_line)
         if root.is_echo and outlived and last_line - (outlived.line or 0) <= _BUFFERED_LINES:
             self.ending = outlived  # those steps came out of a buffer
         elif is_confirmed or root.cause != "exception":
-            self.ending = root
+            self.ending = replace(root, is_doubtful=is_followed and not is_confirmed)
         elif outlived and is_followed and _is_the_same_error(outlived, root):
             self._outlived = root  # the job has shown that it catches this one
         elif self._end_line - last_line <= _SURVIVED_LINES or self._end_line - self._reader.last_line <= 5:

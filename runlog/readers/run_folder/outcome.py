@@ -1,5 +1,6 @@
 """How a launch ended, from its exit code, the signals that it got, and its own last words."""
 
+import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +11,19 @@ from runlog.model.ending import STOPPED_FOR, Ending
 from runlog.model.units import excerpt
 from runlog.readers.run_folder.files import number_in
 from runlog.readers.run_folder.launch import Launch
+from runlog.records.log import Log
 
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _FROM_OUTSIDE = (*_STOPS, "SIGUSR1", "SIGUSR2")
 _SHELL_CODES = {128 + each: each for each in (1, 2, 4, 6, 7, 8, 9, 11, 15)}  # a script's word that its child died
+_HIDDEN = (
+    "The command exited with code 0 all the same. A pipe or a script can hide a failure: "
+    "in bash, use `set -eo pipefail`."
+)
 _SHUTDOWN_S = 600  # a job that ends later than this after a signal had carried on
 _NEAR_S = 120
+_NEARLY_ALL = 0.9
+_PYTHON = re.compile(r"(\S*/)?python[\d.]* ")  # with no shell in between, the exit code is the program's own
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,25 @@ def _cause(launch: Launch, told: Ending | None, own: Ending) -> Ending:
     return ending
 
 
+def _share_done(log: Log) -> float | None:
+    """How far the printed steps got, where they state a total."""
+    steps, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("step", "total_steps")))
+    total = totals[-1] if len(totals) else log.total_steps
+    return float(steps[-1] / total) if len(steps) and total else None
+
+
+def _is_fatal(launch: Launch, told: Ending) -> bool:
+    """Whether a failure ended the training, although the command exited with 0, as it does under `| tee`."""
+    share = _share_done(launch.printed())
+    is_short = share is not None and share < _NEARLY_ALL
+    if told.cause == "cancelled":  # a script also stops its own helpers
+        return is_short
+    if is_short or not told.is_doubtful:
+        return True
+    # Other output follows. Few programs outlive a failure such as an out-of-memory error, but many scripts do.
+    return share is None and told.cause != "exception" and not _PYTHON.match(launch.command)
+
+
 def _without_an_end(launch: Launch, told: Ending | None, has_finished: bool) -> Outcome:
     evidence = "runlog recorded no end: it was killed with the job, or the machine went down"
     if has_finished:
@@ -101,6 +128,8 @@ def of_launch(launch: Launch) -> Outcome:
     if code == 0 and not launch.time_of("kill") and not (stop and told and told.status == "killed"):
         if stop and not has_finished:
             return Outcome(None, note=f"{stop[1].evidence}, and then exited with code 0. It may have stopped short.")
+        if told and _is_fatal(launch, told):
+            return Outcome(told.status, _cause(launch, told, told), _HIDDEN)
         error = f"The command exited with code 0, although the job reported an error: {told.evidence}" if told else None
         return Outcome("finished", note=error)
     if stop:

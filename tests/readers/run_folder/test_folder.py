@@ -159,7 +159,7 @@ OOM = [
     ("end", "more", "cause"),
     [
         (1, {}, "gpu-oom"),
-        (0, {}, None),
+        (0, {}, "gpu-oom"),
         (-2, signalled("SIGINT", 60), "gpu-oom"),
         (1, signalled("SIGINT", 5), "cancelled"),
     ],
@@ -226,3 +226,26 @@ def test_an_exit_code_that_was_not_recorded_is_not_zero():
         [{"type": "end", "time": T0 + 9, "code": None, "signal": None}], f"{launch(steps(0, 9), end=None)}/job.jsonl"
     )
     assert load(JOB).ending.evidence == "The command exited with a code that was not recorded"
+
+
+RAISED = [*OOM[:2], "ValueError: bad batch"]
+SHELL = ["sh", "-c", "python train.py | tee log"]
+
+
+@pytest.mark.parametrize(
+    ("total", "last_lines", "command", "status"),
+    [
+        ("", RAISED, SHELL, "failed"),
+        ("", [*RAISED, "wandb: ", "wandb: Find logs at: wandb/run-1/logs"], SHELL, "failed"),
+        ("", [*OOM, "Done"], SHELL, "failed"),
+        ("/1000", [*RAISED, "Done"], SHELL, "failed"),
+        ("", ["job.sh: line 3: 42 Killed   python train.py", "Done"], SHELL, "killed"),
+        ("", [*RAISED, "The upload failed. Done"], SHELL, "finished"),
+        ("", [*RAISED, "The upload failed. Done", "wandb: Find logs at: wandb/run-1/logs"], SHELL, "finished"),
+        ("/20", [*OOM, "Skipped the test. Done"], SHELL, "finished"),
+        ("", [*OOM, "Skipped the test. Done"], ["/bin/python3", "train.py"], "finished"),
+    ],
+)
+def test_exit_code_0_does_not_hide_a_fatal_error(total, last_lines, command, status):
+    launch([f"step {step}{total} loss {4 - step / 50:.3f}" for step in range(1, 21)] + last_lines, command=command)
+    assert load(JOB).status == status
