@@ -15,8 +15,6 @@ from runlog.timeline.run import Run
 MOST_OF_A_RUN = 0.8
 # A fault that both sides have is worse at twice the base's rate, and by enough rows to rule out one unlucky batch.
 _WORSE_FACTOR, _WORSE_ROWS = 2, 3
-# The rules that report a NaN, a null in its place, or the 0 that some trainers log for it.
-_NAN_RULES = ("non-finite", "divergence", "lasting-null", "dead-loss")
 
 
 def _ends_non_finite(run: Run, name: str) -> bool:
@@ -29,11 +27,10 @@ def _ends_non_finite(run: Run, name: str) -> bool:
 
 
 def _is_lasting_nan(run: Run, finding: Finding) -> bool:
-    if finding.rule not in _NAN_RULES or not finding.reaches("warning"):
-        return False
-    if finding.rule == "lasting-null" or finding.bad_from_step is not None:
-        return True
-    return _ends_non_finite(run, finding.field or "")
+    if finding.rule == "non-finite":  # less than an error is a step that fp16 skipped
+        return finding.reaches("error") and (_ruins(finding) or _ends_non_finite(run, finding.field or ""))
+    is_nan = finding.rule == "lasting-null" or (finding.rule == "divergence" and _ends_non_finite(run, "val_loss"))
+    return is_nan and finding.reaches("warning")
 
 
 def _like(finding: Finding, summaries: Sequence[Summary]) -> list[Finding]:

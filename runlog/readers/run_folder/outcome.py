@@ -9,6 +9,7 @@ import numpy as np
 
 from runlog.model.ending import STOPPED_FOR, Ending
 from runlog.model.units import excerpt
+from runlog.readers.run_folder import stop_signals
 from runlog.readers.run_folder.files import number_in
 from runlog.readers.run_folder.launch import Launch
 from runlog.records.log import Log
@@ -49,14 +50,14 @@ def own_words(launch: Launch) -> tuple[Ending | None, bool]:
     return told, told is None and any(log.status == "finished" for log in logs)
 
 
-def _stop(launch: Launch) -> tuple[float, Ending] | None:
+def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
     """When runlog or someone else told the job to stop."""
     place = launch.events.log.source
     if killed_s := launch.time_of("kill"):
         reason = launch.events.first["kill"].get("reason")
         return killed_s, Ending("cancelled", f"{STOPPED_FOR}{reason}", file=place)
     deadline_s = number_in(launch.events.first.get("start"), "deadline") or 0
-    for time_s, name in launch.events.signals:
+    for time_s, name in stop_signals.not_outlived(launch, told):
         if name in _STOPS and time_s > launch.last_seen_s - _SHUTDOWN_S:
             if name == "SIGTERM" and abs(time_s - deadline_s) < _NEAR_S:
                 return time_s, Ending("time-limit", "The job was sent SIGTERM at Slurm's time limit", file=place)
@@ -123,7 +124,8 @@ def _without_an_end(launch: Launch, told: Ending | None, has_finished: bool) -> 
 def of_launch(launch: Launch) -> Outcome:
     if launch.is_alive:  # a traceback is no death while the job lives
         return Outcome("running")
-    (told, has_finished), stop, end = own_words(launch), _stop(launch), launch.events.first.get("end")
+    told, has_finished = own_words(launch)
+    stop, end = _stop(launch, told), launch.events.first.get("end")
     code, number = number_in(end, "code"), number_in(end, "signal")
     if code == 0 and not launch.time_of("kill") and not (stop and told and told.status == "killed"):
         if stop and not has_finished:

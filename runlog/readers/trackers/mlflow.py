@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import sys
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from runlog.model.settings import ReadOptions
+from runlog.model.units import duration
 from runlog.readers.streams.content import read_text
 from runlog.readers.trackers import params_file, point_files
 from runlog.records import system_metrics
@@ -23,9 +25,26 @@ if TYPE_CHECKING:
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _STATUS_NUMBERS = {"1": "running", "2": "running", "3": "finished", "4": "failed", "5": "killed"}
+_SILENT_S, _SILENT_GAPS = 3600, 3  # a live run has logged within an hour, or within a few of its longest pauses
+
+
+def _silence_s(series: dict[str, Series]) -> float | None:
+    """The time since the run's last value, if that is too long for a live run."""
+    stamps = [each.times_s for each in series.values() if each.times_s is not None]
+    times_s = np.sort(np.concatenate([np.empty(0), *stamps]))
+    if not len(times_s):
+        return None
+    silence_s = time.time() - float(times_s[-1])
+    return silence_s if silence_s > max(_SILENT_S, _SILENT_GAPS * np.diff(times_s).max(initial=0)) else None
 
 
 def _filled(log: Log, series: dict[str, Series]) -> Log:
+    if log.status == "running" and (silence_s := _silence_s(series)):
+        log.status = None
+        log.notes.append(
+            "MLflow calls this run running, as it does one that was killed. "
+            f"It has logged nothing for {duration(1000 * silence_s)}, so its status is unknown."
+        )
     log.name = log.name or log.tags.get("mlflow.runName") or log.run_id
     return system_metrics.with_series(log, series)
 

@@ -161,7 +161,7 @@ OOM = [
         (1, {}, "gpu-oom"),
         (0, {}, "gpu-oom"),
         (-2, signalled("SIGINT", 60), "gpu-oom"),
-        (1, signalled("SIGINT", 5), "cancelled"),
+        (1, signalled("SIGINT", 6.5), "cancelled"),
     ],
 )
 def test_the_jobs_own_last_words(end, more, cause):
@@ -249,3 +249,8 @@ SHELL = ["sh", "-c", "python train.py | tee log"]
 def test_exit_code_0_does_not_hide_a_fatal_error(total, last_lines, command, status):
     launch([f"step {step}{total} loss {4 - step / 50:.3f}" for step in range(1, 21)] + last_lines, command=command)
     assert load(JOB).status == status
+
+
+def test_a_signal_that_the_job_outlived_is_not_the_cause_of_its_crash():
+    launch(steps(0, 40) + RAISED, end=1, **signalled("SIGHUP", 5))
+    assert load(JOB).ending.exception == "ValueError"
