@@ -8,9 +8,11 @@ from typing import Any
 from runlog.analysis import loading
 from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
+from runlog.model.secrets import HIDDEN, hide
 from runlog.model.settings import ReadOptions
 from runlog.readers.console.starter import starter_dialect
 from runlog.readers.formats import NoRecords
+from runlog.readers.streams import text
 from runlog.readers.streams.content import Progress, opened
 from runlog.records.keys import IS_STEP_KEY
 from runlog.records.log import FILE_KEY, RANK_KEY, LineKind, Log
@@ -39,11 +41,17 @@ class Inspection:
         }
 
 
+def _without_secrets(data: bytes) -> bytes:
+    """Each line up to its first secret's name, since a dialect's pattern would spell the secret out in pieces."""
+    cut = (line.partition(HIDDEN) for line in hide(text.decode(data)).split("\n"))
+    return "\n".join(start.rstrip().rpartition(" ")[0] if secret else start for start, secret, _ in cut).encode()
+
+
 def _starter(path: str) -> str | None:
     if not os.path.isfile(path):
         return None
     with opened(path) as content:
-        return starter_dialect(next(content.chunks())) if content.head.text else None
+        return starter_dialect(_without_secrets(next(content.chunks()))) if content.head.text else None
 
 
 def _of_run(run: Run) -> Inspection:

@@ -24,10 +24,6 @@ _LARGEST_BYTES = 2**20
 _LARGEST_TABLE = 200  # a nested mapping with more entries is data, such as a model's labels
 _NAMED_LEVELS = 5
 _INNER_FOLDER = re.compile(r"logs?|metrics|tb|tensorboard|tb_logs|train|lightning_logs|version_\d+|dvclive", re.I)
-_SECRET = re.compile(
-    r"(api|access|private)[-_]?key|secret|passw(or)?d|(hf|hub|auth|access|api|wandb|github)[-_]?token$|(^|/)token$",
-    re.IGNORECASE,
-)
 
 _NUMBER = r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _SUFFIXES = re.compile(r"\.(jsonl?|ndjson|log|txt|out|err|csv|tsv|parquet)(\.gz|\.zst)?$")
@@ -69,7 +65,7 @@ def _from_json(path: str) -> dict[str, str]:
 
 
 def _tidied(params: dict[str, str]) -> dict[str, str]:
-    """Params end up in pull requests, so passwords and API keys are hidden."""
+    """Unwrap the values of a W&B config, and count the entries of a table that is too large to show."""
     if any(key == "wandb_version" or key.startswith("_wandb/") for key in params):  # each is {desc: ..., value: ...}
         pairs = (re.fullmatch(r"(?s)(?!_wandb/)([^/]+)/value(/.*)?", key) for key in params)
         params = {found[1] + (found[2] or ""): params[found[0]] for found in pairs if found}
@@ -78,7 +74,7 @@ def _tidied(params: dict[str, str]) -> dict[str, str]:
         if (table := key.rpartition("/")[0]) and sizes[table] > _LARGEST_TABLE:
             tidy[table] = f"({sizes[table]:,} entries)"
         else:
-            tidy[key] = "(hidden)" if _SECRET.search(key) and value not in ("", "null", "true", "false") else value
+            tidy[key] = value
     return tidy
 
 

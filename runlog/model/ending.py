@@ -1,8 +1,10 @@
 """How a job died."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
+
+from runlog.model.secrets import hide
 
 Cause = Literal[
     "gpu-oom",
@@ -135,6 +137,9 @@ class Ending:
     def quotation(self) -> str:
         """The evidence, with the exception's name before it."""
         return ": ".join(dict.fromkeys(filter(None, (self.exception, self.evidence))))
+
+    def without_secrets(self) -> "Ending":
+        return replace(self, evidence=self.evidence and hide(self.evidence))
 
     def summary(self, step_unit: str) -> str:
         """Such as `rank 3 ran out of GPU memory after step 4,120 of 9,000`."""

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from runlog.model.secrets import hide
+
 
 class RunlogError(Exception):
     """runlog could not do the job. The message names the place and the way out."""
+
+    def __str__(self) -> str:
+        return hide(super().__str__())
 
 
 class StepViolation(RunlogError):

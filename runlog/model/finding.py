@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from runlog.model.secrets import hide
+
 Severity = Literal["error", "warning", "note", "off"]
 SEVERITY_RANK: dict[str, int] = {"off": 0, "note": 1, "warning": 2, "error": 3}
 
@@ -48,6 +50,11 @@ class Finding:
     offset: int | None = None
     headline: str | None = None  # a sentence for the top of a summary
     bad_from_step: int | None = None  # the fault spoils the weights from this step to the end
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", hide(self.message))
+        if isinstance(self.value, str):  # a cell as it was logged
+            object.__setattr__(self, "value", hide(self.value))
 
     def reaches(self, severity: str) -> bool:
         return SEVERITY_RANK[self.severity] >= SEVERITY_RANK[severity]

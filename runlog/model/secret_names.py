@@ -6,6 +6,7 @@ In training, most tokens belong to a vocabulary and most keys name a column, so 
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ALWAYS = re.compile(r"[a-z]*(?:passw(?:or)?d|passphrase|secret|credential|(?:api|access|secret)key)s?|authorization")
@@ -64,7 +65,7 @@ def _what_it_says(name: str) -> _Says:
         return _Says.NOTHING
     if last in ("token", "key", "pass", "pwd", "pw", "pat", "auth", "webhook") and _ISSUERS.intersection(before[-2:]):
         return _Says.SECRET
-    is_issued = any(first in _ISSUERS and second in ("token", "key", "keys") for first, second in zip(words, words[1:]))
+    is_issued = any(first in _ISSUERS and second in ("token", "key", "keys") for first, second in pairwise(words))
     if is_issued or any(map(_ALWAYS.fullmatch, before)):
         return _Says.SECRET_UNLESS_A_NUMBER
     if last == "token":

@@ -5,6 +5,7 @@ Hiding twice changes nothing more, and the time taken is linear in the length of
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from runlog.model.secret_names import is_secret, looks_random, may_be_secret
@@ -16,7 +17,8 @@ _KNOWN_TOKEN = re.compile(
     (?: (?:hf|api_org|gh[pousr]|gsk|r8|npm|[sr]k_live)_[A-Za-z0-9]{20,}
       | (?:github_pat_|wandb_v1_|glpat-|nvapi-|pypi-AgE|AIza|ya29\.|sk-(?:ant|proj|or|svcacct)-)[\w-]{16,}
       | sk-[A-Za-z0-9]{20}[\w-]* | xox[abeprs]-[\w-]{10,} | A[KS]IA[A-Z0-9]{16}\b | dapi[0-9a-f]{32}
-      | eyJ[\w-]{12,}(?:\.[\w-]+)*  # a JSON web token
+      | (?<![_-])eyJ[\w-]{12,}+(?:\.[\w-]+)+  # a JSON web token
+      | eyJhcGlfYWRkcmVzcy[\w+/=]+  # Neptune's
       | -----BEGIN[A-Z ]{1,20}PRIVATE\ KEY-----(?s:.*?)(?:-----END[A-Z ]{1,40}-----|\Z)
     )""",
     re.VERBOSE,
@@ -85,12 +87,19 @@ def _hide_named(text: str) -> str:
     return "".join(parts) + text[done:]
 
 
-def hide(text: str) -> str:
-    """Replace each secret with `(hidden)`: by the name before it, by its own shape, or by its place in a URL."""
+def _hide(text: str) -> str:
     text = _KNOWN_TOKEN.sub(HIDDEN, text)
     for place in _KNOWN_PLACES:
         text = place.sub(rf"\1{HIDDEN}", text)
     return _hide_named(text) if _MENTION.search(text.lower()) else text
+
+
+_hide_short = lru_cache(maxsize=8192)(_hide)  # a sweep's reports and a live screen repeat the same few texts
+
+
+def hide(text: str) -> str:
+    """Replace each secret with `(hidden)`: by the name before it, by its own shape, or by its place in a URL."""
+    return _hide_short(text) if len(text) < 1000 else _hide(text)
 
 
 def hide_setting(name: str, value: str) -> str:
@@ -117,7 +126,7 @@ def hide_command(words: Sequence[str]) -> list[str]:
 
 
 def hide_throughout(document: Any) -> Any:
-    """A copy of what is about to be written as JSON, with the secrets in each of its texts hidden."""
+    """A copy of nested lists and mappings, with the secrets in each of their texts hidden."""
     if isinstance(document, str):
         return hide(document)
     if isinstance(document, dict):

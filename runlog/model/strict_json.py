@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+from runlog.model.secrets import hide_throughout
 from runlog.model.units import number
 
 _encode_line = json.JSONEncoder(allow_nan=False).encode
@@ -20,6 +21,12 @@ def _spelled(value: Any) -> Any:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
+    """A report or an event, with the secrets in its texts hidden."""
+    return verbatim(hide_throughout(value), indent)
+
+
+def verbatim(value: Any, indent: int | None = None) -> str:
+    """A log's own record, or anything else that is to be written as it is."""
     if indent is None:
         try:
             return _encode_line(value)

@@ -2,14 +2,16 @@
 
 import re
 
+from runlog.model.secrets import hide
+
 # Control characters, bidirectional overrides, line separators, lone surrogates and non-characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _CI_COMMAND = re.compile(r"(?<![\w:]):(?=:[a-z])|#(?=#(?:vso)?\[)")
 
 
 def printable(text: str) -> str:
-    """One line that no terminal acts on, and that no CI runner takes for a command."""
-    text = _UNPRINTABLE.sub(lambda char: char[0].encode("unicode_escape").decode(), text)
+    """One line that shows no secret, that no terminal acts on, and that no CI runner takes for a command."""
+    text = _UNPRINTABLE.sub(lambda char: char[0].encode("unicode_escape").decode(), hide(text))
     return _CI_COMMAND.sub(r"\g<0> ", text)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from runlog.model import strict_json
 from runlog.model.ending import EXCEPTION_KEY, MESSAGE_KEY, STATUS_KEY
+from runlog.model.secrets import hide
 from runlog.model.step import VALUE_FIELDS, check_value
 from runlog.model.units import excerpt
 from runlog.recording import run_folder
@@ -179,7 +180,7 @@ class StepLogger:
             self._check_file()
         if appender := self._appender or self._open():
             try:
-                appender.append(strict_json.dumps(row))
+                appender.append(strict_json.verbatim(row))
             except (OSError, ValueError, RecursionError) as error:
                 self._warn(f"cannot write {self.path}, so steps are being lost", error)
         if self._stop_on_violation:
@@ -214,6 +215,7 @@ class StepLogger:
 
 
 def warn(message: str) -> None:
+    message = hide(message)
     try:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     except RuntimeWarning:  # under `-W error` a warning would end the training

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Protocol, get_args, runtime_checkable
 
 from runlog.model.errors import AlreadyStarted, InvalidValue, NoActiveRun, TrackingIOError, reason_of
+from runlog.model.secrets import hide, hide_settings
 
 Status = Literal["running", "finished", "failed", "killed"]
 PathText = str | os.PathLike[str]
@@ -113,9 +114,10 @@ class InMemoryTracker:
         return TrackerSummary(self._run_id, self.metric_count(), len(self._params), len(self._artifacts), status)
 
     def export_to_json(self, path: PathText | None = None) -> str:
-        """The run as JSON that `runlog.load` reads. With `path`, it is written there too."""
-        about = {"run_id": self._run_id, "status": self._status, "params": self._params, "tags": self._tags}
-        text = json.dumps(about | {"artifacts": self._artifacts, "metrics": self._metrics})
+        """The run as JSON that `runlog.load` reads, with its secrets hidden. With `path`, it is written there too."""
+        params, tags = hide_settings(self._params), hide_settings(self._tags)
+        about = {"run_id": self._run_id, "status": self._status, "params": params, "tags": tags}
+        text = json.dumps(about | {"artifacts": list(map(hide, self._artifacts)), "metrics": self._metrics})
         if path is not None:
             try:
                 Path(path).write_text(text + "\n", encoding="utf-8")

@@ -9,6 +9,7 @@ import numpy as np
 
 from runlog.model.ending import Ending
 from runlog.model.memory import MemoryStats
+from runlog.model.secrets import hide, hide_settings
 from runlog.model.shards import Checkpoint
 from runlog.model.telemetry import GpuSample
 from runlog.records.cells import TooDeep, flatten
@@ -96,6 +97,21 @@ class Log:
             merged["status"] = merged["ending"].status
         merged["total_may_be_an_epoch"] = (self if self.total_steps else other).total_may_be_an_epoch
         return replace(self, notes=list(dict.fromkeys(self.notes + other.notes)), **merged)
+
+    def without_secrets(self) -> "Log":
+        """This log with the secrets hidden in all that it says about the run. Its records and paths are unchanged."""
+        return replace(
+            self,
+            name=self.name and hide(self.name),
+            status_detail=self.status_detail and hide(self.status_detail),
+            ending=self.ending and self.ending.without_secrets(),
+            restarts=[each.without_secrets() for each in self.restarts],
+            params=hide_settings(self.params),
+            tags=hide_settings(self.tags),
+            artifacts=list(map(hide, self.artifacts)),
+            notes=list(map(hide, self.notes)),
+            line_kinds=[each._replace(sample=hide(each.sample)) for each in self.line_kinds],
+        )
 
 
 def join(source: str, logs: Sequence[Log], ranks: Sequence[int | None]) -> Log:

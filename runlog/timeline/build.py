@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from runlog.model.errors import RunlogError
+from runlog.model.secrets import hide
 from runlog.model.settings import ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
@@ -101,6 +102,7 @@ def build(
     log: Log, reading: ReadOptions, name: str = "", choices: KeyChoices | None = None, is_growing: bool = False
 ) -> Run:
     """A growing log may not yet have the attempt or the steps that `reading` asks for."""
+    log = log.without_secrets()
     with np.errstate(all="ignore"):  # NaN and infinity are ordinary values here
         choices = choices or resolve(log, reading)
         records = extract(log, choices)
@@ -117,7 +119,7 @@ def build(
             is_unbroken = bool((np.diff(timeline[ROW]) == 1).all())
             unused = {name: _narrowed(each, reading) for name, each in unused.items()}
         run = Run(
-            name=log.name or name,
+            name=log.name or hide(name),
             log=log,
             reading=reading,
             choices=choices,

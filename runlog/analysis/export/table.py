@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runlog.model.memory import MEMORY_COUNTS
+from runlog.model.secrets import hide_setting
 from runlog.model.step import CONTRACT_FIELDS
 from runlog.records.cells import Cell
 from runlog.records.keys import RENAMED_GROUP
@@ -80,6 +81,11 @@ def _add_other_keys(exported: ExportTable, raw: Table, used: set[str | None]) ->
             table.texts[name] = column
 
 
+def _without_secrets(key: str, texts: Column) -> Column:
+    hidden = {text: hide_setting(key, text) for text in set(texts.values)}
+    return Column(np.array([hidden[text] for text in texts.values], object), texts.rows)
+
+
 def _column_name(run: Run, name: str) -> str:
     if name == "step" or not run.is_derived(name):
         return PER_GPU_RATE if name == "tokens_per_sec" and run.rate_is_per_gpu else name
@@ -106,6 +112,7 @@ def table_of(run: Run) -> ExportTable:
     if "val_loss" in records and "val_loss" not in origins:  # the loss of rows that say they are an evaluation
         exported.table.numbers["val_loss"], exported.hints["val_loss"] = _sparse(records["val_loss"]), "val_loss"
     _add_other_keys(exported, raw, {each.key for each in origins.values()} | {FILE_KEY, RANK_KEY})
+    exported.table.texts = {key: _without_secrets(key, texts) for key, texts in exported.table.texts.items()}
     return exported
 
 

@@ -49,7 +49,7 @@ def _rows(exported: ExportTable) -> Iterator[dict[str, Any]]:
 
 
 def _write_jsonl(run: Run, file: IO[bytes]) -> None:
-    file.writelines(f"{strict_json.dumps(row)}\n".encode() for row in _rows(table_of(run)))
+    file.writelines(f"{strict_json.verbatim(row)}\n".encode() for row in _rows(table_of(run)))
 
 
 def _write_csv(run: Run, file: IO[bytes]) -> None:

@@ -15,7 +15,7 @@ from runlog.live.job.backlog import Backlog
 from runlog.live.job.flags import Flags
 from runlog.model import strict_json
 from runlog.model.errors import reason_of
-from runlog.model.secrets import hide_command, hide_throughout
+from runlog.model.secrets import hide_command
 from runlog.model.units import MIB
 from runlog.recording import run_folder
 
@@ -66,7 +66,7 @@ class Journal:
     def event(self, kind: str, **facts: Any) -> None:
         if "command" in facts:
             facts["command"] = hide_command(facts["command"])
-        line = strict_json.dumps({"type": kind, "time": time.time()} | hide_throughout(facts))
+        line = strict_json.dumps({"type": kind, "time": time.time()} | facts)
         with self._lock:
             self._events += f"{line}\n".encode()
         self._has_news.set()

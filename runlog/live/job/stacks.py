@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from runlog.model.secrets import hide
 from runlog.model.text import printable
 from runlog.model.units import excerpt
 
@@ -42,7 +43,7 @@ def _dump(process: psutil.Process) -> tuple[str, bool]:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_DUMP_S, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error), False
-    return (done.stdout, True) if done.returncode == 0 else (done.stderr or done.stdout, False)
+    return (hide(done.stdout), True) if done.returncode == 0 else (hide(done.stderr or done.stdout), False)
 
 
 def _rank(process: psutil.Process, node: str) -> str | None:

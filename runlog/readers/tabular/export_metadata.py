@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from runlog.model.errors import RunlogError
+from runlog.model.secrets import hide_throughout
 from runlog.model.units import excerpt
 from runlog.records.cells import Cell
 from runlog.records.log import Log
@@ -41,7 +42,7 @@ def describe(log: Log, computed: list[str], odd: dict[str, dict[int, Cell | None
         name: _adapter(name).dump_python(getattr(log, name), exclude_none=name == "samples", warnings=False)
         for name in _stored()
     }
-    return json.dumps({"version": VERSION, **facts, "computed": computed, "odd": odd})
+    return json.dumps({"version": VERSION, **hide_throughout(facts), "computed": computed, "odd": odd})
 
 
 def restored(log: Log, metadata: str) -> Log:

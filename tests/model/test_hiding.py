@@ -7,7 +7,7 @@ from runlog.model.secrets import hide, hide_command, hide_setting
 from runlog.model.units import excerpt
 
 # Put together here, so that no scanner takes this file for a leak.
-SHAPED = [prefix + "Ab3" * 12 for prefix in ("hf_", "ghp_", "sk-", "sk-ant-", "github_pat_", "xoxb-", "glpat-", "eyJ")]
+SHAPED = [prefix + "Ab3" * 12 for prefix in ("hf_", "ghp_", "sk-", "sk-ant-", "github_pat_", "xoxb-", "glpat-", "eyJ0123456789abc.")]
 
 
 @pytest.mark.parametrize(
