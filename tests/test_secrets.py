@@ -151,7 +151,9 @@ def test_what_a_training_loop_records_holds_no_secret():
 
 
 def test_a_watch_holds_no_secret(no_gpu):
-    shown = printed("watch", launcher(), "--count", 1, "--format", "json", "--record", "seen", "--on-alert", "cat >>sent")
+    shown = printed(
+        "watch", launcher(), "--count", 1, "--format", "json", "--record", "seen", "--on-alert", "cat >>sent"
+    )
     for text in (shown, Path("seen").read_text(), Path("sent").read_text()):
         assert "(hidden)" in text and MARK not in text
 

@@ -18,7 +18,7 @@ _ISSUERS = frozenset(
     registry service signing slack smtp ssh subscription swanlab telegram together wandb""".split()
 )
 _OF_TRAINING = frozenset(
-    """assistant audio best blank bos boi cache class cls column cond data dataset decoder delimiter end eod eoi eol eos
+    """assistant audio best blank bos boi cache class cls column cond decoder delimiter end eod eoi eol eos
     eot first foreign group image img index initializer input instance label last loss mask metric middle monitor new
     next output pad padding partition per placeholder prefix primary prng prompt public query random response reward
     rng score sentinel sep separator sort sos special split start state step stop suffix target text think unk unknown
@@ -33,7 +33,7 @@ _ABOUT = frozenset(
 _DOUBTFUL = ("key", "keys", "auth", "cookie", "pat", "pw", "sig", "signature", "webhook")
 _NO_VALUE = re.compile(r"(?i:|null|none|true|false|yes|no|~|\?\?\?|\*+|\[\]|\{\})|\$[A-Z_]+|\$\{[\w.:]+\}")
 _NUMBER = re.compile(r"[-+]?[\d.,]++(?:[eE][-+]?\d+)?[a-zµ%/]{0,4}")
-_VOCABULARY = re.compile(r"<.*>|\[.*\]|.{,2}", re.DOTALL)
+_VOCABULARY = re.compile(r"<.*>|\[.*\]|\W{,2}", re.DOTALL)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16}")
 
 
@@ -61,7 +61,8 @@ def _what_it_says(name: str) -> _Says:
     *before, last = words
     if _ALWAYS.fullmatch(last):
         return _Says.SECRET
-    if last in ("token", "key") and before and before[-1] in _OF_TRAINING:
+    is_alone_in_its_section = name.endswith((f".{last}", f"/{last}"))  # `output.token` is no `output_token`
+    if last in ("token", "key") and before and before[-1] in _OF_TRAINING and not is_alone_in_its_section:
         return _Says.NOTHING
     if last in ("token", "key", "pass", "pwd", "pw", "pat", "auth", "webhook") and _ISSUERS.intersection(before[-2:]):
         return _Says.SECRET

@@ -43,16 +43,16 @@ _QUOTE = r"""(?:'"'"'|'\\''|\\{,7}["'])"""  # also as it is spelled inside a quo
 _SETTING = re.compile(
     rf"""(?<![\w.-])(?:
         (?P<flag>--?[A-Za-z][\w.-]*+)(?:{_QUOTE},\s*+|[ \t]++)(?!{_QUOTE}?(?:--|-[a-z]\b))
-      | (?P<name>[\w.-]++)(?:{_QUOTE}\]?\s*+[:=]\s*+|=|[ ]++=[ ]++|(?P<colon>:[ \t]*+|[ ]++(?::|\.{{3,}}+)[ ]++))
+      | (?P<name>[\w.-]++)(?:{_QUOTE}\]?\s*+[:=]\s*+|=|[ ]++=[ ]*+|(?P<colon>:[ \t]*+|[ ]++(?::|\.{{3,}}+)[ ]++))
     )(?:(?:Bearer|Basic|[Tt]oken)[ ]++)?""",
     re.VERBOSE,
 )
 _VALUE = re.compile(
-    r"""b?'(?!"'"'|\\'')((?:'"'"'(?=\w)|\\.|[^'\n])*+)
-      | b?"((?:\\.|[^"\n])*+)
+    r"""(?:b|[\w.]{1,40}\()?'(?!"'"'|\\'')((?:'"'"'(?=\w)|\\.|[^'\n])*+)
+      | (?:b|[\w.]{1,40}\()?"((?:\\.|[^"\n])*+)
       | (?P<quote>'"'"'|'\\''|\\{1,7}["'])((?:(?!(?P=quote)).)*+)
       | (\[[^\]\n]*+\]?)
-      | (?![({=])((?:[^\s'"\\,;&)\]}]|\\[^'"n]|[,;&)\]}]++(?![\s'"]|$|[\w.+-]{1,80}=))++)""",
+      | (?![({](?!\w)|=|\$\{)((?:[^\s'"\\,;&)\]}]|\\[^'"n]|[,;&)\]}]++(?![\s'"]|$|[\w.+-]{1,80}=))++)""",
     re.VERBOSE,
 )
 _REST_OF_WORD = {quote: re.compile(rf"""((?:'"'"'(?=\w)|\\.|[^{quote}\n])++)(?={quote})""") for quote in "'\""}
@@ -64,8 +64,10 @@ _JUDGED_LENGTH = 200  # of a value, so that a long harmless one is not scanned a
 
 def _value_span(text: str, setting: re.Match[str], end: int) -> tuple[int, int] | None:
     start, before = setting.end(), text[setting.start() - 1 : setting.start()]
-    if setting["colon"] and (before == "/" or setting[0].startswith("-") or _PROSE.match(text, start, end)):
-        return None
+    if setting["colon"]:
+        is_in_a_sentence = setting["name"].isalpha() and _PROSE.match(text, start, end)
+        if is_in_a_sentence or before == "/" or setting["name"].startswith("-"):  # a path or a flag that is spoken of
+            return None
     # All of a quoted `'--password=two words'` is one setting, unlike the `'HF_TOKEN=x python train.py'` of `sh -c`.
     is_quoted_whole = before in _REST_OF_WORD and setting[0] == f"{setting['name']}=" and not setting[0].isupper()
     rest = _REST_OF_WORD[before].match(text, start, min(end, start + _JUDGED_LENGTH)) if is_quoted_whole else None

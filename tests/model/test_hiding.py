@@ -7,7 +7,10 @@ from runlog.model.secrets import hide, hide_command, hide_setting
 from runlog.model.units import excerpt
 
 # Put together here, so that no scanner takes this file for a leak.
-SHAPED = [prefix + "Ab3" * 12 for prefix in ("hf_", "ghp_", "sk-", "sk-ant-", "github_pat_", "xoxb-", "glpat-", "eyJ0123456789abc.")]
+SHAPED = [
+    prefix + "Ab3" * 12
+    for prefix in ("hf_", "ghp_", "sk-", "sk-ant-", "github_pat_", "xoxb-", "glpat-", "eyJ0123456789abc.")
+]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +61,9 @@ def test_the_value_settles_a_doubt(name, value, is_hidden):
         "Command '['python', '--hf_token=@@', '--lr=3']' died",
         "Namespace(lr=3, hub_token='@@', eos_token='EOS')",
         "login(token=@@)",
+        "Settings(api_key=SecretStr('@@'))",
+        "train.py data.token=@@ output.token=null",
+        "sbatch --export=ALL,HF_TOKEN=@@,SEED=1 job.sh",
         "{'apiKey': '@@', 'lr': 3}",
         '{"password":"@@","lr":3}',
         r'"{\"password\": \"@@\", \"lr\": 3}"',
@@ -100,6 +106,7 @@ def test_a_known_token_needs_no_name(token):
         "http://host.invalid:8080/models/a@b docker://ubuntu:22.04@sha256:0123",
         "commit 0123456789abcdef0123456789abcdef01234567 of sk-learn-baseline-with-long-name",
         "sh -c 'python -u train.py --hf_token $HF_TOKEN'",
+        "--hf_token ${HF_TOKEN} --world_info=eyJsb2NhbGhvc3QiOiBbMF19",
         "Missing bearer authentication",
     ],
 )
