@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import polars as pl
+import psutil
 import pytest
 from typer.testing import CliRunner
 
 import runlog
 from runlog.cli.app import app
+from runlog.live.job import stacks
 from tests.launches import launch, steps
 from tests.support import healthy, write
 
@@ -165,3 +167,10 @@ def test_a_job_gets_its_secret_and_only_its_own_output_keeps_it():
     assert [line for line in done.stderr.splitlines() if MARK in line] == [f"OSError: {['-c', '--hf_token', SECRET]}"]
     (holder,) = (each for each in Path("job").rglob("*") if each.is_file() and MARK in each.read_text())
     assert (holder.name, os.stat(holder).st_mode & 0o777) == ("output.log", 0o660)
+
+
+def test_a_stack_dump_holds_no_secret(monkeypatch):
+    """py-spy begins with the command line of the process."""
+    os.chmod(write(f"#!/bin/sh\necho 'Process 7: {' '.join(COMMAND[:4])}'\n", "bin/py-spy"), 0o755)
+    monkeypatch.setenv("PATH", os.path.abspath("bin"))
+    assert stacks.dump([psutil.Process()], "0").text.endswith("python train.py --hf_token (hidden)\n")
