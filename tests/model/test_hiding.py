@@ -61,6 +61,7 @@ def test_the_value_settles_a_doubt(name, value, is_hidden):
         "Command '['python', '--hf_token=@@', '--lr=3']' died",
         "Namespace(lr=3, hub_token='@@', eos_token='EOS')",
         "login(token=@@)",
+        "HF_TOKEN=@@: no such command",
         "Settings(api_key=SecretStr('@@'))",
         "train.py data.token=@@ output.token=null",
         "sbatch --export=ALL,HF_TOKEN=@@,SEED=1 job.sh",
