@@ -16,6 +16,12 @@ _REMEMBERED = 200
 Extent = tuple[Any, float, float]  # an attempt or a file, and a range of steps or lines in it
 
 
+def defects_of(context: Context, kinds: tuple[str, ...]) -> list[tuple[Rule, Defect]]:
+    """What the rules of these kinds find."""
+    checked = [(rule, defects) for rule, defects in outcomes(context, kinds) if not isinstance(defects, str)]
+    return [(rule, defect) for rule, defects in checked for defect in defects]
+
+
 def _extent(place: Place, attempts_before: int) -> Extent:
     if place.step is not None:
         return place.attempt + attempts_before, place.step, max(place.step, place.last_step or 0)
@@ -54,20 +60,14 @@ class Announcer:
         else:
             yield from (finding_of(rule, defect, self._contract, each) for each in news)
 
-    def news(self, context: Context, kinds: tuple[str, ...], attempts_before: int = 0) -> list[Finding]:
-        """The findings of rules of these kinds that have not been said yet."""
+    def news(self, context: Context, defects: list[tuple[Rule, Defect]], attempts_before: int = 0) -> list[Finding]:
+        """The findings among these defects that have not been said yet."""
         log = context.run.log
         # A job may die again after a restart, and a later line may give the real cause.
         if (
-            "once" in kinds
+            context.is_whole
             and (death := (log.status, log.ending and log.ending.cause, len(log.restarts))) != self._death
         ):
             self._death = death
             self._said = {key: known for key, known in self._said.items() if key[0] != "run-status"}
-        checked = [(rule, defects) for rule, defects in outcomes(context, kinds) if not isinstance(defects, str)]
-        return [
-            each
-            for rule, defects in checked
-            for defect in defects
-            for each in self._news_of(rule, defect, attempts_before)
-        ]
+        return [each for rule, defect in defects for each in self._news_of(rule, defect, attempts_before)]

@@ -10,15 +10,15 @@ from runlog.readers.folders import KINDS
 from runlog.records.log import Log
 
 
-def _paths(source: Source) -> list[str]:
+def paths_of(source: Source) -> list[str]:
     """Those of the job's logs. Its checkpoints say nothing about its steps."""
-    others = [path for other in source.others for path in _paths(other)]
+    others = [path for other in source.others for path in paths_of(other)]
     return [*(source.files or [source.path]), *filter(None, [source.other_stream]), *others]
 
 
 def stamps_of(source: Source) -> list[tuple[int, int]]:
     """When each of its files was last written to, in nanoseconds, and its size."""
-    paths = _paths(source)
+    paths = paths_of(source)
     files = [os.path.join(folder, name) for path in paths for folder, _, names in os.walk(path) for name in names]
     stamps = []
     for path in (*files, *paths, *(f"{path}-wal" for path in paths)):
@@ -33,7 +33,7 @@ def written_s(source: Source) -> float:
 
 
 def _is_same(one: Source, other: Source) -> bool:
-    return one.path == other.path or not set(_paths(one)).isdisjoint(_paths(other))
+    return one.path == other.path or not set(paths_of(one)).isdisjoint(paths_of(other))
 
 
 class Chooser:

@@ -7,13 +7,15 @@ from dataclasses import replace
 from runlog.analysis import loading
 from runlog.discovery import sources
 from runlog.discovery.sources import Source
-from runlog.live.choosing import Chooser, stamps_of, written_s
+from runlog.live.activity import tail_of
+from runlog.live.choosing import Chooser, paths_of, stamps_of, written_s
 from runlog.live.growing import GrowingFile, GrowingPipe
 from runlog.live.throttle import Throttle
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.run_folder.folder import RunFolder
 from runlog.readers.streams.content import STDIN
+from runlog.recording.run_folder import OUTPUT
 from runlog.records.log import Log
 
 _SEARCH_EVERY_S = 1.0
@@ -79,6 +81,15 @@ class Follower:
             times_s = [each.times.last_s for each in launches] + [*map(os.path.getmtime, filter(os.path.exists, paths))]
             return max(filter(None, times_s), default=None)
         return written_s(self.source) if self.source and self._path != STDIN else None
+
+    def tails(self) -> dict[str, bytes]:
+        """The last bytes of each file that the job may draw a progress bar in."""
+        if self.folder:
+            paths = [os.path.join(each.path, OUTPUT) for each in (self.folder.attempts() or [[]])[-1]]
+        else:
+            paths = paths_of(self.source) if self.source else []
+        pipes = {path: file.tail for path, file in self._files.items() if isinstance(file, GrowingPipe)}
+        return {path: tail_of(path) for path in paths} | pipes
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

@@ -20,6 +20,7 @@ class Gpus:
     def __init__(self) -> None:
         self.totals = TelemetryTotals()
         self.history: dict[tuple[str | None, int], deque[GpuSample]] = {}  # by node and index
+        self.lasting: dict[tuple[str, int], Defect] = {}  # by rule and index, until the watch clears them
         self._alarms: dict[str | None, GpuAlarms] = {}
 
     def latest(self, node: str | None = None) -> list[GpuSample]:
@@ -37,6 +38,7 @@ class Gpus:
                 if node and name == "gpu-unused" and not sample.visible:  # nothing says that the job was given it
                     defect = replace(defect, at_most="note")
                 yield name, _on_node(defect, node) if node and is_one_of_many else defect
+            self.lasting |= {(name, sample.index): defect for name, defect in alarms.lasting}
 
     def forget(self) -> None:
         """For a new attempt, which may have other nodes. The totals go on."""

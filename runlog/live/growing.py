@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import IO
 
+from runlog.live.activity import TAIL_BYTES
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.growing import Stream
@@ -95,7 +96,7 @@ class GrowingPipe:
 
     def __init__(self, path: str, reading: ReadOptions) -> None:
         self.stream, self.has_ended = Stream(path, reading), False
-        self._path = path
+        self._path, self.tail = path, b""
         self._pieces: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._is_first_poll = True
         self._thread = threading.Thread(target=self._drain, daemon=True)
@@ -117,6 +118,7 @@ class GrowingPipe:
         pieces = [self._pieces.get() for _ in range(self._pieces.qsize())]
         self.has_ended |= b"" in pieces
         if data := b"".join(pieces):
+            self.tail = (self.tail + data[-TAIL_BYTES:])[-TAIL_BYTES:]
             self.stream.feed(data)
         if not self.stream.appends and (self.has_ended or self.stream.is_settled):
             raise RunlogError(

@@ -1,12 +1,14 @@
 """How fast steps advance: the time since the last one, the time to go, and stalls."""
 
 import itertools
+import math
 import statistics
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from runlog.live.activity import Activity
 from runlog.model.finding import Place
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import duration
@@ -18,6 +20,7 @@ from runlog.timeline.run import Run
 _LEAST_LIMIT_S = 60
 _GAP_FACTOR = 5
 _LEAST_QUIET_S, _QUIET_FACTOR = 3, 3
+_LOOKS_A_LIMIT = 10  # for other work, while no step comes
 _RECENT_ROWS = 300
 _IDLE_PCT, _BUSY_PCT = 5, 90
 _LOW_POWER_SHARE = 0.35  # a GPU that spins in a collective draws little more than an idle one
@@ -43,6 +46,8 @@ class Pace:
         self._logged_gap_s = 0.0
         self._logged_step_s: float | None = None
         self._age_at_start_s = 0.0
+        self._activity = Activity()
+        self._looked_s = self._worked_s = -math.inf
         self._place = Place()
         self._total: int | None = None
         self._is_over = self.is_stalled = False
@@ -77,6 +82,7 @@ class Pace:
             return
         self._age_at_start_s = age_s if self.step is None else 0
         self._advances.append((now_s, step))
+        self._activity.forget()
         self._place, self.is_stalled = (
             Place(run.file_of(int(rows[FILE][-1])), int(rows[LINE][-1]) or None, step, step),
             False,
@@ -91,6 +97,21 @@ class Pace:
 
     def silence_s(self, now_s: float) -> float | None:
         return now_s - self._advances[-1][0] + self._age_at_start_s if self._advances else None
+
+    def idle_s(self, now_s: float) -> float:
+        """The time that was watched since the last step or other work."""
+        return now_s - max(self._advances[-1][0], self._worked_s) if self._advances else 0
+
+    def look_for_work(self, now_s: float, tails: Callable[[], Mapping[str, bytes]]) -> None:
+        """While no step comes, a progress bar that advances in the job's output shows that it does not hang."""
+        if not self._advances or self._is_over:
+            return
+        spacing_s = min(self._limit_s(), _LEAST_LIMIT_S) / _LOOKS_A_LIMIT
+        is_last_chance = not self.is_stalled and self.idle_s(now_s) >= self._limit_s()
+        if is_last_chance or now_s - max(self._advances[-1][0], self._looked_s) >= spacing_s:
+            self._looked_s = now_s
+            if self._activity.is_alive(tails()):
+                self._worked_s, self.is_stalled = now_s, False
 
     def remaining_s(self) -> float | None:
         """By the log's own recent pace, or else by the pace that was seen."""
@@ -121,7 +142,7 @@ class Pace:
 
     def stall(self, now_s: float, samples: Sequence[GpuSample], more: str = "") -> Defect | None:
         """Once for each stall. Only time that was watched counts, so an old log does not alarm at once."""
-        if not self._advances or self.is_stalled or self._is_over or now_s - self._advances[-1][0] < self._limit_s():
+        if not self._advances or self.is_stalled or self._is_over or self.idle_s(now_s) < self._limit_s():
             return None
         self.is_stalled, silence_s = True, self.silence_s(now_s) or 0
         place = Place(self._place.file, self._place.line, self.step, self.step, value=silence_s)

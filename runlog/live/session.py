@@ -3,13 +3,13 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from runlog.gpu.driver import Driver, NoGpu
 from runlog.live import closing
-from runlog.live.alarms import Announcer
+from runlog.live.alarms import Announcer, defects_of
 from runlog.live.events import Ended, Event, Found, NodesSeen, Sampled, Started, Stepped
 from runlog.live.follower import Follower
 from runlog.live.gpus import Gpus
@@ -32,6 +32,7 @@ from runlog.rules.contract import Contract
 from runlog.rules.defect import Defect
 from runlog.rules.definition import Context
 from runlog.rules.engine import finding_of
+from runlog.rules.lasting import is_lasting
 from runlog.rules.registry import RULES
 
 # Shares of a core. Beside a job, `runlog run` must take next to nothing, unless a short interval asks for more.
@@ -47,7 +48,11 @@ class Clock:
 
 
 class Watch:
-    """`say` takes what is worth telling a person and is no event."""
+    """`say` takes what is worth telling a person and is no event. `other_tails` gives the output of unwatched nodes.
+
+    After each round, `lasting` holds the faults in the log that the round showed to be still going on, and
+    `is_up_to_date` says whether the round saw all that the job had written.
+    """
 
     def __init__(
         self,
@@ -57,7 +62,11 @@ class Watch:
         settings: Settings,
         clock: Clock,
         say: Callable[[str], None],
+        other_tails: Callable[[], Mapping[str, bytes]] = dict,
     ) -> None:
+        self._other_tails = other_tails
+        self.lasting: list[Finding] = []
+        self.is_up_to_date = False
         self.plan, self.clock, self._say = plan, clock, say
         self._reading, self._contract, self._settings = replace(reading, is_map_optional=True), contract, settings
         if reading.format:
@@ -137,7 +146,14 @@ class Watch:
         if not self.plan.launch:
             events += self._progress(live.measures, follower.folder)
         kinds = ("episodes", "once") if live.is_whole else ("episodes",)
-        news = self._announcer.news(Context(live.measures, self._contract, is_live=True), kinds, live.attempts_before)
+        context = Context(live.measures, self._contract, is_live=True)
+        defects = defects_of(context, kinds)
+        self.lasting = [
+            finding_of(rule, defect, self._contract, len(defect.places) - 1 if rule.live == "episodes" else None)
+            for rule, defect in defects
+            if is_lasting(rule, defect, context)
+        ]
+        news = self._announcer.news(context, defects, live.attempts_before)
         self._memory.remember(news)
         return events + [event for finding in news for event in self._found(finding)]
 
@@ -185,13 +201,16 @@ class Watch:
 
     def _round(self) -> Iterator[Event]:
         follower = self._follower
+        self.lasting, self.gpus.lasting, self.is_up_to_date = [], {}, False
         if self.driver and not (follower and follower.folder):
             yield from self._sample(self.driver)
         if follower is None or not self._polling.is_due():
             return
         yield from self._poll(follower)
         yield from self._analyse(follower)
-        stall = not self._is_stale and self.pace.stall(
+        self.pace.look_for_work(self.clock.monotonic_s(), lambda: follower.tails() | dict(self._other_tails()))
+        self.is_up_to_date = not self._is_stale
+        stall = self.is_up_to_date and self.pace.stall(
             self.clock.monotonic_s(), self.gpus.latest(), laggards(self.nodes)
         )
         if stall:
@@ -212,7 +231,7 @@ class Watch:
         if not self.has_failed:
             measures = Measures(replace(run, samples=[], samples_after=[]), self._settings)
             context = Context(measures, self._contract, is_live=not is_over)
-            for finding in self._announcer.news(context, kinds):
+            for finding in self._announcer.news(context, defects_of(context, kinds)):
                 yield from self._found(finding) if finding.rule not in told else ()
         self.has_failed |= any(map(self.plan.fails_on, summary.findings))
         yield Ended(self.clock.unix_s(), summary)

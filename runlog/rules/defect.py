@@ -17,6 +17,7 @@ class Defect:
     count: int | None = None  # of all rows, where summing the places would be slow
     at_most: Severity = "error"
     is_mild: bool = False  # nobody need act on it, so a rule that only warns makes it a note
+    may_pass: bool = False  # its last episode is of a kind that ends by itself, so it stops no job
     ending: str = ""  # what to add when the episodes are told as one
     is_told_whole: bool = False  # the message already covers every episode
     headline: str | None = None  # a sentence for the top of a summary

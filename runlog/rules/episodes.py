@@ -32,7 +32,10 @@ class Episodes(Sequence[Place]):
         elif is_new_step is None:
             position = np.cumsum(seen | hits)[hit_rows]
         else:
-            position = np.cumsum(is_new_step)[hit_rows]
+            step_numbers = np.cumsum(is_new_step)
+            position = step_numbers[hit_rows]
+            if seen is not None:
+                position = np.searchsorted(np.unique(step_numbers[seen | hits]), position)
         begins = np.flatnonzero(
             np.concatenate(([True], (np.diff(position) > 1 + bridge) | (np.diff(rows[ATTEMPT][hit_rows]) != 0)))
         )

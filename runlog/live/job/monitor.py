@@ -2,15 +2,16 @@
 
 import contextlib
 import math
+import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from runlog.analysis import loading
 from runlog.analysis.reports import Summary
 from runlog.analysis.summarizing import summary_of
+from runlog.live.activity import tail_of
 from runlog.live.alerts import Alerts
 from runlog.live.events import Ended, Found
 from runlog.live.job import board, stacks
@@ -50,34 +51,63 @@ class Monitor:
     ) -> None:
         self._link, self._options, self._sampler, self._kill_on, self._alerts = link, options, sampler, kill_on, alerts
         self._node = link.launch.name.removeprefix("node-").rpartition("-launch-")[0]
-        self._stall_notice, self._kill_notice = (board.Notice(link.folder / name) for name in (".stall", ".kill"))
+        self._board = board.Board(link.launch, os.environ)
         plan = replace(plan, path=str(link.folder), launch=link.launch.name)
-        self._watch = Watch(plan, *options, Clock(self._wait, monotonic_s), link.say)
+        self._watch = Watch(plan, *options, Clock(self._wait, monotonic_s), link.say, self._peers_tails)
         self._dumped_s = -math.inf
         self._has_ended = self._has_killed = self._has_told_of_disk = False
         self._failure: str | None = None
-        self._is_stall_fatal = False
+        self._stall: Finding | None = None  # the latest
+
+    def _peers_tails(self) -> dict[str, bytes]:
+        """One node may evaluate or save while the others wait for it."""
+        paths = (str(each / run_folder.OUTPUT) for each in self._board.peers())
+        return {path: tail_of(path) for path in paths}
+
+    def _lasting_faults(self) -> Iterator[Finding]:
+        """What is the job's own and is still going on, as of the round that has just ended."""
+        watch = self._watch
+        yield from watch.lasting
+        for (name, index), defect in watch.gpus.lasting.items():
+            if index in self._sampler.own_gpus.in_use:
+                yield finding_of(RULES[name], defect, self._options[1])
+        if self._stall and watch.pace.is_stalled and watch.is_up_to_date:
+            if watch.plan.stall_after_s:
+                yield self._stall
+            elif watch.pace.idle_s(watch.clock.monotonic_s()) >= _LONG_PAUSE_S:
+                silence = duration(1000 * self._silence_s())
+                yield replace(self._stall, message=f"no new step for {silence} after step {watch.pace.step}")
+
+    def _stop_if_due(self, level: str) -> None:
+        if self._has_killed or self._link.wait(0):
+            return
+        if notice := self._board.news("kill"):
+            self._kill(f"{notice.get('reason')}, on node {notice.get('node')}")
+        elif fault := next((each for each in self._lasting_faults() if each.reaches(level)), None):
+            reason = f"{fault.rule}: {fault.message}"
+            self._board.post("kill", node=self._node, reason=reason)
+            self._kill(reason)
 
     def _wait(self, seconds: float) -> bool:
+        """Between two rounds of the watch."""
+        if self._kill_on:
+            self._stop_if_due(self._kill_on)
         self._has_ended = self._link.wait(seconds)
         if self._has_ended:
             self._sampler.finish()
             return True
-        # Steps that are not recorded are not seen, and that must not be taken for a stall.
+        self._excuse_own_trouble()
+        if self._board.news("stall"):
+            self._dump_stacks()
+        return False
+
+    def _excuse_own_trouble(self) -> None:
+        """Steps that are not recorded are not seen, and that must not be taken for a stall."""
         is_full = self._link.flags.cannot_write or self._sampler.cannot_write
         if is_full or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
             self._watch.pace.excuse(self._silence_s())
         if is_full:
             self._tell_of_full_disk()
-        if self._stall_notice.news():
-            self._dump_stacks()
-        pace = self._watch.pace
-        silence_s = self._silence_s()
-        if self._is_stall_fatal and pace.is_stalled and silence_s >= _LONG_PAUSE_S:
-            self._kill_everywhere(f"stall: no new step for {duration(1000 * silence_s)} after step {pace.step}")
-        if (notice := self._kill_notice.news()) and self._kill_on:
-            self._kill(f"{notice.get('reason')}, on node {notice.get('node')}")
-        return False
 
     def _silence_s(self) -> float:
         return self._watch.pace.silence_s(self._watch.clock.monotonic_s()) or 0
@@ -106,17 +136,17 @@ class Monitor:
         return next((paths for paths in attempts if str(self._link.launch) in paths), [str(self._link.launch)])
 
     def _all_stacks(self) -> dict[str, list[str]]:
-        launches, since_s = self._launches(), time.time() - 2 * _FRESH_S
+        launches, since_s = [self._link.launch, *self._board.peers()], time.time() - 2 * _FRESH_S
         until_s = time.monotonic() + min(self._watch.plan.interval_s, _FRESH_S) + _PEERS_S
         while True:
-            indexes = [board.read(Path(each, _STACKS_INDEX)) for each in launches]
+            indexes = [board.read(each / _STACKS_INDEX) for each in launches]
             fresh = [each for each in indexes if each.get("time", 0) > since_s]
             if len(fresh) == len(launches) or time.monotonic() > until_s:
                 return {rank: frames for each in fresh for rank, frames in each["ranks"].items()}
             time.sleep(0.1)
 
     def _with_stacks(self, finding: Finding) -> Finding:
-        self._stall_notice.post(node=self._node)
+        self._board.post("stall", node=self._node)
         self._dump_stacks()
         clause = None
         if self._dumped_s > -math.inf and (ranks := self._all_stacks()):
@@ -129,32 +159,21 @@ class Monitor:
         return replace(finding, message=f"{finding.message}; {clause}", hint=f"See {path}.") if clause else finding
 
     def _kill(self, reason: str) -> None:
-        if not self._has_killed:
-            self._has_killed = True
-            self._link.say(f"--kill-on is stopping the job for {reason}.")
-            with contextlib.suppress(OSError):
-                self._link.line.sendall(reason.encode(errors="replace"))
-
-    def _kill_everywhere(self, reason: str) -> None:
-        if not self._has_killed:
-            self._kill_notice.post(node=self._node, reason=reason)
-        self._kill(reason)
+        self._has_killed = True
+        self._link.say(f"--kill-on is stopping the job for {reason}.")
+        with contextlib.suppress(OSError):
+            self._link.line.sendall(reason.encode(errors="replace"))
 
     def _take(self, event: Found, show: Callable[[Found], None]) -> None:
         finding = event.finding
         is_over = self._has_ended or finding.rule == "run-status"
         if finding.rule == "stall":
+            self._stall = finding
             event = replace(event, finding=self._with_stacks(finding))
         if not is_over:
             show(event)
         if self._alerts:
             self._alerts.send(event.to_dict())
-        if not self._kill_on or not finding.reaches(self._kill_on) or is_over:
-            return
-        if finding.rule == "stall" and self._watch.plan.stall_after_s is None:
-            self._is_stall_fatal = True
-        else:
-            self._kill_everywhere(f"{finding.rule}: {finding.message}")
 
     def _of_whole_folder(self, own: Summary, show: Callable[[Found], None]) -> Summary | None:
         """Of several nodes, the first speaks for all."""

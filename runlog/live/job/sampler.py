@@ -10,10 +10,11 @@ import psutil
 from runlog.gpu.driver import Driver, NoGpu
 from runlog.live.job import processes
 from runlog.live.job.host import Host
+from runlog.live.job.own_gpus import OwnGpus, owner_of
 from runlog.live.job.supervisor import Link
 from runlog.live.throttle import Throttle
 from runlog.model import strict_json
-from runlog.model.telemetry import RECORDING_SCHEMA, GpuSample
+from runlog.model.telemetry import RECORDING_SCHEMA
 from runlog.recording import run_folder
 from runlog.recording.appender import LineAppender
 
@@ -28,7 +29,7 @@ class Sampler:
         self._appender: LineAppender | None = None
         self._processes: list[psutil.Process] = []
         self._search = Throttle(0.003, is_strict=True, forgives_once=True)  # it reads every process of the machine
-        self._own_gpus: set[int] = set()
+        self.own_gpus = OwnGpus(lambda pid: owner_of(pid, link.supervisor_pid), are_named=gpu is not None)
         self._is_over = threading.Event()
         self.cannot_write = False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -46,22 +47,13 @@ class Sampler:
         except OSError:
             self.cannot_write = True
 
-    def _of_the_job(self, samples: list[GpuSample]) -> list[GpuSample]:
-        """Once the job shows on some GPU, one that only others use is not its own. In a container it never shows."""
-        pids = {each.pid for each in self._processes}
-        self._own_gpus |= {gpu.index for gpu in samples if any(each["pid"] in pids for each in gpu.processes or ())}
-        for gpu in samples:
-            if self._gpu is None and self._own_gpus and gpu.processes and gpu.index not in self._own_gpus:
-                gpu.visible = gpu.visible or False
-        return [gpu for gpu in samples if gpu.visible is not False]
-
     def _round(self, driver: Driver | None) -> None:
         if self._search.is_due():
             with self._search.turn():
                 self._processes = self.job_processes()
         now_s = time.time()
         events = [{"type": "host", "time": now_s} | self._host.sample(self._processes)]
-        for gpu in self._of_the_job(driver.sample(now_s)) if driver else ():
+        for gpu in self.own_gpus.to_record(driver.sample(now_s)) if driver else ():
             readings = {key: value for key, value in gpu.to_dict().items() if value is not None and key != "processes"}
             events.append({"type": "gpu", "time": now_s} | readings)
         if (kills := self._host.memory.oom_kills()) > self._oom_kills:

@@ -1,5 +1,6 @@
 """The rule about a loss that has stopped moving."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from runlog.metrics.quantiles import median
 from runlog.model.units import number
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 from runlog.rules.checks.record import placeholder_rows
 from runlog.rules.defect import Defect
 from runlog.rules.definition import Context, rule
@@ -18,6 +19,8 @@ from runlog.timeline.rows import Rows
 _ZEROS, _FROZEN = 3, 10
 _IDLE_POLICY_ROWS = 20
 _BRIEF_SHARE = 0.05
+_HABITUAL_ZEROS, _LONGER_THAN_HABIT = 20, 3
+_MARGIN_LOSS = re.compile(r"hinge|triplet|margin|contrastive|ranking", re.IGNORECASE)
 
 
 def _is_rounding(losses: Array, start: int, stop: int) -> bool:
@@ -39,6 +42,16 @@ def _is_signed(losses: Array, start: int, stop: int) -> bool:
     return bool(
         losses.min() < 0 and not (start and stop == len(losses) >= start + _FROZEN and losses[:start].max() < 0)
     )
+
+
+def _fewest_dead_zeros(losses: Array, is_margin_loss: bool) -> int:
+    """How many zeros in a row are a fault. Where an easy batch gives 0, it is more than the loss came back from."""
+    edges = np.flatnonzero(np.diff(losses == 0, prepend=False, append=False))
+    lengths = (edges[1::2] - edges[::2])[edges[1::2] < len(losses)]
+    if not is_margin_loss and np.count_nonzero(lengths < _ZEROS) < 2:
+        return _ZEROS
+    habitual = lengths if is_margin_loss else lengths[lengths < _HABITUAL_ZEROS]
+    return max(_HABITUAL_ZEROS, _LONGER_THAN_HABIT * int(habitual.max(initial=0)))
 
 
 def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
@@ -64,7 +77,9 @@ def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
     method="3 zeros or 10 equal values in a row, unless the rows before move by no more than their last printed "
     "digits, or the log repeats each loss until the next. A policy, preference or adversarial loss may be 0, and so "
     "may one that crosses 0: such a loss is dead when the gradient norm of the last 20 rows is 0 too. "
-    "If the loss came back it is a warning, and a note if it was dead on under 5% of the rows.",
+    "A loss that has twice been 0 for a row or two, or is named as a hinge, triplet or other margin loss, needs 20 "
+    "zeros, and 3 times as many as it has come back from, unless the gradient norm is NaN. A margin loss of 0 is at "
+    "most a warning. If the loss came back it is a warning, and a note if it was dead on under 5% of the rows.",
     false_alarms="A task that is solved exactly.",
 )
 def dead_loss(context: Context) -> Iterator[Defect]:
@@ -80,7 +95,11 @@ def dead_loss(context: Context) -> Iterator[Defect]:
     # A progress bar shows each loss until there is a new one.
     is_held = len(starts) >= 3 and repeats.mean() > 0.75
     frozen_rows = max(_FROZEN, 3 * median(stops - starts)) if is_held else _FROZEN
-    is_long = stops - starts >= np.where(losses[starts] == 0, _ZEROS, frozen_rows)
+    norms = rows.get("grad_norm")
+    hides_nan = is_number(norms) & ~np.isfinite(norms)
+    is_margin_loss = bool(_MARGIN_LOSS.search(run.origins["train_loss"].key or ""))
+    zero_rows = np.where(hides_nan[stops - 1], _ZEROS, _fewest_dead_zeros(losses, is_margin_loss))
+    is_long = stops - starts >= np.where(losses[starts] == 0, zero_rows, frozen_rows)
     hits = np.zeros(rows.size, bool)
     for start, stop in list(zip(starts[is_long].tolist(), stops[is_long].tolist()))[-1000:]:
         hits[start:stop] = _is_dead(context, rows, start, stop)
@@ -91,9 +110,11 @@ def dead_loss(context: Context) -> Iterator[Defect]:
             value = episodes[index].value
             return f"loss is {f'frozen at {number(value)}' if value else 'exactly 0'} {episodes.when(index)}"
 
+        may_be_solved = bool(is_margin_loss and losses[-1] == 0 and not hides_nan[-1])
         yield replace(
             episodes.defect(say),
-            at_most="error" if hits[-1] else "warning",
+            at_most="error" if hits[-1] and not may_be_solved else "warning",
+            may_pass=may_be_solved,
             is_mild=not hits[-1] and hits.mean() < _BRIEF_SHARE,
-            bad_from_step=episodes.lasting_from_step(),
+            bad_from_step=None if may_be_solved else episodes.lasting_from_step(),
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from runlog.model.units import number
 from runlog.records.markers import Array, is_number
+from runlog.rules.checks.optimizer import SEARCH_STEPS, is_scale_falling
 from runlog.rules.checks.record import every_value
 from runlog.rules.defect import Defect
 from runlog.rules.definition import Context, rule
@@ -39,6 +40,28 @@ def _recovery(episodes: Episodes, finite: Array, last: int) -> int | None:
     return last + int(later.argmax()) if later.any() else None
 
 
+def _may_be_finding_scale(run: Run, episodes: Episodes) -> bool:
+    """Whether the last overflow may be fp16's search for a loss scale, which a resume begins again."""
+    last = episodes[-1]
+    return is_scale_falling(run) or (last.last_step or 0) - (last.step or 0) < SEARCH_STEPS
+
+
+def _opens_an_attempt(episodes: Episodes, finite: Array) -> bool:
+    """Whether no finite value comes before the last episode in its attempt."""
+    attempts, first = episodes.rows[ATTEMPT], episodes.first[-1]
+    return not (finite[:first] & (attempts[:first] == attempts[first])).any()
+
+
+def _may_recover(context: Context, episodes: Episodes, finite: Array) -> bool:
+    """Whether an overflow that goes on to the last row is too young to be called an error."""
+    run = context.run
+    if not context.is_live:
+        return is_scale_falling(run) and _opens_an_attempt(episodes, finite)
+    if is_scale_falling(run) or episodes[-1].count < _OVERFLOW_PATIENCE_ROWS * run.ranks:
+        return True
+    return _opens_an_attempt(episodes, finite) and _may_be_finding_scale(run, episodes)
+
+
 def _is_routine_overflow(context: Context) -> bool:
     """Whether it is rare and looks like fp16 at work. A NaN in mid-run, with no loss scale, may be anything."""
     rows = context.run.all_steps
@@ -57,7 +80,8 @@ def _is_routine_overflow(context: Context) -> bool:
     "is only a warning, because fp16 training skips such steps by design.",
     method="Such a gradient norm is a note if it is on no more than 2 rows or 2% of the rows after warm-up, and either "
     "the log has a loss scale, or none of those is NaN and the log is not being watched. In watch, it is an error "
-    "from the 10th row in a row.",
+    "from the 10th row in a row, unless a logged loss scale is still falling, or it began an attempt under 50 steps "
+    "ago. An attempt that ends while its first scale is still being found gives a warning.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",
 )
 def non_finite(context: Context) -> Iterator[Defect]:
@@ -74,8 +98,8 @@ def non_finite(context: Context) -> Iterator[Defect]:
             defect.ending = "never recovered" + (
                 f" after {run.step_unit} {episodes[-1].step}" if len(episodes) > 1 else ""
             )
-        may_recover = context.is_live and episodes[-1].count < _OVERFLOW_PATIENCE_ROWS
-        defects.append((defect, has_recovered or may_recover))
+        defect.may_pass = name == "grad_norm" and _may_be_finding_scale(run, episodes)
+        defects.append((defect, has_recovered or _may_recover(context, episodes, finite)))
     for defect, is_passing in defects:
         if defect.field == "grad_norm" and is_passing and len(defects) == 1 and context.contract.forgives_overflow:
             defect.at_most, defect.hint = "warning", "In fp16 this is a skipped step, and harmless if it is rare."

@@ -20,7 +20,9 @@ from runlog.timeline.run import Run
 _ZERO_ROWS, _ZERO_STEPS, _ZERO_STEPS_FROM_THE_START = 3, 20, 200
 _DECAYED_SHARE, _IDLE_SHARE = 0.02, 0.05
 _COLLAPSE_FACTOR, _HIGHEST_COLLAPSED_SCALE, _COLLAPSED_ROWS = 1000, 128, 3
-_SEARCH_STEPS = 50  # a loss scale that starts at 2^32 skips some 30 steps to find its level
+SEARCH_STEPS = 50  # a loss scale that starts at 2^32 skips some 30 steps to find its level
+_LOWEST_USEFUL_SCALE = 1
+_SCALE_FALLS_WITHIN_ROWS = 4  # Megatron and DeepSpeed may wait for several overflows before they lower it
 _RECENT_STEPS, _RECENT_ROWS = 100, 5
 _FEWEST_SKIPPED, _SKIPPED_SHARE = 10, 0.05
 
@@ -77,6 +79,13 @@ def lr_zero(context: Context) -> Iterator[Defect]:
     yield replace(single(place, message, "lr"), is_mild=is_doubtful, headline=sentence(message))
 
 
+def is_scale_falling(run: Run) -> bool:
+    """Whether a logged loss scale is on its way down, and has room to go lower."""
+    scales = run.surviving.get("loss_scale")
+    latest = scales[np.isfinite(scales)][-_SCALE_FALLS_WITHIN_ROWS - 1 :]
+    return len(latest) > 1 and bool(_LOWEST_USEFUL_SCALE < latest[-1] < latest.max())
+
+
 def _fallen_scale(run: Run) -> Defect | None:
     rows = run.surviving.where(np.isfinite(run.surviving["loss_scale"]) & (run.surviving["loss_scale"] > 0))
     scales = rows["loss_scale"]
@@ -89,7 +98,8 @@ def _fallen_scale(run: Run) -> Defect | None:
     onset = int(np.flatnonzero(held >= held.max() / 2)[-1]) + 1
     place = place_of(run, rows, onset, rows.size - 1, rows.size - onset, float(scales[-1]), "loss_scale")
     fall = f"the loss scale fell from {number(held.max())} to {number(scales[-1])}"
-    return single(place, f"{fall}, beginning at {run.step_unit} {place.step:,}", "loss_scale")
+    defect = single(place, f"{fall}, beginning at {run.step_unit} {place.step:,}", "loss_scale")
+    return replace(defect, may_pass=is_scale_falling(run))
 
 
 def _skipped_in(run: Run, rows: Rows, name: str) -> Array:
@@ -107,13 +117,16 @@ def _skipping(run: Run, name: str) -> Defect | None:
         return None
     steps, skipped = rows["step"].astype(float), _skipped_in(run, rows, name)
     recent_steps = max(_RECENT_STEPS, _RECENT_ROWS * (run.cadence or 1))
-    is_recent = (steps > steps[-1] - recent_steps) & (steps - rows[SPAN] >= steps[0] + _SEARCH_STEPS - 1)
+    first_steps = steps[np.searchsorted(rows[ATTEMPT], rows[ATTEMPT])]  # a resume may search for its scale again
+    is_recent = (steps > steps[-1] - recent_steps) & (steps - rows[SPAN] >= first_steps + SEARCH_STEPS - 1)
     count, among = int(skipped[is_recent].sum()), int(rows[SPAN][is_recent].sum())
     if count < max(_FEWEST_SKIPPED, _SKIPPED_SHARE * among):
         return None
     hits = np.flatnonzero(is_recent & (skipped > 0))
     place = place_of(run, rows, hits[0], hits[-1], len(hits), count, name)
-    return single(place, f"{count:,} of the last {among:,} steps were skipped for overflow or NaN", name)
+    defect = single(place, f"{count:,} of the last {among:,} steps were skipped for overflow or NaN", name)
+    is_one_burst = steps[hits[-1]] - steps[hits[0]] < SEARCH_STEPS
+    return replace(defect, may_pass=bool(is_one_burst or not skipped[-1]))
 
 
 @rule(
@@ -126,7 +139,7 @@ def _skipping(run: Run, name: str) -> Defect | None:
     hint="Resume from before it in bf16, or with a lower learning rate, and look for activations that keep growing.",
     method="The scale of the last 3 rows is 128 or less, and 1,000 times under its highest after warm-up (its highest "
     "ever, if it is down to 1). Or 10 steps and 5% of the last 100 steps (or 5 rows) were skipped, leaving out the "
-    "run's first 50.",
+    "first 50 of each attempt.",
     false_alarms="A model that trains well at a very low scale.",
     live="once",
 )

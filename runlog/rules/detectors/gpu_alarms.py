@@ -17,6 +17,8 @@ from runlog.rules.defect import Defect, single
 LEAST_GROWTH = 0.01
 _WORKING_UTIL_PCT = 5  # a desktop, or a process that only opens the GPU, stays under this
 _CALM_S = 60  # a throttle that returns sooner is the same episode
+_FAULT_CALM_S = 3600  # and so is an Xid, an ECC error or a lost GPU
+_LASTING_THROTTLE_S = 10
 _GROWTH_S = 30
 _GROWTH_POINTS = 16 * TREND_BLOCKS
 _KEPT_EPISODES = 10
@@ -29,6 +31,9 @@ _APPLICATION_XIDS = {
     68: "a video processor exception",
     109: "a context switch timeout",
 }
+# After these the job goes on, or dies by itself: a row of memory was remapped, single-bit errors were corrected, or
+# the error was contained in one process.
+_SURVIVABLE_XIDS = {*_APPLICATION_XIDS, 63, 92, 94}
 _XIDS = _APPLICATION_XIDS | {
     48: "a double-bit ECC error",
     74: "an NVLink error",
@@ -48,6 +53,8 @@ class _Gpu:
 
     last: GpuSample | None = None
     ecc: int | None = None
+    faulted_at_s: dict[str, float] = field(default_factory=dict)
+    throttled_since_s: float | None = None  # without a break
     idle_since_s: float | None = None
     idle_samples: int = 0
     is_idle: bool = False
@@ -67,8 +74,23 @@ def _readings(sample: GpuSample) -> str:
 
 
 def _capped(sample: GpuSample, at_most: Severity) -> Severity:
-    """A fault on a GPU that the job cannot see is worth knowing, and no reason to stop the job."""
+    """A fault on a GPU that is not the job's is worth knowing, and no reason to stop the job."""
     return "note" if sample.visible is False else at_most
+
+
+def _defect(
+    sample: GpuSample, what: str, value: Any = None, at_most: Severity = "error", hint: str | None = None
+) -> Defect:
+    index = None if sample.index == NO_INDEX else sample.index
+    subject = f"GPU {index}" if index is not None else f"The GPU at bus {sample.uuid}" if sample.uuid else "A GPU"
+    if sample.visible is False:
+        subject += ", which is not the job's,"
+    defect = single(Place(value=value), f"{subject} {what}", hint=hint)
+    return replace(defect, gpu=index, at_most=_capped(sample, at_most), count=1)
+
+
+def _new_ecc_errors(count: int) -> str:
+    return f"has {plural(count, 'new uncorrected ECC error')}"
 
 
 def _memory_trend(points: list[tuple[float, int]]) -> Trend:
@@ -84,6 +106,7 @@ class GpuAlarms:
         self._gpus: dict[str | int, _Gpu] = {}
         self._defects: dict[tuple[str, int], Defect] = {}
         self._begun: list[tuple[str, Defect]] = []
+        self.lasting: list[tuple[str, Defect]] = []  # what the last sample shows, and no job should go on with
         self._worked_at_s: float | None = None  # on any GPU
         self._used: set[str | int] = set()
 
@@ -104,7 +127,7 @@ class GpuAlarms:
         if sample.after_gap:
             self._gpus.clear()
         gpu = self._gpus.setdefault(sample.identity, _Gpu())
-        self._begun = []
+        self._begun, self.lasting = [], []
         if gpu.last and (sample.time or 0) - (gpu.last.time or 0) > LONGEST_GAP_S:
             gpu.idle_since_s, gpu.unused_since_s, gpu.memory = None, None, []
         if sample.visible is not False:  # how another job uses its GPU is not this run's affair
@@ -126,12 +149,8 @@ class GpuAlarms:
         hint: str | None = None,
     ) -> None:
         """In the summary a graver episode takes the place of milder ones, as does one with the rule's own hint."""
-        index, at_most = None if sample.index == NO_INDEX else sample.index, _capped(sample, at_most)
-        subject = f"GPU {index}" if index is not None else f"The GPU at bus {sample.uuid}" if sample.uuid else "A GPU"
-        subject += ", which the job cannot see," if sample.visible is False else ""
-        defect = replace(
-            single(Place(value=value), f"{subject} {what}", hint=hint), gpu=index, at_most=at_most, count=1
-        )
+        defect = _defect(sample, what, value, at_most, hint)
+        at_most = defect.at_most
         defect.headline = sentence(defect.say(0)) if rule_name == "memory-growth" else None
         self._begun.append((rule_name, defect))
         known = self._defects.get((rule_name, sample.index))
@@ -146,21 +165,43 @@ class GpuAlarms:
             known.places = [*known.places[:-1], replace(known.places[-1], count=known.places[-1].count + 1)]
             known.count = (known.count or 0) + 1
 
+    def _fault(
+        self, rule_name: str, gpu: _Gpu, sample: GpuSample, what: str, value: Any = None, hint: str | None = None
+    ) -> bool:
+        """Begin an episode, unless the GPU had this fault lately. True if it had."""
+        kind = f"{what if rule_name == 'gpu-xid' else rule_name} {_capped(sample, 'error')}"
+        before_s, now_s = gpu.faulted_at_s.get(kind), sample.time or 0
+        gpu.faulted_at_s[kind] = now_s
+        is_known = before_s is not None and now_s - before_s <= _FAULT_CALM_S
+        if is_known:
+            self._goes_on(rule_name, sample)
+        else:
+            self._begin(rule_name, sample, what, value, hint=hint)
+        if not (rule_name == "gpu-xid" and value in _SURVIVABLE_XIDS):
+            self.lasting.append((rule_name, _defect(sample, what, value)))
+        return is_known
+
+    def _ecc_errors(self, gpu: _Gpu, sample: GpuSample, count: int) -> None:
+        """A count that keeps rising is one fault, and the summary gives the sum."""
+        if self._fault("gpu-ecc", gpu, sample, _new_ecc_errors(count), count):
+            known = self._defects["gpu-ecc", sample.index]
+            if known.at_most == _capped(sample, "error"):
+                first, *later = known.places
+                total = first.value + count
+                known.places = [replace(first, value=total), *later]
+                known.say = _defect(sample, _new_ecc_errors(total)).say
+
     def _faults(self, gpu: _Gpu, sample: GpuSample) -> None:
-        if sample.lost and gpu.last and gpu.last.lost:
-            self._goes_on("gpu-lost", sample)
-        elif sample.lost:
-            self._begin("gpu-lost", sample, "no longer answers the driver, or needs a reset")
+        if sample.lost:
+            self._fault("gpu-lost", gpu, sample, "no longer answers the driver, or needs a reset")
         gpu.has_hardware_xid |= any(xid not in _APPLICATION_XIDS for xid in sample.xids or ())
         for xid in sorted(dict.fromkeys(sample.xids or ()), key=_APPLICATION_XIDS.__contains__):
-            if gpu.last and xid in (gpu.last.xids or ()):
-                self._goes_on("gpu-xid", sample)
-            else:  # after a fault of the hardware, an application's error is its echo
-                what = f"raised Xid {xid}" + (f": {_XIDS[xid]}" if xid in _XIDS else "")
-                self._begin("gpu-xid", sample, what, xid, hint=None if gpu.has_hardware_xid else _APPLICATION_HINT)
+            what = f"raised Xid {xid}" + (f": {_XIDS[xid]}" if xid in _XIDS else "")
+            # After a fault of the hardware, an application's error is its echo.
+            self._fault("gpu-xid", gpu, sample, what, xid, None if gpu.has_hardware_xid else _APPLICATION_HINT)
         if sample.ecc_uncorrected is not None:
             if gpu.ecc is not None and (new := int(sample.ecc_uncorrected - gpu.ecc)) > 0:
-                self._begin("gpu-ecc", sample, f"has {plural(new, 'new uncorrected ECC error')}", new)
+                self._ecc_errors(gpu, sample, new)
             gpu.ecc = sample.ecc_uncorrected
         gpu.last = sample
 
@@ -168,10 +209,17 @@ class GpuAlarms:
         harmful = sorted(HARMFUL_THROTTLES.intersection(sample.throttle or ()))
         if harmful == ["hw_slowdown"] and not (gpu.last and "hw_slowdown" in (gpu.last.throttle or ())):
             harmful = []  # this bit flickers when the clock changes
+        now_s = sample.time or 0
+        if not harmful:
+            gpu.throttled_since_s = None
+        elif gpu.throttled_since_s is None:
+            gpu.throttled_since_s = now_s
+        elif now_s - gpu.throttled_since_s >= _LASTING_THROTTLE_S:
+            self.lasting.append(("gpu-throttled", _defect(sample, f"stays throttled ({', '.join(harmful)})")))
         if not harmful and "power_cap" not in (sample.throttle or ()):
             return
         severity: Severity = "error" if harmful else "note"
-        before_s, now_s = gpu.throttled_at_s.get(severity), sample.time or 0
+        before_s = gpu.throttled_at_s.get(severity)
         gpu.throttled_at_s[severity] = now_s
         if before_s is not None and (
             not harmful or now_s - before_s <= _CALM_S or (gpu.last and gpu.last.is_throttled)

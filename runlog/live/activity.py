@@ -1,0 +1,64 @@
+"""Signs of life between steps: an evaluation or a save whose progress bar advances, or a debugger's prompt."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+TAIL_BYTES = 8192
+_LONGEST_LINE = 400
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_ERASE_LINE = "\x1b[2K"
+_AMOUNT = r"(?<![\d./])(\d+(?:\.\d+)?)[kMGT]?"
+# tqdm's count with a total and without one, then Rich's and Keras's beside their bars.
+_BAR = re.compile(
+    rf"{_AMOUNT}(?:/[\d.?]+[kMGT]?|[A-Za-z ]{{1,12}}) ?\[\d+:\d\d"
+    rf"|[━╸╺█|] *{_AMOUNT}/\d|{_AMOUNT}/\d+ +(?:━|\[[=>.])|[━╸╺] +{_AMOUNT}%"
+)
+# Without a bar, a count is progress only beside the name of such work. "Retry 3/100" is a job that hangs.
+_WORK = re.compile(r"(?<![a-z])(?:eval|val(?:id|\b)|test|predict|generat|sampling|sav(?:e|ing)|writing|upload)", re.I)
+_COUNT = re.compile(rf"{_AMOUNT}(?: ?(?:/|of) ?\d+(?![\d/])|%)")
+_WAITING = re.compile(r"wait|retry|retries|attempt|timeout|timed out", re.I)
+_DEBUGGER = re.compile(rb"\(Pdb\+*\) |ipdb> ")
+
+
+def tail_of(path: str) -> bytes:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - TAIL_BYTES))
+                return file.read(TAIL_BYTES)
+    return b""
+
+
+def _counts(tail: bytes) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The label and the counts of each line that shows progress. A bar's clock is left out: it ticks in a hang too."""
+    for whole_line in _ESCAPE.sub("", tail.decode(errors="replace").replace(_ERASE_LINE, "\n")).splitlines():
+        line = whole_line[:_LONGEST_LINE]
+        if _WAITING.search(line):
+            continue
+        if bar := _BAR.search(line):
+            found = [bar]
+        elif _WORK.search(line):
+            found = list(_COUNT.finditer(line))
+        else:
+            continue
+        if found:
+            label = re.sub("[^A-Za-z]", "", line[: found[0].start()])
+            yield label, tuple(each[each.lastindex or 0] for each in found)
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], tuple[str, ...]] | None = None
+
+    def forget(self) -> None:
+        self._known = None
+
+    def is_alive(self, tails: Mapping[str, bytes]) -> bool:
+        """Whether a bar in the end of any of these outputs is new or has moved, or one of them ends at a prompt."""
+        before = self._known
+        now = {(name, label): counts for name, tail in tails.items() for label, counts in _counts(tail)}
+        self._known = (before or {}) | now
+        is_at_prompt = any(_DEBUGGER.search(tail.rpartition(b"\n")[2]) for tail in tails.values())
+        return is_at_prompt or (before is not None and self._known != before)
