@@ -72,9 +72,10 @@ class Monitor:
             if index in self._sampler.own_gpus.in_use:
                 yield finding_of(RULES[name], defect, self._options[1])
         if self._stall and watch.pace.is_stalled and watch.is_up_to_date:
-            if watch.plan.stall_after_s:
+            idle_s = watch.pace.idle_s(watch.clock.monotonic_s())
+            if watch.plan.stall_after_s and idle_s >= watch.plan.stall_after_s:
                 yield self._stall
-            elif watch.pace.idle_s(watch.clock.monotonic_s()) >= _LONG_PAUSE_S:
+            elif not watch.plan.stall_after_s and idle_s >= _LONG_PAUSE_S:
                 silence = duration(1000 * self._silence_s())
                 yield replace(self._stall, message=f"no new step for {silence} after step {watch.pace.step}")
 
@@ -96,15 +97,19 @@ class Monitor:
         if self._has_ended:
             self._sampler.finish()
             return True
-        self._excuse_own_trouble()
+        self._excuse_own_trouble(seconds)
         if self._board.news("stall"):
             self._dump_stacks()
         return False
 
-    def _excuse_own_trouble(self) -> None:
-        """Steps that are not recorded are not seen, and that must not be taken for a stall."""
+    def _excuse_own_trouble(self, waited_s: float) -> None:
+        """Neither steps that are not recorded nor a job that a pager holds up must be taken for a stall."""
+        is_held = self._link.flags.is_holding_job(waited_s + 1)
+        if is_held:  # the other nodes wait for this one
+            self._board.post("held")
+        is_held |= bool(self._board.news("held"))
         is_full = self._link.flags.cannot_write or self._sampler.cannot_write
-        if is_full or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
+        if is_held or is_full or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
             self._watch.pace.excuse(self._silence_s())
         if is_full:
             self._tell_of_full_disk()
@@ -127,13 +132,6 @@ class Monitor:
         with contextlib.suppress(OSError), (self._link.launch / run_folder.STACKS).open("a") as file:
             file.write(f"Stacks at {time.strftime('%Y-%m-%d %H:%M:%S')}\n\n{dump.text}\n")
         board.write(self._link.launch / _STACKS_INDEX, {"time": time.time(), "ranks": dump.ranks})
-
-    def _launches(self) -> list[str]:
-        """Those of this attempt."""
-        folder = RunFolder(str(self._link.folder), ReadOptions())
-        folder.poll_events()
-        attempts = ([each.path for each in attempt] for attempt in folder.attempts())
-        return next((paths for paths in attempts if str(self._link.launch) in paths), [str(self._link.launch)])
 
     def _all_stacks(self) -> dict[str, list[str]]:
         launches, since_s = [self._link.launch, *self._board.peers()], time.time() - 2 * _FRESH_S
@@ -176,16 +174,21 @@ class Monitor:
             self._alerts.send(event.to_dict())
 
     def _of_whole_folder(self, own: Summary, show: Callable[[Found], None]) -> Summary | None:
-        """Of several nodes, the first speaks for all."""
+        """Of several nodes, the first speaks for all. The folder's story is not told if another job's ends it."""
         if len(list(self._link.folder.glob("node-*-launch-*"))) < 2:
             return own
-        if self._launches()[0] != str(self._link.launch):
+        reading, contract, settings = self._options
+        reading = replace(reading, is_map_optional=True)
+        folder = RunFolder(str(self._link.folder), reading)
+        folder.poll_events()
+        latest = [os.path.basename(each.path) for each in (folder.attempts() or [[]])[-1]]
+        if self._link.launch.name not in latest:
+            return own
+        if latest[0] != self._link.launch.name:
             for finding in (each for each in own.findings if each.rule == "run-status"):
                 show(Found(time.time(), finding))
             return None
-        reading, contract, settings = self._options
-        reading = replace(reading, is_map_optional=True)
-        folder, until_s = RunFolder(str(self._link.folder), reading), time.monotonic() + _PEERS_S
+        until_s = time.monotonic() + _PEERS_S
         folder.poll()
         while any(each.is_alive for each in folder.attempts()[-1]) and time.monotonic() < until_s:
             time.sleep(0.1)

@@ -40,6 +40,9 @@ class Sampler:
         return [each for each in found if each.pid != self._link.flags.witness_pid]
 
     def write(self, *events: dict[str, Any]) -> None:
+        if self._link.flags.has_no_room_for_samples:
+            self.cannot_write = True
+            return
         try:
             self._appender = self._appender or LineAppender(self._link.launch / run_folder.SAMPLES)
             self._appender.append("\n".join(map(strict_json.dumps, events)))

@@ -163,6 +163,7 @@ def test_a_nan_of_an_earlier_attempt_is_not_this_ones(looked_after):
         (None, None, 600),
         (100, "full", None),
         (100, "stuck", None),
+        (100, "pager", None),
         (100, "unreadable", None),
         (100, "done", None),
     ],
@@ -173,7 +174,9 @@ def test_when_a_stall_kills(looked_after, monkeypatch, stall_after_s, trouble, k
     monkeypatch.setattr("runlog.model.limits.LINE_BYTES", 1000)
     records = {"done": [{"run_status": "finished"}], "unreadable": '{"step": ' + "1" * 2000}
     write(records.get(trouble, ""), own / "steps-rank0.jsonl")
-    flags = {"full": {"cannot_write": True}, "stuck": {"writing_since_s": 1e-9}}.get(trouble, {})
+    flags = {"full": {"cannot_write": True}, "stuck": {"writing_since_s": 1e-9}, "pager": {"is_holding_job": bool}}.get(
+        trouble, {}
+    )
     stop = looked_after(own, rounds=14, stall_after_s=stall_after_s, **flags)
     assert (stop and stop[0]) == killed_at_s
 
@@ -189,6 +192,12 @@ def test_a_stall_is_counted_from_when_an_evaluation_on_any_node_stops(looked_aft
         append(bar, f"job/node-{node}-launch-1/output.log")
 
     assert looked_after(own, rounds=10, between=draw, stall_after_s=100)[0] == 400
+
+
+@needs_proc
+def test_a_node_that_waits_for_a_paused_one_has_not_stalled(looked_after):
+    own, paused = live_launch(steps(0, 9)), Board(live_launch(node="1"), os.environ)
+    assert looked_after(own, rounds=5, between=lambda _: paused.post("held"), stall_after_s=100) is None
 
 
 @pytest.mark.parametrize(
