@@ -6,6 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypedDict, Unpack
 
+from runlog.analysis.submissions import with_other_logs
 from runlog.discovery import overlaps, sources
 from runlog.discovery.paths import no_runs, sources_in
 from runlog.discovery.sources import Source
@@ -74,7 +75,7 @@ def logs_of(
 
 
 def run_of(log: Log, source: Source, reading: ReadOptions) -> Run:
-    return build(with_telemetry(log, reading), reading, source.label)
+    return build(with_other_logs(with_telemetry(log, reading), source, reading), reading, source.label)
 
 
 class NothingChosen(RunlogError):

@@ -17,7 +17,6 @@ from runlog.metrics.measures import Measures
 from runlog.model.errors import RunlogError
 from runlog.model.memory import component_tree
 from runlog.model.settings import Settings
-from runlog.model.shards import checkpoint_order
 from runlog.rules.contract import Contract
 from runlog.rules.definition import Context
 from runlog.rules.engine import evaluate
@@ -49,7 +48,7 @@ def summary_of(
             restart_costs_s=measures.restart_costs_s,
             metrics=metrics,
             diagnosis=[
-                *death.sentences(run, metrics, findings, measures.restart_costs_s),
+                *death.sentences(run, metrics, findings, measures.restart_costs_s, measures.saves),
                 *bottleneck.sentences(run, [each for each in findings if each is not death.leak_behind(run, findings)]),
                 *time.sentences(metrics),
                 *([measures.mfu.sentence] if measures.mfu else []),
@@ -60,7 +59,7 @@ def summary_of(
             budget_ms=contract.budget.ms if contract.severities["latency-budget"] != "off" else None,
             loss_trend=curves.loss_trend(run),
             components=component_tree(run.log.components),
-            checkpoints=sorted(measures.saves, key=checkpoint_order, reverse=True),
+            checkpoints=measures.saves,
             shard_bytes=shown.shard_bytes if shown else {},
         )
 

@@ -1,5 +1,6 @@
 """Deciding which files in a folder belong to one run."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -18,6 +19,7 @@ _LOG_FOLDERS = re.compile(
 )
 _ROTATED = re.compile(r"(.+\.[a-z]+)\.(\d{1,3}|\d{4}-\d\d-\d\d[-_\d]*)(?:\.gz|\.zst)?")
 _STATE = "trainer_state.json"
+_REWRITTEN_AFTER_S = 10  # file times closer than this are those of one copy
 
 Found = tuple[Source, str]  # with its format's name
 
@@ -121,7 +123,7 @@ def one_for_each_trainer(logs: list[Found]) -> list[Found]:
             states.setdefault(parent if re.fullmatch(r"checkpoint-\d+", folder_name) else folder, []).append(source)
     for folder, its_states in states.items():
         copies = tuple(source for source, _ in logs if _is_trainers_own(source, folder))
-        newest = max(its_states, key=lambda each: (_global_step(each.path), folder_of(each) == folder))
+        newest = _newest_state(its_states, folder)
         chosen = replace(newest, path=folder or ".", others=copies, is_guess=False)
         logs = [
             (chosen if source is newest else source, name)
@@ -129,6 +131,29 @@ def one_for_each_trainer(logs: list[Found]) -> list[Found]:
             if source is newest or source not in (*copies, *its_states)
         ]
     return logs
+
+
+def _newest_state(states: Sequence[Source], folder: str) -> Source:
+    """The whole one that reaches furthest, unless a later one tells another history: then it is an earlier run's."""
+    ordered = sorted(states, key=lambda each: (_global_step(each.path), folder_of(each) == folder), reverse=True)
+    latest = max(ordered, key=lambda each: os.path.getmtime(each.path))
+    long_before_s = os.path.getmtime(latest.path) - _REWRITTEN_AFTER_S
+    for state in ordered:
+        if (history := _history(state.path)) is None:
+            continue
+        last_entry = (_history(latest.path) or [])[-1:] if os.path.getmtime(state.path) < long_before_s else []
+        if set(last_entry) <= set(history):
+            return state
+    return ordered[0]
+
+
+def _history(path: str) -> list[str] | None:
+    """The training entries of a Trainer's state, as text so that a NaN equals itself. None if it is damaged."""
+    try:
+        with open(path, encoding="utf-8") as file:
+            return [repr(each) for each in json.load(file)["log_history"] if "loss" in each]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
 
 
 def _global_step(path: str) -> int:
@@ -165,8 +190,11 @@ def with_side_files(root: str, logs: list[Found], sides: list[Source]) -> list[S
             homes.setdefault(folder, []).append(index)
     owned: dict[int, list[Source]] = {}
     unowned = []
+    sharing: dict[Source, list[int]] = {}  # the logs around each folder of checkpoints
     for side in sides:
         owners = next((homes[each] for each in ancestors(folder_of(side), root) if each in homes), [])
+        if side.kind == "checkpoint" and len(owners) > 1:
+            sharing[side] = owners
         counts = Counter(logs[index][1] for index in owners if logs[index][1] != "console")
         if any(count > 1 for count in counts.values()):
             owners = []
@@ -180,7 +208,23 @@ def with_side_files(root: str, logs: list[Found], sides: list[Source]) -> list[S
             replace(each, label=os.path.basename(os.path.abspath(each.path))) for each in _standing_alone(root, own)
         )
         sources[index] = replace(sources[index], sides=tuple(own), sides_apart=tuple(apart))
-    return sources + _standing_alone(root, unowned)
+    return _with_peers(sources + _standing_alone(root, unowned), sharing, logs)
+
+
+def _with_peers(sources: list[Source], sharing: dict[Source, list[int]], logs: list[Found]) -> list[Source]:
+    """Tell each source with shared checkpoints which logs share them. `sources` begins with those of `logs`."""
+    around: dict[int, list[Source]] = {}
+    for side, owners in sharing.items():
+        for index in owners:
+            around.setdefault(index, []).append(side)
+    told = []
+    for index, source in enumerate(sources):
+        own = (source, *source.sides)
+        shared = around.get(index) or [side for side in own if side in sharing]
+        owners = sorted({owner for side in shared for owner in sharing[side]})
+        not_owned = tuple(side for side in shared if side not in own)
+        told.append(replace(source, peers=tuple(logs[owner][0] for owner in owners), shared=not_owned))
+    return told
 
 
 def _standing_alone(root: str, sides: list[Source]) -> list[Source]:

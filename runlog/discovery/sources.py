@@ -31,6 +31,8 @@ class Source:
     kind: str = "files"  # or "inbox", "nothing", or one of `folders.KINDS`
     sides: tuple["Source", ...] = ()  # checkpoints, epochs, memory files and telemetry of the same run
     sides_apart: tuple["Source", ...] = ()  # the same as sources of their own, should this one hold several runs
+    peers: tuple["Source", ...] = ()  # the logs that have the same checkpoints beside them
+    shared: tuple["Source", ...] = ()  # checkpoints that are this run's only if its peers turn out to continue it
     other_stream: str | None = None  # the job's standard error, or its standard output
     is_named_alone: bool = False  # the other stream was not asked for
     others: tuple["Source", ...] = ()  # logs that are likely of the same job
@@ -181,13 +183,18 @@ def _jobs(source: Source, reading: ReadOptions, progress: Progress | None) -> It
         for log in _with_other_stream(replace(each, others=()), reading, progress)
     ]
     if len(logs) < 2 or len({log.source for log in logs}) < len(logs):  # a store of several runs is no one job's
-        return [replace(log, name=log.name or _name_beside_others(log)) for log in logs] if len(logs) > 1 else logs
+        return [replace(log, name=log.name or name_beside_others(log)) for log in logs] if len(logs) > 1 else logs
     job, apart = merging.merged(logs, reading)
-    return [replace(log, name=log.name or _name_beside_others(log)) for log in (job, *apart)] if apart else [job]
+    return [replace(log, name=log.name or name_beside_others(log)) for log in (job, *apart)] if apart else [job]
 
 
-def _name_beside_others(log: Log) -> str:
+def name_beside_others(log: Log) -> str:
     return os.path.basename(os.path.abspath(log.source))
+
+
+def ended_s(source: Source) -> float | None:
+    """When the source's log files were last written to."""
+    return max((os.path.getmtime(path) for path in source.files if os.path.isfile(path)), default=None)
 
 
 def with_sides(source: Source, log: Log) -> Log:
@@ -198,6 +205,7 @@ def with_sides(source: Source, log: Log) -> Log:
     for side in sides:
         log = log.with_facts_of(replace(side, name=None))
         log.format = log.format or side.format
+    log.checkpoints = [replace(each, log_ended_s=each.log_ended_s or ended_s(source)) for each in log.checkpoints]
     log.params = params.beside(source.files or (source.path,), log.notes) | log.params
     return log
 

@@ -2,68 +2,62 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from runlog.metrics import save_order, save_origin, stretches
 from runlog.model.shards import Checkpoint
 from runlog.records.log import Log
-from runlog.records.markers import is_number
 from runlog.timeline.run import Run
 
-_LEAST_SHARE = 0.1  # of the last step; a number below it, as in `model_3.pt`, counts epochs or saves
+
+class ResumePoint(NamedTuple):
+    save: Checkpoint | None
+    unordered: list[Checkpoint]  # the two between which there is no telling, where that is why none is named
+    spoilt: list[Checkpoint]  # those that may be from after a lasting fault
 
 
 def _complete(found: Sequence[Checkpoint]) -> list[Checkpoint]:
-    return [each for each in found if not each.faults and not each.layout_only]
+    return [each for each in found if not (each.faults or each.layout_only or each.why_foreign)]
+
+
+def placed(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """The saves with only the steps that can be trusted: the run's own, newest first, and then any others."""
+    if not saves:
+        return []
+    shown = [each for each in stretches.around(run) if each.unit == run.step_unit != "row"]
+    saves = save_order.with_sure_steps(saves, run.step_unit, max((each.last for each in shown), default=None))
+    saves = save_origin.with_foreign_marked(run, saves, [path_in_run(each, run.log) for each in saves], shown)
+    own = [each for each in saves if not each.why_foreign]
+    return save_order.newest_first(own) + [each for each in saves if each.why_foreign]
+
+
+def _latest(found: Sequence[Checkpoint]) -> Checkpoint | None:
+    newest = save_order.newest(_complete(found))
+    return newest[0] if len(newest) == 1 else None
 
 
 def described(found: Sequence[Checkpoint]) -> Checkpoint | None:
-    """The newest complete checkpoint, or else the newest."""
-    return next(iter(_complete(found) or found), None)
+    """The checkpoint whose figures are shown: the newest complete one, or else the first."""
+    return _latest(found) or next(iter(_complete(found) or found), None)
 
 
-def _last_step(run: Run) -> int | None:
-    steps = run.surviving["step"][-1:].tolist() if run.step_unit != "row" else []
-    ending = run.log.ending
-    return max([*steps, *([ending.step] if ending and ending.step is not None and steps else [])], default=None)
+def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> ResumePoint:
+    """The newest whole save that no log shows to be spoilt, and that has optimizer state if any has."""
+    shown, gap_s = stretches.around(run, bad_from_step), save_order.clear_gap_s(found)
+    usable, spoilt = list[Checkpoint](), list[Checkpoint]()
+    for each in _complete(found):
+        (spoilt if stretches.may_have_spoilt(shown, each, gap_s) else usable).append(each)
+    newest = save_order.newest([each for each in usable if each.has_optimizer] or usable)
+    return ResumePoint(newest[0], [], spoilt) if len(newest) == 1 else ResumePoint(None, newest, spoilt)
 
 
-def step_of(checkpoint: Checkpoint, run: Run) -> int | None:
-    """Where the checkpoint stands in the run's own steps, if that can be told."""
-    if (last := _last_step(run)) is None:
+def _steps_lost(run: Run, save: Checkpoint) -> int | None:
+    """Up to the log's last step or, for a save that another submission made, up to the furthest of theirs."""
+    step, own = save_order.position(save, run.step_unit), stretches.of_run(run)
+    if step is None or not own:
         return None
-    if run.step_unit == "epoch" and not checkpoint.is_step_guessed:
-        return checkpoint.epoch
-    if checkpoint.is_step_guessed:
-        newest = max(each.step or 0 for each in run.log.checkpoints if each.series == checkpoint.series)
-        return checkpoint.step if _LEAST_SHARE * last <= newest <= last / _LEAST_SHARE else None
-    return checkpoint.step
-
-
-def _is_from_an_abandoned_nan(step: int | None, run: Run) -> bool:
-    """A run that was taken back to before its NaN leaves the later checkpoints behind, until it overwrites them."""
-    rows = run.all_steps
-    if step is None or rows.size == run.surviving.size or step <= run.surviving["step"][-1]:
-        return False
-    reached = np.flatnonzero(rows["step"] >= step)
-    losses = rows.get("train_loss")[reached[:1]]
-    return bool((is_number(losses) & ~np.isfinite(losses)).any())
-
-
-def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> Checkpoint | None:
-    """The newest whole checkpoint that is surely from before `bad_from_step`, and has optimizer state if any has.
-
-    The fault may have begun anywhere after the last step that was logged sound.
-    """
-    usable = _complete(found)
-    steps = [step_of(each, run) for each in usable]
-    if bad_from_step is None:
-        usable = [each for each, step in zip(usable, steps) if not _is_from_an_abandoned_nan(step, run)]
-    else:
-        sound = run.surviving["step"][run.surviving["step"] < bad_from_step]
-        usable = [each for each, step in zip(usable, steps) if step is not None and len(sound) and step <= sound[-1]]
-    return next((each for each in usable if each.has_optimizer), next(iter(usable), None))
+    others = [each.last for each in save.other_logs if each.unit == run.step_unit]
+    return max(0, (max(others, default=0) if step > own[0].last else own[0].last) - step)
 
 
 def path_in_run(checkpoint: Checkpoint, log: Log) -> str:
@@ -79,8 +73,8 @@ def path_in_run(checkpoint: Checkpoint, log: Log) -> str:
 def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> dict[str, Any]:
     if not run.log.checkpoints:
         return {}
-    latest, resumed = next(iter(_complete(found)), None), resume_point(run, found, bad_from_step)
-    shown, step = latest or found[0], step_of(resumed, run) if resumed else None
+    latest, resumed = _latest(found), resume_point(run, found, bad_from_step).save
+    shown = described(found) or found[0]
     sizes = [] if shown.faults else list(shown.shard_bytes.values())
     shards = shown.num_ranks or (len(sizes) if len(sizes) > 1 else 0)
     return {
@@ -91,5 +85,5 @@ def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) ->
         "checkpoint/imbalance": max(sizes) * shards / sum(sizes) if any(sizes) and shards else None,
         "checkpoint/latest_complete": latest and latest.name,
         "checkpoint/resume_from": resumed and path_in_run(resumed, run.log),
-        "checkpoint/steps_lost": None if step is None else max(0, (_last_step(run) or 0) - step),
+        "checkpoint/steps_lost": resumed and _steps_lost(run, resumed),
     }

@@ -36,7 +36,7 @@ class Measures:
 
     @cached_property
     def saves(self) -> list[Checkpoint]:
-        return saves.whole(self.run.log.checkpoints)
+        return checkpoint.placed(self.run, saves.whole(self.run.log.checkpoints))
 
     @cached_property
     def over_steps(self) -> dict[str, Any]:

@@ -5,9 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runlog.model.shards import Checkpoint, ShardFault, checkpoint_order
+from runlog.metrics.save_order import clear_gap_s
+from runlog.model.shards import Checkpoint, ShardFault
 
 _MOST_NAMED = 10
+_ADDED_AFTER_S = 1800  # no save takes this long between its weights and a file that is not a rank's or an optimizer's
+_DERIVED = re.compile(
+    r"convert|export|merged|consolidated(?![-_.]?\d)|quant|onnx|gguf|eval|score|bench|hugging_?face"
+    r"|(?<![a-z])(hf|fp32|fp16|bf16|half|int[48]|awq|gptq)(?![a-z])",
+    re.IGNORECASE,
+)
+_HUB_FILE = re.compile(r"(pytorch_)?model\.(bin|safetensors)|(generation_)?config\.json|.*token.*|vocab\.json")
+_SHARDED_WEIGHTS = re.compile(r"model_states\.pt$|model_optim_rng\.pt$")
 
 
 def _joined(parts: list[Checkpoint]) -> Checkpoint:
@@ -19,6 +28,10 @@ def _joined(parts: list[Checkpoint]) -> Checkpoint:
         path=main.root or main.path,
         step=numbered.step,
         is_step_guessed=numbered.is_step_guessed,
+        is_step_global=numbered.is_step_global,
+        counts=main.counts or [each for each in (numbered.epoch, numbered.step) if each is not None],
+        saved_s=min((part.saved_s for part in parts if part.saved_s is not None), default=None),
+        written_s={name: time_s for part in parts for name, time_s in part.written_s.items()},
         has_optimizer=any(part.has_optimizer for part in parts),
         faults=list(dict.fromkeys(fault for part in parts for fault in part.faults)),
         files=[name for part in parts for name in part.files],
@@ -36,12 +49,32 @@ def _expected(older: Checkpoint, newer: Checkpoint) -> list[str]:
     return [name for name in names if name not in present]
 
 
+def _kind(name: str) -> str:
+    return re.sub(r"[-_]?\d+", "", name)
+
+
+def _was_added_later(name: str, older: Checkpoint, newer: Checkpoint) -> bool:
+    """Whether a file that only the older save has is a conversion or an evaluation, by its name or its time."""
+    if "optim" in name or _kind(name) in map(_kind, newer.files):
+        return False
+    stem, suffix = os.path.splitext(name)
+    has_other_format = suffix in (".safetensors", ".bin") and not {f"{stem}.pt", f"{stem}.pth"}.isdisjoint(newer.files)
+    needs_no_hub_files = any(map(_SHARDED_WEIGHTS.search, newer.files)) and "trainer_state.json" not in newer.files
+    is_gathered = needs_no_hub_files and _HUB_FILE.fullmatch(name)
+    if has_other_format or is_gathered or _DERIVED.search(name):
+        return True
+    if name not in older.written_s or older.saved_s is None or newer.saved_s is None:
+        return False
+    is_after_the_next = older.saved_s + clear_gap_s([older, newer]) < newer.saved_s < older.written_s[name]
+    return is_after_the_next or older.written_s[name] > older.saved_s + _ADDED_AFTER_S
+
+
 def _lacking(checkpoint: Checkpoint, older: Sequence[Checkpoint], following: Checkpoint | None) -> list[str]:
     """`older` are the two whole saves before it. Someone may have added a file to one of them, but no optimizer's."""
     lacking, earlier = _expected(older[-1], checkpoint), _expected(older[0], checkpoint)
     lacking = [name for name in lacking if name in earlier or "optim" in name]
-    kinds = {re.sub(r"[-_]?\d+", "", name) for name in checkpoint.files}
-    has_fewer_ranks = all(re.sub(r"[-_]?\d+", "", name) in kinds for name in lacking)
+    lacking = [name for name in lacking if not _was_added_later(name, older[-1], checkpoint)]
+    has_fewer_ranks = set(map(_kind, lacking)) <= set(map(_kind, checkpoint.files))
     if has_fewer_ranks and following and not (_expected(following, checkpoint) or _expected(checkpoint, following)):
         return []  # two saves alike: the job went on with fewer ranks
     return lacking
@@ -62,15 +95,15 @@ def _compare(series: list[Checkpoint]) -> None:
 
 
 def whole(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """One for each save, newest first."""
+    """One for each save."""
     parts: dict[str, list[Checkpoint]] = {}
     for each in checkpoints:
         parts.setdefault(os.path.normpath(each.root or each.path), []).append(each)
-    saves = sorted(map(_joined, parts.values()), key=checkpoint_order)
+    saves = sorted(map(_joined, parts.values()), key=lambda each: each.counts)
     siblings: dict[tuple[str, str], list[Checkpoint]] = {}
     for each in saves:
         if each.series is not None and (each.step, each.epoch) != (None, None):
             siblings.setdefault((os.path.dirname(each.path), each.series), []).append(each)
     for series in siblings.values():
         _compare(series)
-    return saves[::-1]
+    return saves

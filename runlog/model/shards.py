@@ -58,6 +58,18 @@ class ShardFault:
     tensor: str | None = None
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """The steps that one log shows, during which a checkpoint may have been saved."""
+
+    unit: str
+    first: int
+    last: int
+    cadence: int
+    last_sound: int | None = None  # set where the weights were spoilt after it; -1 if they never were sound
+    ended_s: float | None = None  # the log's file time
+
+
 @dataclass
 class Checkpoint:
     """One checkpoint as found on disk."""
@@ -79,10 +91,10 @@ class Checkpoint:
     series: str | None = None  # its name without its numbers, which its siblings share
     files: list[str] = field(default_factory=list)  # those to compare with its siblings'
     path_in_run: str | None = None  # kept by an export, which no longer lies in the run's folder
-
-
-def checkpoint_order(checkpoint: Checkpoint) -> tuple[int, int, int]:
-    """Oldest first. Of two at one step, the one whose name will not be written over comes last."""
-    step, epoch = (-1 if number is None else number for number in (checkpoint.step, checkpoint.epoch))
-    is_last, is_best = (word in checkpoint.name.lower().replace("latest", "last") for word in ("last", "best"))
-    return step, epoch, -2 if is_best else is_last if step == epoch == -1 else -is_last
+    counts: list[int] = field(default_factory=list)  # the numbers in its name that order it among its siblings
+    is_step_global: bool = False  # known not to count within the epoch
+    written_s: dict[str, float] = field(default_factory=dict)  # file times, under the names of `files`
+    saved_s: float | None = None  # the file time of its oldest weights or optimizer state
+    log_ended_s: float | None = None  # the file time of the run's log
+    other_logs: list[Stretch] = field(default_factory=list)  # of the other submissions that share its folder
+    why_foreign: str | None = None  # why it is not taken for one of this run's saves

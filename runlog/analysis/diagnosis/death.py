@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runlog.metrics import checkpoint
 from runlog.model.ending import CAUSES, Ending
 from runlog.model.finding import Finding
+from runlog.model.shards import Checkpoint
 from runlog.model.text import sentence
 from runlog.model.units import duration, excerpt, plural, size
 from runlog.timeline.run import Run
@@ -46,17 +48,41 @@ def _advice(run: Run, ending: Ending, metrics: dict[str, Any], findings: Sequenc
         yield f"{retry} {ending.explanation.remedy}"
 
 
-def _resume_point(run: Run, metrics: dict[str, Any], bad_from: int | None) -> Iterator[str]:
-    if all(each.layout_only for each in run.log.checkpoints):
+def _why_none(run: Run, point: checkpoint.ResumePoint, saves: Sequence[Checkpoint], bad_from: int | None) -> str:
+    if point.unordered:
+        one, other = (checkpoint.path_in_run(each, run.log) for each in point.unordered)
+        return (
+            f"Neither names, stored steps nor file times tell the order of {one} and {other}, "
+            "so no checkpoint is named to resume from."
+        )
+    if point.spoilt:
+        return f"No complete checkpoint is surely from before {'the fault' if bad_from is None else 'that'}."
+    return f"No checkpoint {'of this run ' if any(each.why_foreign for each in saves) else ''}is complete."
+
+
+def _resume_point(
+    run: Run, metrics: dict[str, Any], bad_from: int | None, saves: Sequence[Checkpoint]
+) -> Iterator[str]:
+    if all(each.layout_only for each in saves):
         return
     path, lost = metrics["checkpoint/resume_from"], metrics["checkpoint/steps_lost"]
+    point = checkpoint.resume_point(run, saves, bad_from)
+    if point.spoilt and bad_from is None:
+        yield (
+            f"Another attempt or log in this folder went bad, and {plural(len(point.spoilt), 'checkpoint')} "
+            "may be from after that."
+        )
     if path is None:
-        yield "No checkpoint is complete." if bad_from is None else "No complete checkpoint is from before that."
-    elif (run.status == "finished" and bad_from is None) or not run.surviving.size:
+        yield _why_none(run, point, saves, bad_from)
+    elif not point.spoilt and ((run.status == "finished" and bad_from is None) or not run.surviving.size):
         yield f"The newest complete checkpoint is {path}."
     else:
-        least = "at least " * (run.cadence != 1 or run.format == "hf-trainer")  # it may have gone past its last row
+        # The job may have gone past its last row.
+        least = "at least " if run.cadence != 1 or run.format == "hf-trainer" else ""
         yield f"Resume from {path}" + ("." if lost is None else f", which loses {least}{plural(lost, run.step_unit)}.")
+    if foreign := [each for each in saves if each.why_foreign]:
+        first = f"{checkpoint.path_in_run(foreign[0], run.log)} is passed over, since {foreign[0].why_foreign}."
+        yield first if len(foreign) == 1 else f"{first} In all, {len(foreign):,} checkpoints are not this run's."
 
 
 def _earlier_deaths(run: Run, costs_s: Sequence[float | None]) -> Iterator[str]:
@@ -74,7 +100,11 @@ def _earlier_deaths(run: Run, costs_s: Sequence[float | None]) -> Iterator[str]:
 
 
 def sentences(
-    run: Run, metrics: dict[str, Any], findings: Sequence[Finding], costs_s: Sequence[float | None]
+    run: Run,
+    metrics: dict[str, Any],
+    findings: Sequence[Finding],
+    costs_s: Sequence[float | None],
+    saves: Sequence[Checkpoint],
 ) -> Iterator[str]:
     ending, bad_from = run.ending, bad_from_step(findings)
     if ending:
@@ -86,5 +116,5 @@ def sentences(
         yield _spoilt(run, bad_from)
     if ending:
         yield from _advice(run, ending, metrics, findings)
-    yield from _resume_point(run, metrics, bad_from)
+    yield from _resume_point(run, metrics, bad_from, saves)
     yield from _earlier_deaths(run, costs_s)

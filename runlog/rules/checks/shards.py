@@ -19,7 +19,7 @@ def _defects(context: Context, kind: str) -> Iterator[Defect]:
         for fault in (each for each in checkpoint.faults if each.kind == kind):
             groups.setdefault((fault.rank, fault.tensor), []).append((fault, checkpoint.step))
     for (rank, tensor), faults in groups.items():
-        subject = ", ".join([f"rank {rank}"] * (rank is not None) + [f"tensor {tensor}"] * (tensor is not None))
+        subject = ", ".join(f"{word} {each}" for word, each in (("rank", rank), ("tensor", tensor)) if each is not None)
         messages = [f"{subject}: {fault.reason}" if subject else fault.reason for fault, _ in faults]
         places = [Place(fault.file, step=step, last_step=step) for fault, step in faults]
         yield Defect(places, messages.__getitem__, rank=rank, tensor=tensor)

@@ -175,8 +175,8 @@ def test_what_is_no_checkpoint(name, content):
         ({"last.ckpt": torch_zip(global_step=200), "step=200.ckpt": ZIP}, ("step=200.ckpt", 49)),
         ({"best.pt": ZIP, "last.pt": ZIP, "model.pt": ZIP}, ("last.pt", None)),
         ({"gpt_100.pt": ZIP, "gpt_200.pt": ZIP}, ("gpt_200.pt", 49)),
-        ({"model_9.pt": ZIP, "model_24.pt": ZIP}, ("model_24.pt", None)),
-        ({"model_9.pt": ZIP, "model_25.pt": ZIP}, ("model_25.pt", 224)),
+        ({"model_49.pt": ZIP, "model_50.pt": ZIP}, ("model_50.pt", None)),
+        ({"model_100.pt": ZIP}, ("model_100.pt", 149)),
         ({"model_50.pt": torch_zip(epoch=50)}, ("model_50.pt", None)),
         ({"epoch=9-loss=0.31.ckpt": ZIP, "epoch=10-loss=0.29.ckpt": ZIP}, ("epoch=10-loss=0.29.ckpt", None)),
         ({"epoch_2.pt": torch_zip(epoch=2, global_step=200)}, ("epoch_2.pt", 49)),
@@ -200,7 +200,7 @@ def test_a_save_that_may_be_after_a_lasting_nan_is_passed_over(first_nan, cadenc
     write(ZIP, run_with("one file", (10, 20, 30), rows[::cadence]) / "ckpt/last.pth")
     expected = {"resume_from": saved and f"ckpt/step_{saved}.pth", "steps_lost": saved and 60 - saved}
     has(summary(Path("run")), {f"checkpoint/{key}": value for key, value in expected.items()})
-    has(summary(Path("run")), {"checkpoint/latest_complete": "step_30.pth"})
+    has(summary(Path("run")), {"checkpoint/latest_complete": "last.pth"})
 
 
 def test_so_is_one_left_by_an_attempt_that_was_taken_back():

@@ -43,7 +43,7 @@ def _named(folder: str, root: str | None) -> Checkpoint:
     """A checkpoint is named for the folder that gives its step, which for `step_10/model` is the parent."""
     checkpoint = Checkpoint(folder, os.path.basename(os.path.abspath(root or folder)), root=root or folder)
     if root:
-        naming.number(checkpoint, naming.numbers_in(checkpoint.name))
+        naming.number(checkpoint)
         checkpoint.series = naming.masked(checkpoint.name)
     return checkpoint
 
@@ -63,9 +63,10 @@ def _whole_folder(folder: str, root: str | None, names: Collection[str], saved: 
     ]
     state.inspect(checkpoint, [os.path.join(folder, name) for name in rest])
     trainers.inspect(checkpoint, names)
-    checkpoint.files = [
-        os.path.relpath(os.path.join(folder, name), checkpoint.root) for name in listed if not _NO_STATE.search(name)
-    ]
+    paths = [os.path.join(folder, name) for name in listed if not _NO_STATE.search(name)]
+    checkpoint.files = [os.path.relpath(path, checkpoint.root) for path in paths]
+    checkpoint.written_s = {name: files.written_s(path) for name, path in zip(checkpoint.files, paths)}
+    checkpoint.saved_s = state.saved_s([os.path.join(folder, name) for name in own])
     return checkpoint
 
 
@@ -122,7 +123,7 @@ def read_file(content: Content) -> list[Log]:
     if is_part_of_dcp and dcp.detect(folder, os.listdir(folder)):
         return read_folder(folder, ReadOptions())
     checkpoint = Checkpoint(content.name, os.path.basename(content.name), is_file=True)
-    naming.number(checkpoint, naming.numbers_in(checkpoint.name))
+    naming.number(checkpoint)
     with content.on_disk() as path:
         if is_torch:
             state.inspect(checkpoint, [path])

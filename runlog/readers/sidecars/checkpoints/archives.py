@@ -27,12 +27,14 @@ class Archive:
     def has_optimizer(self) -> bool:
         return b"param_groups" in self.pickle
 
-    def step_and_epoch(self) -> tuple[int | None, int | None]:
+    def position(self) -> tuple[int | None, int | None, bool]:
+        """The stored step and epoch, and whether the step's key says that it counts through all epochs."""
         try:
             found = pickle_scan.outer_numbers(io.BytesIO(self.pickle))
         except ValueError:
-            return None, None
-        return next((found[key] for key in _STEP_KEYS if found.get(key, -1) >= 0), None), found.get("epoch")
+            return None, None, False
+        key = next((key for key in _STEP_KEYS if found.get(key, -1) >= 0), "")
+        return found[key] if key else None, found.get("epoch"), key not in ("", "step", "iter", "iteration")
 
 
 class _Bounded(io.BufferedReader):

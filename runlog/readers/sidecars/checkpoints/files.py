@@ -55,6 +55,14 @@ def size_of(path: str) -> int:
     return os.path.getsize(path)
 
 
+def written_s(path: str) -> float:
+    """The file's time. A running job may just have deleted the file, which then counts as the oldest."""
+    try:
+        return os.path.getmtime(path)
+    except OSError:
+        return 0.0
+
+
 def read_start(path: str, count: int) -> bytes:
     try:
         with open(path, "rb") as file:

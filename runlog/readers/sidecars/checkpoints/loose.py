@@ -38,7 +38,7 @@ def saved_state(folder: str, names: Collection[str]) -> list[str]:
     families: dict[str, list[str]] = {}
     for name in sorted(filter(naming.STATE_SUFFIX.search, names)):
         if not name.startswith("."):
-            families.setdefault(re.sub(r"\d+", "*", name), []).append(name)
+            families.setdefault(re.sub(r"\d+", "*", naming.masked(name)), []).append(name)
     is_for_checkpoints = naming.is_for_checkpoints(folder)
     kept, doubtful = list[str](), list[str]()
     sniffs = 0 if naming.says_otherwise(os.path.basename(os.path.abspath(folder))) else _MOST_SNIFFED
@@ -79,7 +79,9 @@ def _groups(saved: Sequence[str], names: Collection[str]) -> list[list[str]]:
     by_stem: dict[str, list[str]] = {}
     for name in sorted(saved, key=lambda name: ("ema" in name, name)):
         if not naming.is_beside_weights(name):
-            by_stem.setdefault(_stem(name) if is_marked(name) else naming.RANK.sub("", name), []).append(name)
+            # The number keeps `1.5k` and `15k` apart, whose stems are the same.
+            key = f"{_stem(name)} {_save_of(name)[1]}" if is_marked(name) else naming.RANK.sub("", name)
+            by_stem.setdefault(key, []).append(name)
     groups = sorted(by_stem.values(), key=lambda group: -(_save_of(group[0])[1] or 2**64))
     by_save = {_save_of(group[0]): group for group in reversed(groups)}
     for name in (*filter(naming.is_beside_weights, saved), *sorted(filter(_META.fullmatch, names))):
@@ -96,10 +98,12 @@ def inspect(folder: str, saved: Sequence[str], names: Collection[str]) -> list[C
     checkpoints, budget_bytes = [], _SCAN_BYTES
     for group in _groups(saved, names):
         paths = [os.path.normpath(os.path.join(folder, name)) for name in group]
-        series = naming.masked(_stem(group[0])) + os.path.splitext(group[0])[1]
+        series = _stem(naming.masked(group[0])) + os.path.splitext(group[0])[1]
         checkpoint = Checkpoint(paths[0], group[0], series=series, is_file=True)
         checkpoint.files = [naming.masked(name) for name in group if is_marked(name)]
-        naming.number(checkpoint, naming.numbers_in(group[0]))
+        checkpoint.written_s = {naming.masked(name): files.written_s(path) for name, path in zip(group, paths)}
+        checkpoint.saved_s = state.saved_s(paths)
+        naming.number(checkpoint)
         if naming.is_beside_weights(group[0]):
             checkpoint.faults.append(ShardFault("missing", paths[0], "no weights were saved with this optimizer state"))
         budget_bytes -= state.inspect(checkpoint, paths, may_scan=budget_bytes > 0)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from decimal import Decimal
 from typing import NamedTuple
 
 from runlog.model.shards import Checkpoint
@@ -25,10 +26,22 @@ _SAYS_OTHERWISE = _pattern(
 )
 _CHECKPOINT_FOLDER = _pattern(r"ckpt|checkpoint|^(weights|snapshots|saves?|saved_models)$")
 _TORCH_NAME = _pattern(r"[^.].*\.(pt|pth|ckpt|pth\.tar)|(optimizer|scheduler|training_args|pytorch_model).*\.bin")
-_STEP = _pattern(r"(?:step|iter|iteration|update)s?[-_=]?(\d{1,19})")
-_TRAINERS_STEP = _pattern(r"checkpoint-(\d{1,19})$")
+_GROUPED = r"\d{1,3}(?:[_,]\d{3}){1,5}(?!\.?\d)"
+_SCALED = r"\d{1,12}(?:\.\d{1,6})?[km](?![a-z])"
+_COUNT = rf"{_SCALED}|{_GROUPED}|\d{{1,19}}"
+_STEP = _pattern(rf"(?:(?:step|iter|iteration|update)s?[-_=]?|(?<=\d-)ba)({_COUNT})")
+_TRAINERS_STEP = _pattern(rf"checkpoint-({_COUNT})$")
 _EPOCH = _pattern(r"(?:epoch|(?<![a-z])ep)[-_=]?(\d{1,19})")
-_BARE = _pattern(r"(?:^|[-_.]|ckpt|checkpoint|model)(?<!\d\.)(\d{1,19})(?=$|[-_]|\.(?!\d))")
+# Without the word "step", `124M` is a model's size, and `3_500` may be an epoch and a step.
+_BARE = _pattern(
+    r"(?:^|[-_.]|ckpt|checkpoint|model)(?<!\d\.)"
+    r"(\d{1,12}(?:\.\d{1,6})?k|\d{1,3}(?:_000)+|\d{1,19})(?=$|[-_]|\.(?!\d))"
+)
+_NO_COUNT = _pattern(
+    r"(?<![a-z])(loss|acc(uracy)?|top\d|f1|auc|m?ap|m?iou|dice|bleu|wer|ppl|psnr|fid|score|reward|seed|fold|lr|bs)"
+    r"[-_=]-?\d+(\.\d+)?(e-\d+)?"
+)
+_GLOBAL_STEP = _pattern(r"global|step=\d.*\.ckpt$|\d-ba\d")  # Lightning's and Composer's never start again
 _ENCLOSING = _pattern(r"^(global_?)?(step|iter|iteration|checkpoint|ckpt|epoch)[-_=]?\d|[-_.]step[-_=]\d|\.ckpt$")
 _OF_A_RUN = _pattern(r"\.(log|out|err|jsonl|csv)$|tfevents|^(logs?|wandb|lightning_logs|checkpoints)$")
 
@@ -43,17 +56,34 @@ class Numbers(NamedTuple):
         return next((each for each in self if each is not None), None)
 
 
+def _count(text: str) -> int:
+    """Reads `2k`, `1.5M` and `1_000`."""
+    scale = {"k": 10**3, "m": 10**6}.get(text[-1].lower(), 1)
+    return int(Decimal(re.sub(r"[^\d.]", "", text)) * scale)
+
+
+def _bare_numbers(name: str) -> list[int]:
+    return [_count(each) for each in _BARE.findall(_NO_COUNT.sub("x", RANK.sub("", STATE_SUFFIX.sub("", name))))]
+
+
 def numbers_in(name: str) -> Numbers:
     stem = RANK.sub("", STATE_SUFFIX.sub("", name))
     step, epoch = _STEP.search(stem) or _TRAINERS_STEP.search(name), _EPOCH.search(stem)
     if step or epoch:
-        return Numbers(int(step[1]) if step else None, int(epoch[1]) if epoch else None)
-    return Numbers(bare=int(found[-1]) if (found := _BARE.findall(stem)) else None)
+        return Numbers(_count(step[1]) if step else None, int(epoch[1]) if epoch else None)
+    return Numbers(bare=found[-1] if (found := _bare_numbers(name)) else None)
+
+
+def is_rounded(name: str) -> bool:
+    """Whether the name has a number such as `2k`, which may stand for step 2,048."""
+    return re.search(_SCALED, name, re.IGNORECASE) is not None
 
 
 def masked(name: str) -> str:
     """With a star for each number but a rank's."""
-    return re.sub(rf"(?i)({RANK.pattern})|\d+(?:\.\d+)?", lambda match: match[1] or "*", name)
+    pattern = rf"(?i)({RANK.pattern})|{_SCALED}|\d{{1,3}}(?:_000)+|\d+(?:\.\d+)?"
+    plain = _STEP.sub(lambda match: match[0].replace(match[1], "0"), name)
+    return re.sub(pattern, lambda match: match[1] or "*", plain)
 
 
 def is_for_checkpoints(folder: str) -> bool:
@@ -80,9 +110,14 @@ def says_otherwise(name: str) -> bool:
     return _SAYS_OTHERWISE.search(name) is not None and not name.endswith(".ckpt")
 
 
-def number(checkpoint: Checkpoint, numbers: Numbers) -> None:
+def number(checkpoint: Checkpoint) -> None:
+    """Give the checkpoint the numbers that its name holds."""
+    numbers = numbers_in(checkpoint.name)
     checkpoint.step, checkpoint.epoch = numbers.step if numbers.bare is None else numbers.bare, numbers.epoch
     checkpoint.is_step_guessed = numbers.bare is not None
+    named = [each for each in (numbers.epoch, numbers.step) if each is not None]
+    checkpoint.counts = named or _bare_numbers(checkpoint.name)
+    checkpoint.is_step_global = _GLOBAL_STEP.search(checkpoint.name) is not None
 
 
 def _holds_a_run(names: Collection[str]) -> bool:
@@ -95,7 +130,9 @@ def root_of(folder: str, names: Collection[str]) -> str | None:
     own = os.path.basename(os.path.abspath(folder))
     if _holds_a_run(names):
         return None
-    is_numbered = bool(_STEP.search(own) or _EPOCH.search(own) or re.search(r"^\d+$|(checkpoint|ckpt)s?[-_=]?\d", own))
+    is_numbered = bool(
+        _STEP.search(own) or _EPOCH.search(own) or re.search(r"^\d+k?$|(checkpoint|ckpt)s?[-_=]?\d", own)
+    )
     root, above = folder if is_numbered or own.endswith(".ckpt") else None, folder
     for level in (1, 2):
         above = os.path.normpath(os.path.join(above, os.pardir))

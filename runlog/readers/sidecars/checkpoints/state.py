@@ -13,12 +13,30 @@ def _is_weights(name: str) -> bool:
     return not naming.is_beside_weights(name) and not name.endswith("_model_states.pt")
 
 
+def saved_s(paths: Iterable[str]) -> float | None:
+    """When a save was made: the time of its oldest weights or optimizer state, since others may be added later."""
+    names = {path: os.path.basename(path) for path in paths}
+    state = [path for path, name in names.items() if naming.STATE_SUFFIX.search(name) or name.endswith(".distcp")]
+    weights = [path for path in state if not naming.is_beside_weights(names[path])]
+    return min(map(files.written_s, weights or state), default=None)
+
+
+def _is_step_unsure(checkpoint: Checkpoint) -> bool:
+    may_count_within_epoch = checkpoint.epoch is not None and not checkpoint.is_step_global
+    is_vague = checkpoint.is_step_guessed or may_count_within_epoch or naming.is_rounded(checkpoint.name)
+    return checkpoint.step is None or is_vague
+
+
 def _take_step(checkpoint: Checkpoint, archive: archives.Archive) -> None:
-    step, epoch = archive.step_and_epoch()
+    step, epoch, is_global = archive.position()
     checkpoint.epoch = epoch if checkpoint.epoch is None else checkpoint.epoch
     if step is not None:
+        named = None if checkpoint.is_step_guessed else checkpoint.step
+        if named is not None and step < named and not is_global and not naming.is_rounded(checkpoint.name):
+            return  # the name has the larger count, so the stored one is within the epoch
+        checkpoint.is_step_global |= is_global or (named is not None and step > named + 1)
         checkpoint.step, checkpoint.is_step_guessed = step, False
-    elif epoch is not None and checkpoint.step in (epoch, epoch + 1):
+    elif epoch is not None and checkpoint.is_step_guessed and checkpoint.step in (epoch, epoch + 1):
         checkpoint.step, checkpoint.is_step_guessed = None, False
 
 
@@ -36,8 +54,7 @@ def inspect(checkpoint: Checkpoint, paths: Iterable[str], may_scan: bool = True)
             checkpoint.has_optimizer |= archive.has_optimizer or naming.OPTIMIZER.search(name) is not None
             if archive.storages and not any(archive.storages) and _is_weights(name):
                 raise Damaged("missing", path, files.NOT_GATHERED)
-            is_unsure = checkpoint.step is None or checkpoint.is_step_guessed
-            if may_scan and is_unsure and not scanned_bytes and not naming.is_beside_weights(name):
+            if may_scan and _is_step_unsure(checkpoint) and not scanned_bytes and not naming.is_beside_weights(name):
                 _take_step(checkpoint, archive)
                 scanned_bytes = len(archive.pickle)
     if data_bytes and not checkpoint.shard_bytes and checkpoint.num_ranks is None:

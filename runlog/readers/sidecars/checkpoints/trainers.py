@@ -64,7 +64,7 @@ def _read_state(checkpoint: Checkpoint, path: str) -> None:
     if type(step) is not int:
         raise Damaged("corrupt", path, "it has no global_step")
     if checkpoint.has_optimizer and (checkpoint.step is None or checkpoint.is_step_guessed):
-        checkpoint.step, checkpoint.is_step_guessed = step, False
+        checkpoint.step, checkpoint.is_step_guessed, checkpoint.is_step_global = step, False, True
 
 
 def inspect(checkpoint: Checkpoint, names: Collection[str]) -> None:

@@ -1,0 +1,134 @@
+"""Which of two saves is the later: by their steps, else their names' numbers, else file times, else a word."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cmp_to_key
+
+from runlog.model.shards import Checkpoint
+
+_LEAST_GAP_S = 2  # the coarsest file systems keep times no finer
+_SLOW_COPY_BYTES_PER_S = 50e6
+_WORDS = {"best": -1, "last": 1, "latest": 1, "final": 2}  # where each stands among saves that have none
+
+
+def clear_gap_s(saves: Sequence[Checkpoint]) -> float:
+    """How far apart two file times must be to show an order. Copying the saves would spread them over this long."""
+    return _LEAST_GAP_S + sum(sum(each.shard_bytes.values()) for each in saves) / _SLOW_COPY_BYTES_PER_S
+
+
+def position(save: Checkpoint, unit: str) -> int | None:
+    """Where the save stands in a log that counts in `unit`."""
+    return {"row": None, "epoch": save.epoch}.get(unit, save.step)
+
+
+def by_series(saves: Sequence[Checkpoint]) -> list[list[Checkpoint]]:
+    """The saves that are named alike, in the order of their numbers."""
+    series: dict[str, list[Checkpoint]] = {}
+    for each in sorted(saves, key=lambda each: each.counts):
+        series.setdefault(each.series or each.path, []).append(each)
+    return list(series.values())
+
+
+def _are_bare_numbers_steps(series: Sequence[Checkpoint], last: int | None) -> bool:
+    """They are if they keep up with the log to its end, which counts of epochs or of saves do not.
+
+    Up to half of them may be far beyond it, left from a longer run.
+    """
+    if last is None or len({tuple(each.counts[:-1]) for each in series}) > 1:  # as the epochs of `ckpt_2_50` do
+        return False
+    near = [each.step for each in series if each.step is not None and each.step <= 2 * last]
+    if not near or len(near) < len(series) / 2:
+        return False
+    interval = near[-1] - near[-2] if len(near) > 1 else near[-1]
+    return near[-1] + max(near[-1], 2 * interval) >= last
+
+
+def _may_count_within_epochs(series: Sequence[Checkpoint], last: int | None) -> bool:
+    """Steps that start again do. So may any others, if the log is long enough for that many epochs of that length."""
+    pairs = [(each.epoch, each.step) for each in series if each.epoch is not None and each.step is not None]
+    if not pairs or pairs[-1][0] == 0:
+        return False
+    if any(before[0] < after[0] and before[1] >= after[1] for before, after in itertools.pairwise(pairs)):
+        return True
+    (epoch, step), longest = pairs[-1], max(step for _, step in pairs)
+    earlier_epochs = epoch if pairs[0][0] == 0 else max(1, epoch - 1)  # they may be counted from 1
+    return last is not None and earlier_epochs * longest + step <= last
+
+
+def with_sure_steps(saves: Sequence[Checkpoint], unit: str, last: int | None) -> list[Checkpoint]:
+    """The saves without any step that may count something else. `last` is the furthest that a log reaches."""
+    sure = []
+    for series in by_series(saves):
+        are_steps = _are_bare_numbers_steps([each for each in series if each.is_step_guessed], last)
+        doubted = [each for each in series if not (each.is_step_guessed or each.is_step_global)]
+        is_within_epochs = _may_count_within_epochs(doubted, None if unit == "epoch" else last)
+        for each in series:
+            if each.is_step_guessed and are_steps and unit == "epoch":
+                each = replace(each, step=None, epoch=each.step)
+            elif each.is_step_guessed and not are_steps:
+                each = replace(each, step=None)
+            elif is_within_epochs and each.epoch and not each.is_step_global:
+                each = replace(each, step=None, counts=[each.epoch, each.step or 0])
+            sure.append(each)
+    return sure
+
+
+def _word(save: Checkpoint) -> int:
+    """A model in the run's own folder is an export, and like `best` is not what a job goes on from."""
+    if save.series is None and not save.is_file and not save.has_optimizer and save.name not in _WORDS:
+        return -1
+    return next((_WORDS[word] for word in re.findall("[a-z]+", save.name.lower()) if word in _WORDS), 0)
+
+
+def _lead(one: Checkpoint, other: Checkpoint, gap_s: float | None) -> float | None:
+    """Positive if `one` is the later, zero if they are of one step, and None if nothing tells."""
+    if one.step is not None and other.step is not None:
+        return one.step - other.step
+    if one.series == other.series and one.counts and other.counts and one.counts != other.counts:
+        return 1 if one.counts > other.counts else -1
+    if one.epoch is not None and other.epoch is not None and one.epoch != other.epoch:
+        return one.epoch - other.epoch
+    if gap_s is not None and one.saved_s and other.saved_s and abs(one.saved_s - other.saved_s) > gap_s:
+        return one.saved_s - other.saved_s
+    if one.counts and one.counts == other.counts:
+        return 0
+    return _word(one) - _word(other) or None
+
+
+def _trusted_gap_s(saves: Sequence[Checkpoint]) -> float | None:
+    """None if file times contradict the numbers of a series, as after a copy, and so say nothing of the rest."""
+    gap_s = clear_gap_s(saves)
+    for series in by_series(saves):
+        times_s = [each.saved_s for each in series if each.counts and each.saved_s]
+        if any(earlier_s > later_s + gap_s for earlier_s, later_s in itertools.pairwise(times_s)):
+            return None
+    return gap_s
+
+
+def newest_first(saves: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """Of two at one step, the one whose name will not be written over comes first."""
+    gap_s = _trusted_gap_s(saves)
+
+    def compare(one: Checkpoint, other: Checkpoint) -> int:
+        lead = _lead(one, other, gap_s) or 0
+        return -1 if lead > 0 else int(lead < 0)
+
+    preferred = sorted(saves, key=lambda each: (_word(each) < 0, _word(each) > 0, each.name))
+    return sorted(preferred, key=cmp_to_key(compare))
+
+
+def newest(saves: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """The save that is known to be no older than any other. Failing that, two whose order cannot be told."""
+    ordered, gap_s = newest_first(saves), _trusted_gap_s(saves)
+    if not ordered:
+        return []
+    first = ordered[0]
+    for each in ordered[1:]:  # a sort can miss the newest where some pairs have no order
+        if (_lead(each, first, gap_s) or 0) > 0:
+            first = each
+    for each in ordered:
+        if each is not first and ((lead := _lead(first, each, gap_s)) is None or lead < 0):
+            return [first, each]
+    return [first]
