@@ -24,8 +24,10 @@ def placed(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
     """The saves with only the steps that can be trusted: the run's own, newest first, and then any others."""
     if not saves:
         return []
-    shown = [each for each in stretches.around(run) if each.unit == run.step_unit != "row"]
-    saves = save_order.with_sure_steps(saves, run.step_unit, max((each.last for each in shown), default=None))
+    counted = [each for each in stretches.around(run) if each.unit != "row"]
+    unit = counted[0].unit if counted else run.step_unit  # another log's, if this one died before its first step
+    shown = [each for each in counted if each.unit == unit]
+    saves = save_order.with_sure_steps(run, saves, unit, max((each.last for each in shown), default=None))
     saves = save_origin.with_foreign_marked(run, saves, [path_in_run(each, run.log) for each in saves], shown)
     own = [each for each in saves if not each.why_foreign]
     return save_order.newest_first(own) + [each for each in saves if each.why_foreign]
@@ -44,9 +46,10 @@ def described(found: Sequence[Checkpoint]) -> Checkpoint | None:
 def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> ResumePoint:
     """The newest whole save that no log shows to be spoilt, and that has optimizer state if any has."""
     shown, gap_s = stretches.around(run, bad_from_step), save_order.clear_gap_s(found)
+    lag = save_order.epoch_lag(run, [each for each in found if not each.why_foreign])
     usable, spoilt = list[Checkpoint](), list[Checkpoint]()
     for each in _complete(found):
-        (spoilt if stretches.may_have_spoilt(shown, each, gap_s) else usable).append(each)
+        (spoilt if stretches.may_have_spoilt(shown, each, gap_s, lag) else usable).append(each)
     newest = save_order.newest([each for each in usable if each.has_optimizer] or usable)
     return ResumePoint(newest[0], [], spoilt) if len(newest) == 1 else ResumePoint(None, newest, spoilt)
 

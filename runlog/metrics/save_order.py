@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cmp_to_key
 
+import numpy as np
+
 from runlog.model.shards import Checkpoint
+from runlog.timeline.run import Run
 
 _LEAST_GAP_S = 2  # the coarsest file systems keep times no finer
 _SLOW_COPY_BYTES_PER_S = 50e6
@@ -57,7 +60,28 @@ def _may_count_within_epochs(series: Sequence[Checkpoint], last: int | None) -> 
     return last is not None and earlier_epochs * longest + step <= last
 
 
-def with_sure_steps(saves: Sequence[Checkpoint], unit: str, last: int | None) -> list[Checkpoint]:
+def epoch_lag(run: Run, saves: Sequence[Checkpoint]) -> int:
+    """1 if the saves may count epochs from 0 while the log counts from 1, as `print(epoch + 1)` makes it."""
+    logged = run.all_steps["step"] if run.step_unit == "epoch" else run.all_steps.get("epoch")
+    logged, named = logged[np.isfinite(logged)], [each.epoch for each in saves if each.epoch is not None]
+    if not len(logged) or not named or logged.min() < 1:
+        return 0
+    return 0 if min(named) == 1 or (min(named) > 0 and max(named) >= logged.max()) else 1
+
+
+def _count_unlike_the_log(run: Run, saves: Sequence[Checkpoint]) -> bool:
+    """Whether the log reaches a save's step epochs too early, as when it counts batches and the saves count updates."""
+    rows = run.surviving.where(np.isfinite(run.surviving.get("epoch")))
+    if run.step_unit != "step" or not rows.size:
+        return False
+    steps, epochs = rows["step"].astype(float), rows["epoch"]
+    pairs = [(each.step, each.epoch) for each in saves if each.step is not None and each.epoch is not None]
+    return any(
+        steps[0] <= step <= steps[-1] and epochs[np.searchsorted(steps, step)] < epoch - 1 for step, epoch in pairs
+    )
+
+
+def with_sure_steps(run: Run, saves: Sequence[Checkpoint], unit: str, last: int | None) -> list[Checkpoint]:
     """The saves without any step that may count something else. `last` is the furthest that a log reaches."""
     sure = []
     for series in by_series(saves):
@@ -72,6 +96,8 @@ def with_sure_steps(saves: Sequence[Checkpoint], unit: str, last: int | None) ->
             elif is_within_epochs and each.epoch and not each.is_step_global:
                 each = replace(each, step=None, counts=[each.epoch, each.step or 0])
             sure.append(each)
+    if _count_unlike_the_log(run, sure):
+        return [each if each.epoch is None else replace(each, step=None) for each in sure]
     return sure
 
 

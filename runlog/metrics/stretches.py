@@ -44,6 +44,13 @@ def _abandoned(run: Run, last: int, log_ended_s: float | None) -> Iterator[Stret
             yield Stretch(run.step_unit, first, _last_of(steps), run.cadence or 1, last_sound, ended_s or log_ended_s)
 
 
+def _last_whole_epoch(run: Run, last_sound: int | None) -> int | None:
+    if last_sound is None:
+        return None
+    epochs = run.surviving.get("epoch")[run.surviving["step"].astype(float) <= last_sound]
+    return int(known[-1]) - 1 if len(known := epochs[np.isfinite(epochs)]) else None
+
+
 def of_run(run: Run, bad_from_step: int | None = None, ended_s: float | None = None) -> list[Stretch]:
     """The run's surviving steps first. A fault may have begun anywhere after the last step that was logged sound."""
     if not run.surviving.size:
@@ -51,15 +58,15 @@ def of_run(run: Run, bad_from_step: int | None = None, ended_s: float | None = N
     steps, ending = run.surviving["step"], run.log.ending
     last = max(int(steps[-1]), (ending.step or 0) if ending else 0)
     last_sound = None if bad_from_step is None else _last_of(steps[steps < bad_from_step])
-    surviving = Stretch(run.step_unit, int(steps[0]), last, run.cadence or 1, last_sound, ended_s)
+    last_sound_epoch = _last_whole_epoch(run, last_sound)
+    surviving = Stretch(run.step_unit, int(steps[0]), last, run.cadence or 1, last_sound, ended_s, last_sound_epoch)
     return [surviving, *_abandoned(run, last, ended_s)]
 
 
 def around(run: Run, bad_from_step: int | None = None) -> list[Stretch]:
     """Those of the run itself, and of the other submissions that share its checkpoints."""
-    saves = run.log.checkpoints
-    others = dict.fromkeys(each for save in saves for each in save.other_logs)
-    return [*of_run(run, bad_from_step, saves[0].log_ended_s), *others]
+    first = run.log.checkpoints[0]  # each says the same of the logs
+    return [*of_run(run, bad_from_step, first.log_ended_s), *first.other_logs]
 
 
 def _writers(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float) -> list[Stretch]:
@@ -78,10 +85,15 @@ def _writers(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float) -> li
     return [each for each in holding if not had_ended(each)] or holding
 
 
-def may_have_spoilt(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float) -> bool:
-    """Whether any log that may have written the save had gone bad by then."""
-    for stretch in _writers(stretches, save, gap_s):
-        step = position(save, stretch.unit)
-        if stretch.last_sound is not None and (step is None or step > stretch.last_sound):
+def may_have_spoilt(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float, epoch_lag: int) -> bool:
+    """Whether any log that may have written the save had gone bad by then. Its epoch may be `epoch_lag` too low."""
+
+    def is_sound(stretch: Stretch) -> bool:
+        if stretch.last_sound is None:
             return True
-    return False
+        if stretch.unit == "step" and save.step is not None:
+            return save.step <= stretch.last_sound
+        last_epoch = stretch.last_sound if stretch.unit == "epoch" else stretch.last_sound_epoch
+        return save.epoch is not None and last_epoch is not None and save.epoch + epoch_lag <= last_epoch
+
+    return not all(map(is_sound, _writers(stretches, save, gap_s)))

@@ -68,6 +68,7 @@ class Stretch:
     cadence: int
     last_sound: int | None = None  # set where the weights were spoilt after it; -1 if they never were sound
     ended_s: float | None = None  # the log's file time
+    last_sound_epoch: int | None = None  # the last that was over by `last_sound`, where the log counts epochs
 
 
 @dataclass

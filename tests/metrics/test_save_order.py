@@ -224,3 +224,42 @@ def test_a_trainers_leftover_is_told_from_an_early_save_that_was_fetched_back(ol
         files = {"model.safetensors": WEIGHTS, "trainer_state.json": {"global_step": step, "log_history": history}}
         lay([(f"checkpoint-{step}/{name}", content) for name, content in files.items()], 0, end_s)
     assert points() == [(expected, 0)]
+
+
+def by_epoch(steps_each, first_epoch, nan_from_epoch):
+    """Ten epochs, with a step of their own if `steps_each` is above 1."""
+    rows = []
+    for index in range(10 * steps_each):
+        epoch = first_epoch + index // steps_each
+        row = {"epoch": epoch, "loss": math.nan if epoch >= nan_from_epoch else 4 - index / 5000}
+        rows.append(row | {"step": index + 1} if steps_each > 1 else row)
+    return "log.jsonl", rows
+
+
+@pytest.mark.parametrize(
+    ("steps_each", "first_logged", "saved", "expected"),
+    [
+        (1, 1, range(1, 11), 7),
+        (1, 1, range(10), 6),
+        (1, 1, range(5, 10), 6),
+        (1, 1, range(5, 11), 7),
+        (1, 0, range(10), 7),
+        (20, 0, range(10), 6),  # epoch 7 is not known to be over at its last sound row
+        (20, 1, range(10), 5),
+    ],
+)
+def test_saves_named_for_epochs_are_held_against_the_logs_epochs(steps_each, first_logged, saved, expected):
+    lay([*(f"epoch_{epoch}.pt" for epoch in saved), by_epoch(steps_each, first_logged, nan_from_epoch=8)])
+    assert points()[0][0] == f"epoch_{expected}.pt"
+
+
+def test_steps_that_count_updates_are_not_held_against_a_log_of_batches():
+    lay(["epoch=3-step=20.ckpt", "epoch=9-step=50.ckpt", by_epoch(20, 0, nan_from_epoch=8)])
+    assert points() == [("epoch=3-step=20.ckpt", None)]
+
+
+def test_a_submission_that_died_before_its_first_step_names_the_same_save():
+    died = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\nKeyError: 1\n'
+    saves = ["old/step_9000.pt", "model_200.pt", "model_300.pt", "model_400.pt"]
+    lay([("slurm-6.out", died), *saves, ("slurm-7.out", printed(1, 450, nan_from=351))], 0)
+    assert points() == [("model_300.pt", None), ("model_300.pt", 150)]
