@@ -68,6 +68,10 @@ def summary(run: Run, contract: Contract, settings: Settings, gpus: Gpus, memory
     if run.log.is_step_log and not run.surviving.size:
         run.notes.append("No step was seen in the log, so training was not checked.")
     goes_on = not run.surviving.size or (memory.earlier_step or 0) < run.surviving["step"][0]
+    if memory.earlier_step is not None and run.surviving.size and goes_on:
+        run.notes.append(
+            f"The log was rotated after step {memory.earlier_step}, and the figures cover only the steps since then."
+        )
     if memory.earlier and not goes_on:
         rules = ", ".join(dict.fromkeys(each.rule for each in memory.earlier))
         run.notes.append(f"Before the log was begun anew, these rules had findings: {rules}.")

@@ -43,6 +43,7 @@ def test_the_last_lines_before_a_rotation_are_checked_and_stay_in_the_summary(mo
     write(healthy(30))
     watched = Watched([rotate])
     assert rules(watched) == ["non-finite"] and alarms(watched.summary) == {"non-finite"}
+    assert "cover only the steps since" in watched.summary.notes[-1]
     has(watched.summary, {"steps/last": 39})
 
 

@@ -40,9 +40,6 @@ class Sampler:
         return [each for each in found if each.pid != self._link.flags.witness_pid]
 
     def write(self, *events: dict[str, Any]) -> None:
-        if self._link.flags.has_no_room_for_samples:
-            self.cannot_write = True
-            return
         try:
             self._appender = self._appender or LineAppender(self._link.launch / run_folder.SAMPLES)
             self._appender.append("\n".join(map(strict_json.dumps, events)))
@@ -59,10 +56,13 @@ class Sampler:
         for gpu in self.own_gpus.to_record(driver.sample(now_s)) if driver else ():
             readings = {key: value for key, value in gpu.to_dict().items() if value is not None and key != "processes"}
             events.append({"type": "gpu", "time": now_s} | readings)
+        if self._link.flags.has_no_room_for_samples:  # the output is still recorded, so a hang can still be seen
+            events = []
         if (kills := self._host.memory.oom_kills()) > self._oom_kills:
             self._oom_kills = kills
             events.append({"type": "oom", "time": now_s})
-        self.write(*events)
+        if events:
+            self.write(*events)
 
     def _start_driver(self) -> Driver | None:
         try:
