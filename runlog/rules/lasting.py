@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from runlog.model.step import RANGES
-from runlog.records.markers import is_number
+from runlog.records.markers import is_given, is_null, is_number
 from runlog.rules.defect import Defect
 from runlog.rules.definition import Context, Rule
 from runlog.timeline.columns import ATTEMPT, SPAN
@@ -45,6 +45,13 @@ def _stays_dead(context: Context, defect: Defect) -> bool:
     return _rows_up_to_now(context, defect).size >= _DEAD_ROWS
 
 
+def _stays_null(context: Context, defect: Defect) -> bool:
+    """A null loss is how some writers spell NaN. One that is merely absent may belong to another stage."""
+    cells = context.run.records.get("train_loss")
+    latest = cells[is_given(cells) | is_null(cells)][-_LASTING_ROWS:]
+    return defect.field == "train_loss" and len(latest) == _LASTING_ROWS and bool(is_null(latest).all())
+
+
 def _stays_out_of_stated_bounds(context: Context, defect: Defect) -> bool:
     """The built-in bounds find a broken measurement, which does training no harm."""
     name = defect.field or ""
@@ -68,6 +75,7 @@ def _is_found(context: Context, defect: Defect) -> bool:
 _TESTS: dict[str, Callable[[Context, Defect], bool]] = {
     "non-finite": _is_on_latest_steps,
     "placeholder-loss": _is_on_latest_steps,
+    "lasting-null": _stays_null,
     "dead-loss": _stays_dead,
     "out-of-range": _stays_out_of_stated_bounds,
     "divergence": _stays_diverged,

@@ -105,6 +105,8 @@ LOGS = {
     "a scale that is still falling": (overflowing(60, 0, loss_scale=lambda row: 2.0 ** (32 - row // 2)), None),
     "a scale at its floor": (overflowing(60, 0, loss_scale=lambda row: max(1, 2 ** (16 - row))), "non-finite"),
     "an overflow without end": (overflowing(51, 20), "non-finite"),
+    "9 nulls": (ending_in(None, 9), None),
+    "10 nulls": (ending_in(None, 10), "lasting-null"),
     "19 zeros": (ending_in(0, 19), None),
     "20 zeros": (ending_in(0, 20), "dead-loss"),
     "a triplet loss that is met": (ending_in(0, 40, key="triplet_loss"), None),
