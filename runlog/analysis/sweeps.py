@@ -48,6 +48,16 @@ def end_loss(run: Run) -> float | None:
     return float((last / len(last)).sum())
 
 
+def _ends_without_a_loss(summary: Summary) -> bool:
+    """The 0 that a trainer logs for a NaN would otherwise be the best loss of a sweep."""
+    lasting = (each for each in summary.findings if each.bad_from_step is not None and each.reaches("warning"))
+    return any(
+        each.rule in ("placeholder-loss", "lasting-null") or (each.rule == "dead-loss" and each.value == 0)
+        for each in lasting
+        if each.field == "train_loss"
+    )
+
+
 def column_key(wanted: str) -> str:
     """The metric key of what `--metric` names."""
     return wanted if wanted in KEYS or wanted == END_LOSS else LOGGED + wanted
@@ -58,7 +68,7 @@ def entry_of(
 ) -> Summary:
     """A summary, with what a table of runs needs as well. A run that lacks one of `keys` gets a note."""
     summary = summary_of(run, contract, settings, with_curves=with_curves)
-    summary.metrics[END_LOSS] = end_loss(run)
+    summary.metrics[END_LOSS] = None if _ends_without_a_loss(summary) else end_loss(run)
     series = {
         END_LOSS: (run.surviving["step"], run.surviving.get("train_loss")),
         VAL_LOSS: curves.validation_series(run),

@@ -193,3 +193,11 @@ def test_a_mean_of_only_some_runs_says_so():
         memory = {} if seed else {"max_memory_allocated": 2**30}
         write([row | memory for row in healthy(30, seed=seed)], f"sweep/lr=1,seed={seed}/log.jsonl")
     assert "GiB (1 of 3)" in cli("summarize", "sweep", "--group-by", "lr", "--no-plot").stdout
+
+
+@pytest.mark.parametrize("logged", [0.0, None])
+def test_what_stands_for_a_nan_is_not_the_lowest_loss(logged):
+    write(healthy(40), "sweep/a.jsonl"), write(healthy(60), "sweep/b.jsonl")
+    write([row | {"train_loss": logged} if row["step"] > 90 else row for row in healthy(120)], "sweep/c.jsonl")
+    runs = answer("summarize", "sweep", "--sort", "end_loss")["runs"]
+    assert [run["name"] for run in runs] == ["b", "a", "c"] and runs[2]["metrics"]["loss/end_mean"] is None

@@ -19,6 +19,17 @@ _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many
 _TABLES = ("csv", "tsv", "parquet")  # which have an empty cell for null and for absent alike
 
 
+def _standing_rows(run: Run) -> Rows:
+    """The records that no resume superseded. Where rows were numbered, those after the last step are numbered on."""
+    records = run.records
+    if run.step_unit != "row" or not records[HAS_STEP].any():
+        return records.where(records[HAS_STEP] & records[SURVIVES])
+    beyond = np.maximum(0, np.arange(records.size) - np.flatnonzero(records[HAS_STEP])[-1]).astype(np.uint64)
+    rows = records.take(slice(None))
+    rows["step"] = records["step"] + beyond
+    return rows
+
+
 def _like_steps(run: Run, later: Rows, last_row: int, loss_count: int) -> Array:
     """Which of the later rows are steps that should have had the loss, going by the keys that they hold.
 
@@ -29,9 +40,10 @@ def _like_steps(run: Run, later: Rows, last_row: int, loss_count: int) -> Array:
     for name, column in table.numbers.items():
         rows = column.rows[is_number(column.values)]
         is_unusual = 2 * np.count_nonzero(rows <= last_row) < loss_count
-        if is_unusual or HELD_OUT.search(name):
+        is_a_loss, is_held_out = "loss" in name.lower(), HELD_OUT.search(name) is not None
+        if is_unusual or (is_a_loss and is_held_out):
             is_foreign[rows] = True
-        if name == key or (is_unusual and "loss" in name.lower() and not HELD_OUT.search(name)):
+        if name == key or (is_unusual and is_a_loss and not is_held_out):
             has_a_loss[rows] = True
     return np.asarray((later[TRAINING] | ~is_foreign[later[ROW]]) & ~has_a_loss[later[ROW]])
 
@@ -53,7 +65,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
     is_blank = is_null(cells) | is_unreadable(cells)
     if name != "val_loss":
         is_blank &= rows[TRAINING] | ~is_given(rows.get("val_loss"))
-    lost = is_later & is_blank
+    lost: Array = is_later & is_blank
     if not is_logged.any():  # a column that is kept for a value which this run does not have
         return lost if name == "train_loss" and len(np.unique(steps[lost])) >= _FEWEST_STEPS else None
     if name == "val_loss" and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
@@ -90,7 +102,7 @@ def lasting_null(context: Context) -> Iterator[Defect]:
         raise Skipped("no train_loss, grad_norm or val_loss in the log")
     if not (names := [name for name in names if not is_number(run.records[name]).all()]):
         return
-    rows = run.records.where(run.records[HAS_STEP] & run.records[SURVIVES])
+    rows = _standing_rows(run)
     for name in names:
         if (lost := _lost_rows(context, rows, name)) is None:
             continue

@@ -38,6 +38,15 @@ def test_so_does_a_gradient_norm(suffix):
     finding(validation(saved(losing("grad_norm", None), suffix), "health"), "lasting-null", field="grad_norm", step=21)
 
 
+def test_without_a_counter_the_rows_are_numbered_on():
+    finding(validation(losing("train_loss", None, keys=["train_loss"]), "health"), "lasting-null", step=22, count=79)
+
+
+def test_a_score_on_every_row_does_not_make_them_evaluations():
+    rows = [row | {"val_acc": 0.1} for row in losing("train_loss", None, keys=["step", "train_loss"])]
+    finding(validation(saved(rows, "csv"), "health"), "lasting-null", step=21)
+
+
 def test_and_a_last_evaluation():
     evaluations = {30: 5.0, 60: 4.0, 90: None}
     rows = [row | {"val_loss": evaluations[row["step"]]} if row["step"] in evaluations else row for row in healthy(100)]
