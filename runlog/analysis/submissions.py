@@ -12,7 +12,7 @@ from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions, Settings
 from runlog.model.shards import Stretch
 from runlog.records.log import Log
-from runlog.rules.choosing import contract_named
+from runlog.rules.contract_loading import contract_named
 from runlog.rules.definition import Context
 from runlog.rules.engine import evaluate
 from runlog.timeline.build import build

@@ -8,8 +8,8 @@ from runlog.analysis.loading import PathText
 from runlog.analysis.reports import Validation
 from runlog.metrics.measures import Measures
 from runlog.model.settings import Settings
-from runlog.rules.choosing import contract_named
 from runlog.rules.contract import Contract
+from runlog.rules.contract_loading import contract_named
 from runlog.rules.definition import Context
 from runlog.rules.engine import evaluate
 from runlog.timeline.build import build

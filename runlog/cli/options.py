@@ -100,7 +100,7 @@ class Shared:
         return (int(ends[1]) if ends[1] else None), (int(ends[2]) if ends[2] else None)
 
     def resolved(self, default_contract: str) -> tuple[ReadOptions, "Contract", Settings]:
-        from runlog.rules.choosing import contract_named
+        from runlog.rules.contract_loading import contract_named
 
         if unsplit := [each for each in self.map or () if "=" not in each]:
             raise RunlogError(f"--map {unsplit[0]}: write FIELD=KEY or FIELD=KEY:UNIT, such as wall_ms=dt:s.")
