@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runlog.analysis import sweeps, varying
+from runlog.analysis import param_differences, sweeps
 from runlog.analysis.comparison import intervals
 from runlog.analysis.comparison.sides import has_died
 from runlog.analysis.reports import Curve, Summary
@@ -131,16 +131,18 @@ class Lead:
 def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
     params = [run.params for run in runs]
     known = dict.fromkeys(key for each in params for key in each)
-    keys = varying.named(wanted, known)
+    keys = param_differences.named(wanted, known)
     if not known:
         raise RunlogError(
             f"--group-by {wanted}: these runs have no params. Put a config.json beside each log, "
             f"or name the folders like {wanted}=1,seed=0."
         )
     if not keys:
-        raise RunlogError(f"--group-by {wanted}: no such param. {suggest(wanted, varying.differing(params) or known)}")
-    keys = [key for key in keys if len(set(varying.values_of(key, params))) > 1] or keys[:1]
-    if len({varying.values_of(key, params) for key in keys}) > 1:
+        raise RunlogError(
+            f"--group-by {wanted}: no such param. {suggest(wanted, param_differences.differing(params) or known)}"
+        )
+    keys = [key for key in keys if len(set(param_differences.values_of(key, params))) > 1] or keys[:1]
+    if len({param_differences.values_of(key, params) for key in keys}) > 1:
         raise RunlogError(f"--group-by {wanted}: it could be {' or '.join(keys[:4])}. Give one of those.")
     return keys[0]
 
@@ -150,7 +152,9 @@ def grouped(runs: Sequence[Summary], wanted: Sequence[str]) -> list[Group]:
     keys = {name: _param_named(name, runs) for name in wanted}
     members: dict[tuple[object, ...], list[Summary]] = {}
     for run in runs:
-        members.setdefault(tuple(varying.values_of(key, [run.params]) for key in keys.values()), []).append(run)
+        members.setdefault(tuple(param_differences.values_of(key, [run.params]) for key in keys.values()), []).append(
+            run
+        )
     return [Group({name: own[0].params.get(key) for name, key in keys.items()}, own) for own in members.values()]
 
 
@@ -189,5 +193,5 @@ class Sweep:
     @property
     def mixed_settings(self) -> list[str]:
         """The params, other than seeds, that vary within a group."""
-        within = (varying.settings([run.params for run in each.runs]) for each in self.groups)
+        within = (param_differences.settings([run.params for run in each.runs]) for each in self.groups)
         return list(dict.fromkeys(key for keys in within for key in keys))

@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from runlog.analysis import curves
-from runlog.analysis.diagnosis import bottleneck, death, time
+from runlog.analysis.diagnosis import bottleneck, death
 from runlog.analysis.loading import PathText
 from runlog.analysis.reports import Summary
 from runlog.analysis.validating import SettingOptions, context_for
@@ -49,8 +49,10 @@ def summary_of(
             metrics=metrics,
             diagnosis=[
                 *death.sentences(run, metrics, findings, measures.restart_costs_s, measures.saves),
-                *bottleneck.sentences(run, [each for each in findings if each is not death.leak_behind(run, findings)]),
-                *time.sentences(metrics),
+                *bottleneck.finding_sentences(
+                    run, [each for each in findings if each is not death.leak_behind(run, findings)]
+                ),
+                *bottleneck.time_sentences(metrics),
                 *([measures.mfu.sentence] if measures.mfu else []),
             ],
             curves=curves.standard(run) if with_curves else {},

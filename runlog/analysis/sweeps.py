@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from runlog.analysis import curves, varying
+from runlog.analysis import curves, param_differences
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.discovery.walking import natural_order
@@ -108,7 +108,7 @@ class Order:
     def named(cls, text: str, runs: Sequence[Summary]) -> "Order":
         name, known = text.removeprefix("-"), dict.fromkeys(key for run in runs for key in sortable(run))
         keys = [each for each in (SHORT_NAMES.get(name), name, LOGGED + name) if each in known][:1]
-        keys = keys or varying.named(name, dict.fromkeys(key for run in runs for key in run.params))
+        keys = keys or param_differences.named(name, dict.fromkeys(key for run in runs for key in run.params))
         if len(keys) != 1:
             offer = suggest(name, keys or [*SHORT_NAMES, *reversed(known)])
             raise RunlogError(

@@ -7,8 +7,8 @@ import numpy as np
 
 from runlog.metrics import checkpoint, evaluations, host, memory, mfu, saves
 from runlog.metrics.gpu import TelemetryTotals
-from runlog.metrics.holdups.measured import Holdups, goodput_pct
 from runlog.metrics.keys import KEYS
+from runlog.metrics.lost_time.measured import LostTime, goodput_pct
 from runlog.metrics.restarts import Restarts, cost_s, restarts_of
 from runlog.model.settings import Settings
 from runlog.model.shards import Checkpoint
@@ -59,15 +59,15 @@ class Measures:
             "steps/ranks": run.ranks,
         }
         with np.errstate(all="ignore"):
-            return counts | self.holdups.figures() if run.log.is_step_log else {}
+            return counts | self.lost_time.figures() if run.log.is_step_log else {}
 
     @cached_property
     def validation(self) -> dict[str, Any]:
         return evaluations.figures(self.run)
 
     @cached_property
-    def holdups(self) -> Holdups:
-        return Holdups(self.run)
+    def lost_time(self) -> LostTime:
+        return LostTime(self.run)
 
     @cached_property
     def peaks(self) -> memory.Peaks:

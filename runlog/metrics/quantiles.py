@@ -13,7 +13,7 @@ def _nothing() -> Array:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Quantiles:
     """A large sorted part and a small recent one, so that adding a few values never sorts the many again."""
 
     settled: Array = field(default_factory=_nothing)
@@ -22,14 +22,14 @@ class Sample:
     def __len__(self) -> int:
         return len(self.settled) + len(self.recent)
 
-    def plus(self, values: Array) -> "Sample":
+    def plus(self, values: Array) -> "Quantiles":
         if len(values) + len(self.recent) <= len(self.settled) // 8:
-            return Sample(self.settled, np.concatenate((self.recent, values)))
+            return Quantiles(self.settled, np.concatenate((self.recent, values)))
         merged = np.concatenate((self.settled, self.recent, values))
         merged.sort()
-        return Sample(merged)
+        return Quantiles(merged)
 
-    def joined(self, other: "Sample") -> "Sample":
+    def joined(self, other: "Quantiles") -> "Quantiles":
         return self.plus(np.concatenate((other.settled, other.recent)))
 
     def _nth(self, n: int) -> float:

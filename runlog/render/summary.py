@@ -15,7 +15,7 @@ _PLOT_HEIGHT = 10
 _MOST_ITEMS = 24
 _MOST_ROWS = 12
 _VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
-_MOST_HOLDUPS = 3
+_MOST_BOTTLENECKS = 3
 _TIME_LOOKS = dict(zip(headlines.TIME_PARTS.values(), (("█", "green"), ("▓", "yellow"), ("▒", "red"), ("░", "blue"))))
 _TIME_LOOKS["waiting in steps"] = "•", "magenta"
 # Each has its own glyph, so the bar reads without colour.
@@ -76,10 +76,10 @@ def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
     return lines
 
 
-def _holdups(summary: Summary, canvas: Canvas) -> list[Line]:
+def _bottlenecks(summary: Summary, canvas: Canvas) -> list[Line]:
     lines: list[Line] = []
     indent = " " * (_LABEL_WIDTH + 3)
-    for place, each in enumerate(bottleneck.holdups(summary.metrics, summary.findings)[:_MOST_HOLDUPS], 1):
+    for place, each in enumerate(bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS], 1):
         cost = "" if each.share is None else f": {'at least ' * each.is_least}{each.share:.0%} of the time"
         gain = f"{canvas.dot}gain at most {each.speedup:.2f}x" if each.speedup else ""
         own = canvas.wrap([(f"{place}. ", ""), (each.what, "bold"), (cost + gain, "")], " " * _LABEL_WIDTH, indent)
@@ -172,7 +172,7 @@ def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
-        _holdups(summary, canvas),
+        _bottlenecks(summary, canvas),
         findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas)
         + findings.note_lines(summary, canvas),
         plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(key_plots(summary), canvas, _PLOT_HEIGHT),

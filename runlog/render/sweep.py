@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from runlog.analysis import varying
+from runlog.analysis import param_differences
 from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import cause_of, has_died
 from runlog.analysis.groups import Group, Lead, Spread, Sweep
@@ -55,13 +55,13 @@ def _figure_columns(sweep: Sweep, cells: Callable[[str, Callable[[float], str]],
 
 def _differing_params(sweep: Sweep) -> list[str]:
     """The one that the runs are sorted by comes first."""
-    keys = varying.differing([run.params for run in sweep.runs])
+    keys = param_differences.differing([run.params for run in sweep.runs])
     return sorted(keys, key=lambda key: not (sweep.order and key == sweep.order.key))
 
 
 def _param_columns(sweep: Sweep) -> Iterator[Column]:
     keys = _differing_params(sweep)[:_MOST_PARAMS]
-    short_names = [varying.short_name(key) for key in keys]
+    short_names = [param_differences.short_name(key) for key in keys]
     for index, (key, short) in enumerate(zip(keys, short_names)):
         cells: list[Span] = [(excerpt(run.params.get(key, ""), _LONGEST_CELL), "cyan") for run in sweep.runs]
         heading = excerpt(short if short_names.count(short) == 1 else key, _LONGEST_CELL)
@@ -160,13 +160,15 @@ def _unequal_lengths(groups: Sequence[Group]) -> Iterator[str]:
 def _best_run(sweep: Sweep, merit: Order) -> Iterator[str]:
     sound = (each for each in sweep.ranked if not each.unsound(merit.key))
     valued = (each for each in sound if math.isfinite(each.values(merit.key)[0]))
-    settings = varying.settings([run.params for run in sweep.runs])
+    settings = param_differences.settings([run.params for run in sweep.runs])
     if len(top := list(itertools.islice(valued, 2))) == 2 and (settings or sweep.order):
         yield _standing(merit, *top)
         if top[0] is not sweep.ranked[0]:
             yield "That leaves out the runs that died or diverged."
         yield from _unequal_lengths(top)
-        if settings and len(set(varying.values_of(settings[0], [run.params for run in sweep.runs]))) < len(sweep.runs):
+        if settings and len(set(param_differences.values_of(settings[0], [run.params for run in sweep.runs]))) < len(
+            sweep.runs
+        ):
             yield f"--group-by {excerpt(settings[0])} shows whether a setting is ahead by more than chance."
 
 

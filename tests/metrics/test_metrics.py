@@ -5,7 +5,7 @@ import runlog
 from runlog.metrics.keys import KEYS
 from runlog.metrics.mfu import peak_tflops
 from runlog.metrics.over_steps.built_in import BuiltIn
-from runlog.metrics.quantiles import Sample
+from runlog.metrics.quantiles import Quantiles
 from runlog.metrics.restarts import restarts_of
 from tests.support import GIB, has, healthy, load, recording, summary, taking, write
 
@@ -51,7 +51,7 @@ def test_what_was_not_logged_is_unknown():
 
 
 def test_a_growing_sample_has_numpys_quantiles():
-    values, sample = np.random.default_rng(0).integers(0, 300, 1500).astype(float), Sample()
+    values, sample = np.random.default_rng(0).integers(0, 300, 1500).astype(float), Quantiles()
     for end in range(10, 1501, 10):
         sample = sample.plus(values[end - 10 : end])
         assert [sample.quantile(q) for q in (0, 0.5, 0.99, 1)] == pytest.approx(

@@ -8,10 +8,10 @@ from typing import Any, Unpack, get_args
 
 import numpy as np
 
-from runlog.analysis import curves, varying
+from runlog.analysis import curves, param_differences
 from runlog.analysis.comparison import faults, losses, speed
 from runlog.analysis.comparison.changes import Change, Judge, Verdict
-from runlog.analysis.comparison.pairing import Pairing, Series, Sides, in_cells
+from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells
 from runlog.analysis.comparison.sides import Side
 from runlog.analysis.loading import PathText
 from runlog.analysis.reports import SCHEMA, Curve, Summary
@@ -128,7 +128,7 @@ class _Figures:
     overlays: dict[str, Overlay] = field(default_factory=dict)
     costs: speed.Costs | None = None
 
-    def draw(self, key: str, unit: str, sides: Sides[Series], is_rate: bool = False) -> None:
+    def draw(self, key: str, unit: str, sides: Sides[Points], is_rate: bool = False) -> None:
         base, candidate = (
             curves.thinned(each.xs, 1000 / each.values if is_rate else each.values) for each in in_cells(sides)
         )
@@ -209,7 +209,7 @@ def _differing_params(base: Side, candidate: Side) -> dict[str, tuple[str | None
     return {
         key: (base.param(key), candidate.param(key))
         for key in sorted({key for params in ours + theirs for key in params})
-        if set(varying.values_of(key, ours)) != set(varying.values_of(key, theirs))
+        if set(param_differences.values_of(key, ours)) != set(param_differences.values_of(key, theirs))
     }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from runlog.analysis.comparison import changes, intervals
 from runlog.analysis.comparison.changes import Change, Judge
-from runlog.analysis.comparison.pairing import Pairing, Series, Sides, in_cells, split, stretch_text
+from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells, split, stretch_text
 from runlog.analysis.curves import validation_series
 from runlog.model.units import quantity
 from runlog.records.markers import Array
@@ -20,11 +20,11 @@ _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 4, 10  # for the noise in one of them
 _SAME_PLACE = 0.01  # as a share of the place
 
 
-def _series(xs: Array, values: Array) -> Series:
-    return Series(xs, values, np.ones(len(xs)))
+def _series(xs: Array, values: Array) -> Points:
+    return Points(xs, values, np.ones(len(xs)))
 
 
-def training_curves(runs: Sides[Run], pairing: Pairing) -> Sides[Series] | None:
+def training_curves(runs: Sides[Run], pairing: Pairing) -> Sides[Points] | None:
     """Every run's loss at the same places: those of the run with the fewest in the stretch that all reached."""
     curves = [
         _series(pairing.places(run, run.surviving["step"]), losses).take(np.isfinite(losses))
@@ -38,7 +38,7 @@ def training_curves(runs: Sides[Run], pairing: Pairing) -> Sides[Series] | None:
     return split([_series(xs, np.interp(xs, each.xs, each.values)) for each in curves], runs) if len(xs) else None
 
 
-def training(curves: Sides[Series], unit: str, judge: Judge) -> Change:
+def training(curves: Sides[Points], unit: str, judge: Judge) -> Change:
     """Over the last tenth."""
     last = slice(-max(_FEWEST_ROWS, len(curves[0][0]) // 10), None)
     base, candidate = ([each.values[last] for each in side] for side in curves)
@@ -55,7 +55,7 @@ def training(curves: Sides[Series], unit: str, judge: Judge) -> Change:
     return replace(change, note=f"{where}; {change.note}" if change.note else where)
 
 
-def _evaluations(run: Run, pairing: Pairing) -> tuple[Series, str | None]:
+def _evaluations(run: Run, pairing: Pairing) -> tuple[Points, str | None]:
     """With the unit of their places."""
     if epochs := {each.number: each.values["val_loss"] for each in run.log.epochs if "val_loss" in each.values}:
         return _series(*np.array(sorted(epochs.items()), float).T), "epoch"
@@ -63,7 +63,7 @@ def _evaluations(run: Run, pairing: Pairing) -> tuple[Series, str | None]:
     return _series(pairing.places(run, steps), losses), pairing.unit
 
 
-def validation_curves(runs: Sides[Run], pairing: Pairing) -> tuple[Sides[Series], str] | None:
+def validation_curves(runs: Sides[Run], pairing: Pairing) -> tuple[Sides[Points], str] | None:
     """The evaluations that every run made at the same place. They are too far apart to interpolate."""
     curves, units = zip(*(_evaluations(run, pairing) for run in (*runs[0], *runs[1])))
     if len(set(units)) > 1 or units[0] is None or not all(map(len, curves)):
@@ -79,7 +79,7 @@ def validation_curves(runs: Sides[Run], pairing: Pairing) -> tuple[Sides[Series]
     return split([_series(xs, each.values[at]).take(is_shared) for each, at in zip(curves, nearest)], runs), units[0]
 
 
-def validation(curves: Sides[Series], unit: str, judge: Judge) -> Change:
+def validation(curves: Sides[Points], unit: str, judge: Judge) -> Change:
     """At the last evaluation."""
     before, after = ([float(each.values[-1]) for each in side] for side in curves)
     means = float(np.mean(before)), float(np.mean(after))

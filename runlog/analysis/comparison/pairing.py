@@ -23,7 +23,7 @@ _LIKE_LENGTH = 1.25
 
 
 @dataclass(frozen=True)
-class Series:
+class Points:
     """One run's values at rising places, each with its weight in a mean."""
 
     xs: Array
@@ -33,34 +33,34 @@ class Series:
     def __len__(self) -> int:
         return len(self.xs)
 
-    def take(self, rows: Array | slice) -> "Series":
+    def take(self, rows: Array | slice) -> "Points":
         if not isinstance(rows, slice) and rows.dtype == bool and rows.all():
             return self
-        return Series(self.xs[rows], self.values[rows], self.weights[rows])
+        return Points(self.xs[rows], self.values[rows], self.weights[rows])
 
     @property
     def mean(self) -> float:
         return float(np.average(self.values, weights=self.weights))
 
-    def cells(self, ends: Array) -> "Series":
+    def cells(self, ends: Array) -> "Points":
         """The mean up to each of `ends`. An empty cell has no weight."""
         cell = np.minimum(np.searchsorted(ends, self.xs), len(ends) - 1)
         weights = np.bincount(cell, self.weights, len(ends))
-        return Series(ends, np.bincount(cell, self.weights * self.values, len(ends)) / weights, weights)
+        return Points(ends, np.bincount(cell, self.weights * self.values, len(ends)) / weights, weights)
 
 
 def split(items: Sequence[Item], like: Sides[object]) -> Sides[Item]:
     return items[: len(like[0])], items[len(like[0]) :]
 
 
-def even_ends(every: Sequence[Series], most: int) -> Array:
+def even_ends(every: Sequence[Points], most: int) -> Array:
     """Places that cut the sparsest series into equal parts."""
     xs = min(every, key=len).xs
     count = min(most, len(xs))
     return xs[np.arange(1, count + 1) * len(xs) // count - 1]
 
 
-def in_cells(sides: Sides[Series]) -> tuple[Series, Series]:
+def in_cells(sides: Sides[Points]) -> tuple[Points, Points]:
     """Each side's mean in the same few stretches, leaving out those in which a run has no row."""
     every = [*sides[0], *sides[1]]
     cells = [each.cells(even_ends(every, _CELLS)) for each in every]
@@ -139,21 +139,21 @@ def stretch_text(unit: str, first: float, last: float) -> str:
     return f"{unit}s {quantity(first)} to {quantity(last)}"
 
 
-def _at_the_same_places(every: Sequence[Series]) -> list[Series]:
+def _at_the_same_places(every: Sequence[Points]) -> list[Points]:
     common = reduce(
         lambda xs, more: xs if np.array_equal(xs, more) else xs[np.isin(xs, more)], (each.xs for each in every)
     )
     return [each if len(each) == len(common) else each.take(np.searchsorted(each.xs, common)) for each in every]
 
 
-def _over_the_same_stretch(every: Sequence[Series]) -> list[Series]:
+def _over_the_same_stretch(every: Sequence[Points]) -> list[Points]:
     """A row stands for the steps since the row before, so the stretch opens one row before the first."""
     start = max(2 * each.xs[0] - each.xs[1] if len(each) > 1 else each.xs[0] - 1 for each in every)
     end = min(each.xs[-1] for each in every)
     return [each.take((each.xs > start) & (each.xs <= end)) for each in every]
 
 
-def paired(sides: Sides[Series], unit: str | None, rows_are_alike: bool) -> tuple[Sides[Series], str]:
+def paired(sides: Sides[Points], unit: str | None, rows_are_alike: bool) -> tuple[Sides[Points], str]:
     """Each series cut to what all have, and the unit of its places. With too little in common, each is taken whole."""
     every = [*sides[0], *sides[1]]
     fewest_rows, least_extent = min(FEWEST_ROWS, *map(len, every)), min(np.ptp(each.xs) for each in every) / 2

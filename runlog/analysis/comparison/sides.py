@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runlog.analysis import varying
+from runlog.analysis import param_differences
 from runlog.analysis.comparison.pairing import has_reached_its_total
 from runlog.analysis.reports import Summary
 from runlog.model.units import excerpt
@@ -92,9 +92,11 @@ class Side:
     def param(self, key: str) -> str | None:
         """Its value, or the values that it takes."""
         values = {
-            varying.canonical(each.params[key]): each.params[key] for each in self.summaries if key in each.params
+            param_differences.canonical(each.params[key]): each.params[key]
+            for each in self.summaries
+            if key in each.params
         }
-        return ", ".join(values[each] for each in sorted(values, key=varying.in_order)) if values else None
+        return ", ".join(values[each] for each in sorted(values, key=param_differences.in_order)) if values else None
 
     def to_dict(self) -> dict[str, Any]:
         first, names = self.summaries[0], [each.name for each in self.summaries]
@@ -110,7 +112,7 @@ class Side:
 
 
 def _cautions(runs: Sequence[Run]) -> Iterator[str]:
-    if settings := varying.settings([run.params for run in runs]):
+    if settings := param_differences.settings([run.params for run in runs]):
         yield f"its runs are taken as repeats, though they differ in {excerpt(_listed(settings))}."
     for run in runs:
         if run.total_steps and run.status is None and run.reading.steps is None and not has_reached_its_total(run):

@@ -8,7 +8,7 @@ import numpy as np
 from runlog.analysis.comparison import changes, intervals
 from runlog.analysis.comparison.changes import Change, Judge
 from runlog.analysis.comparison.intervals import Noise
-from runlog.analysis.comparison.pairing import Pairing, Series, Sides, even_ends, in_cells, paired, split, stretch_text
+from runlog.analysis.comparison.pairing import Pairing, Points, Sides, even_ends, in_cells, paired, split, stretch_text
 from runlog.metrics.quantiles import quantile
 from runlog.records.markers import Array
 from runlog.timeline.columns import ROW_MS, SPAN
@@ -26,7 +26,7 @@ _COARSEST_TICK = 0.25  # a wider gap between values is a schedule's, and not the
 class Costs:
     """The time that each step or token took in each run, paired."""
 
-    sides: Sides[Series]
+    sides: Sides[Points]
     unit: str
     is_whole: bool  # the runs share too few steps, so each is taken whole
     coverage: tuple[float, float]  # the share of each side's steps that had a partner
@@ -43,7 +43,7 @@ class Costs:
     def stretch(self) -> str:
         return stretch_text(self.unit, *self.sides[0][0].xs[[0, -1]])
 
-    def of_each(self, figure: Callable[[Series], float]) -> tuple[list[float], list[float]]:
+    def of_each(self, figure: Callable[[Points], float]) -> tuple[list[float], list[float]]:
         return list(map(figure, self.sides[0])), list(map(figure, self.sides[1]))
 
 
@@ -61,7 +61,7 @@ def _costs(runs: Sides[Run], pairing: Pairing, columns: Callable[[Run], tuple[Ar
     for run in every:
         values, weights = columns(run)
         usable = _positive("wall_ms", values) & _positive("wall_ms", weights)
-        series.append(Series(pairing.places(run, run.steady["step"]), values, weights).take(usable))
+        series.append(Points(pairing.places(run, run.steady["step"]), values, weights).take(usable))
     if not all(map(len, series)):
         return None
     sides, unit = paired(split(series, runs), pairing.unit, len(set(map(_steps_a_row, every))) == 1)
@@ -131,10 +131,10 @@ def _tick(values: Array, at: float) -> float:
     return tick if np.count_nonzero(is_tied) > 2 and tick <= _COARSEST_TICK else 0
 
 
-def _noise_in_share(base: Series, candidate: Series, levels: tuple[float, float]) -> Noise | None:
+def _noise_in_share(base: Points, candidate: Points, levels: tuple[float, float]) -> Noise | None:
     """Of the difference between the shares of their steps that are under their levels."""
     is_under = [
-        Series(each.xs, (each.values <= level).astype(float), np.ones(len(each)))
+        Points(each.xs, (each.values <= level).astype(float), np.ones(len(each)))
         for each, level in zip((base, candidate), levels)
     ]
     ours, theirs = in_cells((is_under[:1], is_under[1:]))
@@ -142,7 +142,7 @@ def _noise_in_share(base: Series, candidate: Series, levels: tuple[float, float]
     return intervals.along(shares, ours.weights, intervals.stretches(shares))
 
 
-def _noise_in_batches(base: Series, candidate: Series, q: float) -> Noise | None:
+def _noise_in_batches(base: Points, candidate: Points, q: float) -> Noise | None:
     """Of the logarithm of the ratio of their quantiles."""
     ends = even_ends((base, candidate), intervals.BATCHES)[:-1]
     batches = zip(*(np.split(each.values, np.searchsorted(each.xs, ends, "right")) for each in (base, candidate)))

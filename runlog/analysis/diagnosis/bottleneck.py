@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from runlog.model.finding import Finding
+from runlog.model.units import duration, number, plural
 from runlog.rules.checks.speed import AT_LEAST
 from runlog.rules.registry import RULES
 from runlog.timeline.run import Run
 
 _LEAST_SHARE = 0.05
+_LEAST_BETWEEN_STEPS_SHARE = 0.1
 _ERRATIC = 1.5  # p90 over the median, from which one step says little of the others in its row
 _BETWEEN_STEPS = "Evaluation, saving and logging run here. Do them less often, or in the background."
 _RESTARTS = "Save more often, so that fewer steps are done again, and remove what kills the job."
@@ -19,7 +21,7 @@ _COMMUNICATION = "Accumulate gradients over more micro-batches, overlap it with 
 
 
 @dataclass(frozen=True)
-class Holdup:
+class Bottleneck:
     """`share` is of the wall clock where the log has one, else of step time. It is None where no time was measured."""
 
     what: str
@@ -37,7 +39,7 @@ def _remedy(rule: str, found: Mapping[str, Finding]) -> str:
     return found[rule].hint if rule in found else RULES[rule].hint
 
 
-def _in_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding], scale: float) -> Iterator[Holdup]:
+def _in_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding], scale: float) -> Iterator[Bottleneck]:
     rank = f"rank {found['straggler'].rank}" if "straggler" in found else "a slow rank"
     parts = [
         ("waiting for data", "time/data_wait_pct", _remedy("input-bound", found)),
@@ -53,10 +55,10 @@ def _in_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding], scale: f
             is_least = key == "time/stall_pct" and (
                 AT_LEAST in stall.message if stall else metrics["steps/cadence"] != 1
             )
-            yield Holdup(what, scale * metrics[key] / 100, remedy, is_least)
+            yield Bottleneck(what, scale * metrics[key] / 100, remedy, is_least)
 
 
-def _between_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> Iterator[Holdup]:
+def _between_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
     if metrics["steps/cadence"] != 1 and metrics["latency/p90_ms"] > _ERRATIC * metrics["latency/p50_ms"]:
         return
     between_s, wall_s = metrics["time/between_steps_s"], metrics["time/wall_s"]
@@ -64,32 +66,32 @@ def _between_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> 
         # The step time leaves the wait out, so it is part of the time between steps.
         data_s = min(between_s, metrics["time/productive_s"] * data_pct / (100 - data_pct))
         between_s -= data_s
-        yield Holdup("waiting for data", data_s / wall_s, _remedy("input-bound", found))
+        yield Bottleneck("waiting for data", data_s / wall_s, _remedy("input-bound", found))
     stall = found.get("periodic-stall") if metrics["time/stall_pct"] is None else None
-    yield Holdup("time between steps", between_s / wall_s, stall.hint if stall else _BETWEEN_STEPS)
+    yield Bottleneck("time between steps", between_s / wall_s, stall.hint if stall else _BETWEEN_STEPS)
 
 
-def _measured(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> Iterator[Holdup]:
+def _measured(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
     productive_s, replayed_s = metrics["time/productive_s"], metrics["time/replayed_s"] or 0
     if metrics["time/between_steps_s"] is not None:
         wall_s = metrics["time/wall_s"]
         yield from _in_steps(metrics, found, productive_s / wall_s)
         yield from _between_steps(metrics, found)
-        yield Holdup("restarts", (metrics["time/restart_s"] + replayed_s) / wall_s, _RESTARTS)
+        yield Bottleneck("restarts", (metrics["time/restart_s"] + replayed_s) / wall_s, _RESTARTS)
     else:
         replayed = replayed_s / (replayed_s + productive_s) if productive_s else 0
         yield from _in_steps(metrics, found, 1 - replayed)
-        yield Holdup("steps done again", replayed, _RESTARTS)
+        yield Bottleneck("steps done again", replayed, _RESTARTS)
 
 
-def holdups(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> list[Holdup]:
+def bottlenecks(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> list[Bottleneck]:
     """The largest losses of time first, and then those that no time was measured for."""
     found = {each.rule: each for each in reversed(findings)}
     timed = [each for each in _measured(metrics, found) if (each.share or 0) >= _LEAST_SHARE]
     untimed = {"gpu-unused": "GPUs that do no work", "gpu-throttled": "a throttled GPU"}
     untimed |= {} if timed else {"gpu-underused": "a GPU that mostly waits"}
     return sorted(timed, key=lambda each: -(each.share or 0)) + [
-        Holdup(what, None, found[rule].hint)
+        Bottleneck(what, None, found[rule].hint)
         for rule, what in untimed.items()
         if rule in found and found[rule].reaches("warning")
     ]
@@ -120,10 +122,35 @@ def _throttling(run: Run, slowdown: Finding) -> Iterator[str]:
         yield "No GPU was newly throttled during the slow stretch."
 
 
-def sentences(run: Run, findings: Sequence[Finding]) -> Iterator[str]:
+def finding_sentences(run: Run, findings: Sequence[Finding]) -> Iterator[str]:
     grave = [each for each in findings if each.reaches("warning")]
     has_climbed = any(each.rule == "loss-climb" for each in grave)  # which tells a lasting spike's story too
     for finding in grave:
         if finding.headline and not (has_climbed and finding.rule == "loss-spike"):
             yield finding.headline
             yield from _throttling(run, finding) if finding.rule == "slowdown" else ()
+
+
+def time_sentences(metrics: dict[str, Any]) -> Iterator[str]:
+    wall_s, resumes = metrics["time/wall_s"], metrics["steps/resumes"]
+    productive_s, replayed_s = metrics["time/productive_s"], metrics["time/replayed_s"]
+    if wall_s and productive_s is not None:
+        restart_s, between_s = metrics["time/restart_s"], metrics["time/between_steps_s"]
+        if resumes and (restart_s + replayed_s) / wall_s >= 0.005:
+            yield (
+                f"{(restart_s + replayed_s) / wall_s:.0%} of wall time went to {plural(resumes, 'restart')}: "
+                f"{duration(restart_s * 1000)} down and {duration(replayed_s * 1000)} on steps done again."
+            )
+        if between_s / wall_s >= _LEAST_BETWEEN_STEPS_SHARE:
+            rate, wall_rate = metrics["throughput/tokens_per_sec"], metrics["throughput/wall_tokens_per_sec"]
+            rates = (
+                f": {number(wall_rate)} tokens/s by the clock, against {number(rate)} within steps" if wall_rate else ""
+            )
+            yield f"{between_s / wall_s:.0%} of wall time passed between steps{rates}."
+    elif resumes and replayed_s and (share := replayed_s / (productive_s + replayed_s)) >= 0.005:
+        yield (
+            f"{share:.0%} of step time went to steps done again after {plural(resumes, 'restart')}. "
+            "The log has no clock that runs across restarts, so the downtime is unknown."
+        )
+    if (metrics["phase/data_pct"] or 0) >= 100 * _LEAST_SHARE:
+        yield f"Data loading takes {metrics['phase/data_pct']:.0f}% of step time."

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from runlog.metrics.lifecycle import Metric
-from runlog.metrics.quantiles import Sample
+from runlog.metrics.quantiles import Quantiles
 from runlog.model.settings import Settings
 from runlog.model.step import RANGES
 from runlog.timeline import columns
@@ -39,7 +39,7 @@ def last(values: pl.Expr) -> Part:
 
 def sample(values: pl.Expr, where: pl.Expr) -> Part:
     """Every value, for exact quantiles."""
-    return Part(values.filter(where).implode(), Sample.joined)
+    return Part(values.filter(where).implode(), Quantiles.joined)
 
 
 def finite(values: pl.Expr) -> pl.Expr:
@@ -77,7 +77,7 @@ def update_together(metrics: Sequence[Folding], states: Sequence[State], batch: 
     results = batch.select(part.expression.alias(str(index)) for index, (_, _, part) in enumerate(wanted))
     for (state, name, part), series in zip(wanted, results.get_columns()):
         value = series[0]
-        value = Sample().plus(value.to_numpy()) if isinstance(value, pl.Series) else value
+        value = Quantiles().plus(value.to_numpy()) if isinstance(value, pl.Series) else value
         if value is not None:
             state[name] = part.join(state[name], value) if name in state else value
     return list(updated)

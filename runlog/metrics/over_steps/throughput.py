@@ -20,7 +20,7 @@ from runlog.metrics.over_steps.folding import (
     sample,
     total,
 )
-from runlog.metrics.quantiles import Sample
+from runlog.metrics.quantiles import Quantiles
 from runlog.model.settings import Settings
 
 _RATE, _GPU_PCT = pl.col("tokens_per_sec"), pl.col("gpu_util_pct")
@@ -80,7 +80,7 @@ class Throughput(Folding):
         return {
             # Without any time, the harmonic mean of the rates.
             "tokens_per_sec": ratio(state, "moving_steps", "steps_over_rate") if timed_rate is None else timed_rate,
-            "p50_tokens_per_sec": state.get("rates", Sample()).quantile(0.5),
+            "p50_tokens_per_sec": state.get("rates", Quantiles()).quantile(0.5),
             "tokens": None if tokens is None else round(tokens),
             "steps_per_sec": steps_per_sec,
             "samples_per_sec": _samples_per_sec(state, steps_per_sec),

@@ -1,11 +1,11 @@
-"""Rules about why a run is slow. `metrics/holdups` does the measuring."""
+"""Rules about why a run is slow. `metrics/lost_time` does the measuring."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from runlog.metrics.holdups import pace, stragglers
+from runlog.metrics.lost_time import steady_times, stragglers
 from runlog.metrics.quantiles import median
 from runlog.model.text import sentence
 from runlog.model.units import duration, number
@@ -35,11 +35,11 @@ _WORK = {
 }
 
 
-def _pace(context: Context) -> pace.Pace:
-    name = context.needs(*pace.FIELDS)[0]
-    if found := context.measures.holdups.pace:
+def _pace(context: Context) -> steady_times.SteadyTimes:
+    name = context.needs(*steady_times.FIELDS)[0]
+    if found := context.measures.lost_time.steady_times:
         return found
-    raise Skipped(f"needs {name} on {pace.FEWEST_ROWS} steps after warm-up")
+    raise Skipped(f"needs {name} on {steady_times.FEWEST_ROWS} steps after warm-up")
 
 
 @rule(
@@ -59,7 +59,7 @@ def _pace(context: Context) -> pace.Pace:
 def input_bound(context: Context) -> Iterator[Defect]:
     context.needs("data_ms")
     context.needs("wall_ms")
-    phases, fewest = context.measures.holdups.phases, _FEWEST_LIVE_DATA_ROWS if context.is_live else _FEWEST_DATA_ROWS
+    phases, fewest = context.measures.lost_time.phases, _FEWEST_LIVE_DATA_ROWS if context.is_live else _FEWEST_DATA_ROWS
     if not phases or "data" not in phases.shares:
         raise Skipped("data_ms is no part of the step time")
     is_timed = np.isfinite(phases.rows["data_ms"]) & ~phases.rows[WARMUP]
@@ -96,7 +96,7 @@ def input_bound(context: Context) -> Iterator[Defect]:
     live="once",
 )
 def slowdown(context: Context) -> Iterator[Defect]:
-    timed, found = _pace(context), context.measures.holdups.slowdown
+    timed, found = _pace(context), context.measures.lost_time.slowdown
     if not found:
         return
     rows, base, level = timed.rows, found.base, found.level
@@ -129,7 +129,7 @@ def slowdown(context: Context) -> Iterator[Defect]:
 def periodic_stall(context: Context) -> Iterator[Defect]:
     context.needs("wall_ms")
     _pace(context)
-    if found := context.measures.holdups.stalls:
+    if found := context.measures.lost_time.stalls:
         episodes = Episodes(context.run, found.rows, found.hits, "wall_ms")
         episodes.value_at = lambda _: found.period
         when, hint = _CAUSES[found.cause] if found.cause else (None, None)
@@ -165,7 +165,7 @@ def straggler(context: Context) -> Iterator[Defect]:
     if run.ranks < 2:
         raise Skipped("only one rank")
     context.needs(*stragglers.FIELDS)
-    times = context.measures.holdups.rank_times
+    times = context.measures.lost_time.rank_times
     if not times or not times.medians_ms or (context.is_live and times.rows[WARMUP].any()):
         raise Skipped(f"needs {stragglers.FEWEST_STEPS} timed steps on two ranks")
     for each in times.stragglers:

@@ -3,21 +3,21 @@
 from functools import cached_property
 from typing import Any
 
-from runlog.metrics.holdups.pace import Pace, pace_of
-from runlog.metrics.holdups.phases import Phases, phases_of
-from runlog.metrics.holdups.slowdown import Slowdown, slowdown_of
-from runlog.metrics.holdups.stalls import Stalls, stalls_of
-from runlog.metrics.holdups.stragglers import RankTimes, rank_times_of
+from runlog.metrics.lost_time.phases import Phases, phases_of
+from runlog.metrics.lost_time.slowdown import Slowdown, slowdown_of
+from runlog.metrics.lost_time.stalls import Stalls, stalls_of
+from runlog.metrics.lost_time.steady_times import SteadyTimes, steady_times_of
+from runlog.metrics.lost_time.stragglers import RankTimes, rank_times_of
 from runlog.timeline.run import Run
 
 
-class Holdups:
+class LostTime:
     def __init__(self, run: Run) -> None:
         self._run = run
 
     @cached_property
-    def pace(self) -> Pace | None:
-        return pace_of(self._run)
+    def steady_times(self) -> SteadyTimes | None:
+        return steady_times_of(self._run)
 
     @cached_property
     def phases(self) -> Phases | None:
@@ -25,11 +25,11 @@ class Holdups:
 
     @cached_property
     def slowdown(self) -> Slowdown | None:
-        return slowdown_of(self._run, self.pace) if self.pace else None
+        return slowdown_of(self._run, self.steady_times) if self.steady_times else None
 
     @cached_property
     def stalls(self) -> Stalls | None:
-        return stalls_of(self._run, self.pace) if self.pace else None
+        return stalls_of(self._run, self.steady_times) if self.steady_times else None
 
     @cached_property
     def rank_times(self) -> RankTimes | None:

@@ -13,7 +13,7 @@ FEWEST_ROWS = 30
 FIELDS = ("wall_ms", "tokens_per_sec")
 
 
-class Pace(NamedTuple):
+class SteadyTimes(NamedTuple):
     """Without a step time, the time of a token stands in."""
 
     rows: Rows
@@ -21,13 +21,17 @@ class Pace(NamedTuple):
     field: str
 
 
-def pace_of(run: Run) -> Pace | None:
+def steady_times_of(run: Run) -> SteadyTimes | None:
     name = next((name for name in FIELDS if name in run.steady), None)
     if name is None or run.steady.size < FEWEST_ROWS:
         return None
     values = run.steady[name]
     rows = run.steady.where(is_valid(name, values) & (values > 0))
-    return Pace(rows, rows[name] if name == "wall_ms" else 1 / rows[name], name) if rows.size >= FEWEST_ROWS else None
+    return (
+        SteadyTimes(rows, rows[name] if name == "wall_ms" else 1 / rows[name], name)
+        if rows.size >= FEWEST_ROWS
+        else None
+    )
 
 
 def epoch_starts(rows: Rows) -> Array:

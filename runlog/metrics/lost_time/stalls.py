@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from runlog.metrics.holdups.pace import FEWEST_ROWS, Pace, epoch_starts
+from runlog.metrics.lost_time.steady_times import FEWEST_ROWS, SteadyTimes, epoch_starts
 from runlog.metrics.quantiles import block_medians, median
 from runlog.records.keys import is_held_out
 from runlog.records.markers import Array
@@ -149,14 +149,14 @@ def _among(
     return Stalls(rows, hits, period, count, lost_ms, share, is_bound, is_between_steps, is_data_wait, cause)
 
 
-def stalls_of(run: Run, pace: Pace) -> Stalls | None:
-    if pace.field != "wall_ms":
+def stalls_of(run: Run, steady: SteadyTimes) -> Stalls | None:
+    if steady.field != "wall_ms":
         return None
-    found = _find(run, pace.rows, pace.times, is_between_steps=False)
-    if found or run.is_derived("wall_ms") or not (clock := clock_of(pace.rows)):
+    found = _find(run, steady.rows, steady.times, is_between_steps=False)
+    if found or run.is_derived("wall_ms") or not (clock := clock_of(steady.rows)):
         return found
-    by_clock_ms = 1000 * np.divide(*increase(pace.rows, clock))
-    rows = pace.rows.where(by_clock_ms > 0)
+    by_clock_ms = 1000 * np.divide(*increase(steady.rows, clock))
+    rows = steady.rows.where(by_clock_ms > 0)
     if rows.size < max(FEWEST_ROWS, 0.9 * len(by_clock_ms)):
         return None
     return _find(run, rows, by_clock_ms[by_clock_ms > 0], is_between_steps=True)

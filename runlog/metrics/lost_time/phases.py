@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.metrics.holdups.pace import epoch_starts
+from runlog.metrics.lost_time.steady_times import epoch_starts
 from runlog.records.markers import Array
 from runlog.timeline.columns import SPAN
 from runlog.timeline.derive import clock_of, increase

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.metrics.holdups.pace import Pace
+from runlog.metrics.lost_time.steady_times import SteadyTimes
 from runlog.metrics.quantiles import block_medians, crossing, median, quantile
 from runlog.records.keys import is_held_out, normalise
 from runlog.records.markers import Array
@@ -44,9 +44,9 @@ def _rose_and_stayed(before: Array, after: Array, latest: float) -> bool:
     return level >= _SLOWER * base and latest >= (1 + _SLOWER) / 2 * base and np.log(level / base) > needed
 
 
-def _steps_grew(run: Run, pace: Pace, early_rows: int, late_rows: int, slowing: float) -> bool:
+def _steps_grew(run: Run, steady: SteadyTimes, early_rows: int, late_rows: int, slowing: float) -> bool:
     """Whether a rate held, or a larger batch or longer sequences account for the time."""
-    rows = pace.rows
+    rows = steady.rows
 
     def growth(steps: Array, values: Array) -> float:
         ends = values[steps <= rows["step"][early_rows - 1]], values[steps >= rows["step"][-late_rows]]
@@ -54,20 +54,20 @@ def _steps_grew(run: Run, pace: Pace, early_rows: int, late_rows: int, slowing: 
         return levels[1] / levels[0] if len(levels) == 2 else np.nan
 
     def grown(name: str) -> float:
-        return growth(rows["step"], rows[name]) if name in rows and name != pace.field else np.nan
+        return growth(rows["step"], rows[name]) if name in rows and name != steady.field else np.nan
 
     table = run.log.table
     lengths = [key for key in table.numbers if _GENERATED_LENGTH.search(normalise(key)) and not is_held_out(key)]
     length = growth(*key_by_step(table, run.records, lengths[0])) if lengths else grown("sequence_length")
     length, batch = np.nan_to_num([length, grown("batch_size")], nan=1)
     # Attention's cost goes with the square of the length. A token's time owes nothing to the batch.
-    work = np.fmax(batch * length * max(length, 1), grown("step_tokens")) if pace.field == "wall_ms" else length
+    work = np.fmax(batch * length * max(length, 1), grown("step_tokens")) if steady.field == "wall_ms" else length
     is_rate_held = grown("tokens_per_sec") > _HELD or grown("samples_per_sec") > _HELD
     return bool(is_rate_held or slowing < _SLOWER * work)
 
 
-def slowdown_of(run: Run, pace: Pace) -> Slowdown | None:
-    times, size = pace.times, pace.rows.size
+def slowdown_of(run: Run, steady: SteadyTimes) -> Slowdown | None:
+    times, size = steady.times, steady.rows.size
     block_rows = max(5 if size < 200 else 10, size // 200)
     blocks, skipped = block_medians(times, block_rows), size % block_rows
     if blocks[-1] < (1 + _SLOWER) / 2 * blocks.min():
@@ -80,7 +80,7 @@ def slowdown_of(run: Run, pace: Pace) -> Slowdown | None:
     if not _rose_and_stayed(before, after, median(after[-max(2, tenth // 2) :])):
         return None
     base, level = median(before), median(after)
-    if _steps_grew(run, pace, len(before) * block_rows, len(after) * block_rows, level / base):
+    if _steps_grew(run, steady, len(before) * block_rows, len(after) * block_rows, level / base):
         return None
     if is_drift:  # the onset is where it left its first level for good
         split = int(np.flatnonzero(blocks <= base + 0.1 * (level - base))[-1])

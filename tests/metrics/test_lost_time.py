@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from runlog.analysis.diagnosis.bottleneck import holdups
+from runlog.analysis.diagnosis.bottleneck import bottlenecks
 from runlog.live.events import Stepped
 from tests.support import Watched, alarms, append, cli, finding, has, healthy, summary, write
 
@@ -24,7 +24,7 @@ def steps(count=120, every=1, clock=False, **columns):
 def held(report):
     return [
         (each.what, each.share and round(each.share, 2), each.speedup and round(each.speedup, 2))
-        for each in holdups(report.metrics, report.findings)
+        for each in bottlenecks(report.metrics, report.findings)
     ]
 
 
