@@ -15,7 +15,7 @@ from typer.completion import get_completion_script
 from typer.testing import CliRunner
 
 from runlog.cli.main import app
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render.canvas import Canvas
@@ -77,7 +77,7 @@ def watch_picture():
 
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         clock = Clock(wait, lambda: len(rounds), lambda: 1_790_000_000 + len(rounds))
-        watch = Watch(Plan("train.jsonl"), ReadOptions(), built_in("health"), Settings(), clock, screen.notice)
+        watch = Watch(WatchPlan("train.jsonl"), ReadOptions(), built_in("health"), Settings(), clock, screen.notice)
         for event in watch.events():
             screen.take(event)
     return page(shown, canvas, ".svg", "runlog watch train.jsonl")

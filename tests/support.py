@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import runlog
 from runlog.cli.main import app
 from runlog.live.events import Ended, Found
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.rules.registry import built_in
@@ -162,7 +162,9 @@ class Watched:
             return False
 
         clock = Clock(wait, lambda: self.now_s, lambda: self.now_s)
-        self.watch = Watch(Plan(path, **plan), ReadOptions(), built_in(contract), Settings(), clock, self.said.append)
+        self.watch = Watch(
+            WatchPlan(path, **plan), ReadOptions(), built_in(contract), Settings(), clock, self.said.append
+        )
         self.events = list(self.watch.events())
         self.findings = [event.finding for event in self.of(Found)]
         self.summary = self.of(Ended)[0].summary

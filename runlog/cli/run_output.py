@@ -11,7 +11,7 @@ from runlog.cli.output import emit
 from runlog.live.job import processes
 from runlog.live.job.sampler import Sampler
 from runlog.live.job.supervisor import Link
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions, Settings
 from runlog.recording.run_folder import FOLDER_VARIABLE
@@ -79,7 +79,7 @@ def _print_summary(link: Link, summary: "Summary") -> None:
 
 
 def _look_after(
-    link: Link, plan: Plan, options: Options, sampler: Sampler, kill_on: str | None, on_alert: str | None
+    link: Link, plan: WatchPlan, options: Options, sampler: Sampler, kill_on: str | None, on_alert: str | None
 ) -> None:
     from runlog.live.alerts import PATIENCE_S, Alerts
     from runlog.live.job.monitor import Monitor
@@ -96,7 +96,7 @@ def _look_after(
             alerts.wait(lambda: time.monotonic() > until_s)
 
 
-def monitor(link: Link, plan: Plan, shared: "Shared | None", kill_on: str | None, on_alert: str | None) -> None:
+def monitor(link: Link, plan: WatchPlan, shared: "Shared | None", kill_on: str | None, on_alert: str | None) -> None:
     """Sampling begins before the slow imports, and goes on if the analysis fails."""
     _stand_aside()
     sampler = Sampler(link, plan.gpu, plan.interval_s)

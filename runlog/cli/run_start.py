@@ -48,9 +48,9 @@ def start(
     shared: "Shared | None" = None,
 ) -> int:
     from runlog.live.job.supervisor import Job, NotStarted, Supervisor
-    from runlog.live.plan import Plan
+    from runlog.live.plan import WatchPlan
 
-    plan = Plan(gpu=gpu, interval_s=interval, stall_after_s=stall_after)
+    plan = WatchPlan(gpu=gpu, interval_s=interval, stall_after_s=stall_after)
     if not 0 <= grace < math.inf:
         raise RunlogError(f"--grace must be a finite number, 0 or more, not {grace:g}.")
     if not words[0]:

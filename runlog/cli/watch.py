@@ -44,7 +44,7 @@ def watch(
     Example: runlog watch train.jsonl --record gpu.jsonl --fail-on error
     """
     from runlog.cli import watch_output
-    from runlog.live.plan import Plan
+    from runlog.live.plan import WatchPlan
 
-    plan = Plan(path, gpu, interval, count, duration, stall_after, fail_on)
+    plan = WatchPlan(path, gpu, interval, count, duration, stall_after, fail_on)
     return watch_output.run(plan, *shared.resolved("health"), record, on_alert, as_json=output == "json")

@@ -12,9 +12,9 @@ from runlog.cli.environment import GIVEN
 from runlog.cli.output import complain, emit
 from runlog.cli.wakeups import Stops, waiter
 from runlog.live.alerts import PATIENCE_S, Alerts
+from runlog.live.event_sinks import EventSinks, event_line
 from runlog.live.events import Ended, Event
-from runlog.live.outlets import Outlets, event_line
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render import watch_lines
@@ -76,7 +76,7 @@ def _print(event: Event, as_json: bool) -> bool:
 
 
 def run(
-    plan: Plan,
+    plan: WatchPlan,
     reading: ReadOptions,
     contract: Contract,
     settings: Settings,
@@ -93,12 +93,12 @@ def run(
     with contextlib.ExitStack() as stack:
         wait = stack.enter_context(waiter(stops, display.redraw if display else None))
         watch = Watch(plan, reading, contract, settings, Clock(lambda seconds: not has_reader or wait(seconds)), say)
-        outlets = stack.enter_context(contextlib.closing(Outlets(record, alerts, inputs, say)))
+        sinks = stack.enter_context(contextlib.closing(EventSinks(record, alerts, inputs, say)))
         if alerts:
             stack.callback(alerts.wait, lambda: stops.is_out_of_time(PATIENCE_S))
         with display.showing(watch) if display else contextlib.nullcontext():
             for event in watch.events():
-                outlets.take(event)
+                sinks.take(event)
                 if display:
                     display.screen.take(event)
                 else:
@@ -107,4 +107,4 @@ def run(
             _print(event, as_json)
     if watch.has_found_nothing:
         complain(f"{plan.path}: no log appeared there, so nothing was checked. Check the path.")
-    return 2 if outlets.has_lost_events or watch.has_found_nothing else int(watch.has_failed)
+    return 2 if sinks.has_lost_events or watch.has_found_nothing else int(watch.has_failed)

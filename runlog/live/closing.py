@@ -7,7 +7,7 @@ from runlog.analysis.reports import Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.live.follower import Follower
 from runlog.live.gpus import Gpus
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.model.ending import Ending
 from runlog.model.finding import Finding
 from runlog.model.settings import ReadOptions, Settings
@@ -39,7 +39,7 @@ class Memory:
         self.earlier_step = last_step
 
 
-def last_run(follower: Follower | None, plan: Plan, reading: ReadOptions, has_own_gpus: bool) -> Run:
+def last_run(follower: Follower | None, plan: WatchPlan, reading: ReadOptions, has_own_gpus: bool) -> Run:
     if not (follower and follower.source and follower.parts()):
         name = follower.source.label if follower and follower.source else plan.path or "watch"
         return build(Log(plan.path or "", "" if follower else "nvml", is_step_log=bool(follower)), reading, name)

@@ -8,8 +8,8 @@ from runlog.analysis import loading
 from runlog.discovery import sources
 from runlog.discovery.sources import Source
 from runlog.live.activity import tail_of
-from runlog.live.choosing import Chooser, paths_of, stamps_of, written_s
 from runlog.live.growing import GrowingFile, GrowingPipe
+from runlog.live.newest_run import RunChooser, paths_of, stamps_of, written_s
 from runlog.live.throttle import Throttle
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
@@ -26,7 +26,7 @@ class Follower:
 
     def __init__(self, path: str, reading: ReadOptions, say: Callable[[str], None], launch: str | None = None) -> None:
         self._path, self._reading, self._say, self._launch = path, reading, say, launch
-        self._chooser = Chooser(path, reading)
+        self._chooser = RunChooser(path, reading)
         self._search, self._reread = Throttle(0.01, _SEARCH_EVERY_S), Throttle(0.1, forgives_once=True)
         self._said: set[str] = set()
         self._files: dict[str, GrowingFile | GrowingPipe] = {}

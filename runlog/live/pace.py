@@ -39,7 +39,7 @@ def _gpu_state(samples: Sequence[GpuSample]) -> str:
     return "; the GPUs are busy" + (f" at {statistics.mean(powers_w):.0f} W" if powers_w else "")
 
 
-class Pace:
+class StepPace:
     def __init__(self, stall_after_s: float | None) -> None:
         self._stall_after_s = stall_after_s
         self._advances: deque[tuple[float, int]] = deque(maxlen=_RECENT_ROWS)  # when a step was first seen

@@ -8,7 +8,7 @@ from runlog.model.finding import Finding
 
 
 @dataclass(frozen=True)
-class Plan:
+class WatchPlan:
     path: str | None = None
     gpu: str | None = None
     interval_s: float = 1.0

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from runlog.live import follower, throttle
+from runlog.live.event_sinks import EventSinks
 from runlog.live.events import Found, NodesSeen, Sampled
-from runlog.live.outlets import Outlets
-from runlog.live.pace import Pace
+from runlog.live.pace import StepPace
 from runlog.model.errors import RunlogError
 from runlog.render.canvas import Canvas
 from runlog.render.watch_screen import Screen
@@ -106,7 +106,7 @@ def test_a_sparse_log_that_has_reached_its_total_cannot_stall(last, stalls):
 
 
 def test_time_in_which_the_watch_was_suspended_is_no_stall():
-    pace = Pace(stall_after_s=5)
+    pace = StepPace(stall_after_s=5)
     pace.observe(load(healthy(4)), now_s=0)
     pace.excuse(100)
     assert pace.stall(104, []) is None and pace.stall(105, [])
@@ -117,13 +117,13 @@ def test_a_recording_never_goes_into_another_file(target):
     os.link(write(healthy(3), "out/log.jsonl"), "link")
     write("", "out/empty.jsonl"), write("extends: health\n", "base.yaml"), launch()
     with pytest.raises(RunlogError, match="Choose another name"):
-        Outlets(target, None, ["out"], print)
+        EventSinks(target, None, ["out"], print)
 
 
 def test_a_recording_may_go_on_in_the_watched_folder():
     write('{"type": "start", "time": 1, "schema": 1}\n', "out/gpu.jsonl")
-    outlets = Outlets("out/gpu.jsonl", None, ["out"], print)
-    outlets.take(NodesSeen(2, []))
+    sinks = EventSinks("out/gpu.jsonl", None, ["out"], print)
+    sinks.take(NodesSeen(2, []))
     assert len(Path("out/gpu.jsonl").read_text().splitlines()) == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from runlog.live import follower, incremental, throttle
 from runlog.live.events import Stepped
-from runlog.live.pace import Pace
+from runlog.live.pace import StepPace
 from runlog.model.telemetry import GpuSample
 from tests.formats import event, event_file, wandb_file, wandb_history
 from tests.support import Watched, append, has, healthy, jsonl, load, summary, write
@@ -163,7 +163,7 @@ def test_the_limit_follows_the_pace_and_a_finished_run_cannot_stall(rows, stall_
     ("util_pct", "power_w", "said"), [(0, 60, "idle"), (100, 90, "hung collective"), (100, 600, "busy at 600 W")]
 )
 def test_a_stall_says_what_the_gpus_are_doing(util_pct, power_w, said):
-    pace = Pace(stall_after_s=5)
+    pace = StepPace(stall_after_s=5)
     pace.observe(load([row | {"max_steps": 103} for row in healthy(4, noise=0)]), now_s=0)
     assert pace.remaining_s() == 25
     others = GpuSample(1, util_pct=100, power_w=700, visible=False)

@@ -17,7 +17,7 @@ from runlog.live.events import Ended, Found
 from runlog.live.job import board, stacks
 from runlog.live.job.sampler import Sampler
 from runlog.live.job.supervisor import Link
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch
 from runlog.model.finding import Finding, Place
 from runlog.model.settings import ReadOptions, Settings
@@ -42,7 +42,7 @@ class Monitor:
     def __init__(
         self,
         link: Link,
-        plan: Plan,
+        plan: WatchPlan,
         options: tuple[ReadOptions, Contract, Settings],
         sampler: Sampler,
         kill_on: str | None,

@@ -12,7 +12,7 @@ from runlog.live.activity import Activity
 from runlog.live.job.board import Board
 from runlog.live.job.monitor import Monitor
 from runlog.live.job.own_gpus import OwnGpus, owner_of
-from runlog.live.plan import Plan
+from runlog.live.plan import WatchPlan
 from runlog.model.settings import ReadOptions, Settings
 from runlog.model.telemetry import GpuSample
 from runlog.recording.run_folder import pid_space
@@ -50,7 +50,7 @@ def looked_after(monkeypatch):
             folder=own.parent, launch=own, wait=wait, say=print, line=line, flags=SimpleNamespace(**calm | flags)
         )
         sampler = SimpleNamespace(cannot_write=False, write=print, finish=print, own_gpus=SimpleNamespace(in_use=used))
-        plan = Plan(interval_s=50, stall_after_s=stall_after_s)
+        plan = WatchPlan(interval_s=50, stall_after_s=stall_after_s)
         monitor = Monitor(
             link, plan, (ReadOptions(), built_in(contract), Settings()), sampler, level, None, lambda: clock[0]
         )

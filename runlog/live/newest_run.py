@@ -36,7 +36,7 @@ def _is_same(one: Source, other: Source) -> bool:
     return one.path == other.path or not set(paths_of(one)).isdisjoint(paths_of(other))
 
 
-class Chooser:
+class RunChooser:
     """A successor is a run that was first written to after the followed one fell silent. Runs side by side are none."""
 
     def __init__(self, folder: str, reading: ReadOptions) -> None:

@@ -36,7 +36,7 @@ def _refuse_others(record: str, inputs: list[str]) -> None:
             )
 
 
-class Outlets:
+class EventSinks:
     """A full disk costs samples and the exit code, but never the watch."""
 
     def __init__(
