@@ -10,7 +10,7 @@ from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
 from runlog.model.secrets import HIDDEN, hide
 from runlog.model.settings import ReadOptions
-from runlog.readers.console.starter import starter_dialect
+from runlog.readers.console.dialect_template import dialect_template
 from runlog.readers.formats import NoRecords
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Progress, opened
@@ -47,11 +47,11 @@ def _without_secrets(data: bytes) -> bytes:
     return "\n".join(start.rstrip().rpartition(" ")[0] if secret else start for start, secret, _ in cut).encode()
 
 
-def _starter(path: str) -> str | None:
+def _template(path: str) -> str | None:
     if not os.path.isfile(path):
         return None
     with opened(path) as content:
-        return starter_dialect(_without_secrets(next(content.chunks()))) if content.head.text else None
+        return dialect_template(_without_secrets(next(content.chunks()))) if content.head.text else None
 
 
 def _of_run(run: Run) -> Inspection:
@@ -72,7 +72,7 @@ def _of_run(run: Run) -> Inspection:
         flaws=dict(Counter(flaw.kind for flaw in run.log.flaws)),
         ending=run.ending,
         notes=run.notes,
-        dialect=_starter(run.source) if run.format == "console" and not run.rank_steps.size else None,
+        dialect=_template(run.source) if run.format == "console" and not run.rank_steps.size else None,
     )
 
 
@@ -85,7 +85,7 @@ def inspections_of(path: str, reading: ReadOptions, progress: Progress | None = 
                 found.append(_of_run(loading.run_of(item, source, reading)))
             elif isinstance(item, str):
                 others.append(item)
-            elif isinstance(item, NoRecords) and (dialect := _starter(source.path)):
+            elif isinstance(item, NoRecords) and (dialect := _template(source.path)):
                 found.append(Inspection(source.path, notes=["No line was read as a training step."], dialect=dialect))
             elif isinstance(item, RunlogError):
                 raise item

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from runlog.readers.console.values import CLOCK_FACE, UNKNOWN, Formula, Sample
+from runlog.readers.console.values import CLOCK_FACE, UNKNOWN, Formula, SampleLine
 
 COUNT, TOTAL, ELAPSED_S, STEP_S = "@count", "@total", "@elapsed", "@step time"
 
@@ -23,13 +23,13 @@ _BARS = [
 _COUNTS_STEPS = re.compile(r"it|iters?|iterations?|steps?|batch(es)?|ba|epochs?|ep|updates?", re.IGNORECASE)
 
 
-def find(sample: Sample) -> re.Match[str] | None:
+def find(sample: SampleLine) -> re.Match[str] | None:
     if "/s" not in sample.text and "s/" not in sample.text and "%" not in sample.text:
         return None
     return next(filter(None, (pattern.search(sample.text) for pattern in _BARS)), None)
 
 
-def cells_of(sample: Sample, bar: re.Match[str]) -> dict[str, Formula] | None:
+def cells_of(sample: SampleLine, bar: re.Match[str]) -> dict[str, Formula] | None:
     """None for a bar that counts something else than steps, or rounds its count."""
     found = bar.groupdict()
     if (

@@ -2,7 +2,7 @@
 
 import re
 
-from runlog.readers.console.values import Formula, Sample
+from runlog.readers.console.values import Formula, SampleLine
 
 EPOCH, EPOCHS = "epoch", "total_epochs"
 # In order of preference. Each is stored as `#word`, and its total as `#word/`.
@@ -50,7 +50,7 @@ _BARE = (
 )
 
 
-def _take(sample: Sample, match: re.Match[str], key: str, total_key: str) -> dict[str, Formula]:
+def _take(sample: SampleLine, match: re.Match[str], key: str, total_key: str) -> dict[str, Formula]:
     cells = {}
     for group, text in match.groupdict().items():
         if text:
@@ -62,7 +62,7 @@ def _take(sample: Sample, match: re.Match[str], key: str, total_key: str) -> dic
     return cells
 
 
-def peel(sample: Sample) -> dict[str, Formula]:
+def peel(sample: SampleLine) -> dict[str, Formula]:
     """The counters, which are blanked out."""
     cells: dict[str, Formula] = {}
     if epoch := _EPOCH.search(sample.text) or _BARE_EPOCH.search(sample.text, 0, 200):

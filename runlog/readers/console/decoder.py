@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.memory import MemoryStats
-from runlog.readers.console.choosing import choose
-from runlog.readers.console.families import Family, families_of
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.line_groups import LineGroup, groups_of
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import COLUMN, Kind
-from runlog.readers.console.sheets import LINE, POSITION, Sheet
+from runlog.readers.console.steps import choose
 from runlog.readers.endings.scanner import Scanner
 from runlog.readers.endings.verdict import with_verdict
 from runlog.readers.sidecars import memory
@@ -44,7 +44,7 @@ class ConsoleDecoder(LineDecoder):
     def __init__(self, head: Head) -> None:
         super().__init__(head)
         self._planner, self._scanner = Planner(dialects_in(head.dialects)), Scanner()
-        self._chunks: dict[Kind, list[Sheet]] = {}
+        self._chunks: dict[Kind, list[LineColumns]] = {}
         self._table_widths: set[int] = set()
         self._memory = memory.PrintedTable()
         self._offset, self._recent = 0, b""
@@ -64,15 +64,15 @@ class ConsoleDecoder(LineDecoder):
         pieces = self._pieces(block, first_line)
         found = list(self._planner.read(pieces, self._offset))
         self._table_widths |= {len(kind.keys) for kind, _ in found if kind.role == "header"}
-        for kind, sheet in found:
+        for kind, lines in found:
             if (
                 kind.role != "table row"
                 or len({key.split()[1] for key in kind.keys if key.startswith(COLUMN)}) in self._table_widths
             ):
                 chunks = self._chunks.setdefault(kind, [])
-                chunks.append(sheet)
+                chunks.append(lines)
                 if len(chunks) > _MOST_CHUNKS and chunks[-2].size < 1000:  # a live log comes a few lines at a time
-                    chunks[:] = [Sheet.stacked(chunks)]
+                    chunks[:] = [LineColumns.stacked(chunks)]
         self._scanner.take(pieces)
         self._memory.take(block)
         self._offset += len(block)
@@ -102,31 +102,31 @@ class ConsoleDecoder(LineDecoder):
             line = whole
         self.take(f"{line}\n".encode(), number)
 
-    def _sheets(self) -> dict[Kind, Sheet]:
+    def _lines_by_kind(self) -> dict[Kind, LineColumns]:
         """With a redraw that still waits for its carriage return."""
         for chunks in self._chunks.values():
-            chunks[:] = [Sheet.stacked(chunks)]
-        sheets = {kind: chunks[0] for kind, chunks in self._chunks.items()}
+            chunks[:] = [LineColumns.stacked(chunks)]
+        parts = {kind: chunks[0] for kind, chunks in self._chunks.items()}
         if self.pending.rstrip(b" ").endswith((b"]", b"\n")) and len(self.pending) < _RECENT_BYTES:
-            for kind, sheet in self._planner.read(
+            for kind, lines in self._planner.read(
                 self._pieces(text.clean(self.pending) + b"\n", self.next_line), self._offset
             ):
                 if kind.role == "bar":
-                    sheets[kind] = Sheet.stacked([sheets[kind], sheet]) if kind in sheets else sheet
-        return sheets
+                    parts[kind] = LineColumns.stacked([parts[kind], lines]) if kind in parts else lines
+        return parts
 
-    def _described(self, family: Family) -> LineKind:
-        sample = self._planner.samples.get(family.kind, " ".join(family.measures))
-        dialect = family.kind.dialect
+    def _described(self, group: LineGroup) -> LineKind:
+        sample = self._planner.samples.get(group.kind, " ".join(group.measures))
+        dialect = group.kind.dialect
         return LineKind(
-            family.use, family.sheet.size, int(family.sheet[LINE][0]), sample, dialect.name if dialect else None
+            group.use, group.lines.size, int(group.lines[LINE][0]), sample, dialect.name if dialect else None
         )
 
     def logs(self) -> list[Log]:
         with np.errstate(all="ignore"):
-            families = families_of(self._sheets())
-            choice = choose(families)
-        kinds = [self._described(each) for each in sorted(families, key=lambda each: each.sheet[POSITION][0])]
+            groups = groups_of(self._lines_by_kind())
+            choice = choose(groups)
+        kinds = [self._described(each) for each in sorted(groups, key=lambda each: each.lines[POSITION][0])]
         log = replace(
             self.log,
             notes=choice.notes,

@@ -9,7 +9,7 @@ from typing import Any
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.readers.console import counters
-from runlog.readers.console.values import Formula, Sample, value_at
+from runlog.readers.console.values import Formula, SampleLine, value_at
 from runlog.records.keys import is_held_out, is_loss
 
 VERSION = 1
@@ -30,14 +30,14 @@ class Dialect:
     has_one_line_an_epoch: bool = False  # its values are running means, so only an epoch's last redraw counts
     is_built_in: bool = False
 
-    def claim(self, sample: Sample) -> tuple[str, dict[str, Formula]] | None:
+    def claim(self, sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:
         """The split of the line and the cells that the named groups give, if the line is this dialect's."""
         for split, pattern in self.patterns.items():
             if match := pattern.search(sample.original.rstrip()):
                 return split, dict(self._cells(sample, match, split))
         return None
 
-    def _cells(self, sample: Sample, match: re.Match[str], split: str) -> Iterator[tuple[str, Formula]]:
+    def _cells(self, sample: SampleLine, match: re.Match[str], split: str) -> Iterator[tuple[str, Formula]]:
         for group, text in match.groupdict().items():
             if text is not None:
                 sample.blank(*match.span(group))

@@ -6,9 +6,9 @@ import numpy as np
 
 from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH
-from runlog.readers.console.families import STEP, TOTAL_STEPS, Family
-from runlog.readers.console.progress import BAR_CLOCK_KEY, BAR_RATE_KEY, LIFE, Bar
-from runlog.readers.console.sheets import LINE, POSITION, Sheet
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY, LIFE, Bar
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array
 
@@ -19,13 +19,13 @@ _ESTIMATED = "The losses were not printed in step with the bar, so their steps a
 _TIMING = re.compile(r"time|^dt|/s|sec|\(ms\)|tps|elapsed", re.IGNORECASE)
 
 
-def _skips_steps(redraws: Sheet) -> bool:
+def _skips_steps(redraws: LineColumns) -> bool:
     """tqdm draws at most ten times a second. A slower bar shows every step, and often the same rate twice."""
     gaps = np.diff(redraws[COUNT])
     return bool(np.count_nonzero(gaps > 1) > np.count_nonzero(gaps == 1))
 
 
-def _redraw_at(bar: Bar, records: Sheet) -> Array:
+def _redraw_at(bar: Bar, records: LineColumns) -> Array:
     """The redraw that shows each record's step. tqdm draws the bar again after a record, with the rate unchanged."""
     redraws = bar.redraws
     before = np.maximum(redraws.before(records[POSITION]), 0)
@@ -35,7 +35,7 @@ def _redraw_at(bar: Bar, records: Sheet) -> Array:
     return np.where(is_refresh & (gaps > (0 if _skips_steps(redraws) else 1)), after, before)
 
 
-def _steps_drawn_again(redraws: Sheet) -> Array:
+def _steps_drawn_again(redraws: LineColumns) -> Array:
     """Printing a record draws the bar again: at a count that it has shown, or at a new one with the old rate."""
     steps, draws = np.unique(redraws[STEP], return_counts=True)
     again = steps[draws > np.median(draws)]
@@ -43,7 +43,7 @@ def _steps_drawn_again(redraws: Sheet) -> Array:
     return again if is_old_rate.sum() > steps.size / 2 else np.union1d(again, redraws[STEP][1:][is_old_rate])
 
 
-def _by_redraws(redraws: Sheet, epochs: Array) -> Array | None:
+def _by_redraws(redraws: LineColumns, epochs: Array) -> Array | None:
     """The steps of late records, from the spacing at which the bar was drawn again. The last may never have come."""
     again, shown = _steps_drawn_again(redraws), redraws[STEP][redraws[STEP] > 0]
     if not len(shown):
@@ -89,7 +89,7 @@ def _by_epoch(latest: Array, epochs: Array) -> Array:
     return np.asarray(np.round(steps))
 
 
-def _own_steps(bar: Bar, records: Sheet, at: Array) -> Array | None:
+def _own_steps(bar: Bar, records: LineColumns, at: Array) -> Array | None:
     """The records' own steps, if they count what the bar counts."""
     redraws, steps = bar.redraws, records[STEP]
     slack = 2 * max(1, np.median(np.abs(np.diff(bar.rows[COUNT]))) if bar.rows.size > 1 else 1)
@@ -104,31 +104,31 @@ def _own_steps(bar: Bar, records: Sheet, at: Array) -> Array | None:
     return steps if is_one_life and fits else None
 
 
-def _steps_of(bar: Bar, family: Family, records: Sheet, at: Array) -> Array | None:
+def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Array | None:
     """Each record's step on the bar, or None where the records are better left as they are."""
     if STEP in records:
         has_ranks = len(np.unique(records.column("rank")[np.isfinite(records.column("rank"))])) > 1
-        return None if has_ranks or any(map(_TIMING.search, family.measures)) else _own_steps(bar, records, at)
+        return None if has_ranks or any(map(_TIMING.search, group.measures)) else _own_steps(bar, records, at)
     steps, epochs = bar.redraws[STEP][at], records.column(EPOCH)
     is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1]
     if (
         is_one_bar
-        and not family.kind.is_dictionary
+        and not group.kind.is_dictionary
         and abs(np.nanmax(epochs, initial=-9) - steps[-1]) <= 1 < records.size
     ):
         return None  # the bar counts these epochs
     is_late = np.count_nonzero(np.diff(steps) == 0) > (1 - _MOST) * np.count_nonzero(np.diff(epochs) > 0) > 0
-    are_all_after = family.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
+    are_all_after = group.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
     if not (is_late or (are_all_after and np.isfinite(epochs).all())):
         is_coarser = records.size > _MOST_RECORDS_A_STEP * (1 + np.count_nonzero(np.diff(steps)))
         return None if is_coarser else steps
     runs = np.split(np.arange(records.size), np.flatnonzero(np.diff(epochs) < 0) + 1)
-    if not family.kind.is_dictionary or any(np.ptp(bar.redraws[LIFE][at[each]]) for each in runs):
+    if not group.kind.is_dictionary or any(np.ptp(bar.redraws[LIFE][at[each]]) for each in runs):
         return None
     return np.concatenate([_late_steps(bar, at[each], epochs[each]) for each in runs])
 
 
-def with_bar_clock(bar: Bar, records: Sheet) -> Sheet:
+def with_bar_clock(bar: Bar, records: LineColumns) -> LineColumns:
     """The bar's clock at each record, if the bar moved between them."""
     at = _redraw_at(bar, records)
     moved = np.count_nonzero(np.diff(bar.redraws[STEP][at]))
@@ -136,10 +136,10 @@ def with_bar_clock(bar: Bar, records: Sheet) -> Sheet:
     is_inside = records[POSITION] > bar.redraws[POSITION][0]
     if moved < _MOST * np.count_nonzero(np.diff(counter[is_inside])) or not moved:
         return records
-    return Sheet(records | {BAR_CLOCK_KEY: np.where(is_inside, bar.redraws[BAR_CLOCK_KEY][at], ABSENT)})
+    return LineColumns(records | {BAR_CLOCK_KEY: np.where(is_inside, bar.redraws[BAR_CLOCK_KEY][at], ABSENT)})
 
 
-def _with_steps(rows: Sheet, lives: Array, steps: Array) -> tuple[Sheet, Array]:
+def _with_steps(rows: LineColumns, lives: Array, steps: Array) -> tuple[LineColumns, Array]:
     """`rows` with a row for each of these steps, and which rows they are."""
     width = max(rows[STEP].max(), steps.max()) + 1
     known, wanted = rows[LIFE] * width + rows[STEP], lives * width + steps
@@ -154,12 +154,12 @@ def _with_steps(rows: Sheet, lives: Array, steps: Array) -> tuple[Sheet, Array]:
     return rows, np.searchsorted(every, wanted)
 
 
-def on_the_bar(bar: Bar, family: Family, records: Sheet) -> Sheet | None:
+def on_the_bar(bar: Bar, group: LineGroup, records: LineColumns) -> LineColumns | None:
     """The bar's rows with the records' values. A loss on the bar gives way, unless it is shown far more often."""
     if not bar.rows.size or not (np.diff(bar.rows[LIFE] * (bar.rows[STEP].max() + 1) + bar.rows[STEP]) > 0).all():
         return None
     at = _redraw_at(bar, records)
-    if (steps := _steps_of(bar, family, records, at)) is None:
+    if (steps := _steps_of(bar, group, records, at)) is None:
         return None
     is_placed = np.isfinite(steps) & (steps >= 0) & ((records[POSITION] > bar.redraws[POSITION][0]) | (STEP in records))
     if is_placed.mean() < 0.5:
@@ -167,10 +167,10 @@ def on_the_bar(bar: Bar, family: Family, records: Sheet) -> Sheet | None:
     records = records.take(is_placed)
     # A bar that has begun again, and not yet moved, still stands at the last step of the epoch before.
     lives = bar.redraws[LIFE][at] - ((bar.redraws[COUNT][at] == 0) & (steps > 0) & (steps == bar.redraws[STEP][at]))
-    rows, places = _with_steps(Sheet(bar.rows), lives[is_placed], steps[is_placed])
+    rows, places = _with_steps(LineColumns(bar.rows), lives[is_placed], steps[is_placed])
     on_bar = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]
     if on_bar and STEP not in records and rows.size > 3 * records.size:
-        return _with_summaries(rows, places, on_bar, records, family.training_losses)
+        return _with_summaries(rows, places, on_bar, records, group.training_losses)
     for key in on_bar:
         del rows[key]
     for key in (key for key in records.own_keys() if key not in (STEP, TOTAL_STEPS) and not is_held_out(key)):
@@ -180,7 +180,9 @@ def on_the_bar(bar: Bar, family: Family, records: Sheet) -> Sheet | None:
     return rows
 
 
-def _with_summaries(rows: Sheet, places: Array, on_bar: list[str], records: Sheet, printed: list[str]) -> Sheet:
+def _with_summaries(
+    rows: LineColumns, places: Array, on_bar: list[str], records: LineColumns, printed: list[str]
+) -> LineColumns:
     """An epoch's mean loss takes the place of its last batch's, where the two are of one scale."""
     if len(on_bar) == len(printed) == 1:
         losses, means = rows[on_bar[0]], records[printed[0]]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from runlog.readers.console import counters
-from runlog.readers.console.values import MIB_PER_COUNT, Formula, Sample, Value, value_at, values_in
+from runlog.readers.console.values import MIB_PER_COUNT, Formula, SampleLine, Value, value_at, values_in
 from runlog.records.keys import is_held_out, is_loss, loss_kind
 
 MEAN = "(mean)"  # ends the key of a meter's running mean
@@ -78,7 +78,7 @@ def _is_misread(text: str, key: str, value: Value) -> bool:
     return bool(is_prose or (is_loss(key) and _DECIMAL_COMMA.match(text, value.start)))
 
 
-def in_text(sample: Sample) -> Pairs:
+def in_text(sample: SampleLine) -> Pairs:
     """A loss after `Val:` becomes a validation loss."""
     pairs, split, position, unit = Pairs(), None, 0, _shared_unit(sample.text)
     for value in values_in(sample):
@@ -101,14 +101,14 @@ def in_text(sample: Sample) -> Pairs:
     return pairs
 
 
-def in_table_row(sample: Sample) -> Pairs | None:
+def in_table_row(sample: SampleLine) -> Pairs | None:
     """One pair between bars, as Stable Baselines and rl-games print them."""
     row = re.fullmatch(r"\|\s*([A-Za-z][\w/ ]*?)\s*\|\s*(\S+)\s*\|\s*", sample.original)
     value = row and value_at(sample, *row.span(2))
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
 
 
-def in_dictionary(sample: Sample, start: int) -> Pairs:
+def in_dictionary(sample: SampleLine, start: int) -> Pairs:
     """Python's or JSON's. Nested keys are joined with `/`."""
     pairs, path, key, position = Pairs(), list[str](), "", start
     while item := _ITEM.search(sample.original, position):

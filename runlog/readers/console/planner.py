@@ -9,11 +9,11 @@ import numpy as np
 
 from runlog.readers.console import dialects
 from runlog.readers.console.dialects import Dialect
-from runlog.readers.console.plans import Kind, Plan, plan_of
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.plans import Kind, LinePlan, plan_of
+from runlog.readers.console.prefilter import MAY_MATTER, is_worth_planning
 from runlog.readers.console.shapes import shapes_of
-from runlog.readers.console.sheets import LINE, POSITION, Sheet
-from runlog.readers.console.sieves import MAY_MATTER, is_worth_planning
-from runlog.readers.console.values import Sample
+from runlog.readers.console.values import SampleLine
 from runlog.readers.streams.content import read_text
 from runlog.readers.streams.pieces import Pieces, Span
 from runlog.records.markers import Array
@@ -23,7 +23,7 @@ _REMEMBERED_BYTES = 16 * 2**20  # so that memory does not grow with text that ne
 
 @dataclass(frozen=True)
 class _Part:
-    plan: Plan
+    plan: LinePlan
     start: int
     spans: list[Span]  # of the numbers that the plan reads
 
@@ -37,7 +37,7 @@ def built_in_dialects() -> list[Dialect]:
 def cells_by(dialect: Dialect, line: str) -> dict[str, float] | None:
     """What this dialect alone reads from a line, if it claims it."""
     found = Planner([dialect]).read(Pieces(f"{line}\n".encode(errors="replace"), 1))
-    cells = ({key: float(sheet[key][0]) for key in kind.keys} for kind, sheet in found if kind.dialect is dialect)
+    cells = ({key: float(lines[key][0]) for key in kind.keys} for kind, lines in found if kind.dialect is dialect)
     is_ignored = "ignore" in dialect.patterns and dialect.patterns["ignore"].search(line)
     return {} if is_ignored else next(cells, None)
 
@@ -57,8 +57,8 @@ class Planner:
         self._dialects = dialects
         self.wanted = MAY_MATTER if all(each.is_built_in for each in dialects) else "."
         self._parts: dict[bytes, list[_Part]] = {}
-        self._plans: dict[bytes, Plan | None] = {}
-        self._equals: dict[Plan, Plan] = {}
+        self._plans: dict[bytes, LinePlan | None] = {}
+        self._equals: dict[LinePlan, LinePlan] = {}
         self._bytes_held = self._planned = 0
         self.samples: dict[Kind, str] = {}  # the first line of each kind
 
@@ -67,14 +67,14 @@ class Planner:
             if shape.key not in self._plans and (self.wanted == "." or is_worth_planning(shape.key, self._planned)):
                 self._planned += 1
                 text, spans = shape.sample(piece)
-                if plan := plan_of(Sample(text, spans), self._dialects):
+                if plan := plan_of(SampleLine(text, spans), self._dialects):
                     plan = self._equals.setdefault(plan, plan)
                     self.samples.setdefault(plan.kind, text.strip()[:400])
                 self._plans[shape.key] = plan
             if plan := self._plans.get(shape.key):
                 yield _Part(plan, shape.start, [shape.spans[at] for at in plan.numbers])
 
-    def read(self, pieces: Pieces, offset: int = 0) -> Iterator[tuple[Kind, Sheet]]:
+    def read(self, pieces: Pieces, offset: int = 0) -> Iterator[tuple[Kind, LineColumns]]:
         """The lines of a block that matter, by kind. `offset` is the block's place in the file."""
         if self._bytes_held > _REMEMBERED_BYTES:
             self._parts, self._bytes_held = {}, 0
@@ -91,5 +91,5 @@ class Planner:
             numbers = dict(zip(plan.numbers, pieces.numbers([(each, part.spans) for part, each in members])))
             starts = np.repeat([offset + part.start for part, _ in members], [len(each) for _, each in members])
             columns = {key: formula.of(numbers, len(indices)) for key, formula in zip(plan.kind.keys, plan.formulas)}
-            sheet = Sheet({POSITION: pieces.starts[indices] + starts, LINE: pieces.lines[indices], **columns})
-            yield plan.kind, sheet.in_order() if len(members) > 1 else sheet
+            lines = LineColumns({POSITION: pieces.starts[indices] + starts, LINE: pieces.lines[indices], **columns})
+            yield plan.kind, lines.in_order() if len(members) > 1 else lines

@@ -8,7 +8,7 @@ from typing import Literal
 
 from runlog.readers.console import bars, counters, pairs, prefixes
 from runlog.readers.console.dialects import Dialect
-from runlog.readers.console.values import Formula, Sample, value_at
+from runlog.readers.console.values import Formula, SampleLine, value_at
 from runlog.records.keys import is_held_out, is_loss, loss_kind
 
 COLUMN = "@column "  # before the place of a value that only a table's header names
@@ -50,7 +50,7 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LinePlan:
     kind: Kind
     formulas: tuple[Formula, ...]
 
@@ -60,11 +60,11 @@ class Plan:
         return sorted({at for formula in self.formulas for at, _ in formula.terms})
 
 
-def _plan(role: Role, cells: dict[str, Formula], split: str | None = None, label: str = "") -> Plan:
-    return Plan(Kind(role, tuple(cells), split, label), tuple(cells.values()))
+def _plan(role: Role, cells: dict[str, Formula], split: str | None = None, label: str = "") -> LinePlan:
+    return LinePlan(Kind(role, tuple(cells), split, label), tuple(cells.values()))
 
 
-def _columns(sample: Sample, end: int) -> dict[str, Formula]:
+def _columns(sample: SampleLine, end: int) -> dict[str, Formula]:
     """The cells of a line that holds nothing but values."""
     cells = {}
     for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": "))):
@@ -75,14 +75,14 @@ def _columns(sample: Sample, end: int) -> dict[str, Formula]:
     return cells if len(cells) > 1 else {}
 
 
-def _header(text: str) -> Plan | None:
+def _header(text: str) -> LinePlan | None:
     names = [name.strip() for name in re.split(r"\s{2,}|\t|\s*[|\u2502]\s*", text.strip(" |\u2502"))]
     names = names if len(names) > 1 else text.split()
     is_header = 1 < len(names) <= _WIDEST_TABLE and re.fullmatch(r"(?i)#?(epoch|step|iter\w*)s?", names[0])
-    return Plan(Kind("header", tuple(names)), ()) if is_header and not re.search(r"[:=,]|\b\d", text) else None
+    return LinePlan(Kind("header", tuple(names)), ()) if is_header and not re.search(r"[:=,]|\b\d", text) else None
 
 
-def _bar(sample: Sample, bar: re.Match[str], cells: dict[str, Formula]) -> Plan | None:
+def _bar(sample: SampleLine, bar: re.Match[str], cells: dict[str, Formula]) -> LinePlan | None:
     if (own := bars.cells_of(sample, bar)) is None:
         return None
     if columns := _columns(sample, bar.start()):
@@ -95,7 +95,7 @@ def _bar(sample: Sample, bar: re.Match[str], cells: dict[str, Formula]) -> Plan 
     return _plan("bar", own | cells | found.cells, split, label)
 
 
-def _record(sample: Sample, cells: dict[str, Formula]) -> Plan | None:
+def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     dictionary = re.search(r"""\{\s*['"][^'"]+['"]:""", sample.text)
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:
@@ -131,7 +131,7 @@ def _has_measures(keys: list[str], is_counted: bool) -> bool:
     return any(map(_PEAK_MEMORY.search, keys)) or (any(map(_MEASURE.search, keys)) and (is_counted or len(keys) <= 12))
 
 
-def _judged(sample: Sample, cells: dict[str, Formula], split: str | None, is_dictionary: bool) -> Plan | None:
+def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is_dictionary: bool) -> LinePlan | None:
     """A record, a heading, or nothing, by the keys that the line has."""
     if _is_about_a_model(sample.text):
         return None
@@ -148,13 +148,15 @@ def _judged(sample: Sample, cells: dict[str, Formula], split: str | None, is_dic
     return _heading(sample, cells if is_counted else {}, places, split)
 
 
-def _heading(sample: Sample, counted: dict[str, Formula], places: dict[str, Formula], split: str | None) -> Plan | None:
+def _heading(
+    sample: SampleLine, counted: dict[str, Formula], places: dict[str, Formula], split: str | None
+) -> LinePlan | None:
     if _EVALUATING.search(sample.text):
         return _plan("heading", counted, "val")
     return _plan("heading", places, split) if counted else None
 
 
-def _general(sample: Sample) -> Plan | None:
+def _general(sample: SampleLine) -> LinePlan | None:
     if not re.search(r"[a-df-z]{2}", sample.text, re.IGNORECASE) and "%" not in sample.text:
         cut_bar = re.search(r":(?: +\d+)? *$", sample.text)  # a narrow terminal leaves no more of one
         columns = _columns(sample, cut_bar.start() if cut_bar else len(sample.text))
@@ -165,7 +167,7 @@ def _general(sample: Sample) -> Plan | None:
     return _bar(sample, bar, cells) if (bar := bars.find(sample)) else _record(sample, cells)
 
 
-def plan_of(sample: Sample, dialects: Sequence[Dialect]) -> Plan | None:
+def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:
     """None for a line that says nothing about training."""
     for dialect in dialects:
         if claim := dialect.claim(sample):

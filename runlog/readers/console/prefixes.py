@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from runlog.readers.console.values import Formula, Sample
+from runlog.readers.console.values import Formula, SampleLine
 from runlog.records import clocks
 from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
@@ -38,7 +38,7 @@ _LOGGER = re.compile(
 )
 
 
-def _date(sample: Sample, stamp: re.Match[str]) -> Formula:
+def _date(sample: SampleLine, stamp: re.Match[str]) -> Formula:
     """Where the year is last or absent, the month is taken to come first until the whole log says otherwise."""
     text, parts = stamp["date"], sample.numbers_in(*stamp.span("date"))
     if month := stamp.groupdict().get("month"):
@@ -53,7 +53,7 @@ def _date(sample: Sample, stamp: re.Match[str]) -> Formula:
     return sum((each * by for each, by in zip(parts, factors)), Formula())
 
 
-def _stamp(sample: Sample) -> dict[str, Formula]:
+def _stamp(sample: SampleLine) -> dict[str, Formula]:
     stamp = next(filter(None, (pattern.search(sample.text, 0, 160) for pattern in _STAMPS)), None)
     if stamp is None:
         return {}
@@ -74,7 +74,7 @@ def _stamp(sample: Sample) -> dict[str, Formula]:
     return cells
 
 
-def peel(sample: Sample) -> dict[str, Formula]:
+def peel(sample: SampleLine) -> dict[str, Formula]:
     """The line's time and rank. They, and a logger's words, are blanked out."""
     cells = _stamp(sample)
     while rank := _RANK.search(sample.text, 0, 2000):

@@ -62,7 +62,7 @@ class Formula:
 UNKNOWN = Formula(constant=float("nan"))
 
 
-class Sample:
+class SampleLine:
     """One line of a shape. Parts that have been read are blanked out, so that nothing is read twice."""
 
     def __init__(self, text: str, spans: list[Span]) -> None:
@@ -119,7 +119,7 @@ def _scale(unit: str) -> tuple[float, str]:
     return factor, top + slash + bottom
 
 
-def _value(sample: Sample, match: re.Match[str]) -> Value:
+def _value(sample: SampleLine, match: re.Match[str]) -> Value:
     def read(group: str) -> Formula:
         return (sample.clock_s if ":" in match[group] else sample.number)(*match.span(group))
 
@@ -134,15 +134,15 @@ def _value(sample: Sample, match: re.Match[str]) -> Value:
     return Value(*match.span(), read("number" if match["number"] else "word") * factor, unit, whole, mean)
 
 
-def values_in(sample: Sample) -> Iterator[Value]:
+def values_in(sample: SampleLine) -> Iterator[Value]:
     return (_value(sample, match) for match in _VALUE.finditer(sample.text))
 
 
-def value_at(sample: Sample, start: int, end: int) -> Value | None:
+def value_at(sample: SampleLine, start: int, end: int) -> Value | None:
     """The value that fills this stretch, whatever stands around it."""
     match = _VALUE.fullmatch(" " * start + sample.original[start:end].rstrip(), start + _indent(sample, start, end))
     return match and _value(sample, match)
 
 
-def _indent(sample: Sample, start: int, end: int) -> int:
+def _indent(sample: SampleLine, start: int, end: int) -> int:
     return end - start - len(sample.original[start:end].lstrip())

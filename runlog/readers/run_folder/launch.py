@@ -14,7 +14,7 @@ from runlog.model.secrets import HIDDEN, hide_command
 from runlog.model.settings import ReadOptions
 from runlog.model.units import size
 from runlog.readers import formats
-from runlog.readers.console.progress import BAR_CLOCK_KEY
+from runlog.readers.console.training_bar import BAR_CLOCK_KEY
 from runlog.readers.growing import Stream
 from runlog.readers.run_folder.files import Events, LineTimes, Samples, Tail, number_in
 from runlog.readers.streams.content import Head

@@ -34,11 +34,11 @@ def _matches(pattern: str) -> "pl.Expr":
 class Pieces:
     """`block` is valid UTF-8, and ends with a line feed or a carriage return.
 
-    `sieve` matches every layout that will be asked for, so that text which never repeats is searched only once.
+    `prefilter` matches every layout that will be asked for, so that text which never repeats is searched only once.
     """
 
-    def __init__(self, block: bytes, first_line: int, sieve: str = "") -> None:
-        self._block, self._first_line, self._sieve = block, first_line, sieve
+    def __init__(self, block: bytes, first_line: int, prefilter: str = "") -> None:
+        self._block, self._first_line, self._prefilter = block, first_line, prefilter
         self._zeroed, self._octets = block.translate(_TO_LAYOUT), np.frombuffer(block, np.uint8)
         self.next_line = first_line + count_byte(block, b"\n")
 
@@ -65,8 +65,8 @@ class Pieces:
         # The empty first line keeps Polars from taking the text's first bytes for a sign of compression.
         layouts = pl.scan_lines(b"\n" + self._zeroed, name="layout").slice(1).with_row_index()
         sample = self._zeroed[:_SMALL_BYTES].split(b"\n")
-        if self._sieve and len(set(sample)) > 0.1 * len(sample):
-            layouts = layouts.filter(_matches(self._sieve))
+        if self._prefilter and len(set(sample)) > 0.1 * len(sample):
+            layouts = layouts.filter(_matches(self._prefilter))
         return layouts.collect(engine="in-memory").group_by("layout", maintain_order=True).agg("index")
 
     def layouts(self, wanted: str) -> Iterable[tuple[bytes, Array]]:

@@ -25,7 +25,7 @@ def _names(rows: list[list[float]]) -> list[str]:
     return names
 
 
-def starter_dialect(data: bytes) -> str | None:
+def dialect_template(data: bytes) -> str | None:
     """For the commonest shape of line that has several numbers."""
     lines = [
         each for each in re.split(rb"[\r\n]", text.decode(data).encode())[:_MOST_LINES] if len(each) < _LONGEST_BYTES

@@ -10,7 +10,7 @@ from runlog.records.table import Column, Table
 POSITION, LINE = "@position", "@line"  # the byte at which a part of a line begins, and its line
 
 
-class Sheet(dict[str, Array]):
+class LineColumns(dict[str, Array]):
     """Keys that begin with `@` or `#` are the reader's own."""
 
     @property
@@ -20,15 +20,15 @@ class Sheet(dict[str, Array]):
     def column(self, key: str) -> Array:
         return self[key] if key in self else np.full(self.size, ABSENT)
 
-    def take(self, rows: Array | slice) -> "Sheet":
+    def take(self, rows: Array | slice) -> "LineColumns":
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
-            return Sheet(self)
-        return Sheet({key: values[rows] for key, values in self.items()})
+            return LineColumns(self)
+        return LineColumns({key: values[rows] for key, values in self.items()})
 
-    def only(self, keys: Iterable[str]) -> "Sheet":
-        return Sheet({key: self[key] for key in (POSITION, LINE, *keys) if key in self})
+    def only(self, keys: Iterable[str]) -> "LineColumns":
+        return LineColumns({key: self[key] for key in (POSITION, LINE, *keys) if key in self})
 
-    def in_order(self) -> "Sheet":
+    def in_order(self) -> "LineColumns":
         if (self[POSITION][1:] >= self[POSITION][:-1]).all():
             return self
         return self.take(np.argsort(self[POSITION], kind="stable"))
@@ -46,12 +46,12 @@ class Sheet(dict[str, Array]):
         self[key] = column
 
     @staticmethod
-    def stacked(sheets: Sequence["Sheet"]) -> "Sheet":
+    def stacked(parts: Sequence["LineColumns"]) -> "LineColumns":
         """The rows of all, in the order of the file."""
-        if len(sheets) == 1:
-            return Sheet(sheets[0])
-        keys = dict.fromkeys(key for sheet in sheets for key in sheet)
-        return Sheet({key: np.concatenate([sheet.column(key) for sheet in sheets]) for key in keys}).in_order()
+        if len(parts) == 1:
+            return LineColumns(parts[0])
+        keys = dict.fromkeys(key for lines in parts for key in lines)
+        return LineColumns({key: np.concatenate([lines.column(key) for lines in parts]) for key in keys}).in_order()
 
     def as_table(self) -> Table:
         table = Table(self[LINE])

@@ -1,4 +1,4 @@
-"""Kinds of line that one print statement wrote, gathered into families, each with its step and its clock."""
+"""Kinds of line that one print statement wrote, gathered into groups, each with its step and its clock."""
 
 import re
 from collections.abc import Mapping
@@ -9,9 +9,9 @@ import numpy as np
 
 from runlog.readers.console import prefixes
 from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, counter_named
+from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN
 from runlog.readers.console.plans import COLUMN, Kind, Role
-from runlog.readers.console.sheets import POSITION, Sheet
 from runlog.readers.console.values import MIB_PER_COUNT
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array
@@ -21,20 +21,20 @@ STEP, TOTAL_STEPS = "step", "total_steps"
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
 _CLOSING_KEY = "train_samples_per_second"  # of Hugging Face's summary, whose loss is the whole run's mean
 _ALIKE = 0.6
-_MOST_FAMILIES = 300
+_MOST_GROUPS = 300
 
 
 @dataclass(eq=False)
-class Family:
+class LineGroup:
     kind: Kind  # its commonest
-    sheet: Sheet
+    lines: LineColumns
     split: str | None
     use: str = "passed over"  # what `inspect` says of it
     counter: str | None = field(default=None, init=False)
 
     @cached_property
     def measures(self) -> list[str]:
-        return [key for key in self.sheet.own_keys() if key not in _PLACES and not key.endswith(MEAN)]
+        return [key for key in self.lines.own_keys() if key not in _PLACES and not key.endswith(MEAN)]
 
     @cached_property
     def losses(self) -> list[str]:
@@ -46,7 +46,7 @@ class Family:
 
     @property
     def training_losses(self) -> list[str]:
-        is_closing = _CLOSING_KEY in self.sheet
+        is_closing = _CLOSING_KEY in self.lines
         return [] if self.is_evaluation or is_closing else [key for key in self.losses if not is_held_out(key)]
 
 
@@ -79,18 +79,20 @@ def _cell_named(name: str, unit: str, values: Array) -> dict[str, Array]:
     return {counter or (f"{name}({unit})" if unit in ("ms", "MiB") else name): values}
 
 
-def _named_by_header(kind: Kind, sheet: Sheet, headers: list[tuple[Kind, Sheet]]) -> tuple[Kind, Sheet] | None:
+def _named_by_header(
+    kind: Kind, lines: LineColumns, headers: list[tuple[Kind, LineColumns]]
+) -> tuple[Kind, LineColumns] | None:
     """Cells that have only a place take their names from the first header of that width above them."""
     places = {key.split()[1] for key in kind.keys if key.startswith(COLUMN)}
     fitting = [each for each in headers if len(each[0].keys) == len(places)]
     if not fitting:
-        return (kind, sheet) if kind.role == "bar" else None
-    header, lines = min(fitting, key=lambda each: each[1][POSITION][0])
-    named = Sheet({key: values for key, values in sheet.items() if not key.startswith(COLUMN)})
+        return (kind, lines) if kind.role == "bar" else None
+    header, header_lines = min(fitting, key=lambda each: each[1][POSITION][0])
+    named = LineColumns({key: values for key, values in lines.items() if not key.startswith(COLUMN)})
     for key in (key for key in kind.keys if key.startswith(COLUMN)):
         _, place, unit = key.split(" ")
-        named |= _cell_named(header.keys[int(place)], unit, sheet[key])
-    named = named.take(named[POSITION] > lines[POSITION][0])
+        named |= _cell_named(header.keys[int(place)], unit, lines[key])
+    named = named.take(named[POSITION] > header_lines[POSITION][0])
     role: Role = "bar" if kind.role == "bar" else "record"
     return (Kind(role, tuple(named), "train" if role == "bar" else None, kind.label), named) if named.size else None
 
@@ -100,96 +102,98 @@ def _falls(values: Array) -> tuple[int, int]:
     return int(np.count_nonzero(changes < 0)), int(np.count_nonzero(changes > 0))
 
 
-def _time_whole_steps(sheet: Sheet) -> None:
+def _time_whole_steps(lines: LineColumns) -> None:
     """Where `iter` counts the micro-batches of a step, the time of an iteration is only a part of the step's."""
-    keys = [key for key in sheet if re.match("(?i)iter.?time", key)] if "#iter" in sheet else []
-    iterations, steps = (sheet.column(key)[[0, -1]] for key in ("#iter", STEP))
+    keys = [key for key in lines if re.match("(?i)iter.?time", key)] if "#iter" in lines else []
+    iterations, steps = (lines.column(key)[[0, -1]] for key in ("#iter", STEP))
     for key in keys if steps[1] > steps[0] and iterations[1] > 1.5 * steps[1] else ():
-        sheet[key] = sheet[key] * round(iterations[1] / steps[1])
+        lines[key] = lines[key] * round(iterations[1] / steps[1])
 
 
-def _choose_counter(family: Family) -> None:
+def _choose_counter(group: LineGroup) -> None:
     """Of several counters, the step is one that rises, and that starts again least often."""
-    sheet, ranked = family.sheet, []
-    for key in (key for key in COUNTER_KEYS if key in sheet):
-        falls, rises = _falls(sheet[key])
-        is_size = key == "#batch" and f"{key}/" not in sheet and (falls > 0.5 * rises or not rises)
+    lines, ranked = group.lines, []
+    for key in (key for key in COUNTER_KEYS if key in lines):
+        falls, rises = _falls(lines[key])
+        is_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
         if not is_size:
             ranked.append((not rises, falls, key))
     if ranked:
-        family.counter = key = min(ranked, key=lambda each: each[:2])[2]
-        sheet[STEP] = sheet[key]
-        _time_whole_steps(sheet)
-        sheet |= {TOTAL_STEPS: sheet[f"{key}/"]} if f"{key}/" in sheet else {}
+        group.counter = key = min(ranked, key=lambda each: each[:2])[2]
+        lines[STEP] = lines[key]
+        _time_whole_steps(lines)
+        lines |= {TOTAL_STEPS: lines[f"{key}/"]} if f"{key}/" in lines else {}
 
 
-def _read_stamps(sheet: Sheet) -> None:
-    if prefixes.TIME_OF_DAY in sheet and len(rows := np.flatnonzero(np.isfinite(sheet[prefixes.TIME_OF_DAY]))):
-        every = rows if len(rows) < sheet.size else slice(None)
-        dates, times_s = sheet[prefixes.DATE][every], sheet[prefixes.TIME_OF_DAY][every]
+def _read_stamps(lines: LineColumns) -> None:
+    if prefixes.TIME_OF_DAY in lines and len(rows := np.flatnonzero(np.isfinite(lines[prefixes.TIME_OF_DAY]))):
+        every = rows if len(rows) < lines.size else slice(None)
+        dates, times_s = lines[prefixes.DATE][every], lines[prefixes.TIME_OF_DAY][every]
         key, seconds = prefixes.clock_of(
-            dates, times_s, sheet[prefixes.UTC_OFFSET][every] if prefixes.UTC_OFFSET in sheet else None
+            dates, times_s, lines[prefixes.UTC_OFFSET][every] if prefixes.UTC_OFFSET in lines else None
         )
-        sheet[key] = np.full(sheet.size, ABSENT)
-        sheet[key][every] = seconds
+        lines[key] = np.full(lines.size, ABSENT)
+        lines[key][every] = seconds
 
 
-def families_of(sheets: Mapping[Kind, Sheet]) -> list[Family]:
+def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """The largest first."""
-    headers = [(kind, sheet) for kind, sheet in sheets.items() if kind.role == "header"]
+    headers = [(kind, lines) for kind, lines in parts.items() if kind.role == "header"]
     named = (
-        _named_by_header(kind, sheet, headers) if any(key.startswith(COLUMN) for key in kind.keys) else (kind, sheet)
-        for kind, sheet in sheets.items()
+        _named_by_header(kind, lines, headers) if any(key.startswith(COLUMN) for key in kind.keys) else (kind, lines)
+        for kind, lines in parts.items()
         if kind.role != "header"
     )
-    groups: dict[tuple[object, ...], list[tuple[Kind, list[Sheet]]]] = {}
-    for kind, sheet in sorted(filter(None, named), key=lambda each: (-each[1].size, each[1][POSITION][0])):
-        related = groups.setdefault(_signature(kind), [])
-        if own := next((members for first, members in related[:_MOST_FAMILIES] if _are_alike(first, kind)), None):
-            own.append(sheet)
+    by_signature: dict[tuple[object, ...], list[tuple[Kind, list[LineColumns]]]] = {}
+    for kind, lines in sorted(filter(None, named), key=lambda each: (-each[1].size, each[1][POSITION][0])):
+        related = by_signature.setdefault(_signature(kind), [])
+        if own := next((members for first, members in related[:_MOST_GROUPS] if _are_alike(first, kind)), None):
+            own.append(lines)
         else:
-            related.append((kind, [sheet]))
-    families = [
-        Family(kind, Sheet.stacked(members), kind.split) for related in groups.values() for kind, members in related
+            related.append((kind, [lines]))
+    groups = [
+        LineGroup(kind, LineColumns.stacked(members), kind.split)
+        for related in by_signature.values()
+        for kind, members in related
     ]
-    families.sort(key=lambda family: (-family.sheet.size, family.sheet[POSITION][0]))
-    families = families[:_MOST_FAMILIES] + [each for each in families[_MOST_FAMILIES:] if each.losses]
-    for family in families:
-        _choose_counter(family)
-        _read_stamps(family.sheet)
-    return families
+    groups.sort(key=lambda group: (-group.lines.size, group.lines[POSITION][0]))
+    groups = groups[:_MOST_GROUPS] + [each for each in groups[_MOST_GROUPS:] if each.losses]
+    for group in groups:
+        _choose_counter(group)
+        _read_stamps(group.lines)
+    return groups
 
 
-def aligned(source: Sheet, rows: Sheet) -> Array:
+def aligned(source: LineColumns, rows: LineColumns) -> Array:
     """For each of `rows`, the line of `source` that goes with it: the one above, unless `source` always follows."""
     above = source.before(rows[POSITION])
     follows = above[0] < 0 and source[POSITION][-1] > rows[POSITION][-1]
     return above + 1 if follows else above
 
 
-def _is_a_setting(heading: Family, families: list[Family]) -> bool:
+def _is_a_setting(heading: LineGroup, groups: list[LineGroup]) -> bool:
     """A lone `epoch: 200` above the lines of earlier epochs says how many there will be."""
-    return heading.sheet.size == 1 and any(
-        each.sheet[POSITION][0] > heading.sheet[POSITION][0] and each.sheet[EPOCH][0] < heading.sheet[EPOCH][0] - 1
-        for each in families
-        if EPOCH in each.sheet and each.losses
+    return heading.lines.size == 1 and any(
+        each.lines[POSITION][0] > heading.lines[POSITION][0] and each.lines[EPOCH][0] < heading.lines[EPOCH][0] - 1
+        for each in groups
+        if EPOCH in each.lines and each.losses
     )
 
 
-def with_epochs(sheet: Sheet, families: list[Family]) -> Sheet:
+def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Lines without an epoch take that of the heading above them."""
     headings = [
         each
-        for each in families
-        if each.kind.role == "heading" and EPOCH in each.sheet and not each.is_evaluation
-        if not _is_a_setting(each, families)
+        for each in groups
+        if each.kind.role == "heading" and EPOCH in each.lines and not each.is_evaluation
+        if not _is_a_setting(each, groups)
     ]
-    if EPOCH in sheet or not headings:
-        return sheet
-    heading = max(headings, key=lambda each: (len(set(each.sheet[EPOCH].tolist())), EPOCHS in each.sheet))
-    heading.use, at = "epoch heading", aligned(heading.sheet, sheet)
-    sheet = Sheet(sheet)
-    for key in (key for key in (EPOCH, EPOCHS) if key in heading.sheet):
-        values = heading.sheet[key]
-        sheet[key] = np.where(at >= 0, values[at], max(0, values[0] - (key == EPOCH)))
-    return sheet
+    if EPOCH in lines or not headings:
+        return lines
+    heading = max(headings, key=lambda each: (len(set(each.lines[EPOCH].tolist())), EPOCHS in each.lines))
+    heading.use, at = "epoch heading", aligned(heading.lines, lines)
+    lines = LineColumns(lines)
+    for key in (key for key in (EPOCH, EPOCHS) if key in heading.lines):
+        values = heading.lines[key]
+        lines[key] = np.where(at >= 0, values[at], max(0, values[0] - (key == EPOCH)))
+    return lines
