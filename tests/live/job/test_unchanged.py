@@ -157,3 +157,8 @@ os.kill(os.getpid(), signal.SIGKILL)"""
             os.write(ours, b"\n")
         until(lambda: shows(b"with plots.\r\n"))
         assert job.wait(30) == 137 and termios.tcgetattr(theirs) == first
+
+
+def test_the_environment_gains_only_what_is_documented():
+    printed = subprocess.check_output([*RUN, "/usr/bin/env"], env={}, text=True)
+    assert {line.partition("=")[0] for line in printed.splitlines()} == {"RUNLOG_DIR", "RUNLOG_LAUNCH", "PYTHONPATH"}
