@@ -6,6 +6,7 @@ import os
 import stat
 import termios
 import tty
+from pathlib import Path
 from typing import Any
 
 Mode = list[Any]  # as termios gives it
@@ -17,11 +18,16 @@ def _with_output_processing(mode: Mode, is_on: bool) -> Mode:
     return changed
 
 
-def _is_open_for_reading(name: str) -> bool:
-    """Whether a process has opened this device for input alone. Only Linux can tell."""
-    for link in glob.iglob("/proc/[0-9]*/fd/[0-9]"):
+def _has_reader(device: str) -> bool:
+    """Whether a pager waits for keys on this device, and not on its input. Only Linux can tell.
+
+    less opens the device again, for reading alone. more reads from its standard error, which only its name shows.
+    """
+    for link in map(Path, glob.iglob("/proc/[0-9]*/fd/[0-9]")):
         with contextlib.suppress(OSError):
-            if os.readlink(link) == name and not os.lstat(link).st_mode & stat.S_IWUSR:
+            if os.readlink(link) != device:
+                continue
+            if not link.lstat().st_mode & stat.S_IWUSR or (link.parents[1] / "exe").readlink().name == "more":
                 return True
     return False
 
@@ -38,7 +44,7 @@ class Terminal:
         self._name = os.ttyname(self.theirs)
         self._first_mode = termios.tcgetattr(real) if self._is_in_foreground() else None
         self._own_mode, self._real_mode = termios.tcgetattr(self.ours), Mode()
-        self.takes_keys = False  # less opens the terminal of its output by name, and waits for keys there
+        self.takes_keys = False
         self.share_mode()
         self.resize()
 
@@ -64,7 +70,7 @@ class Terminal:
                 wanted = _with_output_processing(own, bool(real[tty.OFLAG] & termios.OPOST))
                 termios.tcsetattr(self._real, termios.TCSANOW, wanted)
                 self._own_mode, self._real_mode = own, termios.tcgetattr(self._real)
-                self.takes_keys = not own[tty.LFLAG] & termios.ICANON and _is_open_for_reading(self._name)
+                self.takes_keys = not own[tty.LFLAG] & termios.ICANON and _has_reader(self._name)
             elif real != self._real_mode:
                 termios.tcsetattr(self.ours, termios.TCSANOW, _with_output_processing(real, False))
                 self._own_mode, self._real_mode = termios.tcgetattr(self.ours), real
