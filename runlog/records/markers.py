@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Floats = NDArray[np.float64]  # a column of numbers, which may hold the markers below
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.integer[Any]]  # row numbers, line numbers, offsets and counts
+Octets = NDArray[np.uint8]  # raw bytes
+Array = NDArray[Any]  # for an array that may hold numbers or text
 
 _TAG = 0x7FF8_0000_0A5E_0000
 
@@ -22,41 +26,41 @@ def _marker(code: int) -> float:
 ABSENT, NULL, UNREADABLE = _marker(0), _marker(1), _marker(2)
 
 
-def is_null(values: Array) -> Array:
+def is_null(values: Floats) -> Mask:
     return np.asarray(values.view(np.uint64) == _TAG + 1)
 
 
-def is_unreadable(values: Array) -> Array:
+def is_unreadable(values: Floats) -> Mask:
     return np.asarray(values.view(np.uint64) == _TAG + 2)
 
 
-def _unmarked(values: Array, markers: int) -> Array:
+def _unmarked(values: Floats, markers: int) -> Mask:
     bits = values.view(np.uint64)
     return np.asarray((bits < _TAG) | (bits >= _TAG + markers))
 
 
-def is_written(values: Array) -> Array:
-    """The key was there, whatever it held."""
+def is_written(values: Floats) -> Mask:
+    """Tell where the key was present, whatever it held."""
     return _unmarked(values, 1)
 
 
-def is_given(values: Array) -> Array:
-    """Neither absent nor null."""
+def is_given(values: Floats) -> Mask:
+    """Tell where the cell is neither absent nor null."""
     return _unmarked(values, 2)
 
 
-def is_number(values: Array) -> Array:
-    """A logged number, NaN and infinity included."""
+def is_number(values: Floats) -> Mask:
+    """Tell where a number was logged, NaN and infinity included."""
     return _unmarked(values, 3)
 
 
-def scaled(values: Array, factor: float) -> Array:
-    """Arithmetic need not keep a NaN's payload, so markers are left alone."""
+def scaled(values: Floats, factor: float) -> Floats:
+    """Multiply the finite values only, since arithmetic need not keep a NaN's payload."""
     if factor == 1:
         return values
     with np.errstate(over="ignore"):
         return np.asarray(np.multiply(values, factor, out=values.copy(), where=np.isfinite(values)))
 
 
-def finite_or_absent(values: Array) -> Array:
+def finite_or_absent(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, ABSENT)
