@@ -1,99 +1,169 @@
-"""The list of file formats, and telling one from a file's head."""
+"""The list of file formats, and telling one from a file's head.
+
+Each reader is imported inside a function, so that a command loads only the readers that it uses.
+"""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
 
 from runlog.model.errors import RunlogError, suggest
-from runlog.readers.json import lines
 from runlog.readers.streams import archives
 from runlog.readers.streams.content import Content, Head
 from runlog.readers.streams.decoder import Decoder
 from runlog.records.log import Log
 
 
-def _load(reference: str) -> Any:
-    module, name = reference.split(":")
-    return getattr(import_module(f"runlog.readers.{module}"), name)
+@dataclass(frozen=True)
+class Appending:
+    """Reads a format that only appends, in pieces of any size."""
+
+    decoder: Callable[[Head], Decoder]
+    detect: Callable[[Head], bool] | None = None
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Reads a format that needs the whole file."""
+
+    read: Callable[[Content], Iterable[Log]]
+    detect: Callable[[Head], bool] | None = None
+
+
+Reader = Appending | Whole
 
 
 @dataclass(frozen=True)
 class Format:
-    """Functions are named as `module:name`, so that a command imports only the readers that it uses."""
+    """Describes a format. A file has it if the quick test and the reader's `detect` agree, where they exist."""
 
     names: tuple[str, ...]  # for --from
-    detector: str | Callable[[Head], bool]
-    reader: str  # a `Decoder` where the format only appends, else a function of `Content`
-    appends: bool = True
+    load: Callable[[], Reader]
+    quick_test: Callable[[Head], bool] | None = None  # spares most files the import of the reader
+
+    @property
+    def appends(self) -> bool:
+        return isinstance(self.load(), Appending)
 
     def detects(self, head: Head) -> bool:
-        return bool((_load(self.detector) if isinstance(self.detector, str) else self.detector)(head))
+        if self.quick_test and not self.quick_test(head):
+            return False
+        detect = self.load().detect
+        return detect is None or detect(head)
 
     def decoder(self, head: Head) -> Decoder:
-        decoder: Decoder = _load(self.reader)(head)
-        return decoder
+        reader = self.load()
+        assert isinstance(reader, Appending)
+        return reader.decoder(head)
 
     def read(self, content: Content) -> Iterable[Log]:
-        logs: Iterable[Log] = self.decoder(content.head).read(content) if self.appends else _load(self.reader)(content)
-        return logs
+        reader = self.load()
+        return reader.read(content) if isinstance(reader, Whole) else reader.decoder(content.head).read(content)
 
 
-def _starts(magic: bytes) -> Callable[[Head], bool]:
+def _starts_with(magic: bytes) -> Callable[[Head], bool]:
     return lambda head: head.data.startswith(magic)
 
 
+def _holds(word: bytes) -> Callable[[Head], bool]:
+    return lambda head: word in head.data[:4096].replace(b"\0", b"")  # the zeros of UTF-16
+
+
 def _is_event_file(head: Head) -> bool:
-    return head.data[4:8] == b"\0\0\0\0" and (
-        b"brain.Event" in head.data[:64] or _load("trackers.tfrecords:length_at")(head.data, 0) is not None
-    )
+    if head.data[4:8] != b"\0\0\0\0":  # the upper half of the first record's length
+        return False
+    from runlog.readers.trackers import tfrecords
+
+    return b"brain.Event" in head.data[:64] or tfrecords.length_at(head.data, 0) is not None
 
 
-def _if_holds(hint: bytes, detector: str) -> Callable[[Head], bool]:
-    """Spares the import, and the test, where a word that the format must have is absent. Zeros allow for UTF-16."""
-    return lambda head: hint in head.data[:4096].replace(b"\0", b"") and _load(detector)(head)
+def _tensorboard() -> Reader:
+    from runlog.readers.trackers import tensorboard
+
+    return Appending(tensorboard.TensorBoardDecoder)
 
 
-TENSORBOARD = Format(("tensorboard",), _is_event_file, "trackers.tensorboard:TensorBoardDecoder")
-WANDB = Format(("wandb",), _starts(b":W&B"), "trackers.wandb:WandbDecoder")
-CHECKPOINT = Format(
-    ("checkpoint",), "sidecars.checkpoints:detect_file", "sidecars.checkpoints:read_file", appends=False
-)
-RECORDING = Format(
-    ("recording",),
-    _if_holds(b'"type"', "telemetry.watch_recording:detect"),
-    "telemetry.watch_recording:RecordingDecoder",
-)
-INBOX = Format(
-    ("trackio-jsonl",), _if_holds(b'"kind"', "trackers.trackio:detect_inbox"), "trackers.trackio:InboxDecoder"
-)
-JSONL = Format(("jsonl",), lines.detect, "json.lines:JsonlDecoder")
-JSON = Format(
-    ("json", "aprender", "tracker", "hf-trainer", "memory"),
-    "json.documents:detect",
-    "json.documents:read",
-    appends=False,
-)
-NVIDIA_SMI = Format(("nvidia-smi",), "telemetry.nvidia_smi:detect", "telemetry.nvidia_smi:NvidiaSmiDecoder")
-CSV = Format(("csv", "tsv"), "tabular.delimited:detect", "tabular.delimited:DelimitedDecoder")
-CONSOLE = Format(("console",), "console.decoder:detect", "console.decoder:ConsoleDecoder")
+def _wandb() -> Reader:
+    from runlog.readers.trackers import wandb
+
+    return Appending(wandb.WandbDecoder)
+
+
+def _sqlite() -> Reader:
+    from runlog.readers.trackers import sqlite
+
+    return Whole(sqlite.read)
+
+
+def _parquet() -> Reader:
+    from runlog.readers.tabular import parquet
+
+    return Whole(parquet.read)
+
+
+def _recording() -> Reader:
+    from runlog.readers.telemetry import watch_recording
+
+    return Appending(watch_recording.RecordingDecoder, watch_recording.detect)
+
+
+def _inbox() -> Reader:
+    from runlog.readers.trackers import trackio
+
+    return Appending(trackio.InboxDecoder, trackio.detect_inbox)
+
+
+def _jsonl() -> Reader:
+    from runlog.readers.json import lines
+
+    return Appending(lines.JsonlDecoder, lines.detect)
+
+
+def _checkpoint() -> Reader:
+    from runlog.readers.sidecars import checkpoints
+
+    return Whole(checkpoints.read_file, checkpoints.detect_file)
+
+
+def _json() -> Reader:
+    from runlog.readers.json import documents
+
+    return Whole(documents.read, documents.detect)
+
+
+def _nvidia_smi() -> Reader:
+    from runlog.readers.telemetry import nvidia_smi
+
+    return Appending(nvidia_smi.NvidiaSmiDecoder, nvidia_smi.detect)
+
+
+def _csv() -> Reader:
+    from runlog.readers.tabular import delimited
+
+    return Appending(delimited.DelimitedDecoder, delimited.detect)
+
+
+def _console() -> Reader:
+    from runlog.readers.console import decoder
+
+    return Appending(decoder.ConsoleDecoder, decoder.detect)
+
+
+TENSORBOARD = Format(("tensorboard",), _tensorboard, _is_event_file)
+WANDB = Format(("wandb",), _wandb, _starts_with(b":W&B"))
+SQLITE = Format(("sqlite", "mlflow", "trackio"), _sqlite, _starts_with(b"SQLite format 3\0"))
+PARQUET = Format(("parquet",), _parquet, _starts_with(b"PAR1"))
+RECORDING = Format(("recording",), _recording, _holds(b'"type"'))
+INBOX = Format(("trackio-jsonl",), _inbox, _holds(b'"kind"'))
+JSONL = Format(("jsonl",), _jsonl)
+CHECKPOINT = Format(("checkpoint",), _checkpoint)
+JSON = Format(("json", "aprender", "tracker", "hf-trainer", "memory"), _json)
+NVIDIA_SMI = Format(("nvidia-smi",), _nvidia_smi)
+CSV = Format(("csv", "tsv"), _csv)
+CONSOLE = Format(("console",), _console)
 
 # In the order tried: the surest signs first.
-FORMATS = (
-    TENSORBOARD,
-    WANDB,
-    Format(("sqlite", "mlflow", "trackio"), _starts(b"SQLite format 3\0"), "trackers.sqlite:read", appends=False),
-    Format(("parquet",), _starts(b"PAR1"), "tabular.parquet:read", appends=False),
-    RECORDING,
-    INBOX,
-    JSONL,
-    CHECKPOINT,
-    JSON,
-    NVIDIA_SMI,
-    CSV,
-    CONSOLE,
-)
+FORMATS = (TENSORBOARD, WANDB, SQLITE, PARQUET, RECORDING, INBOX, JSONL, CHECKPOINT, JSON, NVIDIA_SMI, CSV, CONSOLE)
 FORMAT_NAMES = [name for each in FORMATS for name in each.names]
 
 
@@ -109,7 +179,7 @@ def detect(head: Head) -> Format | None:
 
 
 def choose(head: Head, name: str | None) -> Format | None:
-    """The format that the user named, or else the one that the head shows. An archive is refused."""
+    """Return the format that the user named, or else the one that the head shows. Refuse an archive."""
     archives.refuse(head)
     return named(name) if name and head.data else detect(head)
 
@@ -119,9 +189,11 @@ class NoRecords(RunlogError):
 
 
 def unknown(head: Head) -> RunlogError:
+    from runlog.readers.tabular import delimited
+
     if not head.data.strip(b" \t\r\n\0"):
         return RunlogError(f"{head.name}: the file is empty. If the run has just begun, `runlog watch` waits for it.")
-    if _load("tabular.delimited:lacks_header")(head):
+    if delimited.lacks_header(head):
         way_out = "log again without `noheader`" if re.search(r"\d (MiB|%|W)\b", head.text) else "add one"
         return RunlogError(f"{head.name}: this table has no header row, so its columns cannot be known: {way_out}.")
     if head.text and "\0" not in head.text[:100]:
