@@ -12,8 +12,7 @@ import numpy as np
 from runlog.model.errors import RunlogError
 from runlog.model.telemetry import GpuSample
 from runlog.readers.streams.content import BLOCK_BYTES, Head, unreadable
-from runlog.readers.streams.decoder import LineDecoder, numbered
-from runlog.readers.streams.event_lines import EventDecoder
+from runlog.readers.streams.decoder import EventDecoder, LineDecoder, numbered
 from runlog.readers.telemetry.watch_recording import RecordingDecoder
 from runlog.recording.run_folder import VERSION
 from runlog.records.markers import ABSENT, Array

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 from runlog.model import limits, units
 from runlog.model.errors import RunlogError
-from runlog.readers.streams import text
+from runlog.readers.streams import json_line, text
 from runlog.readers.streams.content import Content, Head
 from runlog.records.log import Flaw, FlawKind, Log
 
@@ -80,3 +81,26 @@ class LineDecoder(Decoder):
 
 def numbered(block: bytes, first_line: int) -> Iterator[tuple[int, str]]:
     return enumerate(block.decode().split("\n")[:-1], first_line)
+
+
+class EventDecoder(LineDecoder):
+    """Reads a format whose lines are JSON events, and not steps."""
+
+    @abstractmethod
+    def take_event(self, event: dict[str, Any], line: int) -> None: ...
+
+    def take(self, block: bytes, first_line: int) -> None:
+        for number, line in numbered(block, first_line):
+            self._take_line(line, number, is_last=False)
+
+    def take_unfinished(self, line: str, number: int) -> None:
+        self._take_line(line, number, is_last=True)
+
+    def _take_line(self, line: str, number: int, is_last: bool) -> None:
+        events, fault = json_line.parse(line)
+        if fault and is_last:
+            self.flaw("torn-tail", "the last record is unfinished", number)
+        elif fault:
+            self.flaw(*fault, number)
+        for event in events:
+            self.take_event(event, number)

@@ -57,7 +57,7 @@ def _is_header(cells: list[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     separator: str
     header_line: int
     sample: list[list[str]]
@@ -74,7 +74,7 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
     return 2 * len(rows) >= len(below) and (2 * fitting > len(rows) or (is_telling and (fitting > 0 or are_figures)))
 
 
-def find_layout(head: Head) -> Layout | None:
+def find_layout(head: Head) -> TableLayout | None:
     """The first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
@@ -88,7 +88,7 @@ def find_layout(head: Head) -> Layout | None:
                 continue  # a title above the header
             rows = [cells for cells in below if any(map(_is_numeric, cells))]
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
-                return Layout(separator, index + 1, rows)
+                return TableLayout(separator, index + 1, rows)
     return None
 
 
@@ -111,7 +111,7 @@ def lacks_header(head: Head) -> bool:
     )
 
 
-def _has_decimal_commas(layout: Layout) -> bool | None:
+def _has_decimal_commas(layout: TableLayout) -> bool | None:
     """None where every number with a comma, such as 1,234, can be read both ways."""
     cells = [cell for row in layout.sample for cell in row]
     with_comma = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]

@@ -7,7 +7,7 @@ from typing import Any
 from runlog.model.errors import RunlogError
 from runlog.model.telemetry import RECORDING_SCHEMA, SAMPLE_KEYS, GpuSample
 from runlog.readers.streams.content import Head
-from runlog.readers.streams.event_lines import EventDecoder
+from runlog.readers.streams.decoder import EventDecoder
 from runlog.records.samples import add_sample
 
 _EVENT = re.compile(r'"type": ?"(?:start".*"schema"|gpu".*"index")')

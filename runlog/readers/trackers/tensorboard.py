@@ -8,7 +8,7 @@ import numpy as np
 from runlog.model import limits
 from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import Decoder
-from runlog.readers.trackers import event_scalars, hparams, tfrecords
+from runlog.readers.trackers import events, tfrecords
 from runlog.readers.trackers.protobuf import DecodeError
 from runlog.readers.trackers.tfrecords import FRAME_BYTES, HEADER_BYTES
 from runlog.records.log import Log
@@ -82,10 +82,10 @@ class TensorBoardDecoder(Decoder):
             try:
                 if struct.unpack_from("<I", data, start + HEADER_BYTES + length)[0] != tfrecords.checksum(payload):
                     raise DecodeError
-                for tag, *point in event_scalars.scalars(payload):
+                for tag, *point in events.scalars(payload):
                     singles.setdefault(tag, []).append((start, *point))
-                if hparams.TAG in payload:
-                    self.log.params |= hparams.of_event(payload)
+                if events.HPARAMS_TAG in payload:
+                    self.log.params |= events.hparams(payload)
             except DecodeError:
                 self.flaw("unreadable-line", "a record fails its checksum", offset=self._offset + start)
         check_key_count(len(self._points.keys() | self._found.keys() | singles.keys()))
@@ -109,7 +109,7 @@ class TensorBoardDecoder(Decoder):
                 break
             first = int(untried.argmax())
             untried[first] = False
-            if layout := event_scalars.Layout.of(rows[first].tobytes()):
+            if layout := events.EventLayout.of(rows[first].tobytes()):
                 untried[first] = True
                 alike = np.flatnonzero(untried & layout.matches(rows))
                 untried[alike] = unread[alike] = False

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from runlog.readers.streams import nesting
 from runlog.readers.streams.content import Head
-from runlog.readers.streams.event_lines import EventDecoder
+from runlog.readers.streams.decoder import EventDecoder
 from runlog.records import clocks, system_metrics
 from runlog.records.cells import Cell, TooDeep, to_cell, to_cells
 from runlog.records.log import Flaw, Log, as_params

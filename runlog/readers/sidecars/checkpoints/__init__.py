@@ -7,7 +7,7 @@ from typing import Any
 
 from runlog.model.settings import ReadOptions
 from runlog.model.shards import Checkpoint
-from runlog.readers.sidecars.checkpoints import archives, dcp, files, hub, loose, naming, ranks, state, trainers
+from runlog.readers.sidecars.checkpoints import dcp, files, hub, loose, naming, ranks, state, torch_files, trainers
 from runlog.readers.streams.content import Content, Head
 from runlog.records.log import Log
 
@@ -110,15 +110,15 @@ def named_file(path: str, document: dict[str, Any]) -> Log:
 
 def detect_file(head: Head) -> bool:
     is_dcp = head.data.startswith(b"\x80") and b"distributed.checkpoint" in head.data[:200]
-    return is_dcp or _is_safetensors(head) or archives.is_torch(head.data)
+    return is_dcp or _is_safetensors(head) or torch_files.is_torch(head.data)
 
 
 def _is_safetensors(head: Head) -> bool:
-    return archives.is_safetensors(head.data) and b"data_offsets" in head.data
+    return torch_files.is_safetensors(head.data) and b"data_offsets" in head.data
 
 
 def read_file(content: Content) -> list[Log]:
-    folder, is_torch = os.path.dirname(content.path) or ".", archives.is_torch(content.head.data)
+    folder, is_torch = os.path.dirname(content.path) or ".", torch_files.is_torch(content.head.data)
     is_part_of_dcp = content.path.endswith(".distcp") or not (is_torch or _is_safetensors(content.head))
     if is_part_of_dcp and dcp.detect(folder, os.listdir(folder)):
         return read_folder(folder, ReadOptions())

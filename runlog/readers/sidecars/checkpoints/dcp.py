@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from runlog.model.shards import Checkpoint, ShardFault
-from runlog.readers.sidecars.checkpoints import files, inert_pickle
+from runlog.readers.sidecars.checkpoints import files, pickles
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
 _METADATA = ".metadata"
@@ -28,14 +28,14 @@ def detect(folder: str, names: Collection[str]) -> bool:
 
 def _mapping(value: Any) -> dict[Any, Any]:
     """A dictionary, an object's attributes, or the items of a mapping class."""
-    state = value.state if isinstance(value, inert_pickle.Inert) else value
+    state = value.state if isinstance(value, pickles.Inert) else value
     if not isinstance(state, dict):
         raise TypeError
     return state
 
 
 def _size(value: Any) -> tuple[int, ...]:
-    return files.shape_of(value.arguments[0] if isinstance(value, inert_pickle.Inert) else value)
+    return files.shape_of(value.arguments[0] if isinstance(value, pickles.Inert) else value)
 
 
 def _item_bytes(properties: Any) -> int | None:
@@ -70,7 +70,7 @@ def inspect(checkpoint: Checkpoint, names: Collection[str]) -> Collection[str]:
     entries: dict[Any, list[Any]] = {}
     for path in (os.path.join(checkpoint.path, name) for name in _metadata_names(names)):
         with _as_metadata(path):
-            metadata = _mapping(inert_pickle.loads(files.read_metadata(path)))
+            metadata = _mapping(pickles.load_inert(files.read_metadata(path)))
             its_stored, its_ends = _storage(metadata["storage_data"])
             for chunk, file in its_stored.items():
                 stored.setdefault(chunk, file)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from runlog.model.shards import Checkpoint, ShardFault
-from runlog.readers.sidecars.checkpoints import archives, files
+from runlog.readers.sidecars.checkpoints import files, torch_files
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
 _VARIANT = r"(?P<variant>\.(?:b?fp?\d+|(?:non_)?ema))?"
@@ -99,7 +99,7 @@ def inspect_files(checkpoint: Checkpoint, paths: Sequence[str], wanted: Mapping[
     for path in paths:
         with files.noting(checkpoint):
             if path.endswith(".bin"):
-                sizes = archives.read(path).storages
+                sizes = torch_files.read(path).storages
                 if sizes and not any(sizes):
                     raise Damaged("missing", path, files.NOT_GATHERED)
                 checkpoint.shard_bytes |= {os.path.basename(path): sum(sizes)} if sizes else {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from runlog.model.shards import Checkpoint, ShardFault
-from runlog.readers.sidecars.checkpoints import archives, files, naming, state
+from runlog.readers.sidecars.checkpoints import files, naming, state, torch_files
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
 _TAG = re.compile(r"(?<![a-z])(best|last|latest|final)(?![a-z])", re.IGNORECASE)
@@ -21,7 +21,7 @@ def _holds_state(paths: Sequence[str]) -> bool:
     """Weights alone may be a pretrained model, unless there is a series of them."""
     for path in paths[:2]:
         try:
-            archive = archives.read(path)
+            archive = torch_files.read(path)
         except Damaged:
             continue
         return archive.has_optimizer or (len(paths) > 1 and b".weight" in archive.pickle)
@@ -30,7 +30,7 @@ def _holds_state(paths: Sequence[str]) -> bool:
 
 def _was_begun(path: str) -> bool:
     """A save that failed can leave no bytes, or only zeros. A `.bin` of zeros may be anything."""
-    return archives.is_known(path) or (not path.endswith(".bin") and not files.read_start(path, 64).strip(b"\0"))
+    return torch_files.is_known(path) or (not path.endswith(".bin") and not files.read_start(path, 64).strip(b"\0"))
 
 
 def saved_state(folder: str, names: Collection[str]) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from runlog.model.shards import Checkpoint
-from runlog.readers.sidecars.checkpoints import archives, files, naming
+from runlog.readers.sidecars.checkpoints import files, naming, torch_files
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
 
@@ -27,7 +27,7 @@ def _is_step_unsure(checkpoint: Checkpoint) -> bool:
     return checkpoint.step is None or is_vague
 
 
-def _take_step(checkpoint: Checkpoint, archive: archives.Archive) -> None:
+def _take_step(checkpoint: Checkpoint, archive: torch_files.TorchFile) -> None:
     step, epoch, is_global = archive.position()
     checkpoint.epoch = epoch if checkpoint.epoch is None else checkpoint.epoch
     if step is not None:
@@ -49,7 +49,7 @@ def inspect(checkpoint: Checkpoint, paths: Iterable[str], may_scan: bool = True)
             if name.endswith(".json"):
                 files.read_json(path)
                 continue
-            archive = archives.read(path)
+            archive = torch_files.read(path)
             data_bytes += sum(archive.storages or ())
             checkpoint.has_optimizer |= archive.has_optimizer or naming.OPTIMIZER.search(name) is not None
             if archive.storages and not any(archive.storages) and _is_weights(name):

@@ -1,4 +1,7 @@
-"""The scalars in TensorBoard events: one at a time through protobuf, or many alike at once through NumPy."""
+"""The scalars and hparams in TensorBoard events.
+
+Protobuf reads one event at a time, and NumPy reads many events of one layout at once.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -8,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from runlog.readers.trackers.protobuf import DecodeError, message_class
+from runlog.records.log import as_params
 from runlog.records.markers import Array
+
+HPARAMS_TAG = b"_hparams_/session_start_info"
 
 _RAW_TYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}  # by TensorFlow's dtype number
 _BFLOAT16 = 14
@@ -38,7 +44,7 @@ def scalars(payload: bytes) -> list[tuple[bytes, float, float, float]]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class EventLayout:
     """Where one scalar event keeps its step, tag and value. Events that match in every other byte share it."""
 
     template: Array
@@ -47,7 +53,7 @@ class Layout:
     value: slice
 
     @classmethod
-    def of(cls, payload: bytes) -> "Layout | None":
+    def of(cls, payload: bytes) -> "EventLayout | None":
         try:
             found = scalars(payload)
         except DecodeError:
@@ -98,3 +104,30 @@ class Layout:
         points, packed, width = points[:, order], tags[order].tobytes(), tags.shape[1]
         for start, end in zip([0, *ends], ends):
             yield packed[start * width : (start + 1) * width], order[start:end], points[:, start:end]
+
+
+def _plain(value: Any) -> Any:
+    """Every number is stored as a double, so a whole one is shown without its point."""
+    if value.HasField("number"):
+        return int(value.number) if value.number.is_integer() and abs(value.number) < 2**53 else value.number
+    if value.HasField("text"):
+        return value.text.decode(errors="replace")
+    if value.HasField("object"):
+        return _by_name(value.object)
+    if value.HasField("list"):
+        return list(map(_plain, value.list.values))
+    return value.flag if value.HasField("flag") else None
+
+
+def _by_name(message: Any) -> dict[str, Any]:
+    return {each.name.decode(errors="replace"): _plain(each.value) for each in message.entries}
+
+
+def hparams(payload: bytes) -> dict[str, str]:
+    """Raises `DecodeError`."""
+    params: dict[str, str] = {}
+    for entry in message_class("Event").FromString(payload).summary.values:
+        if entry.tag == HPARAMS_TAG:
+            session = message_class("Hparams").FromString(entry.metadata.plugin.content).session
+            params |= as_params(dict(sorted(_by_name(session).items())))
+    return params

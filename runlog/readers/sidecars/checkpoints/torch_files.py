@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from runlog.model import limits
 from runlog.model.errors import reason_of
-from runlog.readers.sidecars.checkpoints import files, pickle_scan
+from runlog.readers.sidecars.checkpoints import files, pickles
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
 _ZIP = b"PK\x03\x04"
@@ -19,7 +19,7 @@ _STEP_KEYS = ("global_step", "global_steps", "step", "iter_num", "iteration", "i
 
 
 @dataclass(frozen=True)
-class Archive:
+class TorchFile:
     storages: list[int] | None = None  # the bytes of each
     pickle: bytes = b""
 
@@ -30,7 +30,7 @@ class Archive:
     def position(self) -> tuple[int | None, int | None, bool]:
         """The stored step and epoch, and whether the step's key says that it counts through all epochs."""
         try:
-            found = pickle_scan.outer_numbers(io.BytesIO(self.pickle))
+            found = pickles.outer_numbers(io.BytesIO(self.pickle))
         except ValueError:
             return None, None, False
         key = next((key for key in _STEP_KEYS if found.get(key, -1) >= 0), "")
@@ -70,7 +70,7 @@ def is_known(path: str) -> bool:
     )
 
 
-def _read_zip(file: IO[bytes], path: str) -> Archive:
+def _read_zip(file: IO[bytes], path: str) -> TorchFile:
     """The directory is written last. The last entry is looked for too, since a failed copy can leave a hole."""
     try:
         archive = zipfile.ZipFile(file)
@@ -84,35 +84,35 @@ def _read_zip(file: IO[bytes], path: str) -> Archive:
     except (zipfile.BadZipFile, zlib.error, ValueError, IndexError, EOFError, RuntimeError, OverflowError):
         reason = f"the file is cut short or damaged: its {files.size_of(path):,} bytes are no whole zip archive"
         raise Damaged("corrupt", path, reason) from None
-    return Archive([each.file_size for each in entries if each.filename.split("/")[1:-1] == ["data"]], pickle)
+    return TorchFile([each.file_size for each in entries if each.filename.split("/")[1:-1] == ["data"]], pickle)
 
 
 def _skip_pickle(file: IO[bytes]) -> None:
-    for _ in pickle_scan.tokens(file):
+    for _ in pickles.tokens(file):
         pass
 
 
-def _read_legacy(file: IO[bytes], path: str) -> Archive:
+def _read_legacy(file: IO[bytes], path: str) -> TorchFile:
     """A magic number, a version and the machine; the object; its storages' keys; each storage after its length."""
     size = files.size_of(path)
     try:
         for _ in range(3):
             _skip_pickle(file)
-        start, storages, end = file.tell(), pickle_scan.storage_bytes(file), file.tell()
+        start, storages, end = file.tell(), pickles.storage_bytes(file), file.tell()
         _skip_pickle(file)
     except (ValueError, IndexError):
         raise Damaged("corrupt", path, f"the file is cut short or damaged, at {size:,} bytes") from None
     if storages is not None and size < (wanted := file.tell() + sum(storages) + 8 * len(storages)):
         raise Damaged("corrupt", path, f"the file is cut short: {size:,} bytes where {wanted:,} are needed")
     file.seek(start)
-    return Archive(storages, file.read(end - start) if end - start <= _LARGEST_PICKLE_BYTES else b"")
+    return TorchFile(storages, file.read(end - start) if end - start <= _LARGEST_PICKLE_BYTES else b"")
 
 
-def read(path: str) -> Archive:
+def read(path: str) -> TorchFile:
     """Raises `Damaged`."""
     size, start = files.size_of(path), files.read_start(path, 30)
     if path.endswith(".safetensors") or is_safetensors(start):
-        return Archive([tensor.size_bytes for tensor in files.read_safetensors(path).values()])
+        return TorchFile([tensor.size_bytes for tensor in files.read_safetensors(path).values()])
     try:
         with _Bounded(io.FileIO(path)) as opened:
             file: Any = opened
@@ -122,7 +122,7 @@ def read(path: str) -> Archive:
                 return _read_legacy(file, path)
             file.seek(max(0, size - 1))
             if start.startswith(_PICKLES) and file.read(1) == b".":  # a plain pickle ends with STOP
-                return Archive()
+                return TorchFile()
     except OSError as error:
         raise Damaged("corrupt", path, f"the file cannot be read: {reason_of(error)}") from error
     if size < 16 or start.startswith(_PICKLES):
