@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from runlog.discovery import side_evaluations
-from runlog.discovery.sources import RANK_IN_NAME, Source, rank_in
+from runlog.discovery.one_after_another import RANK_IN_NAME, rank_in
+from runlog.discovery.sources import Source
 from runlog.discovery.walking import natural_order
 from runlog.readers.streams.content import opened
 from runlog.records.keys import HELD_OUT
@@ -18,6 +18,7 @@ _LOG_FOLDERS = re.compile(
     re.IGNORECASE,
 )
 _ROTATED = re.compile(r"(.+\.[a-z]+)\.(\d{1,3}|\d{4}-\d\d-\d\d[-_\d]*)(?:\.gz|\.zst)?")
+_EVALUATIONS = re.compile(r"(val|valid|validation|eval|evaluation)([-_](logs?|metrics|results))?\.", re.IGNORECASE)
 _STATE = "trainer_state.json"
 _REWRITTEN_AFTER_S = 10  # file times closer than this are those of one copy
 
@@ -93,7 +94,9 @@ def _with_evaluations(logs: list[Found]) -> list[Found]:
             by_folder.setdefault(folder_of(source), []).append(source)
     merged: dict[Source, Source | None] = {}
     for sources in by_folder.values():
-        held_out = [each for each in sources if side_evaluations.is_named(each.path) and len(each.files) == 1]
+        held_out = [
+            each for each in sources if _EVALUATIONS.match(os.path.basename(each.path)) and len(each.files) == 1
+        ]
         if len(sources) == 2 and len(held_out) == 1:
             (main,) = (each for each in sources if each not in held_out)
             merged |= {

@@ -2,22 +2,16 @@
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from runlog.discovery import merging, overlaps, params, side_evaluations, streams
-from runlog.model.ending import Ending
+from runlog.discovery import one_after_another, overlaps, params, side_by_side
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
 from runlog.readers.streams.content import Progress, display_name, opened, unreadable
-from runlog.records.keys import HELD_OUT
-from runlog.records.log import Log, join
-from runlog.records.series import Series, pivot
-from runlog.records.table import Table, TooManyKeys
-
-RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!lora[-_])(?:rank[-_.=]?|workerlog\.)(\d{1,6})(?!\d)", re.IGNORECASE)
+from runlog.records.log import Log
+from runlog.records.table import TooManyKeys
 
 AS_DETECTED = ReadOptions()
 
@@ -44,25 +38,17 @@ class Source:
     error: str | None = None
 
     def of_several_runs(self) -> "Source":
-        """What lies beside several runs could be any one's, so none of them gets it."""
+        """Drop the side files, since what lies beside several runs could be any one's."""
         return replace(self, sides=())
 
     @property
     def inputs(self) -> list[str]:
         """The files that are read, and the folders that are read whole."""
-        own = [self.path] if self.kind in folders.KINDS else list(self.files)
-        return (
-            own
-            + [path for side in (*self.sides, *self.others) for path in side.inputs]
-            + [*filter(None, [self.other_stream])]
-        )
-
-
-def rank_in(path: str) -> int | None:
-    """From the file's name, or else its folder's."""
-    folder, name = os.path.split(path)
-    match = RANK_IN_NAME.search(name) or RANK_IN_NAME.fullmatch(os.path.basename(folder))
-    return int(match[1]) if match else None
+        paths = [self.path] if self.kind in folders.KINDS else list(self.files)
+        paths += [path for side in (*self.sides, *self.others) for path in side.inputs]
+        if self.other_stream:
+            paths.append(self.other_stream)
+        return paths
 
 
 def read_file(
@@ -72,7 +58,8 @@ def read_file(
         head, found = content.head, False
         chosen = formats.choose(head, reading.format)
         try:
-            for log in chosen.read(content) if chosen else ():
+            logs = chosen.read(content) if chosen else ()
+            for log in logs:
                 found = True
                 # Whatever ended the bytes early explains the torn record before it.
                 own = [flaw for flaw in log.flaws if not (content.flaws and flaw.kind == "torn-tail")]
@@ -85,53 +72,9 @@ def read_file(
             raise formats.unknown(head)
 
 
-def _series_key(tag: str, folder: str) -> str:
-    """`add_scalars` and Keras tell series of one tag apart by their folders."""
-    own = folder.removeprefix(tag.replace("/", "_") + "_")
-    if own != folder:
-        return f"{tag}/{own}"
-    return f"val/{tag}" if HELD_OUT.fullmatch(folder) and not HELD_OUT.search(tag) else tag
-
-
-def _from_series(path: str, logs: Sequence[Log]) -> Log:
-    """Event files are one run however many times it resumed."""
-    parts: dict[str, list[Series]] = {}
-    run = Log(path, logs[0].format)
-    is_split = len({os.path.dirname(log.source) for log in logs}) > 1
-    for log in logs:
-        folder = os.path.basename(os.path.dirname(log.source)) if is_split else ""
-        for tag, series in log.series.items():
-            parts.setdefault(_series_key(tag, folder), []).append(series)
-        run = run.with_facts_of(log)
-    return replace(run, table=pivot({key: Series.joined(each) for key, each in parts.items()}))
-
-
-def _from_event_files(path: str, logs: Sequence[Log]) -> Log:
-    by_rank: dict[int | None, list[Log]] = {}
-    for log in logs:
-        by_rank.setdefault(rank_in(log.source), []).append(log)
-    if len(by_rank) == 1:
-        return _from_series(path, logs)
-    return join(path, [_from_series(os.path.dirname(each[0].source), each) for each in by_rank.values()], list(by_rank))
-
-
 def assemble(source: Source, logs: Sequence[Log]) -> Log:
-    """The logs of a source's files as one."""
-    if logs[0].format == "tensorboard":
-        return _from_event_files(source.path, logs)
-    if len(source.files) <= 1 or (len(logs) == 1 and logs[0].source != source.evaluations):
-        return logs[0]
-    logs = [side_evaluations.marked(log) if log.source == source.evaluations else log for log in logs]
-    ranks = [rank_in(log.source) for log in logs]
-    joined = join(source.path, logs, ranks)
-    if len(logs) == 2 and logs[1].source == source.evaluations:
-        return side_evaluations.in_order(joined)
-    if len(set(ranks)) == 1:  # one file after another
-        earlier = [each for log in logs[:-1] for each in (*log.restarts, log.ending) if each]
-        return replace(joined, status=logs[-1].status, ending=logs[-1].ending, restarts=earlier + logs[-1].restarts)
-    deaths = [replace(log.ending, rank=rank) for log, rank in zip(logs, ranks) if log.ending]
-    restarts = max((log.restarts for log in logs), key=len)  # every rank tells of the same ones
-    return replace(joined, ending=Ending.root_of(deaths) if deaths else None, restarts=restarts)
+    """Join the logs of a source's files."""
+    return one_after_another.join(source.path, logs, source.evaluations)
 
 
 def _read_inbox(source: Source) -> list[Log]:
@@ -152,12 +95,12 @@ def _read_main(source: Source, reading: ReadOptions, progress: Progress | None) 
             logs = list(read_file(source.files[0], reading))
         heard = {log.source for log in logs}
         silent = [path for path in source.files if path not in heard]
-        notes = [f"{path} holds no records." for path in silent if rank_in(path) is not None]
+        notes = [f"{path} holds no records." for path in silent if one_after_another.rank_in(path) is not None]
         return [assemble(source, logs).with_facts_of(Log("", "", notes=notes))] if logs else []
     if source.kind == "inbox":
         return _read_inbox(source)
     if source.kind == "nothing":
-        return [Log(source.path, "", Table(), is_step_log=False)]
+        return [Log(source.path, "", is_step_log=False)]
     return folders.KINDS[source.kind].read(source.path, reading)
 
 
@@ -169,23 +112,26 @@ def _with_other_stream(source: Source, reading: ReadOptions, progress: Progress 
     named = source.path if source.is_named_alone else None
     if len(logs) == 1 and logs[0].format == "console":  # a bar that ran to its end says nothing by itself
         silent = Log(source.path if logs[0].source == source.other_stream else source.other_stream, "console")
-        return streams.read_together([logs[0], silent], reading, named)[:1]
+        return one_after_another.read_streams([logs[0], silent], reading, named)[:1]
     if len(logs) != 2:
         return logs or _read_main(source, reading, progress)
-    return [merging.merged(streams.read_together(logs, reading, named), reading, are_one_job=True)[0]]
+    job, _ = side_by_side.join(one_after_another.read_streams(logs, reading, named), reading, are_one_job=True)
+    return [job]
 
 
-def _jobs(source: Source, reading: ReadOptions, progress: Progress | None) -> Iterable[Log]:
-    """The first is the job that the source's logs tell of together. Any others are runs of their own."""
+def _with_other_logs(source: Source, reading: ReadOptions, progress: Progress | None) -> Iterable[Log]:
+    """Return the job that the source's logs tell of together, and then each log that is a run of its own."""
     logs = [
         log
         for each in (source, *source.others)
         for log in _with_other_stream(replace(each, others=()), reading, progress)
     ]
-    if len(logs) < 2 or len({log.source for log in logs}) < len(logs):  # a store of several runs is no one job's
-        return [replace(log, name=log.name or name_beside_others(log)) for log in logs] if len(logs) > 1 else logs
-    job, apart = merging.merged(logs, reading)
-    return [replace(log, name=log.name or name_beside_others(log)) for log in (job, *apart)] if apart else [job]
+    if len(logs) > 1 and len({log.source for log in logs}) == len(logs):  # a store of several runs is no one job's
+        job, apart = side_by_side.join(logs, reading)
+        logs = [job, *apart]
+    if len(logs) == 1:
+        return logs
+    return [replace(log, name=log.name or name_beside_others(log)) for log in logs]
 
 
 def name_beside_others(log: Log) -> str:
@@ -193,12 +139,12 @@ def name_beside_others(log: Log) -> str:
 
 
 def ended_s(source: Source) -> float | None:
-    """When the source's log files were last written to."""
+    """Return when the source's log files were last written to."""
     return max((os.path.getmtime(path) for path in source.files if os.path.isfile(path)), default=None)
 
 
 def with_sides(source: Source, log: Log) -> Log:
-    """`log` with what lies beside it in its run's folder."""
+    """Add to `log` the side files and params that lie in its run's folder."""
     log = replace(log, notes=log.notes + list(source.notes), inputs=source.inputs)
     logs = [log, *(each for part in source.sides for each in read(part))]
     log, *sides = overlaps.with_one_breakdown(overlaps.with_each_gpu_once(logs))
@@ -211,11 +157,12 @@ def with_sides(source: Source, log: Log) -> Log:
 
 
 def read(source: Source, reading: ReadOptions = AS_DETECTED, progress: Progress | None = None) -> Iterator[Log]:
-    """Each run of a source, one at a time."""
+    """Yield the log of each run in a source."""
     if source.error:
         raise RunlogError(source.error)
     try:
-        logs = iter((_jobs if source.others else _with_other_stream)(source, reading, progress))
+        read_logs = _with_other_logs if source.others else _with_other_stream
+        logs = iter(read_logs(source, reading, progress))
         ahead, apart = list(itertools.islice(logs, 2 if source.sides else 0)), tuple[Source, ...]()
         if len(ahead) > 1 and ahead[0].source == ahead[1].source:
             source, apart = source.of_several_runs(), source.sides_apart

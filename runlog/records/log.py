@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -60,6 +61,7 @@ class Log:
     table: Table = field(default_factory=Table)
     series: dict[str, Series] = field(default_factory=dict)  # points of a tracker, until they are pivoted to `table`
     files: list[str] = field(default_factory=list)  # indexed by FILE_KEY, where the run has several
+    beside: list["Log"] = field(default_factory=list)  # other logs of the same steps, which give the fields it lacks
     inputs: list[str] = field(default_factory=list)  # every path that was read
     is_step_log: bool = True
     name: str | None = None
@@ -114,10 +116,10 @@ class Log:
         )
 
 
-def join(source: str, logs: Sequence[Log], ranks: Sequence[int | None]) -> Log:
-    """The files of one job as one log. Each row keeps its file, and the rank that the file's name gives."""
+def concatenate(source: str, logs: Sequence[Log], ranks: Sequence[int | None] = ()) -> Log:
+    """Put the rows of `logs` one after another. Each row keeps its file, and the rank that `ranks` gives that file."""
     joined = Log(source, logs[0].format, files=[log.source for log in logs])
-    for index, (log, rank) in enumerate(zip(logs, ranks)):
+    for index, (log, rank) in enumerate(zip_longest(logs, ranks)):
         part = log.table.tail(0)
         for key, value in ((FILE_KEY, index), (RANK_KEY, rank)):
             if value is not None:

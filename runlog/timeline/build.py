@@ -1,5 +1,6 @@
 """From a log's records to a run. Every format takes this one path."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from runlog.model.settings import ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
-from runlog.timeline import attempts, derive, ending, notes, ranks, telemetry
+from runlog.timeline import attempts, derive, ending, notes, other_files, ranks, telemetry
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SPAN, SURVIVES
 from runlog.timeline.mapping import resolve
 from runlog.timeline.origin import KeyChoices
@@ -106,6 +107,10 @@ def build(
     with np.errstate(all="ignore"):  # NaN and infinity are ordinary values here
         choices = choices or resolve(log, reading)
         records = extract(log, choices)
+        if log.beside:
+            whole = ReadOptions(map=reading.map, declared=reading.declared, is_map_optional=True)
+            alone, *others = (build(each, whole) for each in (replace(log, beside=[]), *log.beside))
+            choices = other_files.add_fields(records, choices, alone, others)
         steps_by_rank, unused, derived = _place_all(records, reading)
         active = [steps for steps in steps_by_rank if steps.size] or steps_by_rank[:1]
         logged, timeline = ranks.interleave(active) if len(active) > 1 else (active[0], active[0])

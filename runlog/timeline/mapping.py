@@ -38,8 +38,7 @@ def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
     if key is None:
         return wanted, None
     own_unit = split_unit(key)[1]
-    own_name = key.rpartition(": ")[2]  # a key from another of the job's logs follows that file's name
-    per_gpu = name == "tokens_per_sec" and bool(is_per_gpu(own_name) or re.search("(?i)gpu|device|rank", own_name))
+    per_gpu = name == "tokens_per_sec" and bool(is_per_gpu(key) or re.search("(?i)gpu|device|rank", key))
     return wanted, Origin(key, unit or (own_unit if own_unit in units else None), per_gpu=per_gpu, why="it was named")
 
 

@@ -168,6 +168,26 @@ def test_a_nan_in_a_borrowed_field_is_kept_and_thinning_is_said():
     assert any(note.startswith("Only 10 of the 100 values of grad_norm") for note in report.notes)
 
 
+def test_any_field_comes_from_another_file_and_is_exported():
+    write(rows(40), "job/metrics.jsonl")
+    write("".join(f"step {n} | loss {loss_at(n)} | samples_per_sec {n + 100}\n" for n in range(1, 41)), "job/out.log")
+    run = runlog.load("job")
+    assert run.fields["samples_per_sec"]["key"] == "out.log: samples_per_sec"
+    assert run.log.table.key_names() == ["step", "loss", "grad_norm"]
+    runlog.export(run, "job.parquet")
+    for each in (run, runlog.load("job.parquet")):
+        assert each.steps["samples_per_sec"].to_list() == list(range(101, 141))
+    assert runlog.load("job", steps=(39, 40)).steps["samples_per_sec"].to_list() == [139, 140]
+
+
+@pytest.mark.parametrize(("first", "tokens"), [(1, [100 * n for n in range(1, 41)]), (21, None)])
+def test_a_running_total_is_taken_only_if_every_step_has_it(first, tokens):
+    write(rows(40), "job/metrics.jsonl")
+    lines = (f"step {n} | loss {loss_at(n)} | tokens_seen {100 * n}\n" for n in range(first, 41))
+    write("".join(lines), "job/out.log")
+    assert runlog.load("job").steps.to_dict(as_series=False).get("tokens_seen") == tokens
+
+
 def test_a_files_name_does_not_make_its_rate_one_gpus():
     write(rows(40), "job/metrics.jsonl")
     write("".join(f"step {n} | loss {loss_at(n)} | tokens/s 1000\n" for n in range(1, 41)), "job/run_8gpu.log")

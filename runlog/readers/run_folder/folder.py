@@ -18,7 +18,7 @@ from runlog.readers.run_folder.launch import Launch
 from runlog.readers.streams.content import unreadable
 from runlog.recording.run_folder import LAUNCH_NAME, SAMPLES, holds_launches
 from runlog.records.host import MEMORY_KEY
-from runlog.records.log import Log, join
+from runlog.records.log import Log, concatenate
 
 SAMPLE_BYTES = 16 * 2**20  # about so much of the samples is parsed, however long the job
 _CLOCK_SKEW_S = 10
@@ -193,7 +193,7 @@ class RunFolder:
         from_records = [rows.has_records(attempt) for attempt in attempts]
         by_attempt = rows.by_attempt(attempts, from_records)
         parts = [part for its_parts in by_attempt for part in its_parts]
-        log = replace(join(self.path, parts, [None] * len(parts)), format="run", samples=[], samples_are_own=True)
+        log = replace(concatenate(self.path, parts), format="run", samples=[], samples_are_own=True)
         outcomes = [outcome.of_attempt(attempt) for attempt in attempts]
         log.restarts = list(_restarts(attempts, by_attempt, outcomes))
         for launch in itertools.chain(*attempts):

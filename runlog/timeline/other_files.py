@@ -1,0 +1,77 @@
+"""Filling the fields that a log lacks from the job's other files, side by side by step."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from runlog.records.markers import ABSENT, Array, is_number
+from runlog.timeline.columns import ROW, SURVIVES, TRAINING
+from runlog.timeline.origin import KeyChoices, Origin
+from runlog.timeline.records import Records
+from runlog.timeline.rows import Rows
+from runlog.timeline.run import Run
+
+_PLACES = {"step", "rank", "total_steps", "total_epochs"}  # they place the rows, which is done by now
+_CLOCKS = {"timestamp", "elapsed_s"}
+# Rates are worked out from the rise of these, so they would be wrong with a value moved or missing.
+_RUNNING_TOTALS = {*_CLOCKS, "epoch", "tokens_seen", "samples_seen"}
+
+
+def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequence[Run]) -> KeyChoices:
+    """Add to `records` each field that only `others` have, and return `choices` with the origins of those fields.
+
+    `alone` is the run that the records make by themselves. Of two others that have a field, the first counts.
+    """
+    steps = alone.records.where(alone.records[TRAINING] & alone.records[SURVIVES])
+    if alone.step_unit == "row" or not steps.size:
+        return choices
+    steps = steps.take(np.argsort(steps["step"], kind="stable"))
+    added: dict[str, Origin] = {}
+    for other in (each for each in others if each.step_unit == alone.step_unit):
+        for name, origin in other.origins.items():
+            if not _is_lacking(name, {*alone.origins, *alone.log.hints, *added}):
+                continue
+            if not (rows := _usable_rows(name, other, alone)).size:
+                continue
+            records.rows[name] = _aligned(name, rows, steps, records.rows.size)
+            key = f"{os.path.basename(other.source)}: {name}{'_per_gpu' if origin.per_gpu else ''}"
+            added[name] = Origin(key, per_gpu=origin.per_gpu, why="from another of the job's files")
+            used = np.count_nonzero(is_number(records.rows[name]))
+            if used < rows.size and not name.startswith("memory"):
+                share = f"{used:,} of the {rows.size:,} values of {name}"
+                records.notes.append(f"Only {share} in {other.source} are used: one for each logged step.")
+    records.origins |= added
+    doubts = {name: why for name, why in choices.doubts.items() if name not in added}
+    return replace(choices, origins=choices.origins | added, doubts=doubts)
+
+
+def _is_lacking(name: str, known: set[str]) -> bool:
+    """Say whether a field is wanted. One clock is enough."""
+    if name in _CLOCKS:
+        return known.isdisjoint(_CLOCKS)
+    return name not in known and name not in _PLACES
+
+
+def _usable_rows(name: str, other: Run, alone: Run) -> Rows:
+    """Return the rows of `other` that give a field. A running total must be there at each of the run's own steps."""
+    rows = other.evaluations.where(other.evaluations[SURVIVES]) if name == "val_loss" else other.surviving
+    rows = rows.where(is_number(rows.get(name)))
+    if name not in _RUNNING_TOTALS:
+        return rows
+    rows = rows.where(np.isin(rows["step"], alone.all_steps["step"]))
+    is_whole = rows.size == alone.all_steps.size and len(other.attempt_starts) == 1
+    return rows if is_whole else rows.take(slice(0))
+
+
+def _aligned(name: str, rows: Rows, steps: Rows, size: int) -> Array:
+    """Put each value of `rows` on the first of `steps` at or after its own step, in a column of `size` records."""
+    places = steps[ROW][np.minimum(np.searchsorted(steps["step"], rows["step"]), steps.size - 1)]
+    # Of several values for one record the last counts, unless one is a peak of memory or is not finite.
+    weights = rows[name] if name.startswith("memory") else ~np.isfinite(rows[name])
+    best_first = np.argsort(weights, kind="stable")[::-1]
+    filled, firsts = np.unique(places[best_first], return_index=True)
+    column = np.full(size, ABSENT)
+    column[filled] = rows[name][best_first[firsts]]
+    return column
