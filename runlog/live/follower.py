@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from runlog.analysis import loading
+from runlog.analysis import loading, submissions
 from runlog.discovery import sources
 from runlog.discovery.sources import Source
 from runlog.live.activity import tail_of
@@ -179,7 +179,8 @@ class Follower:
         """With the checkpoints and other files that are this run's."""
         assert self.source is not None
         source = self.source.of_several_runs() if self._is_one_of_many else self.source
-        return sources.with_sides(source, self.folder.whole_log() if self.folder else self.assembled(self.parts()))
+        log = self.folder.whole_log() if self.folder else self.assembled(self.parts())
+        return submissions.with_other_logs(sources.with_sides(source, log), source, self._reading)
 
     def assembled(self, parts: list[Log]) -> Log:
         assert self.source is not None

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import runlog
+from runlog.live.follower import Follower
+from runlog.model.settings import ReadOptions
 from tests.formats import safetensors, torch_zip
 from tests.support import alarms, healthy, summary, write
 
@@ -162,6 +164,15 @@ def test_every_submission_names_the_same_save_from_before_the_nan(gap_s):
     assert points() == [("step_300.pt", 150)] * 2
     lay([("slurm-9.out", printed(301, 320))])
     assert [path for path, _ in points()] == ["step_300.pt"] * 3
+
+
+def test_watch_holds_the_saves_against_the_other_submissions():
+    lay([("slurm-7.out", printed(1, 450, 351)), "step_300.pt", "step_400.pt", ("slurm-8.out", printed(301, 320))])
+    follower = Follower("out", ReadOptions(), say=print)
+    follower.poll(is_last=True)
+    saves = follower.whole_log().checkpoints
+    follower.close()
+    assert [[other.first for other in save.other_logs] for save in saves] == [[1], [1]]
 
 
 def test_a_save_is_safe_once_a_sound_submission_has_written_over_it():
