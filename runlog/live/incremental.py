@@ -2,12 +2,16 @@
 
 A full pass folds every settled step into the metrics' state. Until the next one, a refresh builds only a window
 of the latest rows and folds its new steps into that state. A resume, a new key, a death or a full window
-calls for a full pass.
+calls for a full pass. Full passes alone would not do: one takes 0.2 s at a million rows, and within the share of a core
+that `runlog run` may use, an alarm would then come half a minute late.
 """
 
+import bisect
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,59 +22,92 @@ from runlog.metrics import evaluations
 from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.measures import Measures
 from runlog.metrics.memory import Peaks, Trend
-from runlog.metrics.restarts import Restarts
+from runlog.metrics.restarts import Restarts, restarts_of
 from runlog.model.settings import ReadOptions, Settings
 from runlog.records.log import Log
 from runlog.timeline.build import build
 from runlog.timeline.columns import WARMUP
-from runlog.timeline.origin import KeyChoices
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
-if TYPE_CHECKING:
-    from runlog.metrics.over_steps.built_in import BuiltIn
+Assemble = Callable[[list[Log]], Log]
 
 _OVERLAP_STEPS = 300  # enough of the past for a spike's window
 _WINDOW_ROWS = 4096
+_WHOLE_RUN_SHARE = 0.005  # of a core
 _WHOLE_RUN_EVERY_S = 10  # at the soonest; rules such as `slowdown` need the whole run
 
 
-@dataclass(frozen=True)
+class _FoldedMeasures(Measures):
+    """Measures whose figures over steps come from a state that is carried from one refresh to the next."""
+
+    def __init__(self, run: Run, settings: Settings, telemetry: TelemetryTotals | None, folded: "_Folded") -> None:
+        super().__init__(run, settings, telemetry)
+        self._folded = folded
+
+    @cached_property
+    def over_steps(self) -> dict[str, Any]:
+        metric, state = self._folded.metric, self._folded.state
+        with np.errstate(all="ignore"):
+            return metric.get(metric.process(metric.fold(state, self._folded.rest_of(self.run))))
+
+
+class _WindowMeasures(_FoldedMeasures):
+    """The whole run's measures, from a window of its latest rows and from what the last full pass found."""
+
+    def __init__(self, window: Run, settings: Settings, folded: "_Folded", past: "_Past") -> None:
+        super().__init__(window, settings, past.telemetry, folded)
+        self._past = past
+
+    @cached_property
+    def shape(self) -> dict[str, Any]:
+        return self._past.shape
+
+    @cached_property
+    def restarts(self) -> Restarts:
+        return self._past.restarts
+
+    @cached_property
+    def device_growth(self) -> tuple[Trend, Rows] | None:
+        return self._past.device_trend and (self._past.device_trend, Rows(0, {}))
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        return self._past.peaks.joined(super().peaks)
+
+    @cached_property
+    def validation(self) -> dict[str, Any]:
+        return evaluations.joined(self._past.validation, super().validation)
+
+
 class _Past:
-    """The measures of the whole run that a window cannot give."""
+    """The measures of the whole run that a window cannot give. It holds no rows, so that their memory is freed."""
 
-    telemetry: TelemetryTotals
-    shape: dict[str, Any]
-    restarts: Restarts
-    device_growth: tuple[Trend, Rows] | None
-    peaks: Peaks
-    validation: dict[str, Any]
-
-    @classmethod
-    def of(cls, whole: Measures) -> "_Past":
-        growth = whole.device_growth and (whole.device_growth[0], Rows(0, {}))
-        return cls(whole.telemetry, whole.shape, whole.restarts, growth, whole.peaks, whole.validation)
+    def __init__(self, whole: Measures) -> None:
+        self.telemetry, self.shape, self.restarts = whole.telemetry, whole.shape, whole.restarts
+        self.peaks, self.validation = whole.peaks, whole.validation
+        self.device_trend = whole.device_growth[0] if whole.device_growth else None
 
 
-@dataclass
-class _Base:
-    """What a full pass leaves for the refreshes after it. It holds no rows, so that their memory can be let go."""
+class _Folded:
+    """The state of the built-in metrics, with every step below `first_unsettled` folded in."""
 
-    choices: KeyChoices
-    is_derived: dict[str, bool]  # for each field
-    attempts: int
-    metric: "BuiltIn"
-    state: Any  # with every step below `unsettled` folded in
-    unsettled: int
-    parts: list[Log]
-    sizes: list[int]
-    first_rows: list[int]  # where each part's window begins
-    first_flaws: list[int]
-    key_count: int
-    allows_windows: bool
-    window_shape: tuple[int, int] | None = None  # the resumes and repeats that the window had at the full pass
-    past: _Past | None = None
-    curves: dict[str, Curve] | None = None
+    def __init__(self, run: Run, settings: Settings) -> None:
+        from runlog.metrics.over_steps.built_in import BuiltIn
+
+        # The last step may still gain keys, and a later one has not yet come from every rank.
+        recent = run.rank_steps.take(slice(-_OVERLAP_STEPS * run.ranks, None))
+        last_steps = [int(recent["step"][recent["rank"] == rank][-1]) for rank in np.unique(recent["rank"])]
+        self.first_unsettled = min(last_steps, default=0)
+        self.metric = BuiltIn(restarts_of(run))
+        self.state = self.metric.fold(self.metric.init(settings), run.surviving.take(slice(self._settled_rows(run))))
+
+    def _settled_rows(self, run: Run) -> int:
+        return int(np.searchsorted(run.surviving["step"], np.uint64(self.first_unsettled)))
+
+    def rest_of(self, run: Run) -> Rows:
+        """Return the steps that the state does not hold yet."""
+        return run.surviving.take(slice(self._settled_rows(run), None))
 
 
 def _key_count(parts: list[Log]) -> int:
@@ -85,138 +122,125 @@ def _resumes_and_repeats(run: Run) -> tuple[int, int]:
     return len(run.attempt_starts), run.all_steps.size - run.surviving.size
 
 
-class LiveRun:
-    """After `refresh`: `run` is the whole run or its latest window, and `measures` are the whole run's."""
+class _Windows:
+    """Builds runs of the latest rows, reading their keys as the last full pass did."""
 
-    def __init__(
-        self,
-        reading: ReadOptions,
-        settings: Settings,
-        assemble: Callable[[list[Log]], Log],
-        watched: TelemetryTotals,
-        share: float,
-    ) -> None:
-        self._watched = watched
-        self._reading, self._settings, self._assemble = reading, settings, assemble
-        self._base: _Base | None = None
-        self._forced, self._periodic = Throttle(share, forgives_once=True), Throttle(0.005, _WHOLE_RUN_EVERY_S)
-        self.run: Run | None = None
-        self.measures: Measures | None = None
-        self.is_whole = True
-        self.attempts_before = 0  # that ended before `run` begins
-
-    def _fresh(self, base: _Base, run: Run) -> Rows:
-        return run.surviving.take(slice(int(np.searchsorted(run.surviving["step"], np.uint64(base.unsettled))), None))
-
-    def _publish(self, base: _Base, run: Run, measures: Measures) -> None:
-        if past := base.past:
-            measures.shape, measures.restarts, measures.device_growth = past.shape, past.restarts, past.device_growth
-            measures.peaks = past.peaks.joined(measures.peaks)
-            measures.validation = evaluations.joined(past.validation, measures.validation)
-        state = base.metric.process(base.metric.fold(base.state, self._fresh(base, run)))
-        measures.over_steps = base.metric.get(state)
-        self.run, self.measures, self.is_whole = run, measures, base.past is None
-
-    def _full_pass(self, parts: list[Log]) -> None:
-        from runlog.metrics.over_steps.built_in import BuiltIn
-
-        self._base = self.run = self.measures = None  # so that two whole runs are never in memory
-        run = build(self._assemble(parts), self._reading, is_growing=True)
-        recent = run.rank_steps.take(slice(-_OVERLAP_STEPS * run.ranks, None))
-        # The last step may still gain keys, and a later one has not yet come from every rank.
-        lasts = [int(recent["step"][recent["rank"] == rank][-1]) for rank in np.unique(recent["rank"])]
-        measures = Measures(run, self._settings, None if run.samples else self._watched)
-        unsettled, metric = min(lasts, default=0), BuiltIn(measures.restarts)
-        settled = run.surviving.take(slice(int(np.searchsorted(run.surviving["step"], np.uint64(unsettled)))))
-        sizes = [part.table.size for part in parts]
-        is_plain = self._reading.attempt is None and self._reading.steps is None and not run.is_derived("step")
-        self._base = base = _Base(
-            choices=run.choices,
-            is_derived={name: run.is_derived(name) for name in run.origins},
-            attempts=len(run.attempt_starts),
-            metric=metric,
-            state=metric.fold(metric.init(self._settings), settled),
-            unsettled=unsettled,
-            parts=[replace(part) for part in parts],
-            sizes=sizes,
-            first_rows=[max(0, size - _OVERLAP_STEPS * -(-size // max(1, run.all_steps.size))) for size in sizes],
-            first_flaws=[max(0, len(part.flaws) - 1) for part in parts],
-            key_count=_key_count(parts),
-            allows_windows=sum(sizes) > _WINDOW_ROWS
-            and is_plain
-            and run.surviving.size > 0
-            and run.derived.averaged_rows == 1,
-        )
-        self.attempts_before = 0
-        self._publish(base, run, measures)
-
-    def _window(self, base: _Base, parts: list[Log], sizes: list[int] | None = None) -> Run:
-        """The latest rows, or those that were the latest when the parts had these sizes."""
-        tables = [part.table.tail(row) for part, row in zip(parts, base.first_rows)]
-        if sizes:
-            tables = [table.take(np.arange(size - row)) for table, size, row in zip(tables, sizes, base.first_rows)]
-        tails = [
-            replace(part, table=table, flaws=part.flaws[flaw:], samples=[])
-            for part, table, flaw in zip(parts, tables, base.first_flaws)
+    def __init__(self, whole: Run, parts: list[Log], assemble: Assemble, reading: ReadOptions) -> None:
+        self._assemble, self._reading, self._choices = assemble, reading, whole.choices
+        self._is_derived = {name: whole.is_derived(name) for name in whole.origins}
+        self.attempts = len(whole.attempt_starts)
+        self._tables, self._key_count = [part.table for part in parts], _key_count(parts)
+        self._sizes = [table.size for table in self._tables]
+        self._first_rows = [
+            max(0, size - _OVERLAP_STEPS * math.ceil(size / whole.all_steps.size)) for size in self._sizes
         ]
-        return build(self._assemble(tails), self._reading, choices=base.choices)
+        self._first_flaws = [max(0, len(part.flaws) - 1) for part in parts]
+        self._resumes_and_repeats: tuple[int, int] | None = None  # that the window had at the full pass
 
-    def _may_use_window(self, base: _Base, parts: list[Log]) -> bool:
-        if not base.allows_windows or len(parts) != len(base.parts) or _key_count(parts) != base.key_count:
+    def _build(self, parts: list[Log], as_at_full_pass: bool = False) -> Run:
+        tails = []
+        for part, size, first_row, first_flaw in zip(parts, self._sizes, self._first_rows, self._first_flaws):
+            table = part.table.tail(first_row)
+            if as_at_full_pass:
+                table = table.take(np.arange(size - first_row))
+            tails.append(replace(part, table=table, flaws=part.flaws[first_flaw:], samples=[]))
+        return build(self._assemble(tails), self._reading, choices=self._choices)
+
+    def can_hold(self, parts: list[Log]) -> bool:
+        """Say whether the parts have only gained rows since the full pass, and few enough."""
+        if len(parts) != len(self._tables) or _key_count(parts) != self._key_count:
             return False
-        known_rows, overlap_rows = sum(base.sizes), sum(base.sizes) - sum(base.first_rows)
+        known_rows = sum(self._sizes)
+        overlap_rows = known_rows - sum(self._first_rows)
         new_rows = sum(part.table.size for part in parts) - known_rows
-        has_only_grown = all(part.table is known.table for part, known in zip(parts, base.parts))
+        has_only_grown = all(part.table is known for part, known in zip(parts, self._tables))
         return has_only_grown and new_rows <= max(_WINDOW_ROWS, known_rows // 100, overlap_rows // 2)
 
-    def let_go(self) -> None:
-        """Of a long run's rows, once the rules have seen them."""
-        base = self._base
-        if base and base.allows_windows and base.past is None and self.measures:
-            base.curves, base.past = self.curves(), _Past.of(self.measures)
-            self.run = self.measures = None
+    def latest(self, parts: list[Log], folded: _Folded) -> Run | None:
+        """Build the window, or return None if it cannot stand for the whole run, as after a resume."""
+        if self._resumes_and_repeats is None:
+            self._resumes_and_repeats = _resumes_and_repeats(self._build(parts, as_at_full_pass=True))
+        window = self._build(parts)
+        is_read_alike = all(window.is_derived(name) == self._is_derived.get(name) for name in window.origins)
+        if not is_read_alike or _resumes_and_repeats(window) != self._resumes_and_repeats:
+            return None
+        has_overlap = window.surviving.size > 0 and window.surviving["step"][0] < folded.first_unsettled
+        return window if has_overlap and not folded.rest_of(window)[WARMUP].any() else None
 
-    def _refresh_window(self, base: _Base, parts: list[Log]) -> bool:
-        self.let_go()
-        assert base.past is not None
-        self.run = self.measures = None
-        base.window_shape = base.window_shape or _resumes_and_repeats(self._window(base, parts, base.sizes))
-        window = self._window(base, parts)
-        is_like_the_whole = all(window.is_derived(name) == base.is_derived.get(name) for name in window.origins)
-        covers = (
-            window.surviving.size
-            and window.surviving["step"][0] < base.unsettled
-            and not self._fresh(base, window)[WARMUP].any()
-        )
-        if not (is_like_the_whole and covers) or _resumes_and_repeats(window) != base.window_shape:
-            base.allows_windows = False
+
+class LiveRun:
+    """After `refresh`, `measures` are the whole run's, and `measures.run` is the whole run or its latest window."""
+
+    def __init__(
+        self, reading: ReadOptions, settings: Settings, assemble: Assemble, watched: TelemetryTotals, share: float
+    ) -> None:
+        self._reading, self._settings, self._assemble, self._watched = reading, settings, assemble, watched
+        self._needed_pass = Throttle(share, forgives_once=True)
+        self._periodic_pass = Throttle(_WHOLE_RUN_SHARE, _WHOLE_RUN_EVERY_S)
+        self.measures: Measures | None = None
+        self.attempts_before = 0  # that ended before `measures.run` begins
+        # What the last full pass left:
+        self._statuses: list[object] | None = None
+        self._folded: _Folded | None = None
+        self._windows: _Windows | None = None
+        self._past: _Past | None = None
+        self._curves: dict[str, Curve] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self._past is None
+
+    def _full_pass(self, parts: list[Log]) -> None:
+        self.measures = self._windows = self._past = self._curves = None  # so that two runs are never in memory
+        run = build(self._assemble(parts), self._reading, is_growing=True)
+        self._statuses, self._folded, self.attempts_before = _statuses(parts), _Folded(run, self._settings), 0
+        self.measures = _FoldedMeasures(run, self._settings, None if run.samples else self._watched, self._folded)
+        is_long = run.surviving.size > 0 and sum(part.table.size for part in parts) > _WINDOW_ROWS
+        is_narrowed = self._reading.attempt is not None or self._reading.steps is not None
+        if is_long and not is_narrowed and not run.is_derived("step") and run.derived.averaged_rows == 1:
+            self._windows = _Windows(run, parts, self._assemble, self._reading)
+
+    def free_rows(self) -> None:
+        """Free the memory of a long run's rows, once the rules have seen them."""
+        if self._windows and self.is_whole and self.measures:
+            self._curves = self.curves()
+            self._past, self.measures = _Past(self.measures), None
+
+    def _refresh_window(self, parts: list[Log]) -> bool:
+        self.free_rows()
+        if not (self._windows and self._folded and self._past and self._windows.can_hold(parts)):
             return False
-        self.attempts_before = base.attempts - len(window.attempt_starts)
-        self._publish(base, window, Measures(window, self._settings, base.past.telemetry))
+        self.measures = None  # with many ranks, a window is large too
+        if (window := self._windows.latest(parts, self._folded)) is None:
+            self._windows = None
+            return False
+        self.attempts_before = self._windows.attempts - len(window.attempt_starts)
+        self.measures = _WindowMeasures(window, self._settings, self._folded, self._past)
         return True
 
     def refresh(self, parts: list[Log], is_forced: bool = False) -> bool:
-        """False if the work was put off, to be asked for again. News of the job's status is never put off."""
-        base = self._base
-        is_forced |= base is None or _statuses(parts) != _statuses(base.parts)
+        """Bring `measures` up to date, or return False if that was put off. A new status is never put off."""
+        is_forced |= _statuses(parts) != self._statuses
         with np.errstate(all="ignore"):
-            may_use_window = base and not (is_forced or self._periodic.is_due()) and self._may_use_window(base, parts)
-            if base and may_use_window and self._refresh_window(base, parts):
+            if not is_forced and not self._periodic_pass.is_due() and self._refresh_window(parts):
                 return True
-            if is_forced or self._forced.is_due():
-                with self._forced.turn(), self._periodic.turn():
+            if is_forced or self._needed_pass.is_due():
+                with self._needed_pass.turn(), self._periodic_pass.turn():
                     self._full_pass(parts)
                 return True
         return False
 
     def curves(self) -> dict[str, Curve]:
-        if (base := self._base) is None or self.run is None:
-            return (base.curves if base else None) or {}
-        base.curves = curves.standard(self.run) if base.curves is None else base.curves
+        """Return the whole run's curves: those of the last full pass, with the window's later points."""
+        if self.measures is None:
+            return self._curves or {}
+        if self._curves is None:
+            self._curves = curves.standard(self.measures.run)
         if self.is_whole:
-            return base.curves
-        recent, joined = curves.standard(self.run), {}
-        for name, curve in base.curves.items():
-            later = [point for point in zip(*vars(recent.get(name, curve)).values()) if point[0] > curve.xs[-1]]
-            joined[name] = Curve(curve.xs + [x for x, _ in later], curve.ys + [y for _, y in later])
+            return self._curves
+        joined, recent = {}, curves.standard(self.measures.run)
+        for name, past in self._curves.items():
+            window = recent.get(name, past)
+            first_new = bisect.bisect_right(window.xs, past.xs[-1])
+            joined[name] = Curve(past.xs + window.xs[first_new:], past.ys + window.ys[first_new:])
         return joined

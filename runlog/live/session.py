@@ -172,7 +172,7 @@ class Watch:
             return []
         with self._analysis.turn():
             events = self._analysed(follower, self.live, is_forced)
-            self.live.let_go()
+            self.live.free_rows()
         return events
 
     def _begin_again(self, follower: Follower) -> None:
