@@ -1,22 +1,28 @@
-"""Styled lines of text for a terminal of some width. No Rich here, so that `validate` starts quickly."""
+"""Styled lines of text that fit a terminal. Text from a log is made inert here, and Rich measures and wraps it."""
 
+import io
+import math
 import os
 import shutil
 import sys
-import textwrap
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TextIO
+
+from rich.cells import cell_len, set_cell_size, split_graphemes
+from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
 
 from runlog.model.text import printable
 
 Span = tuple[str, str]  # text, and a style such as "bold red"
 Line = list[Span]
 
+# Styles name only the terminal's own palette, so that dark and light backgrounds both work.
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "cyan"}
-# The terminal's own palette only, so that dark and light backgrounds both work.
-_SGR = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
 _ASCII = {
     "✓": "+",
     "✗": "x",
@@ -30,27 +36,33 @@ _ASCII = {
     "░": ".",
     "•": "*",
 }
-_SPARKS = {True: "▁▂▃▄▅▆▇█", False: "_.-:=+*#"}
+_SPARKS, _ASCII_SPARKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _NARROWEST = 40
-
-
-def cell_width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)
+_CONSOLE = Console(file=io.StringIO())  # Rich asks for one to lay text out, and nothing is printed on it
 
 
 def line_width(line: Iterable[Span]) -> int:
-    return sum(cell_width(text) for text, _ in line)
+    return sum(cell_len(text) for text, _ in line)
+
+
+def line_of(segments: Iterable[Segment]) -> Line:
+    return [(segment.text, str(segment.style) if segment.style else "") for segment in segments]
 
 
 def spaced(blocks: Iterable[list[Line]]) -> list[Line]:
-    """The blocks that are not empty, with a blank line between them."""
-    return [line for block in blocks if block for line in ([], *block)][1:]
+    """Join the blocks that are not empty, with a blank line between them."""
+    lines: list[Line] = []
+    for block in blocks:
+        if lines and block:
+            lines.append([])
+        lines += block
+    return lines
 
 
 @dataclass(frozen=True)
 class Canvas:
+    """A terminal's width and abilities. A log's text must pass through `safe`, as `wrap`, `joined` and `clip` do."""
+
     width: int = 80
     has_unicode: bool = True
     has_colour: bool = False
@@ -70,50 +82,48 @@ class Canvas:
         return f" {self.glyph('·')} "
 
     def safe(self, text: str) -> str:
+        """Hide secrets, and escape what the terminal would act on or cannot show."""
         text = printable(text)
         return text if self.has_unicode else text.encode("ascii", "backslashreplace").decode()
 
     def clip(self, text: str, width: int, keep_end: bool = False) -> str:
+        """Shorten a text to `width` cells, with an ellipsis where it was cut."""
         text, mark = self.safe(text), self.glyph("…")
-        if cell_width(text) <= width:
+        if cell_len(text) <= width:
             return text
         room = max(0, width - len(mark))
-        text = text[len(text) - room :] if keep_end else text[:room]
-        while cell_width(text) > room:
-            text = text[1:] if keep_end else text[:-1]
-        return mark + text if keep_end else text + mark
+        if not keep_end:
+            return set_cell_size(text, room) + mark
+        graphemes, remaining = split_graphemes(text)
+        for start, _, cells in graphemes:
+            if remaining <= room:
+                return mark + text[start:]
+            remaining -= cells
+        return mark
 
     def wrap(self, spans: Sequence[Span], first: str = "", rest: str = "") -> list[Line]:
-        """Break between words. Every text from a log passes through here or through `clip`."""
-        lines: list[Line] = [[(first, "")]]
-        used, is_fresh = len(first), True
-        for text, style in spans:
-            for word in self._words(self.safe(text), self.width - len(rest)):
-                if not is_fresh and used + cell_width(word.rstrip()) > self.width:
-                    if lines[-1][-1][0].isspace():  # it could fall beyond the last column
-                        lines[-1].pop()
-                    lines.append([(rest, "")])
-                    used, is_fresh = len(rest), True
-                if word := word.lstrip() if is_fresh else word:
-                    lines[-1].append((word, style))
-                    used, is_fresh = used + cell_width(word), False
+        """Break the spans between words. Each line's first span is its indent, which is `first` and then `rest`."""
+        spans = [(self.safe(text), style) for text, style in spans]
+        if len(first) + line_width(spans) <= self.width:  # most do, and a sweep has thousands of lines
+            return [[(first, ""), *spans]]
+        # Rich has no hanging indent, so what follows the first line is wrapped again at its own width.
+        whole = Text.assemble(*spans)
+        top = whole.wrap(_CONSOLE, self.width - len(first))[0]
+        lines = [[(first, ""), *line_of(top.render(_CONSOLE))]]
+        if remainder := whole.plain.removeprefix(top.plain.rstrip()).lstrip():
+            for line in whole[-len(remainder) :].wrap(_CONSOLE, self.width - len(rest)):
+                lines.append([(rest, ""), *line_of(line.render(_CONSOLE))])
         return lines
-
-    @staticmethod
-    def _words(text: str, longest: int) -> Iterable[str]:
-        for word in textwrap.TextWrapper.wordsep_simple_re.split(text):
-            size = longest if cell_width(word) == len(word) else longest // 2
-            yield from (word[start : start + size] for start in range(0, len(word), size))
 
     def paragraph(self, text: str, style: str = "", indent: str = "") -> list[Line]:
         return self.wrap([(text, style)], indent, indent)
 
     def joined(self, items: Sequence[Span], first: str, rest: str) -> list[Line]:
-        """Items between dots, breaking between items where they fit on a line."""
+        """Set the items between dots, and break inside an item only if it is wider than a line."""
         lines: list[Line] = []
         used = self.width
         for text, style in items:
-            if used + len(self.dot) + cell_width(self.safe(text)) <= self.width:
+            if used + len(self.dot) + cell_len(self.safe(text)) <= self.width:
                 lines[-1] += [(self.dot, "dim"), (self.safe(text), style)]
             else:
                 lines += self.wrap([(text, style)], rest if lines else first, rest)
@@ -125,32 +135,28 @@ class Canvas:
         return [(self.glyph("█") * filled, style), (self.glyph("░") * (width - filled), "dim")]
 
     def sparkline(self, values: Sequence[float | None], bounds: tuple[float, float] | None = None) -> str:
-        """A gap is unknown, and `!` is not finite."""
-        finite = [each for each in values if each is not None and abs(each) < float("inf")]
+        """Draw a character for each value. A gap is unknown, and `!` is not finite."""
+        finite = [each for each in values if each is not None and math.isfinite(each)]
         low, high = bounds or (min(finite, default=0), max(finite, default=0))
-        levels = _SPARKS[self.has_unicode]
+        levels = _SPARKS if self.has_unicode else _ASCII_SPARKS
 
         def spark(value: float | None) -> str:
-            if value is None or not abs(value) < float("inf"):
-                return " " if value is None else "!"
-            return levels[min(7, max(0, int(8 * (value - low) / (high - low))))] if high > low else levels[3]
+            if value is None:
+                return " "
+            if not math.isfinite(value):
+                return "!"
+            level = int(8 * (value - low) / (high - low)) if high > low else 3
+            return levels[min(7, max(0, level))]
 
         return "".join(map(spark, values))
 
     def text(self, lines: Iterable[Line]) -> str:
-        def painted(text: str, style: str) -> str:
-            if not (style and self.has_colour and text.strip()):
-                return text
-            return f"\x1b[{';'.join(str(_SGR[word]) for word in style.split())}m{text}\x1b[0m"
+        """Turn the lines into what is printed, with escape codes if the terminal has colour."""
+        return "".join(self._painted(line).rstrip() + "\n" for line in lines)
 
-        return "".join("".join(painted(*span) for span in _merged(line)).rstrip() + "\n" for line in lines)
-
-
-def _merged(line: Line) -> Line:
-    merged: Line = []
-    for text, style in line:
-        if merged and merged[-1][1] == style:
-            merged[-1] = merged[-1][0] + text, style
-        else:
-            merged.append((text, style))
-    return merged
+    def _painted(self, line: Line) -> str:
+        painted = ""
+        for style, spans in groupby(line, key=lambda span: span[1]):
+            text = "".join(part for part, _ in spans)
+            painted += Style.parse(style).render(text) if self.has_colour and text.strip() else text
+        return painted

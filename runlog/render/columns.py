@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runlog.render.canvas import Canvas, Line, Span, cell_width
+from rich.cells import cell_len
+
+from runlog.render.canvas import Canvas, Line, Span
 
 _SHORTEST_NAME = 14
 
@@ -26,28 +28,30 @@ class Column:
 
 
 def _fitted(columns: Sequence[Column], canvas: Canvas) -> tuple[dict[Column, int], int]:
-    """The width of each column that stays in the table, and the gap between them."""
+    """Return the width of each column that stays in the table, and the gap between them."""
     first = columns[0]
     widths = {
-        each: max(cell_width(canvas.safe(text)) for text in {each.heading, *(text for text, _ in each.cells)})
+        each: max(cell_len(canvas.safe(text)) for text in {each.heading, *(text for text, _ in each.cells)})
         for each in columns
     }
     whole_width = widths[first]
 
-    def room(gap: int) -> int:
-        """For the first column."""
+    def room_for_first(gap: int) -> int:
         return canvas.width - sum(width + gap for each, width in widths.items() if each is not first)
 
     for each in sorted(columns[1:], key=lambda each: (each.is_ornament, each.is_constant, each.rank), reverse=True):
-        is_cheap = each.is_ornament or each.is_constant
-        if room(2) < whole_width if is_cheap else room(1) < min(whole_width, _SHORTEST_NAME):
+        if each.is_ornament or each.is_constant:  # these are not worth clipping a name for
+            is_crowded = room_for_first(2) < whole_width
+        else:
+            is_crowded = room_for_first(1) < min(whole_width, _SHORTEST_NAME)
+        if is_crowded:
             del widths[each]
-    gap = 2 if room(2) >= whole_width else 1
-    return widths | {first: min(whole_width, room(gap))}, gap
+    gap = 2 if room_for_first(2) >= whole_width else 1
+    return widths | {first: min(whole_width, room_for_first(gap))}, gap
 
 
 def lines_of(columns: Sequence[Column], canvas: Canvas) -> list[Line]:
-    """The first column is clipped. Others that do not fit go under their row, or under the table if they never vary."""
+    """Lay out the table. A column that does not fit goes under each row, or under the table if it never varies."""
     widths, gap = _fitted(columns, canvas)
     moved = [each for each in columns if each not in widths and not each.is_ornament]
 
@@ -55,7 +59,7 @@ def lines_of(columns: Sequence[Column], canvas: Canvas) -> list[Line]:
         line = []
         for (each, width), (text, style) in zip(widths.items(), cells):
             text = canvas.clip(text, width, keep_end=True)
-            padding = " " * (width - cell_width(text))
+            padding = " " * (width - cell_len(text))
             line += [(padding + text if each.is_numeric else text + padding, style), (" " * gap, "")]
         return line[:-1]
 

@@ -34,7 +34,8 @@ def rule_pages(rules: Sequence[Rule], canvas: Canvas) -> str:
             "What to do": rule.hint,
         }
         for title, text in sections.items():
-            lines += [[], [(title, "bold")], *canvas.paragraph(text, indent="  ")] if text else []
+            if text:
+                lines += [[], [(title, "bold")], *canvas.paragraph(text, indent="  ")]
         lines.append([])
     return canvas.text(lines[:-1])
 
@@ -51,8 +52,9 @@ def contract_yaml(contract: Contract) -> str:
     rules = ""
     for name, severity in contract.severities.items():
         setting = f"{name}: " + (f'"{severity}"' if severity == "off" else severity)
-        remark = adaptive.get(name) or RULES[name].gate
-        rules += f"{'  # ' if name in adaptive else '  '}{setting}{f'  # {remark}' if remark else ''}\n"
+        if remark := adaptive.get(name) or RULES[name].gate:
+            setting += f"  # {remark}"
+        rules += f"  # {setting}\n" if name in adaptive else f"  {setting}\n"
     return f"""\
 # The `{contract.name}` contract. Edit it, and pass it with --contract FILE.
 # Whatever is left out comes from the contract that it extends.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runlog.analysis.reports import Report, Validation
 from runlog.model.finding import Finding
 from runlog.model.units import plural
-from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span
+from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.rules.engine import OFF
 
 _MOST_OF_A_RULE = 5
@@ -17,14 +17,15 @@ def location(finding: Finding) -> str:
 
 
 def finding_spans(finding: Finding, canvas: Canvas) -> list[Span]:
-    place = (
-        [(canvas.clip(f"{location(finding)}:", canvas.width - 4, keep_end=True) + " ", "bold")] if finding.file else []
-    )
-    return [*place, (f"{finding.severity} {finding.rule}: ", SEVERITY_STYLES[finding.severity]), (finding.message, "")]
+    spans = [(f"{finding.severity} {finding.rule}: ", SEVERITY_STYLES[finding.severity]), (finding.message, "")]
+    if finding.file:
+        place = canvas.clip(f"{location(finding)}:", canvas.width - 4, keep_end=True)
+        spans.insert(0, (f"{place} ", "bold"))
+    return spans
 
 
 def finding_lines(findings: Sequence[Finding], canvas: Canvas) -> list[Line]:
-    """Findings that share a rule and a hint share its one printing."""
+    """List the findings, and give a hint once for all those of a rule that share it."""
     groups: dict[tuple[str, str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.severity, finding.rule, finding.hint), []).append(finding)
@@ -55,11 +56,13 @@ def description(report: Report) -> list[str]:
 
 
 def _key_as_said(key: str | None) -> str:
-    return "row order" if key is None else "the progress bar" if key.startswith("_bar_") else key
+    if key is None:
+        return "row order"
+    return "the progress bar" if key.startswith("_bar_") else key
 
 
 def mapping_text(report: Report) -> str:
-    """The fields that did not come from a key of their own name."""
+    """Name the source of each field that did not come from a key of their own name."""
     parts = [
         f"{name} {'derived from' if origin['derived'] else 'from'} {_key_as_said(origin['key'])}"
         for name, origin in report.fields.items()
@@ -88,7 +91,7 @@ def _lacking(absent: Sequence[Finding], rare: Sequence[Finding]) -> str:
 
 
 def _soundness(report: Validation) -> str:
-    """Whether the run looks sound, going by the findings other than the fields that its log lacks."""
+    """Say whether the run looks sound, going by the findings other than the fields that its log lacks."""
     alarms = [each for each in report.findings if each.reaches("warning") and each.rule not in _RULES_OF_FORM]
     if alarms:
         names = ", ".join(dict.fromkeys(each.rule for each in alarms))
@@ -101,48 +104,45 @@ def _soundness(report: Validation) -> str:
 
 
 def _details(report: Validation, findings: Sequence[Finding], canvas: Canvas) -> list[Line]:
-    """Fields that all or most of the log lacks are told together, since most logs were not written for the contract."""
+    """List the findings. Fields that the log mostly lacks share one, since few logs are written for the contract."""
     missing = [each for each in findings if each.rule == "missing-field"]
     absent = [each for each in missing if each.message.endswith("the whole log")]
     rare = [each for each in missing if absent and each not in absent and 2 * each.count > (report.step_count or 0)]
     lines = finding_lines([each for each in findings if each not in absent + rare], canvas)
     if not absent:
         return lines
-    is_all = all(each in absent + rare for each in report.findings if each.severity == "error")
+    is_sole_error = all(each in absent + rare for each in report.findings if each.severity == "error")
     way_out = "To check only what is there, pass --contract health."
-    if is_all and not (report.strict and any(each.severity == "warning" for each in report.findings)):
+    if is_sole_error and not (report.strict and any(each.severity == "warning" for each in report.findings)):
         way_out = f"Nothing else failed. {way_out}"
     label = (f"{absent[0].severity} missing-field: ", SEVERITY_STYLES[absent[0].severity])
     own = canvas.wrap([label, (_lacking(absent, rare), "")], rest="  ")
     offers = [each.hint.partition(" To check")[0] for each in absent if each.hint.startswith("If")]
     own += [line for text in (_soundness(report), way_out, *offers) for line in canvas.paragraph(text, indent="  ")]
-    return own + lines if is_all else lines + own
+    return own + lines if is_sole_error else lines + own
+
+
+def _one_validation(report: Validation, canvas: Canvas) -> list[Line]:
+    contract = f"contract {report.contract}, strict" if report.strict else f"contract {report.contract}"
+    about = [canvas.clip(report.source, canvas.width - 2, keep_end=True), *description(report), contract]
+    opening = _verdict(report, canvas) + canvas.joined([(each, "dim") for each in about], "  ", "  ")
+    details = _details(report, report.findings, canvas) + note_lines(report, canvas)
+    footer = canvas.wrap([(f"Fields: {mapping}.", "dim")], rest="  ") if (mapping := mapping_text(report)) else []
+    return spaced([opening, details, footer + _skipped(report, canvas)])
 
 
 def validation_text(reports: Sequence[Validation], canvas: Canvas) -> str:
+    """Write one run's validation in full, or the verdicts, warnings and errors of several."""
+    if len(reports) <= 1:
+        return "".join(canvas.text(_one_validation(report, canvas)) for report in reports)
     lines: list[Line] = []
     for report in reports:
         lines += _verdict(report, canvas)
-        details = _details(
-            report, [each for each in report.findings if len(reports) == 1 or each.reaches("warning")], canvas
-        )
-        details += note_lines(report, canvas)
-        if len(reports) > 1:
-            lines += [*details, []] if details else []
-            continue
-        about = [
-            canvas.clip(report.source, canvas.width - 2, keep_end=True),
-            *description(report),
-            f"contract {report.contract}" + ", strict" * report.strict,
-        ]
-        lines += canvas.joined([(each, "dim") for each in about], "  ", "  ")
-        footer = canvas.wrap([(f"Fields: {mapping}.", "dim")], rest="  ") if (mapping := mapping_text(report)) else []
-        for block in filter(None, (details, footer + _skipped(report, canvas))):
-            lines += [[], *block]
-    if len(reports) > 1:
-        failed = sum(not report.ok for report in reports)
-        lines += [
-            *([[]] if lines[-1] else []),
-            [(f"{len(reports) - failed:,} passed, {failed:,} failed, of {len(reports):,} runs", "bold")],
-        ]
+        serious = [each for each in report.findings if each.reaches("warning")]
+        if details := _details(report, serious, canvas) + note_lines(report, canvas):
+            lines += [*details, []]
+    if lines[-1]:
+        lines.append([])
+    failed = sum(not report.ok for report in reports)
+    lines.append([(f"{len(reports) - failed:,} passed, {failed:,} failed, of {len(reports):,} runs", "bold")])
     return canvas.text(lines)

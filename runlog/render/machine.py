@@ -2,8 +2,9 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
-from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from runlog.analysis.reports import SCHEMA, Report, Summary, Validation
 from runlog.model import strict_json
@@ -12,22 +13,19 @@ from runlog.model.units import number
 from runlog.render.findings import location, tally
 
 _ANNOTATIONS = {"error": "error", "warning": "warning", "note": "notice"}
+_JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def as_json(reports: Sequence[Report], errors: Sequence[str], ok: bool | None = None) -> str:
     verdict = {} if ok is None else {"ok": ok}
     runs = [report.to_dict() for report in reports]
-    return (
-        strict_json.dumps(
-            {"schema": SCHEMA, **verdict, "runs": runs, "errors": errors}, indent=2 if len(runs) < 20 else None
-        )
-        + "\n"
-    )
+    document = {"schema": SCHEMA, **verdict, "runs": runs, "errors": errors}
+    return strict_json.dumps(document, indent=2 if len(runs) < 20 else None) + "\n"
 
 
 def as_csv(summaries: Sequence[Summary]) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, float) and not abs(value) < float("inf"):
+    def cell(value: object) -> object:
+        if isinstance(value, float) and not math.isfinite(value):
             return number(value)
         return inert_cell(value) if isinstance(value, str) else value
 
@@ -61,55 +59,42 @@ def as_github(reports: Sequence[Validation], errors: Sequence[str]) -> str:
                 "title": " ".join(filter(None, (finding.rule, finding.gate))),
             }
             properties = ",".join(f"{key}={_escaped(str(value), True)}" for key, value in about.items() if value)
-            lines.append(
-                f"::{_ANNOTATIONS[finding.severity]} "
-                f"{properties}::{_escaped(finding.message)}%0A{_escaped(finding.hint)}"
-            )
-        lines.append(
-            f"{'PASS' if report.ok else 'FAIL'} {printable(report.name)}: {tally(report.findings) or 'no findings'}"
-        )
+            message = f"{_escaped(finding.message)}%0A{_escaped(finding.hint)}"
+            lines.append(f"::{_ANNOTATIONS[finding.severity]} {properties}::{message}")
+        verdict = "PASS" if report.ok else "FAIL"
+        lines.append(f"{verdict} {printable(report.name)}: {tally(report.findings) or 'no findings'}")
     return "".join(f"{line}\n" for line in lines)
 
 
+def _child(parent: Element, tag: str, text: Sequence[str] = (), **attributes: str) -> Element:
+    element = SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+    element.text = "\n".join(map(printable, text)) or None
+    return element
+
+
 def as_junit(reports: Sequence[Validation], errors: Sequence[str]) -> str:
-    """A suite for each run, and a case for each rule."""
-    from xml.etree.ElementTree import Element, SubElement, indent, tostring
-
-    def child(parent: Element, tag: str, text: Sequence[str] = (), **attributes: str) -> Element:
-        element = SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
-        element.text = "\n".join(map(printable, text)) or None
-        return element
-
+    """Write a suite for each run, and a case for each rule."""
     root = Element("testsuites", name="runlog")
     for report in reports:
-        suite = child(root, "testsuite", name=report.name)
+        suite = _child(root, "testsuite", name=report.name)
         for check in report.checks:
-            case = child(suite, "testcase", classname=report.name, name=check.rule)
+            case = _child(suite, "testcase", classname=report.name, name=check.rule)
             found = [each for each in report.findings if each.rule == check.rule]
-            text = [
-                line
-                for each in found
-                for line in (f"{location(each)}: {each.severity}: {each.message}", f"hint: {each.hint}")
-            ]
+            text = []
+            for each in found:
+                text += [f"{location(each)}: {each.severity}: {each.message}", f"hint: {each.hint}"]
             if check.result == "skipped":
-                child(case, "skipped", message=check.reason or "")
+                _child(case, "skipped", message=check.reason or "")
             elif check.result == "fail" or (check.result == "warn" and report.strict):
-                child(case, "failure", text, message=found[0].message, type=check.gate or check.rule)
+                _child(case, "failure", text, message=found[0].message, type=check.gate or check.rule)
             elif found:
-                child(case, "system-out", text)
+                _child(case, "system-out", text)
     for error in errors:
-        child(
-            child(child(root, "testsuite", name="input"), "testcase", classname="input", name="read"),
-            "error",
-            message=error,
-        )
+        suite = _child(root, "testsuite", name="input")
+        case = _child(suite, "testcase", classname="input", name="read")
+        _child(case, "error", message=error)
     for element in (root, *root):
-        for attribute, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for attribute, tag in _JUNIT_COUNTS.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     del root.attrib["skipped"]  # junit-10.xsd allows it on a suite only
     indent(root)

@@ -22,9 +22,8 @@ def escaped(text: str) -> str:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()) -> str:
     rule = ["--:" if index in numeric else "---" for index in range(len(header))]
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in (map(escaped, header), rule, *(map(escaped, row) for row in rows))
-    )
+    lines = [map(escaped, header), rule, *(map(escaped, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _findings(found: Sequence[Finding]) -> str:
@@ -73,16 +72,15 @@ def of_sweep(runs: Sweep) -> str:
 def of_comparison(comparison: Comparison) -> str:
     base, candidate = (f"{side.source} ({', '.join(compared.description(side))})" for side in comparison.sides)
     rows = compared.metric_rows(comparison)
-    return _document(
+    blocks = [
         f"## {escaped(compared.headline(comparison))}",
         escaped(" ".join(compared.conclusions(comparison))),
         escaped(f"Base: {base}. Candidate: {candidate}."),
         _table(("Metric", *compared.HEADER[1:]), rows, (1, 2, 3, 4)) if rows else "",
         escaped(" ".join(compared.remarks(comparison))),
-        *(("### New or worse in the candidate", _findings(comparison.findings)) if comparison.findings else ()),
-        *(
-            ("### Params that differ", _table(("Param", "Base", "Candidate"), compared.param_rows(comparison)))
-            if comparison.params
-            else ()
-        ),
-    )
+    ]
+    if comparison.findings:
+        blocks += ["### New or worse in the candidate", _findings(comparison.findings)]
+    if comparison.params:
+        blocks += ["### Params that differ", _table(("Param", "Base", "Candidate"), compared.param_rows(comparison))]
+    return _document(*blocks)

@@ -22,13 +22,9 @@ _UNMARKED = ("missing-field", "latency-budget", "step-gap", "token-mismatch", "s
 
 
 def short(value: float) -> str:
-    return (
-        f"{value / 1000:.4g}k"
-        if 1e4 <= abs(value) < 1e6
-        else units.quantity(value)
-        if abs(value) >= 1000
-        else units.number(value, 3)
-    )
+    if 1e4 <= abs(value) < 1e6:
+        return f"{value / 1000:.4g}k"
+    return units.quantity(value) if abs(value) >= 1000 else units.number(value, 3)
 
 
 def whole_seconds(value: float) -> str:
@@ -70,7 +66,7 @@ def standard(
     budget_ms: float | None = None,
     histogram: Histogram | None = None,
 ) -> list[Plot]:
-    """The plots that a run's curves allow."""
+    """Choose the plots that a run's curves allow."""
     plots = []
     if losses := {
         label: curves[name] for label, name in (("train", "train_loss"), ("val", "val_loss")) if name in curves
@@ -112,11 +108,8 @@ def standard(
                 )
             )
     if histogram:
-        at = (
-            min(len(plots), [plot.title for plot in plots].index("Step time") + 2)
-            if "wall_ms" in curves
-            else len(plots)
-        )
+        titles = [plot.title for plot in plots]
+        at = titles.index("Step time") + 2 if "Step time" in titles else len(plots)
         plots.insert(at, Plot("Step time histogram", x_text=units.duration, level=budget_ms, histogram=histogram))
     if len(plots) % 2 and "grad_norm" in curves:
         plots.append(Plot("Gradient norm", [curves["grad_norm"]], marks=marks_of(findings, ("grad_norm",))))
@@ -136,45 +129,40 @@ def _histogram(plot: Plot, histogram: Histogram, canvas: Canvas, width: int, hei
     if level is not None:
         if is_near:
             drawing.draw([level, level], [0, top], ("│", "|"), "red", joined=True)
-        remarks.append(
-            (
-                " budget"
-                if is_near
-                else f" all {'under' if level > high else 'over'} budget" * (level < low or not histogram.beyond),
-                "red",
-            )
-        )
+            remarks.append((" budget", "red"))
+        elif level < low or not histogram.beyond:
+            remarks.append((f" all {'under' if level > high else 'over'} budget", "red"))
     drawing.label("x", plot.x_text)
     drawing.label("y", lambda count: short(round(count)))
     return remarks, drawing.lines()
 
 
-def _now_and_then(curve: Curve, x_range: tuple[float, float], count: int, phase: float) -> Curve:
-    """The curve at evenly spaced places, so that marks on it leave room for what lies beneath."""
+def _thinned(curve: Curve, x_range: tuple[float, float], count: int, phase: float) -> Curve:
+    """Sample the curve at evenly spaced places, so that marks on it leave room for what lies beneath."""
     xs = x_range[0] + (np.arange(count) + phase) * (x_range[1] - x_range[0]) / count
     xs = np.append(xs[(curve.xs[0] <= xs) & (xs <= curve.xs[-1])], curve.xs[-1:] if len(curve.xs) < 2 else [])
     return Curve(xs.tolist(), np.clip(np.interp(xs, curve.xs, curve.ys), min(curve.ys), max(curve.ys)).tolist())
 
 
 def _numbered(curves: Sequence[Curve], drawing: Drawing, x_range: tuple[float, float], width: int) -> None:
-    """Each line carries its number, in columns of its own, so that it shows under the others and without colour."""
+    """Draw each line with its number, in columns of its own, so that it shows under the others and without colour."""
     drawn = [(index, curve, *OVERLAID[index]) for index, curve in enumerate(curves) if curve.xs]
     for _, curve, _, colour in reversed(drawn):
         drawing.draw(curve.xs, curve.ys, ("braille", "."), colour, joined=True)
     count = max(1, (width - _AXIS_COLUMNS) // max(10, 2 * len(curves) + 2))
     for index, curve, digit, colour in drawn:
-        marks = _now_and_then(curve, x_range, count, (index + 0.5) / len(curves))
+        marks = _thinned(curve, x_range, count, (index + 0.5) / len(curves))
         drawing.draw(marks.xs or curve.xs[-1:], marks.ys or curve.ys[-1:], (digit, digit), colour)
 
 
 def _one_or_two(plot: Plot, drawing: Drawing, canvas: Canvas, x_range: tuple[float, float], width: int) -> Line:
-    """Returns the legend."""
+    """Draw one curve or a pair, and return the legend."""
     legend = []
     for index, (curve, colour) in enumerate(zip(plot.curves, ("cyan", "magenta"))):
         # Without colour, a second curve must differ in shape.
         is_line = index == 0 or (canvas.has_colour and not plot.dots_the_second and not plot.overlay)
         symbols = ("braille" if is_line else "•", "o" if index else "*")
-        shown = _now_and_then(curve, x_range, (width - _AXIS_COLUMNS) // 2, 0.5) if index and plot.overlay else curve
+        shown = _thinned(curve, x_range, (width - _AXIS_COLUMNS) // 2, 0.5) if index and plot.overlay else curve
         drawing.draw(shown.xs, shown.ys, symbols, colour, joined=is_line)
         if plot.legend:
             key = canvas.glyph("─" if is_line else "•") if canvas.has_unicode else symbols[1]
@@ -220,17 +208,19 @@ def _panel(plot: Plot, canvas: Canvas, width: int, height: int) -> list[Line]:
         remarks, body = [(" has no finite value", "dim")], [[]] * (height - 1)
     title: Line = [(canvas.clip(plot.title, width), "bold")]
     for remark in remarks:
-        title += [(" ", ""), remark] if line_width((*title, remark)) < width else []
+        if line_width((*title, remark)) < width:
+            title += [(" ", ""), remark]
     return [title, *body]
 
 
 def per_row(canvas: Canvas, count: int) -> int:
     fitting = max(1, min(count, (canvas.width + _GAP) // (_NARROWEST_PLOT + _GAP), 4))
-    return -(-count // -(-count // fitting)) if count else 1
+    rows = math.ceil(count / fitting)
+    return math.ceil(count / rows) if count else 1
 
 
 def grid(plots: Sequence[Plot], canvas: Canvas, height: int) -> list[Line]:
-    """Side by side, as many as fit. `height` is that of each."""
+    """Lay plots side by side, as many as fit. `height` is that of each."""
     across, lines = per_row(canvas, len(plots)), list[Line]()
     for start in range(0, len(plots), across):
         row = plots[start : start + across]

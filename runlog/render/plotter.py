@@ -21,19 +21,16 @@ def widened(low: float, high: float) -> tuple[float, float]:
 
 def _round_ticks(low: float, high: float, count: int) -> list[float]:
     rough = (high - low) / count
-    spacing = next(
-        each * 10 ** math.floor(math.log10(rough))
-        for each in (1, 2, 5, 10)
-        if each * 10 ** math.floor(math.log10(rough)) >= rough
-    )
-    spacing = max(1, spacing) if high - low >= 1 else spacing
-    return [float(index * spacing) for index in range(math.ceil(low / spacing), math.floor(high / spacing) + 1)][
-        : count + 1
-    ]
+    magnitude = 10 ** math.floor(math.log10(rough))
+    spacing = next(each * magnitude for each in (1, 2, 5, 10) if each * magnitude >= rough)
+    if high - low >= 1:
+        spacing = max(1, spacing)
+    indices = range(math.ceil(low / spacing), math.floor(high / spacing) + 1)
+    return [float(index * spacing) for index in indices[: count + 1]]
 
 
 class Drawing:
-    """Everything is drawn on axes from 0 to 1, so that no value is too large or too small for plotext."""
+    """A figure whose axes run from 0 to 1, so that no value is too large or too small for plotext."""
 
     def __init__(
         self, canvas: Canvas, width: int, height: int, x_range: tuple[float, float], y_range: tuple[float, float]

@@ -1,19 +1,20 @@
 """One run's summary: the verdict, the headline figures, what to do, then the detail."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from runlog.analysis.diagnosis import bottleneck
 from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
+from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
 from runlog.render import findings, headlines, plots, tables
-from runlog.render.canvas import Canvas, Line, spaced
+from runlog.render.canvas import Canvas, Line, Span, spaced
 
 _LABEL_WIDTH = 12
 _PLOT_HEIGHT = 10
 _MOST_ITEMS = 24
 _MOST_ROWS = 12
+_MOST_COMPONENTS = 36
 _VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
 _MOST_BOTTLENECKS = 3
 _TIME_LOOKS = dict(zip(headlines.TIME_PARTS.values(), (("█", "green"), ("▓", "yellow"), ("▒", "red"), ("░", "blue"))))
@@ -29,7 +30,7 @@ _PHASE_LOOKS = {
 }
 
 
-def _labelled(label: str, items: list[tuple[str, str]], canvas: Canvas) -> list[Line]:
+def _labelled(label: str, items: list[Span], canvas: Canvas) -> list[Line]:
     lines = canvas.joined(items, " " * _LABEL_WIDTH, " " * _LABEL_WIDTH)
     lines[0][0] = f"{label:<{_LABEL_WIDTH}}", "cyan"
     return lines
@@ -80,7 +81,8 @@ def _bottlenecks(summary: Summary, canvas: Canvas) -> list[Line]:
     lines: list[Line] = []
     indent = " " * (_LABEL_WIDTH + 3)
     for place, each in enumerate(bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS], 1):
-        cost = "" if each.share is None else f": {'at least ' * each.is_least}{each.share:.0%} of the time"
+        bound = "at least " if each.is_least else ""
+        cost = "" if each.share is None else f": {bound}{each.share:.0%} of the time"
         gain = f"{canvas.dot}gain at most {each.speedup:.2f}x" if each.speedup else ""
         own = canvas.wrap([(f"{place}. ", ""), (each.what, "bold"), (cost + gain, "")], " " * _LABEL_WIDTH, indent)
         own[0][0] = f"{'' if lines else 'Held back':<{_LABEL_WIDTH}}", "cyan"
@@ -92,52 +94,55 @@ def _more(count: int, noun: str, canvas: Canvas) -> list[Line]:
     return canvas.paragraph(f"and {plural(count, f'more {noun}')}", "dim") if count > 0 else []
 
 
-def _memory(summary: Summary, canvas: Canvas) -> Iterator[list[Line]]:
-    if summary.metrics["memory/total_bytes"] is not None:
-        stats = MemoryStats(*(summary.metrics[f"memory/{name}"] for name in MEMORY_COUNTS))
-        yield tables.table(
-            canvas,
-            ("Memory", "Device", "Host"),
-            [(name, size(device), size(host)) for name, device, host in stats.rows()],
-            (1, 2),
-        )
-    if len(summary.components) > 1:
-        # A deep tree is cut at the depth that still fits, so that every top-level part shows.
-        depths = [len(path) for path, _ in summary.components]
-        depth = max(
-            (each for each in set(depths) if sum(other <= each for other in depths) <= 3 * _MOST_ROWS), default=1
-        )
-        shown = [(path, stats) for path, stats in summary.components if len(path) <= depth][: 3 * _MOST_ROWS]
-        total = summary.metrics["memory/total_bytes"] or 1
-        rows = [
-            (
-                "  " * (len(path) - 1) + excerpt(path[-1], 36),
-                size(stats.total_device_bytes),
-                size(stats.total_host_bytes),
-                f"{stats.total_bytes / total:.0%}",
-            )
-            for path, stats in shown
-        ]
-        yield tables.table(canvas, ("Component", "Device", "Host", "Share"), rows, (1, 2, 3)) + _more(
-            len(depths) - len(shown), "component", canvas
-        )
+def _memory(summary: Summary, canvas: Canvas) -> list[Line]:
+    if summary.metrics["memory/total_bytes"] is None:
+        return []
+    stats = MemoryStats(*(summary.metrics[f"memory/{name}"] for name in MEMORY_COUNTS))
+    rows = [(name, size(device), size(host)) for name, device, host in stats.rows()]
+    return tables.table(canvas, ("Memory", "Device", "Host"), rows, (1, 2))
 
 
-def _checkpoints(summary: Summary, canvas: Canvas) -> Iterator[list[Line]]:
-    if len(summary.checkpoints) > 1:
-        rows = [
-            (each.name, (each.faults[0].reason, "red") if each.faults else ("complete", "green"))
-            for each in summary.checkpoints[:_MOST_ROWS]
-        ]
-        yield tables.table(canvas, ("Checkpoint", "State"), rows) + _more(
-            len(summary.checkpoints) - _MOST_ROWS, "checkpoint", canvas
-        )
-    if len(summary.shard_bytes) > 1:
-        largest = sorted(summary.shard_bytes.items(), key=lambda item: -item[1])
-        shards = [(name, size(count)) for name, count in largest[:_MOST_ROWS]]
-        yield tables.table(canvas, ("Shard", "Tensor data"), shards, (1,)) + _more(
-            len(largest) - _MOST_ROWS, "smaller shard", canvas
-        )
+def _components(summary: Summary, canvas: Canvas) -> list[Line]:
+    if len(summary.components) < 2:
+        return []
+    # A deep tree is cut at the depth that still fits, so that every top-level part shows.
+    depths = [len(path) for path, _ in summary.components]
+    fitting = [depth for depth in set(depths) if sum(other <= depth for other in depths) <= _MOST_COMPONENTS]
+    deepest = max(fitting, default=1)
+    shown = [(path, stats) for path, stats in summary.components if len(path) <= deepest][:_MOST_COMPONENTS]
+    total_bytes = summary.metrics["memory/total_bytes"] or 1
+    rows = []
+    for path, stats in shown:
+        name = "  " * (len(path) - 1) + excerpt(path[-1], 36)
+        share = f"{stats.total_bytes / total_bytes:.0%}"
+        rows.append((name, size(stats.total_device_bytes), size(stats.total_host_bytes), share))
+    table = tables.table(canvas, ("Component", "Device", "Host", "Share"), rows, (1, 2, 3))
+    return table + _more(len(depths) - len(shown), "component", canvas)
+
+
+def _checkpoint_state(checkpoint: Checkpoint) -> Span:
+    if checkpoint.faults:
+        return checkpoint.faults[0].reason, "red"
+    if checkpoint.why_foreign:
+        return f"not this run's: {checkpoint.why_foreign}", "yellow"
+    return "complete", "green"
+
+
+def _checkpoints(summary: Summary, canvas: Canvas) -> list[Line]:
+    if len(summary.checkpoints) < 2:
+        return []
+    rows = [(each.name, _checkpoint_state(each)) for each in summary.checkpoints[:_MOST_ROWS]]
+    table = tables.table(canvas, ("Checkpoint", "State"), rows)
+    return table + _more(len(summary.checkpoints) - _MOST_ROWS, "checkpoint", canvas)
+
+
+def _shards(summary: Summary, canvas: Canvas) -> list[Line]:
+    if len(summary.shard_bytes) < 2:
+        return []
+    largest = sorted(summary.shard_bytes.items(), key=lambda item: -item[1])
+    rows = [(name, size(count)) for name, count in largest[:_MOST_ROWS]]
+    table = tables.table(canvas, ("Shard", "Tensor data"), rows, (1,))
+    return table + _more(len(largest) - _MOST_ROWS, "smaller shard", canvas)
 
 
 def _about(summary: Summary, canvas: Canvas) -> list[Line]:
@@ -148,15 +153,15 @@ def _about(summary: Summary, canvas: Canvas) -> list[Line]:
         "Artifacts": summary.artifacts,
     }
     for label, items in listed.items():
-        more = [(f"{len(items) - _MOST_ITEMS:,} more in --format json", "dim")] * (len(items) > _MOST_ITEMS)
-        lines += (
-            _labelled(label, [(excerpt(item, 120), "") for item in items[:_MOST_ITEMS]] + more, canvas) if items else []
-        )
-    for label, text in (
-        ("Fields", findings.mapping_text(summary)),
-        ("Not logged", ", ".join(headlines.not_logged(summary))),
-    ):
-        lines += _labelled(label, [(text, "dim")], canvas) if text else []
+        shown = [(excerpt(item, 120), "") for item in items[:_MOST_ITEMS]]
+        if len(items) > _MOST_ITEMS:
+            shown.append((f"{len(items) - _MOST_ITEMS:,} more in --format json", "dim"))
+        if shown:
+            lines += _labelled(label, shown, canvas)
+    if mapping := findings.mapping_text(summary):
+        lines += _labelled("Fields", [(mapping, "dim")], canvas)
+    if missing := ", ".join(headlines.not_logged(summary)):
+        lines += _labelled("Not logged", [(missing, "dim")], canvas)
     return lines
 
 
@@ -176,8 +181,10 @@ def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
         findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas)
         + findings.note_lines(summary, canvas),
         plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(key_plots(summary), canvas, _PLOT_HEIGHT),
-        *_memory(summary, canvas),
-        *_checkpoints(summary, canvas),
+        _memory(summary, canvas),
+        _components(summary, canvas),
+        _checkpoints(summary, canvas),
+        _shards(summary, canvas),
         _about(summary, canvas),
     ]
     return spaced(blocks)

@@ -1,4 +1,4 @@
-"""Rich's part: laying out tables, and saving a page as HTML or SVG."""
+"""Small tables, and whole screens as HTML or SVG pages, as Rich draws them."""
 
 import io
 import re
@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from runlog.render.canvas import Canvas, Line, Span
+from runlog.render.canvas import Canvas, Line, Span, line_of
 
 _BRAILLE = re.compile("([\u2800-\u28ff])")
 _THEME = TerminalTheme(
@@ -59,7 +59,7 @@ def _console(canvas: Canvas) -> Console:
 def table(
     canvas: Canvas, header: Sequence[str], rows: Iterable[Sequence[str | Span]], numeric: Sequence[int] = ()
 ) -> list[Line]:
-    """Columns in `numeric` are set to the right and never folded."""
+    """Lay out a table. Columns in `numeric` are set to the right and never folded."""
     layout = Table(box=None, pad_edge=False, header_style="bold")
     for index, title in enumerate(header):
         layout.add_column(
@@ -72,11 +72,11 @@ def table(
         spans = [(cell, "") if isinstance(cell, str) else cell for cell in row]
         layout.add_row(*(Text.assemble((canvas.safe(text), style)) for text, style in spans))
     rendered = _console(canvas).render_lines(layout, pad=False)
-    return [[(segment.text, str(segment.style) if segment.style else "") for segment in line] for line in rendered]
+    return [line_of(segments) for segments in rendered]
 
 
 def page(lines: Iterable[Line], canvas: Canvas, suffix: str, title: str) -> str:
-    """The lines as a self-contained `.html` or `.svg` file."""
+    """Turn the lines into a self-contained `.html` or `.svg` file."""
     console = _console(canvas)
     if suffix == ".svg":  # few monospaced fonts have braille, so each such character is placed on its own
         lines = [[(part, style) for text, style in line for part in _BRAILLE.split(text) if part] for line in lines]

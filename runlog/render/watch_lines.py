@@ -1,6 +1,7 @@
 """A watch's events as plain lines, for a pipe."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from runlog.live.events import Event, Found, NodesSeen, Sampled, Started, Stepped
@@ -19,16 +20,19 @@ def known(value: float | None, template: str) -> str:
 
 
 def pair(value: float | None, limit: float | None, template: str, unit: str) -> str:
-    """Such as `500/700 W`."""
-    return (
-        UNKNOWN
-        if value is None
-        else f"{template.format(value)}{'' if limit is None else '/' + template.format(limit)} {unit}"
-    )
+    """Write a reading with its limit, such as `500/700 W`."""
+    if value is None:
+        return UNKNOWN
+    numbers = [template.format(each) for each in (value, limit) if each is not None]
+    return f"{'/'.join(numbers)} {unit}"
+
+
+def gpu_label(sample: GpuSample) -> str:
+    return f"{sample.index}*" if sample.visible else str(sample.index)
 
 
 def memory_text(sample: GpuSample) -> str:
-    """Where the GPU gives no total, as with unified memory, its processes may still say what they hold."""
+    """Write the memory in use. Where the GPU does not say, as with unified memory, its processes may."""
     held = [each["memory_used_bytes"] for each in sample.processes or () if each["memory_used_bytes"] is not None]
     used = sum(held) if sample.memory_used_bytes is None and held else sample.memory_used_bytes
     return pair(used and used / GIB, sample.memory_total_bytes and sample.memory_total_bytes / GIB, "{:.1f}", "GiB")
@@ -39,7 +43,7 @@ def gpu_state(sample: GpuSample) -> str:
 
 
 def step_items(metrics: dict[str, Any], latest: dict[str, float]) -> list[str]:
-    writers = {
+    writers: dict[str, tuple[str, Callable[[float], str]]] = {
         "train_loss": ("loss {}", loss_text),
         "grad_norm": ("grad {}", number),
         "wall_ms": ("{}", duration),
@@ -47,7 +51,7 @@ def step_items(metrics: dict[str, Any], latest: dict[str, float]) -> list[str]:
     }
     if "train_loss" not in latest and metrics["loss/last"] is not None:  # a bar moves on between printed losses
         latest = latest | {"train_loss": metrics["loss/last"]}
-    items = [template.format(write(latest[name])) for name, (template, write) in writers.items() if name in latest]  # type: ignore[operator]
+    items = [template.format(write(latest[name])) for name, (template, write) in writers.items() if name in latest]
     return items + ([] if metrics["loss/val_last"] is None else [f"val {number(metrics['loss/val_last'])}"])
 
 
@@ -73,7 +77,7 @@ def lines_of(event: Event, canvas: Canvas) -> list[Line]:
         )
         more = (known(gpu.temperature_c, "{:.0f} C"), known(gpu.sm_clock_mhz, "{:.0f} MHz"), gpu_state(gpu))
         node = f"node {event.node} " if event.node else ""
-        text = "  ".join((f"{node}gpu {gpu.index}{'*' * bool(gpu.visible)}", *readings, *more))
+        text = "  ".join((f"{node}gpu {gpu_label(gpu)}", *readings, *more))
     elif isinstance(event, Stepped) and event.metrics["steps/count"]:
         text = "  ".join((f"step {event.metrics['steps/last']}", *step_items(event.metrics, event.latest)))
     elif isinstance(event, NodesSeen) and len(event.nodes) > 1:

@@ -5,6 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from rich.cells import cell_len
+
 from runlog.analysis.reports import Curve
 from runlog.live.events import Event, Found, Stepped
 from runlog.live.nodes import Node
@@ -12,8 +14,8 @@ from runlog.live.session import Watch
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import duration, plural, size
 from runlog.render import findings, plots
-from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, cell_width, line_width
-from runlog.render.watch_lines import UNKNOWN, gpu_state, known, memory_text, pair, step_items
+from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, line_width
+from runlog.render.watch_lines import UNKNOWN, gpu_label, gpu_state, known, memory_text, pair, step_items
 
 _LOWEST_PLOT, _TALLEST_PLOT = 6, 16
 _KEPT_FINDINGS = 100
@@ -29,9 +31,11 @@ def _gpu_cells(history: Sequence[GpuSample], canvas: Canvas, bar_width: int, spa
     used, total = gpu.memory_used_bytes, gpu.memory_total_bytes
     is_harmed = gpu.lost or gpu.is_throttled
     recent = [history[index].util_pct for index in range(max(0, len(history) - spark_width), len(history))]
-    state = "throttled" if is_harmed and not gpu.lost else gpu_state(gpu) or ("MIG" if gpu.mig else "")
+    state = gpu_state(gpu) or ("MIG" if gpu.mig else "")
+    if gpu.is_throttled and not gpu.lost:
+        state = "throttled"
     return {
-        "GPU": [(f"{gpu.index}{'*' * bool(gpu.visible)}", "dim" if gpu.visible is False else "bold")],
+        "GPU": [(gpu_label(gpu), "dim" if gpu.visible is False else "bold")],
         "Utilization": [
             *canvas.bar((gpu.util_pct or 0) / 100, bar_width, "green"),
             (f"{known(gpu.util_pct, '{:.0f}%'):>5}", ""),
@@ -72,7 +76,7 @@ def _node_cells(node: Node, gpus: Sequence[GpuSample], canvas: Canvas) -> dict[s
 
 
 def _hardware(watch: Watch, canvas: Canvas, most_rows: int) -> list[Line]:
-    """A row for each GPU, or for each of several nodes. If not all fit, the nodes in trouble come first."""
+    """Draw a row for each GPU, or for each of several nodes. If not all fit, the nodes in trouble come first."""
     if len(nodes := watch.nodes) > 1:
         if len(nodes) > most_rows:
             nodes = sorted(nodes, key=lambda each: (each.status in ("running", "finished"), -(each.behind_steps or 0)))
@@ -80,12 +84,14 @@ def _hardware(watch: Watch, canvas: Canvas, most_rows: int) -> list[Line]:
     else:
         extra, way = max(0, canvas.width - 120), "--gpu chooses"
         rows = [_gpu_cells(each, canvas, 8 + extra // 8, 10 + extra // 3) for each in watch.gpus.history.values()]
-    more: list[Line] = [[(f"and {len(rows) - most_rows} more; {way}", "dim")]] * (len(rows) > most_rows)
-    return _table(rows[:most_rows], canvas) + more if rows else []
+    lines = _table(rows[:most_rows], canvas) if rows else []
+    if len(rows) > most_rows:
+        lines.append([(f"and {len(rows) - most_rows} more; {way}", "dim")])
+    return lines
 
 
 def _table(rows: list[dict[str, Line]], canvas: Canvas) -> list[Line]:
-    """As many columns as fit, in order of importance."""
+    """Lay out as many columns as fit, in order of importance."""
     rows.insert(0, {heading: [(heading, "bold")] for heading in rows[0]})
     lines: list[Line] = [[] for _ in rows]
     gap, used = 1 if canvas.width < 100 else 2, 0
@@ -123,7 +129,7 @@ class Screen:
         ]
         right = f"{time.strftime('%H:%M:%S', time.localtime(watch.clock.unix_s()))}  q quits"
         left = canvas.clip(canvas.dot.join(filter(None, parts)), canvas.width - len(right) - 15)
-        return [("runlog watch  ", "bold"), (left, ""), (right.rjust(canvas.width - 14 - cell_width(left)), "dim")]
+        return [("runlog watch  ", "bold"), (left, ""), (right.rjust(canvas.width - 14 - cell_len(left)), "dim")]
 
     def _progress(self, watch: Watch, canvas: Canvas) -> list[Line]:
         pace = watch.pace
@@ -146,7 +152,7 @@ class Screen:
         return canvas.joined(items, "", "")[:1] + canvas.joined(later, "", "")[:1]
 
     def _finding_lines(self, canvas: Canvas, room: int) -> list[Line]:
-        """The newest that fit, whole. The latest error keeps its place."""
+        """Show the newest findings that fit whole. The latest error keeps its place."""
         newest = list(reversed(range(len(self._findings))))
         errors = [index for index in newest if self._findings[index].finding.severity == "error"]
         shown: dict[int, list[Line]] = {}
@@ -190,7 +196,7 @@ class Screen:
         return drawn
 
     def _plot_lines(self, watch: Watch, canvas: Canvas, room: int) -> list[Line]:
-        """Drawn again only when what they show has changed."""
+        """Draw the plots, afresh only when what they show has changed."""
         across = plots.per_row(canvas, 12)
         down = max(1, min(3, room // 11))
         shown = [event.finding for event in self._findings]
@@ -212,6 +218,8 @@ class Screen:
             canvas, max(1, min(spare, max(4, spare // 4))) if spare >= _LOWEST_PLOT + 4 else max(1, spare)
         )
         room = height - len(top) - len(bottom)
-        gap: list[Line] = [[]] * (room > 12)
+        gap: list[Line] = [[]] if room > 12 else []
         middle = self._plot_lines(watch, canvas, room - 2 * len(gap)) if room >= _LOWEST_PLOT else []
-        return [*top, *gap, *middle, *gap * bool(middle), *bottom][:height]
+        if middle:
+            middle = middle + gap
+        return [*top, *gap, *middle, *bottom][:height]

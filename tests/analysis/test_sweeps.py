@@ -6,9 +6,9 @@ import shlex
 
 import polars as pl
 import pytest
+from rich.cells import cell_len
 
 import runlog
-from runlog.render.canvas import cell_width
 from tests.support import COMMAND, FIXTURES, ROOT, answer, cli, healthy, process, write
 
 EXAMPLES = re.findall(r"```sh\nrunlog (.*)\n```\n\n```text\n([^`]*)```", (ROOT / "docs/compare.md").read_text("utf-8"))
@@ -154,7 +154,7 @@ def test_curves_that_coincide_can_all_be_seen():
 def test_a_narrow_screen_loses_no_figure(width, options, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))
     shown = cli("summarize", FIXTURES / "sweep", *options).stdout
-    assert max(map(cell_width, shown.splitlines())) <= width and len(re.findall(r"2[45]\d\.\d ms", shown)) == 9
+    assert max(map(cell_len, shown.splitlines())) <= width and len(re.findall(r"2[45]\d\.\d ms", shown)) == 9
 
 
 def test_groups_in_ascii():

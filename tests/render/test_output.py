@@ -6,10 +6,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from rich.cells import cell_len
 
 from runlog.analysis.reports import Curve
 from runlog.render import plots
-from runlog.render.canvas import Canvas, cell_width
+from runlog.render.canvas import Canvas
 from tests.support import COMMAND, FIXTURES, GIB, TRACKERS, checkpoint, cli, healthy, process, taking, write
 
 ODD = "=1+1 [/red] <b>&*a*|@all \x1b]0;title\x07\n::error::x \ud800\u202e"
@@ -27,7 +28,7 @@ SCREENS = [
 def test_every_screen_fits_and_has_no_escape_codes_in_a_pipe(arguments, width, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))
     shown = cli(*arguments).stdout
-    assert max(map(cell_width, shown.splitlines())) <= width and "\x1b" not in shown
+    assert max(map(cell_len, shown.splitlines())) <= width and "\x1b" not in shown
 
 
 def test_the_first_screen_answers_the_question():
