@@ -22,6 +22,9 @@ _GAP_FACTOR = 5
 _LEAST_QUIET_S, _QUIET_FACTOR = 3, 3
 _LOOKS_A_LIMIT = 10  # for other work, while no step comes
 _RECENT_ROWS = 300
+_BURST_ROWS = 10  # so many new rows at once may have waited in the writer's buffer
+_BURSTS_REMEMBERED = 3  # a flush makes one burst short, and a fast job's long start must soon be forgotten
+_BURST_FACTOR = 2
 _IDLE_PCT, _BUSY_PCT = 5, 90
 _LOW_POWER_SHARE = 0.35  # a GPU that spins in a collective draws little more than an idle one
 
@@ -40,8 +43,9 @@ def _gpu_state(samples: Sequence[GpuSample]) -> str:
 
 
 class StepPace:
-    def __init__(self, stall_after_s: float | None) -> None:
-        self._stall_after_s = stall_after_s
+    def __init__(self, stall_after_s: float | None, began_s: float = 0) -> None:
+        self._stall_after_s, self._began_s = stall_after_s, began_s
+        self._buffered_s: deque[float] = deque(maxlen=_BURSTS_REMEMBERED)  # the wait for each advance that was a burst
         self._advances: deque[tuple[float, int]] = deque(maxlen=_RECENT_ROWS)  # when a step was first seen
         self._logged_gap_s = 0.0
         self._logged_step_s: float | None = None
@@ -69,7 +73,7 @@ class StepPace:
         rows = run.surviving.take(slice(-_RECENT_ROWS, None))
         step, stated = int(rows["step"][-1]), run.params.get("max_steps", "")
         if self.step is not None and step < self.step:  # it may be another run, with a total and a pace of its own
-            self._advances.clear()
+            self._forget_advances()
             self._total, self._logged_step_s = None, None
         self._total = run.total_steps or (int(stated) if stated.isdecimal() else None) or self._total
         # A log that has every tenth step ends before its total. An epoch's end may be the run's, unless it runs on.
@@ -77,10 +81,13 @@ class StepPace:
             self._is_over |= step <= self._total <= step + (run.cadence or 1)
         self.is_stalled &= not self._is_over
         if was_over and not self._is_over:  # a new attempt, which cannot stall before its first step
-            self._advances.clear()
+            self._forget_advances()
         if step == self.step:
             return
         self._age_at_start_s = age_s if self.step is None else 0
+        since_s, known_step = self._advances[-1] if self._advances else (self._began_s, -1)
+        is_burst = rows.size >= _BURST_ROWS and int(rows["step"][-_BURST_ROWS]) > known_step
+        self._buffered_s.append(now_s - since_s if is_burst else 0)
         self._advances.append((now_s, step))
         self._activity.forget()
         self._place, self.is_stalled = (
@@ -94,6 +101,11 @@ class StepPace:
                 float(gaps_s[known].max()),
                 float(gaps_s[known].sum() / steps[known].sum()),
             )
+
+    def _forget_advances(self) -> None:
+        if self._advances:
+            self._began_s = self._advances[-1][0]
+        self._advances.clear()
 
     def silence_s(self, now_s: float) -> float | None:
         return now_s - self._advances[-1][0] + self._age_at_start_s if self._advances else None
@@ -128,7 +140,9 @@ class StepPace:
         return max([self._logged_gap_s, *(after - before for before, after in itertools.pairwise(times_s))])
 
     def _limit_s(self) -> float:
-        return self._stall_after_s or max(_LEAST_LIMIT_S, _GAP_FACTOR * self._longest_gap_s())
+        """Return how long no step may come. A writer that does not flush gets the time to fill its buffer again."""
+        limit_s = self._stall_after_s or max(_LEAST_LIMIT_S, _GAP_FACTOR * self._longest_gap_s())
+        return max(limit_s, _BURST_FACTOR * max(self._buffered_s, default=0))
 
     def is_quiet(self, now_s: float) -> bool:
         """Long before a stall is called, there is reason to look for a newer run."""

@@ -76,7 +76,7 @@ class Watch:
         self._share = _SHARE_BESIDE_A_JOB / min(1, max(0.1, plan.interval_s)) if plan.launch else _ANALYSIS_SHARE
         self._polling = Throttle(_POLLING_SHARE, forgives_once=True)
         self._analysis = Throttle(self._share, is_strict=bool(plan.launch), forgives_once=True)
-        self.gpus, self.pace = Gpus(), StepPace(plan.stall_after_s)
+        self.gpus, self.pace = Gpus(), StepPace(plan.stall_after_s, clock.monotonic_s())
         self.nodes: list[Node] = []
         self._attempt: str | None = None  # the first launch of it
         self._memory = closing.Memory()
@@ -180,7 +180,7 @@ class Watch:
             self._say(f"Following {follower.successor.path}, which began after {follower.source.path} fell silent.")
             self._announcers[follower.source.path] = self._announcer
             self._begin_log(self._announcers.get(follower.successor.path))
-            self._memory, self.pace = closing.Memory(), StepPace(self.plan.stall_after_s)
+            self._memory, self.pace = closing.Memory(), StepPace(self.plan.stall_after_s, self.clock.monotonic_s())
         else:
             self._say(f"{follower.replaced[0]} was truncated or replaced, so it is read from its start.")
             is_one_of_many = len(follower.parts()) > len(follower.replaced)

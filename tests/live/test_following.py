@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runlog.live import follower, incremental, throttle
-from runlog.live.events import Stepped
+from runlog.live.events import Found, Stepped
 from runlog.live.pace import StepPace
 from runlog.model.telemetry import GpuSample
 from tests.formats import event, event_file, wandb_file, wandb_history
@@ -168,3 +168,17 @@ def test_a_stall_says_what_the_gpus_are_doing(util_pct, power_w, said):
     assert pace.remaining_s() == 25
     others = GpuSample(1, util_pct=100, power_w=700, visible=False)
     assert said in pace.stall(5, [GpuSample(0, util_pct=util_pct, power_w=power_w, power_limit_w=700), others]).say(0)
+
+
+@pytest.mark.parametrize(("stall_after_s", "stall_s"), [(None, 300 + 5 * 100), (30, 300 + 2 * 100)])
+def test_the_wait_for_a_buffer_to_fill_is_no_stall(stall_after_s, stall_s):
+    actions = [None] * 850
+    for burst in range(3):
+        actions[100 * burst + 99] = partial(append, healthy(40, start=40 * burst))
+    watched = Watched(actions, stall_after_s=stall_after_s)
+    assert [(each.time, each.finding.step) for each in watched.of(Found)] == [(stall_s, 119)]
+
+
+def test_a_fast_job_that_was_slow_to_start_keeps_its_limit():
+    actions = [None] * 100 + [partial(append, healthy(40, start=40 * each)) for each in range(4)] + [None] * 40
+    assert [each.value for each in Watched(actions, stall_after_s=30).findings] == [30]
