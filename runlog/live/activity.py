@@ -31,6 +31,11 @@ def tail_of(path: str) -> bytes:
     return b""
 
 
+def ends_at_prompt(output: bytes) -> bool:
+    """Say whether a debugger is waiting for a command."""
+    return bool(_DEBUGGER.search(output.rpartition(b"\n")[2]))
+
+
 def _counts(tail: bytes) -> Iterator[tuple[str, tuple[str, ...]]]:
     """The label and the counts of each line that shows progress. A bar's clock is left out: it ticks in a hang too."""
     for whole_line in _ESCAPE.sub("", tail.decode(errors="replace").replace(_ERASE_LINE, "\n")).splitlines():
@@ -60,5 +65,5 @@ class Activity:
         before = self._known
         now = {(name, label): counts for name, tail in tails.items() for label, counts in _counts(tail)}
         self._known = (before or {}) | now
-        is_at_prompt = any(_DEBUGGER.search(tail.rpartition(b"\n")[2]) for tail in tails.values())
+        is_at_prompt = any(map(ends_at_prompt, tails.values()))
         return is_at_prompt or (before is not None and self._known != before)

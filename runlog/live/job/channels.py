@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from runlog.live.activity import ends_at_prompt
 from runlog.live.job.flags import Flags
 from runlog.live.job.terminal import Terminal
 from runlog.model.errors import reason_of
@@ -50,12 +51,16 @@ class Channel:
         return not self._thread.is_alive()
 
     def _copy(self, data: bytes) -> None:
-        """Two outputs share one record, so half a line waits there for its other half. A bar's redraw does not."""
+        """Copy output to the record. Where two outputs share it, half a line waits for its other half.
+
+        A bar's redraw and a debugger's prompt do not wait, since they show that the job does not hang.
+        """
         if len(self.targets) == 1:
             data, self._tail = self._tail + data, b""
             end = data.rfind(b"\n") + 1
-            if b"\r" not in data[end:] and len(data) - end < MIB:
-                data, self._tail = data[:end], data[end:]
+            unfinished = data[end:]
+            if len(unfinished) < MIB and b"\r" not in unfinished and not ends_at_prompt(unfinished):
+                data, self._tail = data[:end], unfinished
         if data:
             self._record(data)
 

@@ -40,6 +40,14 @@ def test_two_outputs_never_cut_each_others_lines_in_the_record():
     assert b"".join(recorded) == b"a\nwarn\nloss 3.25\n\r10%" and Path("out").read_bytes() == b"a\nloss 3.25\n"
 
 
+def test_a_debuggers_prompt_is_recorded_at_once_where_the_outputs_are_apart():
+    recorded = []
+    channel = Channel([os.open("out", os.O_WRONLY | os.O_CREAT)], recorded.append, Flags.shared(), print)
+    os.write(channel.theirs, b"-> loss.backward()\n(Pdb) ")
+    assert channel._forward()
+    assert b"".join(recorded) == b"-> loss.backward()\n(Pdb) "
+
+
 @pytest.mark.parametrize(
     ("membership", "files"),
     [
