@@ -100,6 +100,15 @@ class Log:
         merged["total_may_be_an_epoch"] = (self if self.total_steps else other).total_may_be_an_epoch
         return replace(self, notes=list(dict.fromkeys(self.notes + other.notes)), **merged)
 
+    def add_sample(self, sample: GpuSample) -> None:
+        """Add a GPU sample without its driver's placeholders, and note each reading that is left out."""
+        for name in sample.drop_placeholders():
+            note = f"{self.source} has {name} readings that no GPU can give: a driver's placeholders."
+            note += " They are left out."
+            if note not in self.notes:
+                self.notes.append(note)
+        self.samples.append(sample)
+
     def without_secrets(self) -> "Log":
         """This log with the secrets hidden in all that it says about the run. Its records and paths are unchanged."""
         return replace(

@@ -9,7 +9,6 @@ from functools import lru_cache
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import GIB, MIB, plural
 from runlog.records.log import Log
-from runlog.records.samples import add_sample
 from runlog.records.series import Series, pivot
 from runlog.records.table import Table, check_key_count
 
@@ -109,7 +108,7 @@ def added(log: Log, points: Iterable[tuple[float, str, float]]) -> Log:
     ordered = sorted(point for point in points if math.isfinite(point[0] + point[2]))
     log = replace(log, samples=[], notes=list(log.notes))
     for sample in _own(_samples(ordered), {key for _, key, _ in ordered}, log.notes):
-        add_sample(log, sample)
+        log.add_sample(sample)
     if (peak_rss_mib := max((value for _, key, value in ordered if key == "proc.memory.rssMB"), default=0)) > 0:
         log.table = log.table.tail(0)
         log.table.append(Table.of([(0, {HOST_MEMORY_KEY: peak_rss_mib * MIB})]))

@@ -9,7 +9,6 @@ import numpy as np
 
 from runlog.model.ending import STOPPED_FOR, Ending
 from runlog.model.units import excerpt
-from runlog.readers.run_folder import stop_signals
 from runlog.readers.run_folder.files import number_in
 from runlog.readers.run_folder.launch import Launch
 from runlog.records.log import Log
@@ -21,6 +20,10 @@ _HIDDEN = (
     "The command exited with code 0 all the same. A pipe or a script can hide a failure: "
     "in bash, use `set -eo pipefail`."
 )
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+# A job meets these when the signal has killed its peers or its loader's workers.
+_AFTERMATHS = ("collective", "signal")
+_AT_ONCE_S = 1  # an error that comes sooner may be the job's answer to the signal
 _SHUTDOWN_S = 600  # a job that ends later than this after a signal had carried on
 _NEAR_S = 120
 _NEARLY_ALL = 0.9
@@ -50,6 +53,29 @@ def own_words(launch: Launch) -> tuple[Ending | None, bool]:
     return told, told is None and any(log.status == "finished" for log in logs)
 
 
+def _failed_by_itself_s(launch: Launch, told: Ending | None) -> float | None:
+    """When the job failed for a reason of its own, if it did."""
+    end = launch.events.first.get("end")
+    if number_in(end, "signal") in _CRASHES and told is None:
+        return launch.last_seen_s
+    if told is None or told.status != "failed" or told.is_echo or told.cause in _AFTERMATHS:
+        return None
+    if number_in(end, "code") == 0:
+        return None
+    if told.line is not None and told.file == launch.printed().source:
+        return float(launch.times.of(np.array([told.line]))[0])
+    return launch.last_seen_s
+
+
+def unhandled_signals(launch: Launch, told: Ending | None) -> list[tuple[float, str]]:
+    """The times and names of the signals, less those that the job handled before something else ended it."""
+    received, number = launch.events.signals, number_in(launch.events.first.get("end"), "signal")
+    if fatal := [(time_s, name) for time_s, name in received if getattr(signal, name, 0) == number]:
+        return fatal
+    failed_s = _failed_by_itself_s(launch, told)
+    return [(time_s, name) for time_s, name in received if not (failed_s and failed_s > time_s + _AT_ONCE_S)]
+
+
 def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
     """When runlog or someone else told the job to stop."""
     place = launch.events.log.source
@@ -57,7 +83,7 @@ def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
         reason = launch.events.first["kill"].get("reason")
         return killed_s, Ending("cancelled", f"{STOPPED_FOR}{reason}", file=place)
     deadline_s = number_in(launch.events.first.get("start"), "deadline") or 0
-    for time_s, name in stop_signals.not_outlived(launch, told):
+    for time_s, name in unhandled_signals(launch, told):
         if name in _STOPS and time_s > launch.last_seen_s - _SHUTDOWN_S:
             if name == "SIGTERM" and abs(time_s - deadline_s) < _NEAR_S:
                 return time_s, Ending("time-limit", "The job was sent SIGTERM at Slurm's time limit", file=place)

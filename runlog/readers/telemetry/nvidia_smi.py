@@ -11,7 +11,6 @@ from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
 from runlog.readers.tabular import delimited
 from runlog.records import clocks
-from runlog.records.samples import add_sample
 
 _QUERY_HEADER = re.compile(r"\b(utilization\.gpu|memory\.used|power\.draw|temperature\.gpu)\b", re.IGNORECASE)
 _DMON_HEADER = re.compile(r"#.*\bgpu\b.*\b(pwr|sm|fb|gtemp|pclk)\b")
@@ -147,7 +146,7 @@ class NvidiaSmiDecoder(LineDecoder):
         if bus_id:
             self._index_at_bus[bus_id.partition(":")[2].upper()] = sample.index
         self._latest[sample.index] = sample
-        add_sample(self.log, sample)
+        self.log.add_sample(sample)
 
     def _take_lost(self, index: str | None = None, bus: str | None = None) -> None:
         """The message has no time, and older drivers give only the GPU's bus address in it."""

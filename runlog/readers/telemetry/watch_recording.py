@@ -8,7 +8,6 @@ from runlog.model.errors import RunlogError
 from runlog.model.telemetry import RECORDING_SCHEMA, SAMPLE_KEYS, GpuSample
 from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import EventDecoder
-from runlog.records.samples import add_sample
 
 _EVENT = re.compile(r'"type": ?"(?:start".*"schema"|gpu".*"index")')
 _LISTS = {"throttle": str, "xids": int}
@@ -49,5 +48,5 @@ class RecordingDecoder(EventDecoder):
             if type(values["index"]) is not int:
                 self.flaw("unreadable-line", "the sample has no GPU index", line)
                 return
-            add_sample(self.log, GpuSample(**values, after_gap=self._after_start))
+            self.log.add_sample(GpuSample(**values, after_gap=self._after_start))
             self._after_start = False

@@ -3,7 +3,7 @@
 import pytest
 
 from runlog.model.settings import ReadOptions
-from runlog.readers.run_folder import outcome, stop_signals
+from runlog.readers.run_folder import outcome
 from runlog.readers.run_folder.launch import Launch
 from tests.launches import launch, steps
 
@@ -27,4 +27,4 @@ def test_signals_that_may_have_ended_the_job(last_words, end, sent_s, left):
     events = [{"type": "signal", "time": sent_s, "name": name} for name in ("SIGHUP", "SIGTERM")]
     own = Launch(launch(steps(1, 20) + last_words, end=end, events=events), "0", ReadOptions())
     own.poll()
-    assert [name for _, name in stop_signals.not_outlived(own, outcome.own_words(own)[0])] == left
+    assert [name for _, name in outcome.unhandled_signals(own, outcome.own_words(own)[0])] == left
