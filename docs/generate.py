@@ -14,7 +14,7 @@ import pynvml
 from typer.completion import get_completion_script
 from typer.testing import CliRunner
 
-from runlog.cli.main import app
+from runlog.cli.app import app
 from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
@@ -34,14 +34,14 @@ def printed(*arguments):
 
 
 def with_block(name, block):
-    """The page, with `block` between its two `generated` comments."""
+    """Return the page, with `block` between its two `generated` comments."""
     return re.sub(
         r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end generated -->)", lambda _: block, (ROOT / name).read_text("utf-8")
     )
 
 
 def texts():
-    """The right content of each generated text file, by its path."""
+    """Return the right content of each generated text file, by its path."""
     rules = "".join(
         f"| `{each.name}` | {each.gate or ''} | {each.finds} | {each.pretrain} | {each.health} |\n"
         for each in RULES.values()
@@ -62,7 +62,7 @@ def texts():
 
 
 def watch_picture():
-    """The stand-in driver beside a log that diverges, on a clock that does not wait."""
+    """Draw a watch of the stand-in driver beside a log that diverges, on a clock that does not wait."""
     os.environ |= gpus("throttled", count=4)
     pynvml.nvmlLib = ctypes.CDLL(f"{os.environ['LD_LIBRARY_PATH']}/libnvidia-ml.so.1")
     lines = (ROOT / "fixtures/diverged.jsonl").read_text().replace("}", ', "total_steps": 2000}').splitlines(True)

@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 import runlog
-from runlog.cli.main import app
+from runlog.cli.app import app
 from runlog.live.events import Ended, Found
 from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch

@@ -10,7 +10,7 @@ import typer.main
 
 import runlog
 from docs import generate
-from runlog.cli.main import app
+from runlog.cli.app import app
 from runlog.model import limits
 from runlog.model.telemetry import SAMPLE_KEYS
 from runlog.readers.formats import FORMAT_NAMES

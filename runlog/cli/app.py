@@ -1,31 +1,14 @@
 """The commands and their help."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from runlog import __version__
 from runlog.cli import compare, explain, export, inspect, run, summarize, validate, watch
-
-
-class _PlainHelp(TyperCommand):
-    """Keeps Python's type names, such as <bool> and <list[str]>, out of the help."""
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        parameters: list[Any] = super().get_params(ctx)
-        for each in parameters:
-            if isinstance(each, TyperArgument) or each.is_flag:
-                each.display_type_rich = lambda ctx: None
-        return parameters
-
-
-class _PlainGroupHelp(TyperGroup, _PlainHelp):
-    pass
-
+from runlog.cli.options import flag
 
 app = typer.Typer(
-    cls=_PlainGroupHelp,
     name="runlog",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -47,9 +30,7 @@ for command in (
     summary, _, example = (command.__doc__ or "").partition("Example:")
     # What follows the job's command is the job's, also without `--`.
     settings = {"allow_interspersed_args": command is not run.run}
-    app.command(cls=_PlainHelp, help=summary.strip(), epilog=f"Example: {example.strip()}", context_settings=settings)(
-        command
-    )
+    app.command(help=summary.strip(), epilog=f"Example: {example.strip()}", context_settings=settings)(command)
 
 
 def _show_version(is_wanted: bool) -> None:
@@ -60,8 +41,6 @@ def _show_version(is_wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, flag("--version", "Show the version.", callback=_show_version, is_eager=True)] = False,
 ) -> None:
     """Is this training run sound, how fast and how large is it, and what is happening now?"""

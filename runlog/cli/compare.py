@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from runlog.cli.options import NoPlot, Shared, command
-from runlog.cli.output import emit, progress_bar
-from runlog.cli.pages import Save, check_page, save_page
+from runlog.cli.options import NoPlot, Save, Shared, command, flag
+from runlog.cli.output import check_page, emit, progress_bar, save_page
 from runlog.model.errors import RunlogError
 
 
@@ -22,11 +21,9 @@ def compare(
     ],
     tolerance_pct: Annotated[float, typer.Option(metavar="PCT", help="A change within this is the same.")] = 5,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also fail if a figure is inconclusive, or speed was not compared.")
+        bool, flag("--strict", "Also fail if a figure is inconclusive, or speed was not compared.")
     ] = False,
-    reproducible: Annotated[
-        bool, typer.Option("--reproducible", help="Ask only whether the first 100 steps agree.")
-    ] = False,
+    reproducible: Annotated[bool, flag("--reproducible", "Ask only whether the first 100 steps agree.")] = False,
     base_run: Annotated[str | None, typer.Option(metavar="NAME", help="Like --run, for BASE alone.")] = None,
     candidate_run: Annotated[str | None, typer.Option(metavar="NAME", help="Like --run, for CANDIDATE alone.")] = None,
     no_plot: NoPlot = False,
@@ -58,7 +55,8 @@ def compare(
     result = comparison_of(*runs, contract, settings, tolerance_pct, reproducible, strict)
     draw = partial(comparison.lines_of, replace(result, overlays={}) if no_plot else result)
     if output == "text":
-        emit((canvas := Canvas.of()).text(draw(canvas)))
+        canvas = Canvas.of()
+        emit(canvas.text(draw(canvas)))
     elif output == "markdown":
         emit(markdown.of_comparison(result))
     else:
@@ -66,4 +64,4 @@ def compare(
     if save:
         inputs = [path for side in runs for run in side for path in run.log.inputs] + named_in(reading, contract)
         save_page(save, draw, inputs, f"runlog compare {base} {candidate}")
-    return int(not result.ok)
+    return 0 if result.ok else 1

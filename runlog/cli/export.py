@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from runlog.cli.options import Shared, command
+from runlog.cli.options import OnePath, Shared, command, flag
 from runlog.cli.output import complain, emit, progress_bar
 from runlog.model.text import printable
 from runlog.model.units import plural
@@ -12,9 +12,7 @@ from runlog.model.units import plural
 @command
 def export(
     shared: Shared,
-    path: Annotated[
-        str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.", show_default=False)
-    ],
+    path: OnePath,
     target: Annotated[
         str,
         typer.Option(
@@ -25,7 +23,7 @@ def export(
             show_default=False,
         ),
     ],
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    force: Annotated[bool, flag("--force", "Replace FILE if it exists.")] = False,
 ) -> int:
     """Write a run under the contract's names. Parquet keeps everything.
 

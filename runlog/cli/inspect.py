@@ -1,21 +1,9 @@
-from typing import Annotated, Literal
-
-import typer
-
-from runlog.cli.options import Shared, command
+from runlog.cli.options import OnePath, Shared, TextOrJson, command
 from runlog.cli.output import emit, progress_bar
 
 
 @command
-def inspect(
-    shared: Shared,
-    path: Annotated[
-        str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.", show_default=False)
-    ],
-    output: Annotated[
-        Literal["text", "json"], typer.Option("--format", metavar="FORMAT", help="text or json.")
-    ] = "text",
-) -> int:
+def inspect(shared: Shared, path: OnePath, output: TextOrJson = "text") -> int:
     """Show how a log was understood, and how to correct it.
 
     Example: runlog inspect slurm-4711.out

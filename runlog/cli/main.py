@@ -4,56 +4,55 @@ import contextlib
 import gc
 import os
 import sys
-from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from runlog.cli import run_start
+from runlog.cli import environment  # noqa: F401 (it must see the environment before `main` changes it)
 from runlog.cli.output import buffer_stdout, complain
-from runlog.model.errors import RunlogError
+from runlog.model.secrets import hide_command
+from runlog.model.text import printable
 
 
-def __getattr__(name: str) -> Any:
-    """`app` loads on first use, since Typer takes longer to start than `runlog run` may keep a job waiting."""
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def _without_secrets(message: str, arguments: list[str]) -> str:
+    """Hide the arguments that a usage error quotes. Some are known for secrets only by the word before them."""
+    for word, hidden in zip(arguments, hide_command(arguments)):
+        if word != hidden:
+            message = message.replace(repr(word), repr(hidden)).replace(word, hidden)
+    return printable(message)
+
+
+def _run_command(arguments: list[str]) -> int:
+    import typer
+
     from runlog.cli.app import app
 
-    return app
+    try:
+        return app(arguments, prog_name="runlog", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        from typer.rich_utils import rich_format_error
 
-
-def _dispatch() -> None:
-    if options := run_start.plain_options(sys.argv[1:]):
-        sys.exit(run_start.start(**options))
-    __getattr__("app")(prog_name="runlog")
+        error.message = _without_secrets(error.message, arguments)
+        rich_format_error(error)
+        return error.exit_code
 
 
 def main() -> NoReturn:
     # runlog multiplies no matrices, and the threads are slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000, 20, 20)  # imports make many objects and no garbage
-    # Half of plotext's import builds its interactive manual, which the command never shows.
-    sys.modules["plotext._doc.doc"] = manual = ModuleType("plotext._doc.doc")
-    vars(manual)["docs"] = None
     buffer_stdout()
-    code = 0
     try:
-        _dispatch()
+        code = _run_command(sys.argv[1:])
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    except RunlogError as error:
-        complain(str(error))
-        code = 2
     except KeyboardInterrupt:
         code = 130
     except Exception as error:
         if os.environ.get("RUNLOG_DEBUG"):
             raise
-        reason = (
-            "out of memory"
-            if isinstance(error, MemoryError)
-            else f"a fault in runlog ({error!r}); RUNLOG_DEBUG=1 shows where"
-        )
-        complain(f"Could not finish: {reason}.")
+        if isinstance(error, MemoryError):
+            complain("Could not finish: out of memory.")
+        else:
+            complain(f"Could not finish: a fault in runlog ({error!r}); RUNLOG_DEBUG=1 shows where.")
         code = 2
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):

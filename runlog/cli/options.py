@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -29,14 +29,19 @@ def _format_names() -> list[str]:
     return FORMAT_NAMES
 
 
-def _group(panel: str) -> Callable[..., Any]:
-    def option(name: str, metavar: str | None, text: str, **more: Any) -> Any:
-        return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False, **more)
+def flag(name: str, text: str, **more: Any) -> Any:
+    """Declare an option that takes no value. Without the empty metavar, the help would show `<bool>`."""
+    return typer.Option(name, metavar="", help=text, **more)
+
+
+def _panel(title: str) -> Callable[..., Any]:
+    def option(name: str, metavar: str, text: str, **more: Any) -> Any:
+        return typer.Option(name, metavar=metavar, help=text, rich_help_panel=title, show_default=False, **more)
 
     return option
 
 
-_reading, _contract, _mfu = _group("Reading"), _group("Contract"), _group("MFU")
+_reading, _contract, _mfu = _panel("Reading"), _panel("Contract"), _panel("MFU")
 
 Paths = Annotated[
     list[str], typer.Argument(metavar="PATH", help="Files, folders, or - for standard input.", show_default=False)
@@ -44,11 +49,18 @@ Paths = Annotated[
 Dask = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Analyse the runs on this Dask cluster.", show_default=False)
 ]
-NoPlot = Annotated[bool, typer.Option("--no-plot", help="Leave out the plots.")]
+OnePath = Annotated[
+    str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.", show_default=False)
+]
+TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", metavar="FORMAT", help="text or json.")]
+Save = Annotated[str | None, typer.Option(metavar="FILE", help="Also save the screen as .html or .svg.")]
+NoPlot = Annotated[bool, flag("--no-plot", "Leave out the plots.")]
 
 
 @dataclass(frozen=True)
 class Shared:
+    """The options of every command that reads a run."""
+
     from_format: Annotated[
         str | None, _reading("--from", "FORMAT", "Overrule the detected format.", autocompletion=_format_names)
     ] = None
@@ -79,7 +91,7 @@ class Shared:
     target_val_loss: Annotated[
         float | None, _contract("--target-val-loss", "X", "Highest last validation loss allowed.")
     ] = None
-    finetune: Annotated[bool, _contract("--finetune", None, "Cap the first validation loss at 10.")] = False
+    finetune: Annotated[bool, _contract("--finetune", "", "Cap the first validation loss at 10.")] = False
     vocab_size: Annotated[int | None, _contract("--vocab-size", "V", "Cap it at 2 ln V, for a run from scratch.")] = (
         None
     )
@@ -114,7 +126,7 @@ class Shared:
 
 
 def command(function: Callable[..., int]) -> Callable[..., None]:
-    """A Typer command from a function that returns its exit code. A parameter `shared` brings those options."""
+    """Make a Typer command of a function that returns its exit code. A parameter `shared` adds the shared options."""
     own = dict(inspect.signature(function).parameters)
     shared = inspect.signature(Shared).parameters if own.pop("shared", None) else {}
 

@@ -1,26 +1,50 @@
-from typing import Annotated, Literal
+import math
+import os
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from runlog.cli.environment import GIVEN
 from runlog.cli.options import Shared, command
 from runlog.cli.output import complain
-from runlog.cli.run_start import GRACE_S, start
 from runlog.cli.watch import Gpu, Interval, OnAlert, StallAfter, alarm
+from runlog.model.errors import RunlogError
+from runlog.model.settings import ReadOptions
+
+if TYPE_CHECKING:
+    from runlog.live.job.supervisor import Link
 
 
-def _check(shared: Shared, gpu: str | None) -> None:
-    """Before the job starts. Only an option that was given costs the imports that checking it needs."""
-    if shared != Shared():
-        from runlog.cli.run_output import check_reading
+def _check_reading(reading: ReadOptions) -> None:
+    """Raise now what reading the job's first step would raise."""
+    from runlog.analysis.loading import with_telemetry
+    from runlog.readers import formats
+    from runlog.readers.streams.content import Head
+    from runlog.records.log import Log
+    from runlog.timeline.mapping import resolve
 
-        check_reading(shared.resolved("health")[0])
-    if gpu is not None:
-        from runlog.gpu.driver import Driver, NoGpu
+    if reading.format:
+        formats.named(reading.format)
+    formats.CONSOLE.decoder(Head("", b"\n", reading.dialects))
+    resolve(Log("", ""), reading)
+    if reading.telemetry and os.path.exists(reading.telemetry):
+        with_telemetry(Log("", ""), reading)
 
-        try:
-            Driver(gpu).close()
-        except NoGpu as cause:
-            complain(f"--gpu {gpu} is not used: {cause}.")
+
+def _check_gpus(gpu: str) -> None:
+    from runlog.gpu.driver import Driver, NoGpu
+
+    try:
+        Driver(gpu).close()
+    except NoGpu as cause:
+        complain(f"--gpu {gpu} is not used: {cause}.")
+
+
+def _fill_closed_streams() -> None:
+    """Open the null device as each standard stream that is closed, or a file of ours would take its place."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 @command
@@ -38,12 +62,34 @@ def run(
     kill_on: Annotated[
         Literal["warning", "error"] | None, alarm("LEVEL", "Stop the job for a lasting fault of this level.")
     ] = None,
-    grace: Annotated[float, alarm("S", "Seconds between SIGTERM and SIGKILL.")] = GRACE_S,
+    grace: Annotated[float, alarm("S", "Seconds between SIGTERM and SIGKILL.")] = 30.0,
     on_alert: OnAlert = None,
 ) -> int:
     """Run a job, record it, and look after it. The exit code is the job's.
 
     Example: runlog run --kill-on error -- python train.py
     """
-    _check(shared, gpu)
-    return start(words, out, gpu, interval, stall_after, kill_on, grace, on_alert, shared)
+    from runlog.live.job.supervisor import Job, NotStarted, Supervisor
+    from runlog.live.plan import WatchPlan
+
+    if shared != Shared():  # the check takes slow imports, which would keep every job waiting
+        _check_reading(shared.resolved("health")[0])
+    if gpu is not None:
+        _check_gpus(gpu)
+    plan = WatchPlan(gpu=gpu, interval_s=interval, stall_after_s=stall_after)
+    if not 0 <= grace < math.inf:
+        raise RunlogError(f"--grace must be a finite number, 0 or more, not {grace:g}.")
+    if not words[0]:
+        raise RunlogError("The command is empty. Name it after `--`, as in: runlog run -- python train.py")
+    _fill_closed_streams()
+
+    def monitor(link: "Link") -> None:
+        from runlog.cli import run_monitor
+
+        run_monitor.monitor(link, plan, shared, kill_on, on_alert)
+
+    try:
+        return Supervisor(Job(words, GIVEN, out, grace, interval, has_alerts=bool(on_alert))).run(monitor)
+    except NotStarted as error:
+        complain(str(error))
+        return error.code

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from runlog.cli.options import Dask, NoPlot, Paths, Shared, command
-from runlog.cli.output import complain, emit
-from runlog.cli.pages import Save, check_page, save_page
+from runlog.cli.options import Dask, NoPlot, Paths, Save, Shared, command
+from runlog.cli.output import check_page, complain, emit, save_page
 
 if TYPE_CHECKING:
     from runlog.analysis.groups import Sweep
@@ -75,21 +74,22 @@ def summarize(
         del runs[0].metrics[sweeps.END_LOSS]
     draw = partial(summary.lines_of, runs[0]) if is_alone else partial(sweep.lines_of, table)
     if runs or output == "json":
-        emit(_written(table, output, is_alone, outcome.errors, draw))
+        emit(_formatted(table, output, is_alone, outcome.errors, draw))
     if runs and save:
         inputs = [path for source in sources for path in source.inputs] + named_in(reading, contract)
         save_page(save, draw, inputs, f"runlog summarize {' '.join(paths)}")
     return 2 if outcome.errors else 0
 
 
-def _written(
+def _formatted(
     table: "Sweep", output: str, is_alone: bool, errors: list[str], draw: Callable[["Canvas"], list["Line"]]
 ) -> str:
     from runlog.render import groups, machine, markdown
     from runlog.render.canvas import Canvas
 
     if output == "text":
-        return (canvas := Canvas.of()).text(draw(canvas))
+        canvas = Canvas.of()
+        return canvas.text(draw(canvas))
     if output == "json":
         return groups.as_json(table, errors) if table.groups else machine.as_json(table.runs, errors)
     if output == "csv":

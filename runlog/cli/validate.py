@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from runlog.cli.options import Dask, Paths, Shared, command
+from runlog.cli.options import Dask, Paths, Shared, command, flag
 from runlog.cli.output import emit
 
 
@@ -11,7 +11,7 @@ from runlog.cli.output import emit
 def validate(
     shared: Shared,
     paths: Paths,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    strict: Annotated[bool, flag("--strict", "Fail on warnings too.")] = False,
     output: Annotated[
         Literal["text", "json", "github", "junit"],
         typer.Option("--format", metavar="FORMAT", help="text, json, github or junit."),
@@ -31,11 +31,15 @@ def validate(
     reading, contract, settings = shared.resolved("pretrain")
     analyse = partial(validation_of, contract=contract, settings=settings, strict=strict)
     outcome = examine(paths, find(paths, reading), reading, analyse, dask)
-    code = 2 if outcome.errors else int(not all(report.ok for report in outcome.reports))
+    is_ok = not outcome.errors and all(report.ok for report in outcome.reports)
     if output == "json":
-        emit(machine.as_json(outcome.reports, outcome.errors, ok=code == 0))
+        emit(machine.as_json(outcome.reports, outcome.errors, ok=is_ok))
     elif output == "text":
         emit(findings.validation_text(outcome.reports, Canvas.of()))
+    elif output == "github":
+        emit(machine.as_github(outcome.reports, outcome.errors))
     else:
-        emit((machine.as_github if output == "github" else machine.as_junit)(outcome.reports, outcome.errors))
-    return code
+        emit(machine.as_junit(outcome.reports, outcome.errors))
+    if outcome.errors:
+        return 2
+    return 0 if is_ok else 1

@@ -7,7 +7,9 @@ import signal
 import socket
 import stat
 import sys
+import termios
 import time
+import tty
 from collections.abc import Callable, Iterator
 
 from runlog.cli.output import complain
@@ -18,17 +20,14 @@ _BLOCKED_S = 2.0  # once told to stop, a reader that takes nothing is waited for
 
 @contextlib.contextmanager
 def _keyboard() -> Iterator[int | None]:
-    """The terminal, giving keys as they are typed. Standard input may be the log, so it is opened by name."""
+    """Yield the terminal, set to give keys as they are typed. Standard input may be the log, so open it by name."""
     try:
-        import termios
-        import tty
-
         try:
             descriptor = os.open("/dev/tty", os.O_RDONLY)
         except OSError:
             descriptor = os.dup(sys.stdin.fileno())
         before = termios.tcgetattr(descriptor)
-    except Exception:  # no terminal to read: termios has an error class of its own
+    except (OSError, ValueError, AttributeError, termios.error):  # there is no terminal, or standard input is closed
         yield None
         return
     try:
@@ -66,11 +65,11 @@ class Stops:
             signal.setitimer(signal.ITIMER_REAL, _BLOCKED_S / 2, _BLOCKED_S / 2)
 
     def is_out_of_time(self, patience_s: float) -> bool:
-        """`timeout` sends its signal twice at once, so even a second one leaves a moment."""
+        """Say whether to wait no longer. Even a second request leaves a moment, as `timeout` sends two at once."""
         return any(time.monotonic() > at_s + wait_s for at_s, wait_s in zip(self._times_s, (patience_s, 1)))
 
     def unblock(self, *_: object) -> None:
-        """A write that a signal interrupts is tried again, and then finds that it leads nowhere."""
+        """Point an output that stays blocked at the null device, where the interrupted write is then tried again."""
         blocked = {1, 2} - set(select.select([], [1, 2], [], 0)[1])
         if blocked and self._was_blocked:
             for descriptor in blocked:
@@ -81,7 +80,7 @@ class Stops:
 
 @contextlib.contextmanager
 def _signals(stops: Stops) -> Iterator[socket.socket]:
-    """Yields a socket that each signal makes readable."""
+    """Yield a socket that each signal makes readable."""
     handlers: dict[int, Callable[..., None]] = {signal.SIGALRM: stops.unblock, signal.SIGWINCH: lambda *_: None}
     handlers |= dict.fromkeys((signal.SIGINT, signal.SIGTERM), stops.add)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup a hang-up stays ignored
@@ -98,11 +97,12 @@ def _signals(stops: Stops) -> Iterator[socket.socket]:
 
 @contextlib.contextmanager
 def waiter(stops: Stops, redraw: Callable[[], None] | None) -> Iterator[Callable[[float], bool]]:
-    """Yields `wait(seconds)`, which returns true once the watch should stop. With `redraw`, there is a screen."""
+    """Yield `wait(seconds)`, which returns true once the watch should stop. With `redraw`, there is a screen."""
     with _signals(stops) as woken, _keyboard() if redraw else contextlib.nullcontext() as keyboard:
         watched = select.poll()
-        for descriptor in (woken.fileno(), *([] if keyboard is None else [keyboard])):
-            watched.register(descriptor, select.POLLIN)
+        watched.register(woken, select.POLLIN)
+        if keyboard is not None:
+            watched.register(keyboard, select.POLLIN)
         if stat.S_ISFIFO(mode := os.fstat(1).st_mode) or stat.S_ISSOCK(mode):
             watched.register(1, 0)  # this still tells when the reader has gone
 

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from runlog.cli.options import Shared, command
+from runlog.cli.options import Shared, TextOrJson, command
 
 
 def alarm(metavar: str, text: str) -> typer.models.OptionInfo:
@@ -30,9 +30,7 @@ def watch(
     count: Annotated[int | None, typer.Option(metavar="N", help="Stop after this many rounds.")] = None,
     duration: Annotated[float | None, typer.Option(metavar="S", help="Stop after this many seconds.")] = None,
     record: Annotated[str | None, typer.Option(metavar="FILE", help="Append every event, as JSON lines.")] = None,
-    output: Annotated[
-        Literal["text", "json"], typer.Option("--format", metavar="FORMAT", help="text or json.")
-    ] = "text",
+    output: TextOrJson = "text",
     stall_after: StallAfter = None,
     fail_on: Annotated[
         Literal["warning", "error"] | None, alarm("LEVEL", "Exit 1 at the first warning or error.")

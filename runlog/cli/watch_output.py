@@ -1,11 +1,13 @@
-"""Shows a watch's events on the screen, or writes them to a pipe."""
+"""A watch's events, shown on the screen or written to a pipe."""
 
 import contextlib
 import os
 import resource
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+from rich.live import Live
+from rich.text import Text
 
 from runlog.analysis.outputs import named_in
 from runlog.cli.environment import GIVEN
@@ -19,10 +21,8 @@ from runlog.live.session import Clock, Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render import watch_lines
 from runlog.render.canvas import Canvas
+from runlog.render.tables import as_text
 from runlog.rules.contract import Contract
-
-if TYPE_CHECKING:
-    from rich.live import Live
 
 
 class _Display:
@@ -39,23 +39,18 @@ class _Display:
 
     def say(self, message: str) -> None:
         if self._is_gone:
-            return complain(message)
-        self.screen.notice(message)
-        return self._said.append(message)
+            complain(message)
+        else:
+            self.screen.notice(message)
+            self._said.append(message)
 
     def redraw(self) -> None:
-        from rich.text import Text
-
-        from runlog.render.tables import as_text
-
         if self._live and self._watch:
             lines = self.screen.lines(self._watch, Canvas.of(), self._live.console.height)
             self._live.update(Text("\n", no_wrap=True, overflow="crop").join(map(as_text, lines)), refresh=True)
 
     @contextlib.contextmanager
     def showing(self, watch: Watch) -> Iterator[None]:
-        from rich.live import Live
-
         self._watch = watch
         try:
             with Live(screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as self._live:
@@ -67,12 +62,14 @@ class _Display:
 
 
 def _print(event: Event, as_json: bool) -> bool:
+    if as_json:
+        return emit(f"{event_line(event)}\n")
     canvas = Canvas.of()
-    if as_json or not isinstance(event, Ended):
-        return emit(f"{event_line(event)}\n" if as_json else canvas.text(watch_lines.lines_of(event, canvas)))
-    from runlog.render import summary
+    if isinstance(event, Ended):
+        from runlog.render import summary
 
-    return emit(canvas.text(summary.lines_of(event.summary, canvas)))
+        return emit(canvas.text(summary.lines_of(event.summary, canvas)))
+    return emit(canvas.text(watch_lines.lines_of(event, canvas)))
 
 
 def run(
@@ -85,11 +82,14 @@ def run(
     as_json: bool,
 ) -> int:
     display = _Display() if not as_json and sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else None
-    say, has_reader = display.say if display else complain, True
+    say = display.say if display else complain
+    has_reader = True
     inputs = [*filter(None, [plan.path]), *named_in(reading, contract)]
-    stops, alerts = Stops(), Alerts(on_alert, GIVEN, say) if on_alert else None
+    stops = Stops()
+    alerts = Alerts(on_alert, GIVEN, say) if on_alert else None
     with contextlib.suppress(ValueError, OSError):  # each rank's file is held open
-        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with contextlib.ExitStack() as stack:
         wait = stack.enter_context(waiter(stops, display.redraw if display else None))
         watch = Watch(plan, reading, contract, settings, Clock(lambda seconds: not has_reader or wait(seconds)), say)

@@ -106,9 +106,10 @@ def test_explain():
 
 
 @pytest.mark.parametrize("command", ["validate", "summarize", "watch", "compare", "export", "explain", "contract"])
-def test_help_has_an_example_and_no_type_names(command):
+def test_help_has_an_example_and_our_flags_show_no_type(command):
     shown = cli(command, "--help").stdout
-    assert f"Example: runlog {command}" in shown and "<bool>" not in shown
+    assert f"Example: runlog {command}" in shown
+    assert all("--help" in line for line in shown.splitlines() if "<bool>" in line)
 
 
 def test_help_and_completion_load_nothing_heavy():
@@ -119,6 +120,19 @@ def test_help_and_completion_load_nothing_heavy():
     )
     imports = tab.stderr + process(*COMMAND, "summarize", "--help", env=tracing).stderr
     assert tab.stdout == "gpu-xid\n" and "typer" in imports and "polars" not in imports and "plotext" not in imports
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["HF_TOKEN=s3cr3t-Zq9", "run"], "No such command 'HF_TOKEN=(hidden)'"),
+        (["inspect", "--", "--password", "two s3cr3t words"], "unexpected extra argument"),
+        (["inspect", "a", "--format", "https://me:s3cr3t@host/"], "Invalid value for '--format'"),
+    ],
+)
+def test_a_usage_error_shows_no_secret(arguments, said):
+    done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
+    assert done.returncode == 2 and said in done.stderr and "s3cr3t" not in done.stdout + done.stderr
 
 
 def test_version():

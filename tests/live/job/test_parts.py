@@ -8,18 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runlog.cli.run_start import plain_options
 from runlog.live.job import host, stacks
 from runlog.live.job.channels import Channel
 from runlog.live.job.flags import Flags
 from tests.support import GIB, MIB, cli, write
-
-
-def test_only_the_plain_form_is_parsed_without_typer():
-    given = plain_options(["run", "--kill-on", "error", "--stall-after", "9", "--", "a", "--", "--out"])
-    assert given == {"kill_on": "error", "stall_after": 9, "words": ["a", "--", "--out"]}
-    for other in ("run a", "run --", "run --grace x -- a", "run --kill-on x -- a", "run --gpu 0 -- a", "run -h -- a"):
-        assert plain_options(other.split()) is None
 
 
 @pytest.mark.parametrize(

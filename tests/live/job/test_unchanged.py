@@ -84,6 +84,12 @@ def test_a_suspended_job_takes_runlog_with_it_and_ctrl_c_ends_both():
         assert b"runlog summarize" in job.communicate(timeout=30)[1] and job.returncode == -signal.SIGINT
 
 
+def test_the_job_gets_its_arguments_byte_for_byte_and_none_of_our_settings(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    command = ["sh", "-c", 'printf "%s|" "$OPENBLAS_NUM_THREADS" "$@"', "sh", b"\xff", "", "--", "--help", " a "]
+    assert subprocess.check_output(RUN + command) == b"|\xff||--|--help| a |"
+
+
 def test_the_job_inherits_what_is_ignored_and_blocked():
     def as_nohup_in_the_background():
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGCHLD):

@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from runlog.cli.environment import GIVEN
+from runlog.cli.options import Shared
 from runlog.cli.output import emit
 from runlog.live.job import processes
 from runlog.live.job.sampler import Sampler
@@ -18,37 +19,14 @@ from runlog.recording.run_folder import FOLDER_VARIABLE
 
 if TYPE_CHECKING:
     from runlog.analysis.reports import Summary
-    from runlog.cli.options import Shared
     from runlog.live.events import Found
     from runlog.rules.contract import Contract
 
 Options = tuple[ReadOptions, "Contract", Settings]
 
 
-def check_reading(reading: ReadOptions) -> None:
-    """Raises what reading the job's first step would."""
-    from runlog.analysis.loading import with_telemetry
-    from runlog.readers import formats
-    from runlog.readers.streams.content import Head
-    from runlog.records.log import Log
-    from runlog.timeline.mapping import resolve
-
-    if reading.format:
-        formats.named(reading.format)
-    formats.CONSOLE.decoder(Head("", b"\n", reading.dialects))
-    resolve(Log("", ""), reading)
-    if reading.telemetry and os.path.exists(reading.telemetry):
-        with_telemetry(Log("", ""), reading)
-
-
-def _resolved(shared: "Shared | None") -> Options:
-    from runlog.rules.registry import built_in
-
-    return shared.resolved("health") if shared else (ReadOptions(), built_in("health"), Settings())
-
-
 def _stand_aside() -> None:
-    """The job's input and output are not ours to hold, and it has the first claim on the CPU."""
+    """Let go of the job's input and output, and give it the first claim on the CPU."""
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
@@ -96,12 +74,12 @@ def _look_after(
             alerts.wait(lambda: time.monotonic() > until_s)
 
 
-def monitor(link: Link, plan: WatchPlan, shared: "Shared | None", kill_on: str | None, on_alert: str | None) -> None:
-    """Sampling begins before the slow imports, and goes on if the analysis fails."""
+def monitor(link: Link, plan: WatchPlan, shared: Shared, kill_on: str | None, on_alert: str | None) -> None:
+    """Sample and judge the job. Sampling begins before the slow imports, and goes on if the analysis fails."""
     _stand_aside()
     sampler = Sampler(link, plan.gpu, plan.interval_s)
     try:
-        _look_after(link, plan, _resolved(shared), sampler, kill_on, on_alert)
+        _look_after(link, plan, shared.resolved("health"), sampler, kill_on, on_alert)
     except Exception as error:
         if os.environ.get("RUNLOG_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
