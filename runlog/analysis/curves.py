@@ -7,7 +7,6 @@ from runlog.metrics import memory
 from runlog.metrics.quantiles import block_medians
 from runlog.model.errors import RunlogError, suggest
 from runlog.records.markers import Array, is_number
-from runlog.timeline.columns import IS_PLACED, SURVIVES
 from runlog.timeline.frames import key_by_step
 from runlog.timeline.mapping import find_key
 from runlog.timeline.run import Run
@@ -57,7 +56,8 @@ def standard(run: Run) -> dict[str, Curve]:
         for name in ("train_loss", "grad_norm", "wall_ms", "tokens_per_sec")
         if name in rows
     }
-    curves["val_loss"] = thinned(*validation_series(run))
+    for name, series in run.series.items():
+        curves[name] = thinned(*series.by_step())
     for name, values in (("memory_bytes", memory.device_bytes(rows)), ("memory_host_bytes", memory.host_bytes(rows))):
         curves[name] = None if values is None else thinned(rows["step"], values)
     if run.samples:
@@ -68,7 +68,7 @@ def standard(run: Run) -> dict[str, Curve]:
 def key_series(run: Run, wanted: str) -> tuple[Array, Array]:
     """The steps and values of a field by its contract name, or of any logged key."""
     key = find_key(run.log.table, wanted)
-    if wanted in run.origins and wanted in run.surviving and wanted not in ("val_loss", "step"):
+    if wanted in run.origins and wanted in run.surviving and wanted not in (*run.series, "step"):
         rows = run.surviving.where(is_number(run.surviving[wanted].astype(float)))
         return rows["step"], rows[wanted].astype(float)
     if (key := key or getattr(run.origins.get(wanted), "key", None)) in run.log.table.numbers:
@@ -79,14 +79,6 @@ def key_series(run: Run, wanted: str) -> tuple[Array, Array]:
 
 def of_key(run: Run, wanted: str) -> Curve:
     return thinned(*key_series(run, wanted)) or Curve([], [])
-
-
-def validation_series(run: Run) -> tuple[Array, Array]:
-    if not run.evaluations.size:
-        return np.empty(0), np.empty(0)
-    placed = run.evaluations.where(run.evaluations[SURVIVES] & run.evaluations[IS_PLACED])
-    order = np.argsort(placed["step"], kind="stable")
-    return placed["step"][order], placed["val_loss"][order]
 
 
 def smoothed(xs: Array, ys: Array) -> Curve:

@@ -71,7 +71,7 @@ def entry_of(
     summary.metrics[END_LOSS] = None if _ends_without_a_loss(summary) else end_loss(run)
     series = {
         END_LOSS: (run.surviving["step"], run.surviving.get("train_loss")),
-        VAL_LOSS: curves.validation_series(run),
+        VAL_LOSS: run.validation_loss.by_step(),
     }
     for key in keys:
         if (name := column_key(key)) == key:

@@ -10,6 +10,7 @@ from runlog.model.units import plural
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect
 from runlog.timeline.columns import ATTEMPT, FILE, HAS_STEP, IS_PLACED, LINE, line_of
+from runlog.timeline.evaluations import EPOCH_FILE, EPOCH_NUMBER
 from runlog.timeline.rows import Rows, starts_of_runs
 from runlog.timeline.run import Run
 
@@ -56,8 +57,11 @@ class Episodes(Sequence[Place]):
         return place_of(self._run, self.rows, first, last, int(self._counts[index]), self.value_at(first), self.field)
 
     def when(self, index: int) -> str:
-        """Such as `at step 57`, or `from step 57 (3 steps)`."""
+        """Say when an episode was, such as `at step 57`, or `from step 57 (3 steps)`."""
         place, unit = self[index], self._run.step_unit
+        if EPOCH_NUMBER in self.rows:
+            epoch = self.rows[EPOCH_NUMBER][self.first[index]]
+            return f"from epoch {epoch} ({place.count:,} epochs)" if place.count > 1 else f"at epoch {epoch}"
         is_a_step_a_row = self._run.ranks == 1 and self._run.cadence in (1, None)
         rows = f" ({plural(place.count, unit if is_a_step_a_row else 'row')})" if place.count > 1 else ""
         if place.step is None:
@@ -79,5 +83,5 @@ def place_of(run: Run, rows: Rows, first: int, last: int, count: int, value: Any
         return int(rows["step"][row]) if rows[IS_PLACED if IS_PLACED in rows else HAS_STEP][row] else None
 
     line = int(rows[line_of(field) if field and line_of(field) in rows else LINE][first])
-    file = run.file_of(int(rows[FILE][first]))
+    file = rows[EPOCH_FILE][first] if EPOCH_FILE in rows else run.file_of(int(rows[FILE][first]))
     return Place(file, line or None, step(first), step(last), count, value, int(rows[ATTEMPT][first]))

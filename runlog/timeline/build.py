@@ -10,8 +10,8 @@ from runlog.model.secrets import hide
 from runlog.model.settings import ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
-from runlog.records.markers import Array, is_number
-from runlog.timeline import attempts, derive, ending, notes, other_files, ranks, telemetry
+from runlog.records.markers import Array
+from runlog.timeline import attempts, derive, ending, evaluations, notes, other_files, ranks, telemetry
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SPAN, SURVIVES
 from runlog.timeline.mapping import resolve
 from runlog.timeline.origin import KeyChoices
@@ -63,16 +63,6 @@ def _place_all(records: Records, reading: ReadOptions) -> tuple[list[Rows], dict
     return steps_by_rank, unused_rows, derived
 
 
-def _evaluations(records: Rows, rank_count: int) -> Rows:
-    if "val_loss" not in records:
-        return records.take(slice(0))
-    rows = records.where(is_number(records["val_loss"]))
-    if rank_count == 1 or not rows.size:
-        return rows
-    rows = rows.take(np.argsort(attempts.order_key(rows[ATTEMPT], rows["step"]), kind="stable"))
-    return ranks.combine(rows, np.flatnonzero(starts_of_runs(rows[ATTEMPT], rows["step"])))
-
-
 def _narrowed(rows: Rows, reading: ReadOptions) -> Rows:
     if reading.attempt is not None:
         rows = rows.where(rows[ATTEMPT] == reading.attempt)
@@ -118,7 +108,7 @@ def build(
         if reading.attempt is not None or reading.steps is not None:
             if not is_growing:
                 _check_selection(log, timeline, reading)
-            has_first_evaluation = _narrowed(_evaluations(rows, len(active)).take(slice(1)), reading).size > 0
+            has_first_evaluation = _narrowed(evaluations.among(rows, len(active)).take(slice(1)), reading).size > 0
             timeline[ROW] = np.arange(timeline.size)
             logged, timeline, rows = (_narrowed(each, reading) for each in (logged, timeline, rows))
             is_unbroken = bool((np.diff(timeline[ROW]) == 1).all())
@@ -137,7 +127,7 @@ def build(
             rank_steps=logged,
             all_steps=timeline,
             unused=unused,
-            evaluations=_evaluations(rows, len(active)),
+            evaluations=evaluations.among(rows, len(active)),
             ranks=len(active),
             notes=[],
             has_first_evaluation=has_first_evaluation,

@@ -17,6 +17,7 @@ from runlog.timeline.columns import (
     WARMUP,
 )
 from runlog.timeline.derive import Derived, cadence_of
+from runlog.timeline.evaluations import VALIDATION_LOSS, EvaluationSeries, series_of
 from runlog.timeline.frames import full_frame
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, is_constant, starts_of_runs
@@ -47,7 +48,7 @@ class Run:
     rank_steps: Rows  # every training step of every rank, superseded ones too
     all_steps: Rows  # the same, combined across ranks
     unused: dict[str, Rows]  # by contract field: records whose value is in no step
-    evaluations: Rows
+    evaluations: Rows  # the records that hold a value of any of `series`
     ranks: int
     notes: list[str]
     status: str | None = None
@@ -104,6 +105,14 @@ class Run:
     def steady(self) -> Rows:
         """The surviving steps after warm-up. If that leaves nothing, nothing is left out."""
         return self.surviving if self.surviving[WARMUP].all() else self.surviving.where(~self.surviving[WARMUP])
+
+    @cached_property
+    def series(self) -> dict[str, EvaluationSeries]:
+        return series_of(self.evaluations, self.log.epochs)
+
+    @property
+    def validation_loss(self) -> EvaluationSeries:
+        return self.series[VALIDATION_LOSS.name]
 
     @cached_property
     def attempt_starts(self) -> Array:

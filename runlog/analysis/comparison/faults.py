@@ -9,7 +9,6 @@ from runlog.analysis.comparison.sides import Side, last_step
 from runlog.analysis.reports import Summary
 from runlog.model.finding import SEVERITY_RANK, Finding
 from runlog.records.markers import is_number
-from runlog.timeline.columns import SURVIVES
 from runlog.timeline.run import Run
 
 MOST_OF_A_RUN = 0.8
@@ -18,11 +17,8 @@ _WORSE_FACTOR, _WORSE_ROWS = 2, 3
 
 
 def _ends_non_finite(run: Run, name: str) -> bool:
-    rows = run.evaluations.where(run.evaluations[SURVIVES]) if name == "val_loss" else run.surviving
-    logged = rows.get(name)
-    values = logged[is_number(logged)][-1:].tolist() or [
-        each.values[name] for each in run.log.epochs if name in each.values
-    ]
+    logged = (run.series[name].standing if name in run.series else run.surviving).get(name)
+    values = logged[is_number(logged)][-1:].tolist()
     return bool(values) and not math.isfinite(values[-1])
 
 

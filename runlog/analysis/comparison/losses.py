@@ -8,9 +8,9 @@ import numpy as np
 from runlog.analysis.comparison import changes, intervals
 from runlog.analysis.comparison.changes import Change, Judge
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells, split, stretch_text
-from runlog.analysis.curves import validation_series
 from runlog.model.units import quantity
 from runlog.records.markers import Array
+from runlog.timeline.evaluations import VALIDATION_LOSS
 from runlog.timeline.run import Run
 
 TRAINING, VALIDATION = "loss/last", "loss/val_last"
@@ -20,26 +20,25 @@ _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 4, 10  # for the noise in one of them
 _SAME_PLACE = 0.01  # as a share of the place
 
 
-def _series(xs: Array, values: Array) -> Points:
+def _points(xs: Array, values: Array) -> Points:
     return Points(xs, values, np.ones(len(xs)))
 
 
 def training_curves(runs: Sides[Run], pairing: Pairing) -> Sides[Points] | None:
-    """Every run's loss at the same places: those of the run with the fewest in the stretch that all reached."""
-    curves = [
-        _series(pairing.places(run, run.surviving["step"]), losses).take(np.isfinite(losses))
-        for run in (*runs[0], *runs[1])
-        for losses in [run.surviving.get("train_loss")]
-    ]
+    """Give every run's loss at the same places: those of the sparsest run, in the stretch that all reached."""
+    curves = []
+    for run in (*runs[0], *runs[1]):
+        losses = run.surviving.get("train_loss")
+        curves.append(_points(pairing.places(run, run.surviving["step"]), losses).take(np.isfinite(losses)))
     if pairing.unit is None or not all(map(len, curves)):
         return None
     start, end = max(each.xs[0] for each in curves), min(each.xs[-1] for each in curves)
     xs = min((each.xs[(each.xs >= start) & (each.xs <= end)] for each in curves), key=len)
-    return split([_series(xs, np.interp(xs, each.xs, each.values)) for each in curves], runs) if len(xs) else None
+    return split([_points(xs, np.interp(xs, each.xs, each.values)) for each in curves], runs) if len(xs) else None
 
 
 def training(curves: Sides[Points], unit: str, judge: Judge) -> Change:
-    """Over the last tenth."""
+    """Judge the training loss by its mean over the last tenth."""
     last = slice(-max(_FEWEST_ROWS, len(curves[0][0]) // 10), None)
     base, candidate = ([each.values[last] for each in side] for side in curves)
     before, after = ([float(each.mean()) for each in side] for side in (base, candidate))
@@ -55,17 +54,20 @@ def training(curves: Sides[Points], unit: str, judge: Judge) -> Change:
     return replace(change, note=f"{where}; {change.note}" if change.note else where)
 
 
-def _evaluations(run: Run, pairing: Pairing) -> tuple[Points, str | None]:
-    """With the unit of their places."""
-    if epochs := {each.number: each.values["val_loss"] for each in run.log.epochs if "val_loss" in each.values}:
-        return _series(*np.array(sorted(epochs.items()), float).T), "epoch"
-    steps, losses = validation_series(run)
-    return _series(pairing.places(run, steps), losses), pairing.unit
+def _evaluations(run: Run, name: str, pairing: Pairing) -> tuple[Points, str | None]:
+    """Return a run's values of one series of evaluations, and the unit of their places."""
+    series = run.series[name]
+    if not series.has_steps:
+        return _points(series.standing["epoch"], series.standing[name]), "epoch"
+    steps, values = series.by_step()
+    return _points(pairing.places(run, steps), values), pairing.unit
 
 
-def validation_curves(runs: Sides[Run], pairing: Pairing) -> tuple[Sides[Points], str] | None:
-    """The evaluations that every run made at the same place. They are too far apart to interpolate."""
-    curves, units = zip(*(_evaluations(run, pairing) for run in (*runs[0], *runs[1])))
+def validation_curves(
+    runs: Sides[Run], pairing: Pairing, name: str = VALIDATION_LOSS.name
+) -> tuple[Sides[Points], str] | None:
+    """Keep the evaluations that every run made at the same place. They are too far apart to interpolate."""
+    curves, units = zip(*(_evaluations(run, name, pairing) for run in (*runs[0], *runs[1])))
     if len(set(units)) > 1 or units[0] is None or not all(map(len, curves)):
         return None
     xs = np.unique(min(curves, key=len).xs)
@@ -76,11 +78,11 @@ def validation_curves(runs: Sides[Run], pairing: Pairing) -> tuple[Sides[Points]
     # An evaluation in the first half, such as the one before training, says nothing of how the runs ended.
     if not is_shared.any() or xs[is_shared][-1] <= min(each.xs[-1] for each in curves) / 2:
         return None
-    return split([_series(xs, each.values[at]).take(is_shared) for each, at in zip(curves, nearest)], runs), units[0]
+    return split([_points(xs, each.values[at]).take(is_shared) for each, at in zip(curves, nearest)], runs), units[0]
 
 
 def validation(curves: Sides[Points], unit: str, judge: Judge) -> Change:
-    """At the last evaluation."""
+    """Judge a series of evaluations at its last. `judge` knows which direction is better."""
     before, after = ([float(each.values[-1]) for each in side] for side in curves)
     means = float(np.mean(before)), float(np.mean(after))
     later = (curves[1][0].values - curves[0][0].values)[len(curves[0][0]) // 2 :]

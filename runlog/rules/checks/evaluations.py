@@ -1,4 +1,4 @@
-"""Rules about validation loss and epochs."""
+"""Rules about evaluations and epochs."""
 
 import itertools
 import math
@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.finding import Place
+from runlog.model.settings import Settings
 from runlog.model.units import number
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.episodes import Episodes, place_of
-from runlog.timeline.columns import ATTEMPT, SURVIVES
+from runlog.timeline.columns import ATTEMPT, IS_PLACED, SURVIVES
+from runlog.timeline.evaluations import EvaluationSeries
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -22,32 +24,13 @@ _DIVERGENCE_FACTOR = 2
 _UNDONE_SHARE = 0.1
 
 
-def _by_epoch(run: Run) -> list[tuple[int, Place]]:
-    """Each epoch's number, and the place of its validation loss."""
-    return [
-        (each.number, Place(each.file, value=each.values["val_loss"]))
-        for each in run.log.epochs
-        if "val_loss" in each.values
-    ]
+def _place_at(run: Run, series: EvaluationSeries, row: int) -> Place:
+    return place_of(run, series.standing, row, row, 1, float(series.standing[series.name][row]))
 
 
-def _last_evaluations(run: Run) -> list[tuple[int, Place]]:
-    """The same from a step log's own evaluations: the last one of each epoch."""
-    rows = run.evaluations.where(run.evaluations[SURVIVES])
-    epochs = (
-        np.ceil(rows["epoch"])
-        if "epoch" in rows
-        else rows["step"].astype(float)
-        if run.step_unit == "epoch"
-        else np.empty(0)
-    )
-    lasts = {int(epoch): row for row, epoch in enumerate(epochs.tolist()) if math.isfinite(epoch)}
-    return [(epoch, place_of(run, rows, row, row, 1, float(rows["val_loss"][row]))) for epoch, row in lasts.items()]
-
-
-def _previous_losses(rows: Rows) -> Array:
-    """The loss before each. After a resume, that is the last one from before the step that it went back to."""
-    losses, previous = rows["val_loss"], np.concatenate(([np.nan], rows["val_loss"][:-1]))
+def _previous_losses(rows: Rows, losses: Array) -> Array:
+    """Return the loss before each. After a resume, that is the last one from before the step that it went back to."""
+    previous = np.concatenate(([np.nan], losses[:-1]))
     standing = np.flatnonzero(rows[SURVIVES])
     resumed = np.flatnonzero(np.diff(rows[ATTEMPT])) + 1
     before = np.searchsorted(standing, resumed) - 1
@@ -55,14 +38,14 @@ def _previous_losses(rows: Rows) -> Array:
     return previous
 
 
-def _diverged(losses: Array, previous: Array, cap: float) -> Array:
-    hits = ~np.isfinite(losses) | ((previous > 0) & (losses > _DIVERGENCE_FACTOR * previous))
-    hits[:1] |= losses[:1] > cap
-    return np.asarray(hits)
+def _first_loss_cap(settings: Settings) -> float:
+    if settings.finetune:
+        return _FINETUNE_CAP
+    return 2 * math.log(settings.vocab_size) if settings.vocab_size else math.inf
 
 
 def _has_passed(context: Context, losses: Array, previous: Array, hits: Array) -> bool:
-    """Whether the losses that doubled were noise: they came back, or undid little, or the last may yet come back."""
+    """Tell whether the doublings were noise: they came back, or undid little, or the last may yet come back."""
     if not np.isfinite(losses[-1]) or (hits[0] and np.isfinite(losses[0])):
         return False
     if not context.is_whole:
@@ -73,13 +56,53 @@ def _has_passed(context: Context, losses: Array, previous: Array, hits: Array) -
     return not len(standing) or bool(standing[0] == len(losses) - 1 and (context.is_live or is_a_habit))
 
 
-def _say_diverged(loss: float, previous: float, when: str, cap: float) -> str:
-    start = f"validation loss is {number(loss)} {when}"
-    if not math.isfinite(loss):
-        return start
-    if math.isnan(previous):
-        return f"{start}, over the cap of {number(cap)} for the first"
-    return f"{start}, over twice the {number(previous)} before it"
+def _divergence_in(context: Context, series: EvaluationSeries, rows: Rows) -> Defect | None:
+    losses, cap = rows[series.name], _first_loss_cap(context.settings)
+    previous = _previous_losses(rows, losses)
+    hits = ~np.isfinite(losses) | ((previous > 0) & (losses > _DIVERGENCE_FACTOR * previous))
+    # `--steps` and `--attempt` can leave out only evaluations that have a step.
+    if context.run.has_first_evaluation or not rows[IS_PLACED].any():
+        hits[0] |= losses[0] > cap
+    if not hits.any():
+        return None
+    episodes = Episodes(context.run, rows, hits, series.name)
+
+    def say(index: int) -> str:
+        row = episodes.first[index]
+        message = f"{series.label} is {number(losses[row])} {episodes.when(index)}"
+        if not math.isfinite(losses[row]):
+            return message
+        if math.isnan(previous[row]):
+            return f"{message}, over the cap of {number(cap)} for the first"
+        return f"{message}, over twice the {number(previous[row])} before it"
+
+    return replace(episodes.defect(say), is_mild=_has_passed(context, losses, previous, hits))
+
+
+def _missed_target(run: Run, series: EvaluationSeries, target: float) -> Iterator[Defect]:
+    if series.last is None:
+        raise Skipped(f"no {series.label} in the log")
+    if not math.isfinite(series.last) or series.is_better(target, series.last):
+        message = f"the last {series.label} is {number(series.last, 6)}, and the target {number(target, 6)}"
+        yield single(_place_at(run, series, series.standing.size - 1), message, series.name)
+
+
+def _needless_epochs(run: Run, series: EvaluationSeries, patience_epochs: int) -> Iterator[Defect]:
+    rows_by_epoch = series.last_of_each_epoch(run.step_unit)
+    if not rows_by_epoch:
+        raise Skipped(f"no {series.label} by epoch")
+    best = -math.inf if series.higher_is_better else math.inf
+    best_epoch, stale_epochs, needless = next(iter(rows_by_epoch)), 0, []
+    for epoch, row in rows_by_epoch.items():
+        if stale_epochs > patience_epochs:
+            since = f"since epoch {best_epoch} ({number(best)})"
+            needless.append((row, f"training went on to epoch {epoch}, with no new best {series.label} {since}"))
+        stale_epochs += 1
+        if series.is_better(value := float(series.standing[series.name][row]), best):
+            best, best_epoch, stale_epochs = value, epoch, 0
+    if needless:
+        row, message = needless[0]
+        yield single(replace(_place_at(run, series, row), count=len(needless)), message, series.name)
 
 
 @rule(
@@ -97,25 +120,13 @@ def _say_diverged(loss: float, previous: float, when: str, cap: float) -> str:
     false_alarms="A small validation set; batch norm statistics in the first epochs.",
 )
 def divergence(context: Context) -> Iterator[Defect]:
-    run, settings = context.run, context.settings
-    cap = _FINETUNE_CAP if settings.finetune else 2 * math.log(settings.vocab_size) if settings.vocab_size else math.inf
-    rows, epochs = run.evaluations, _by_epoch(run)
-    if not rows.size and not epochs:
-        raise Skipped("no validation loss in the log")
-    if rows.size:
-        losses, previous = rows["val_loss"], _previous_losses(rows)
-        if (hits := _diverged(losses, previous, cap if run.has_first_evaluation else math.inf)).any():
-            episodes = Episodes(run, rows, hits, "val_loss")
-            defect = episodes.defect(
-                lambda i: _say_diverged(losses[episodes.first[i]], previous[episodes.first[i]], episodes.when(i), cap)
-            )
-            yield replace(defect, is_mild=_has_passed(context, losses, previous, hits))
+    series = context.run.validation_loss
+    if not series.sources:
+        raise Skipped(f"no {series.label} in the log")
+    for rows in series.sources:
+        if defect := _divergence_in(context, series, rows):
+            yield defect
             return
-    losses = np.array([place.value for _, place in epochs], float)
-    previous = np.concatenate(([np.nan], losses))[:-1]
-    if len(bad := np.flatnonzero(_diverged(losses, previous, cap))):
-        messages = [_say_diverged(losses[row], previous[row], f"at epoch {epochs[row][0]}", cap) for row in bad]
-        yield Defect([epochs[row][1] for row in bad], messages.__getitem__, "val_loss")
 
 
 @rule(
@@ -129,22 +140,9 @@ def divergence(context: Context) -> Iterator[Defect]:
     live="end",
 )
 def target_loss(context: Context) -> Iterator[Defect]:
-    run, target = context.run, context.contract.target_val_loss
-    if target is None:
+    if (target := context.contract.target_val_loss) is None:
         raise Skipped("needs --target-val-loss")
-    rows = run.evaluations.where(run.evaluations[SURVIVES])
-    if epochs := _by_epoch(run):
-        place = epochs[-1][1]
-    elif rows.size:
-        place = place_of(run, rows, rows.size - 1, rows.size - 1, 1, float(rows["val_loss"][-1]))
-    else:
-        raise Skipped("no validation loss in the log")
-    if not (math.isfinite(place.value) and place.value <= target):
-        yield single(
-            place,
-            f"the last validation loss is {number(place.value, 6)}, and the target {number(target, 6)}",
-            "val_loss",
-        )
+    return _missed_target(context.run, context.run.validation_loss, target)
 
 
 @rule(
@@ -158,24 +156,7 @@ def target_loss(context: Context) -> Iterator[Defect]:
     live="once",
 )
 def no_improvement(context: Context) -> Iterator[Defect]:
-    epochs = _by_epoch(context.run) or _last_evaluations(context.run)
-    if not epochs:
-        raise Skipped("no validation loss by epoch")
-    best_loss, best_epoch, stale, needless = math.inf, epochs[0][0], 0, []
-    for epoch, place in epochs:
-        if stale > context.contract.patience_epochs:
-            needless.append(
-                (
-                    place,
-                    f"training went on to epoch {epoch}, "
-                    f"with no new best validation loss since epoch {best_epoch} ({number(best_loss)})",
-                )
-            )
-        best_loss, best_epoch, stale = (
-            (place.value, epoch, 0) if place.value < best_loss else (best_loss, best_epoch, stale + 1)
-        )
-    if needless:
-        yield single(replace(needless[0][0], count=len(needless)), needless[0][1], "val_loss")
+    return _needless_epochs(context.run, context.run.validation_loss, context.contract.patience_epochs)
 
 
 @rule(

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from runlog.metrics.evaluations import placed_evaluations
 from runlog.metrics.quantiles import crossing, median
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
@@ -123,7 +122,7 @@ def has_fallen(loss: LossCurve) -> bool:
 
 
 def _has_validation_fallen(run: Run) -> bool:
-    losses = placed_evaluations(run).get("val_loss")
+    losses = run.validation_loss.finite.get("val_loss")
     noise = noise_of(losses) if len(losses) > 4 else 0
     return len(losses) > 1 and bool(losses[0] - losses[-1] > max(_LEAST_FALL * abs(losses[0]), 2 * noise))
 
@@ -213,7 +212,7 @@ def _has_risen(losses: Array, best: int) -> bool:
     live="once",
 )
 def overfit(context: Context) -> Iterator[Defect]:
-    run, rows = context.run, placed_evaluations(context.run)
+    run, rows = context.run, context.run.validation_loss.finite
     if rows.size < 3:
         raise Skipped("needs 3 validation losses")
     loss, losses = _falling_loss(context, 3), rows["val_loss"]
