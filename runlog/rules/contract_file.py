@@ -67,7 +67,7 @@ class _File(_Section):
 
 
 def _from_aprender(document: dict[str, Any]) -> dict[str, Any]:
-    """Its other keys are prose."""
+    """Translate aprender's contract into runlog's. The keys that are not read here are prose."""
     steps, convergence = document["per_step_metrics"], document.get("convergence") or {}
     names = [each["name"] if isinstance(each, dict) else each for each in steps["required"]]
     fields = {name: {"required": name in names} for name in (*built_in("pretrain").required, *names)}
@@ -80,8 +80,8 @@ class _Reader:
     def __init__(self, path: str) -> None:
         self._path, self._text = path, read_text(path)
 
-    def error(self, where: tuple[Any, ...], problem: str) -> RunlogError:
-        """Names the line of the innermost key of `where` that the file has."""
+    def error(self, where: tuple[str | int, ...], problem: str) -> RunlogError:
+        """Make an error that names the line of the innermost key of `where` that the file has."""
         node, line = yaml.compose(self._text, _Loader), 1
         for key in where:
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
@@ -95,9 +95,8 @@ class _Reader:
         except (yaml.YAMLError, RecursionError, ValueError) as error:
             mark = getattr(error, "problem_mark", None)
             problem = getattr(error, "problem", None) or "it cannot be parsed"
-            raise RunlogError(
-                f"{self._path}:{mark.line + 1 if mark else 1}: this is not valid YAML: {problem}."
-            ) from None
+            line = mark.line + 1 if mark else 1
+            raise RunlogError(f"{self._path}:{line}: this is not valid YAML: {problem}.") from None
         if not isinstance(document, dict):
             raise RunlogError(
                 f"{self._path}: a contract is a YAML mapping. `runlog contract` prints one to start from."
@@ -107,9 +106,8 @@ class _Reader:
         try:
             return _from_aprender(document)
         except (KeyError, TypeError, AttributeError):
-            raise self.error(
-                ("per_step_metrics",), "aprender's contract needs a list `required` of {name, type}."
-            ) from None
+            problem = "aprender's contract needs a list `required` of {name, type}."
+            raise self.error(("per_step_metrics",), problem) from None
 
     def parse(self) -> _File:
         document = self._document()
@@ -122,18 +120,18 @@ class _Reader:
             first = min(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
         where, problem = first["loc"], f"{first['msg'].lower().replace('input', 'it')}."
         if first["type"] == "extra_forbidden":
-            section: type[BaseModel] = _File if len(where) == 1 else _FieldSpec if where[0] == "fields" else _BudgetSpec
+            section: type[BaseModel] = _File
+            if len(where) > 1:
+                section = _FieldSpec if where[0] == "fields" else _BudgetSpec
             known = [each.alias or name for name, each in section.model_fields.items()]
             problem = f"no such key. {suggest(str(where[-1]), known)}"
         raise self.error(where, "it should be a mapping of keys to values." if "dictionary" in problem else problem)
 
     def with_field(self, contract: Contract, name: str, spec: _FieldSpec) -> Contract:
         def toggled(names: tuple[str, ...], wanted: bool | None) -> tuple[str, ...]:
-            return (
-                names
-                if wanted is None
-                else tuple(each for each in dict.fromkeys((*names, name)) if wanted or each != name)
-            )
+            if wanted:
+                return tuple(dict.fromkeys((*names, name)))
+            return names if wanted is None else tuple(each for each in names if each != name)
 
         if is_own(name):
             raise self.error(("fields", name), "runlog uses this prefix. Name the field, and give its key in `from`.")

@@ -8,7 +8,7 @@ from runlog.model.finding import Place, Severity
 
 @dataclass
 class Defect:
-    """Every episode of one fault in one field. `say` words an episode."""
+    """Every episode of one fault in one field. `say` gives the message for the episode of an index."""
 
     places: Sequence[Place]
     say: Callable[[int], str]
@@ -28,4 +28,5 @@ class Defect:
 
 
 def single(place: Place, message: str, field: str | None = None, hint: str | None = None) -> Defect:
+    """Make a defect of one episode."""
     return Defect([place], lambda _: message, field, hint)

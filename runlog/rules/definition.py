@@ -21,6 +21,8 @@ class Skipped(Exception):
 
 @dataclass
 class Context:
+    """What a check may read. `is_whole` is false where a watch has only the latest rows."""
+
     measures: Measures
     contract: Contract
     is_live: bool = False
@@ -35,7 +37,7 @@ class Context:
         return self.measures.settings
 
     def needs(self, *fields: str) -> list[str]:
-        """Those of `fields` that the run has. Raises `Skipped` if it has none."""
+        """Return those of `fields` that the run has, or raise `Skipped` if it has none."""
         present = [name for name in fields if name in self.run.rank_steps]
         if not self.run.rank_steps.size:
             raise Skipped("no training steps")
@@ -57,7 +59,7 @@ CheckFunction = Callable[[Context], Iterable[Defect]]
 
 @dataclass(frozen=True)
 class Rule:
-    """`live` says how `watch` reports it: each episode, once for the whole run, or only at the end."""
+    """A check and its explanation. `live` says how `watch` reports it: each episode, once, or only at the end."""
 
     name: str
     finds: str
@@ -74,9 +76,9 @@ class Rule:
 
 def rule(
     name: str,
-    pretrain: Severity,
-    health: Severity,
     *,
+    pretrain: Severity = "warning",
+    health: Severity = "warning",
     finds: str,
     why: str,
     hint: str,
@@ -85,7 +87,8 @@ def rule(
     false_alarms: str | None = None,
     live: Literal["episodes", "once", "end"] = "episodes",
 ) -> Callable[[CheckFunction], Rule]:
-    """Declare a rule. `pretrain` has at most a warning for one that is no part of it (`off`) but that `health` runs."""
-    if pretrain == "off":
-        pretrain = "warning" if health == "error" else health
+    """Declare a rule, with its severity in each built-in contract.
+
+    A rule that is no part of the `pretrain` contract is at most a warning there.
+    """
     return lambda check: Rule(name, finds, why, hint, pretrain, health, check, gate, method, false_alarms, live)

@@ -19,14 +19,13 @@ def severity_of(rule: Rule, defect: Defect, contract: Contract) -> Severity:
 
 
 def finding_of(rule: Rule, defect: Defect, contract: Contract, episode: int | None = None) -> Finding:
-    """The defect as one finding, or just one of its episodes."""
+    """Make one finding of a defect, or of just one of its episodes."""
     places = defect.places if episode is None else [defect.places[episode]]
-    first, count = places[0], (defect.count if episode is None else None) or sum(place.count for place in places)
-    clauses = [defect.say(episode or 0)]
+    count = defect.count if episode is None and defect.count else sum(place.count for place in places)
+    first, clauses = places[0], [defect.say(episode or 0)]
     if len(places) > 1 and not defect.is_told_whole:
-        clauses.append(
-            f"{plural(len(places) - 1, 'more place')}" + (f", {count:,} rows in all" if count > len(places) else "")
-        )
+        more = plural(len(places) - 1, "more place")
+        clauses.append(f"{more}, {count:,} rows in all" if count > len(places) else more)
     if episode is None and defect.ending:
         clauses.append(defect.ending)
     return Finding(
@@ -64,7 +63,7 @@ def _outcome(rule: Rule, context: Context) -> list[Defect] | str:
 def outcomes(
     context: Context, live: tuple[str, ...] = ("episodes", "once", "end")
 ) -> list[tuple[Rule, list[Defect] | str]]:
-    """Each rule with its defects, or with the reason why it did not run."""
+    """Run the rules, and pair each with its defects, or with the reason why it did not run."""
     context.is_whole = "once" in live  # `watch` leaves those rules out when it has only the latest rows
     with np.errstate(all="ignore"):
         return [(rule, _outcome(rule, context)) for rule in RULES.values() if rule.live in live]
@@ -80,11 +79,11 @@ def evaluate(context: Context) -> tuple[list[Finding], list[Check]]:
         if isinstance(outcome, str):
             checks.append(Check(rule.name, rule.gate, "skipped", outcome))
             continue
-        findings += (found := [finding_of(rule, defect, context.contract) for defect in outcome])
+        found = [finding_of(rule, defect, context.contract) for defect in outcome]
+        findings += found
         severities = {finding.severity for finding in found}
-        checks.append(
-            Check(
-                rule.name, rule.gate, "fail" if "error" in severities else "warn" if "warning" in severities else "pass"
-            )
-        )
+        if "error" in severities:
+            checks.append(Check(rule.name, rule.gate, "fail"))
+        else:
+            checks.append(Check(rule.name, rule.gate, "warn" if "warning" in severities else "pass"))
     return by_gravity(findings), checks

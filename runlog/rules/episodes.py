@@ -16,7 +16,7 @@ from runlog.timeline.run import Run
 
 
 class Episodes(Sequence[Place]):
-    """A `Place` is made only when asked for, since there may be a million.
+    """The places of the rows in `hits`. Each is made only when asked for, since there may be a million.
 
     An episode goes on until more than `bridge` steps are sound. A row outside `seen` says nothing either way.
     """
@@ -37,9 +37,8 @@ class Episodes(Sequence[Place]):
             position = step_numbers[hit_rows]
             if seen is not None:
                 position = np.searchsorted(np.unique(step_numbers[seen | hits]), position)
-        begins = np.flatnonzero(
-            np.concatenate(([True], (np.diff(position) > 1 + bridge) | (np.diff(rows[ATTEMPT][hit_rows]) != 0)))
-        )
+        is_apart = (np.diff(position) > 1 + bridge) | (np.diff(rows[ATTEMPT][hit_rows]) != 0)
+        begins = np.flatnonzero(np.concatenate(([True], is_apart)))
         self.first, self.last = hit_rows[begins], hit_rows[np.append(begins[1:], len(hit_rows)) - 1]
         self._counts, self.row_count = np.diff(begins, append=len(hit_rows)), len(hit_rows)
 
@@ -69,7 +68,7 @@ class Episodes(Sequence[Place]):
         return f"{'at' if place.step == place.last_step else 'from'} {unit} {place.step}{rows}"
 
     def lasting_from_step(self) -> int | None:
-        """Where the last episode began, if it goes on to the run's last step."""
+        """Return the step at which the last episode began, if it goes on to the run's last step."""
         last, steps = self[-1], self._run.surviving
         is_at_the_end = steps.size and last.last_step == steps["step"][-1] and last.attempt == steps[ATTEMPT][-1]
         return last.step if is_at_the_end else None
@@ -85,3 +84,8 @@ def place_of(run: Run, rows: Rows, first: int, last: int, count: int, value: Any
     line = int(rows[line_of(field) if field and line_of(field) in rows else LINE][first])
     file = rows[EPOCH_FILE][first] if EPOCH_FILE in rows else run.file_of(int(rows[FILE][first]))
     return Place(file, line or None, step(first), step(last), count, value, int(rows[ATTEMPT][first]))
+
+
+def place_from(run: Run, rows: Rows, first: int, value: Any, field: str | None = None) -> Place:
+    """Make the place of a fault that goes on from the row `first` to the last."""
+    return place_of(run, rows, first, rows.size - 1, rows.size - first, value, field)

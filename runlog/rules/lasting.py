@@ -1,7 +1,7 @@
 """Which faults in a log are still going on, and have gone on too long to be expected to pass.
 
 Only those may stop a job. A rule that is not in `_TESTS` never does: it finds what is over, such as a spike, or a
-flaw of the log and not of the job, or a want of the machine's that others may have caused.
+flaw of the log and not of the job, or a shortage on the machine that others may have caused.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _FEWEST_ROWS, _LASTING_STEPS, _LASTING_S = 3, 20, 120
 
 
 def _rows_up_to_now(context: Context, defect: Defect) -> Rows:
-    """The steps of the last episode that give the field. There are none if a sound value or a restart followed."""
+    """Select the steps of the last episode that give the field: none if a sound value or a restart followed."""
     steps, place = context.run.surviving, defect.places[-1]
     if place.step is None or not defect.field or defect.field not in steps or not steps.size:
         return Rows(0, {})
@@ -46,29 +46,30 @@ def _stays_dead(context: Context, defect: Defect) -> bool:
 
 
 def _stays_null(context: Context, defect: Defect) -> bool:
-    """A null loss is how some writers spell NaN. One that is merely absent may belong to another stage."""
+    # A null loss is how some writers spell NaN. One that is merely absent may belong to another stage.
     cells = context.run.records.get("train_loss")
     latest = cells[is_given(cells) | is_null(cells)][-_LASTING_ROWS:]
     return defect.field == "train_loss" and len(latest) == _LASTING_ROWS and bool(is_null(latest).all())
 
 
 def _stays_out_of_stated_bounds(context: Context, defect: Defect) -> bool:
-    """The built-in bounds find a broken measurement, which does training no harm."""
+    # The built-in bounds find a broken measurement, which does training no harm.
     name = defect.field or ""
     return context.contract.ranges[name] != RANGES.get(name) and _is_on_latest_steps(context, defect)
 
 
 def _stays_diverged(context: Context, defect: Defect) -> bool:
-    """A later evaluation must be no better. A NaN there alone is the evaluation's fault, since the weights train on."""
-    rows, place = context.run.evaluations, defect.places[-1]
-    if not rows.size or place.step is None or place.attempt != rows[ATTEMPT][-1]:
+    """Tell whether a later evaluation is no better. A NaN there is the evaluation's fault, as the weights train on."""
+    series, place = context.run.series[defect.field or ""], defect.places[-1]
+    rows = series.sources[0]
+    if place.step is None or place.attempt != rows[ATTEMPT][-1]:
         return False
-    latest = rows["val_loss"][-1]
+    latest = rows[series.name][-1]
     return bool(rows["step"][-1] > place.step and np.isfinite(latest) and latest >= place.value)
 
 
 def _is_found(context: Context, defect: Defect) -> bool:
-    """For a rule that judges a long stretch up to the present, and finds nothing grave once that has passed."""
+    """Accept any defect, for a rule that judges a long stretch up to now and finds nothing grave once it is over."""
     return True
 
 
@@ -93,6 +94,6 @@ _TESTS: dict[str, Callable[[Context, Defect], bool]] = {
 
 
 def is_lasting(rule: Rule, defect: Defect, context: Context) -> bool:
-    """Whether the defect's last episode is still going on, and is not expected to pass."""
+    """Tell whether the defect's last episode is still going on, and is not expected to pass."""
     test = _TESTS.get(rule.name)
     return test is not None and not (defect.is_mild or defect.may_pass) and test(context, defect)

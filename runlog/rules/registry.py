@@ -1,10 +1,6 @@
-"""Every rule, in the order in which findings are reported, and the contracts that follow from them."""
-
-from collections.abc import Iterable
-from dataclasses import replace
+"""Every rule, in the order in which findings are reported, and the built-in contracts that follow from them."""
 
 from runlog.model.errors import RunlogError, suggest
-from runlog.model.settings import Settings
 from runlog.model.step import CONTRACT_FIELDS
 from runlog.rules.checks import (
     dead_loss,
@@ -86,7 +82,7 @@ RULES: dict[str, Rule] = {
 
 
 def named(name: str) -> list[Rule]:
-    """The rule of this name, or the rules of this gate."""
+    """Find the rule of this name, or the rules of this gate."""
     if found := [each for each in RULES.values() if name.lower() in (each.name, (each.gate or each.name).lower())]:
         return found
     known = [*RULES, *dict.fromkeys(each.gate for each in RULES.values() if each.gate)]
@@ -100,14 +96,3 @@ def built_in(name: str) -> Contract:
     if name == "health":
         return Contract(name, severities, forgives_overflow=True)
     return Contract(name, severities, required=CONTRACT_FIELDS)
-
-
-def adjusted(contract: Contract, settings: Settings, ignore: Iterable[str] = ()) -> Contract:
-    """With what the command line says, which overrules a file."""
-    severities, budget = dict(contract.severities), contract.budget
-    if settings.budget_ms is not None:
-        severities["latency-budget"], budget = "error", replace(budget, ms=settings.budget_ms, is_stated=True)
-    for name in ignore:
-        severities |= {each.name: "off" for each in named(name)}
-    target = contract.target_val_loss if settings.target_val_loss is None else settings.target_val_loss
-    return replace(contract, severities=severities, budget=budget, target_val_loss=target)

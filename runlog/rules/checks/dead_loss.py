@@ -12,11 +12,11 @@ from runlog.records.markers import Array, is_number
 from runlog.rules.checks.record import placeholder_rows
 from runlog.rules.defect import Defect
 from runlog.rules.definition import Context, rule
-from runlog.rules.detectors.digits import resolution_of, spacing_of
+from runlog.rules.detectors.loss_curve import resolution_of, spacing_of
 from runlog.rules.episodes import Episodes
 from runlog.timeline.rows import Rows
 
-_ZEROS, _FROZEN = 3, 10
+_ZEROS, _FROZEN = 3, 10  # rows in a row
 _IDLE_POLICY_ROWS = 20
 _BRIEF_SHARE = 0.05
 _HABITUAL_ZEROS, _LONGER_THAN_HABIT = 20, 3
@@ -24,28 +24,26 @@ _MARGIN_LOSS = re.compile(r"hinge|triplet|margin|contrastive|ranking", re.IGNORE
 
 
 def _is_rounding(losses: Array, start: int, stop: int) -> bool:
-    """Whether the loss around a run of equal values moves so little that its printed digits could hide the change."""
+    """Tell whether the loss around a run of equal values moves so little that rounding could hide the change."""
     around = losses[max(0, start - 20) : start + 1] if start else losses[stop - 1 : stop + 20]
     if len(around) < 2:
         return False
     resolution = max(resolution_of(around), spacing_of(around))
     if losses[start] == 0 and start and np.abs(around[-4:-1]).min() <= max(5 * resolution, 1e-5) < 0.05:
         return True  # it had all but reached 0
-    return (
-        median(np.abs(np.diff(around))) <= 2.5 * resolution
-        and abs(around[-1 if start else 0] - around[-2 if start else 1]) <= 5 * resolution < 0.5
-    )
+    changes = np.abs(np.diff(around))
+    nearest_change = changes[-1] if start else changes[0]
+    return bool(median(changes) <= 2.5 * resolution and nearest_change <= 5 * resolution < 0.5)
 
 
 def _is_signed(losses: Array, start: int, stop: int) -> bool:
-    """Whether the loss is ever negative, unless it leapt to 0 from well below and stayed there."""
-    return bool(
-        losses.min() < 0 and not (start and stop == len(losses) >= start + _FROZEN and losses[:start].max() < 0)
-    )
+    """Tell whether the loss is ever negative, unless it leapt to 0 from well below and stayed there."""
+    has_leapt = start and stop == len(losses) >= start + _FROZEN and losses[:start].max() < 0
+    return bool(losses.min() < 0 and not has_leapt)
 
 
 def _fewest_dead_zeros(losses: Array, is_margin_loss: bool) -> int:
-    """How many zeros in a row are a fault. Where an easy batch gives 0, it is more than the loss came back from."""
+    """Say how many zeros in a row are a fault. Where an easy batch gives 0, it is more than the loss came back from."""
     edges = np.flatnonzero(np.diff(losses == 0, prepend=False, append=False))
     lengths = (edges[1::2] - edges[::2])[edges[1::2] < len(losses)]
     if not is_margin_loss and np.count_nonzero(lengths < _ZEROS) < 2:
@@ -57,9 +55,8 @@ def _fewest_dead_zeros(losses: Array, is_margin_loss: bool) -> int:
 def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
     losses, norms = rows["train_loss"], rows["grad_norm"][start:stop] if "grad_norm" in rows else np.empty(0)
     if losses[start] == 0:
-        if context.loss.kind != "supervised" or _is_signed(
-            losses, start, stop
-        ):  # 0 is a fair value, so long as there is a gradient
+        if context.loss.kind != "supervised" or _is_signed(losses, start, stop):
+            # For such a loss 0 is a fair value, so long as there is a gradient.
             return stop == rows.size and len(norms) >= _IDLE_POLICY_ROWS and not norms[-_IDLE_POLICY_ROWS:].any()
         if not start and context.is_whole and (norms > 0).any() and np.isfinite(norms).all():
             return False  # a policy's loss, with no key to say so
@@ -68,8 +65,8 @@ def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
 
 @rule(
     "dead-loss",
-    "off",
-    "error",
+    pretrain="warning",
+    health="error",
     finds="A loss that is exactly 0, or frozen, for several rows.",
     why="Hugging Face's Trainer logs a NaN loss as 0. Otherwise every label is masked, "
     "or the weights no longer change.",
@@ -108,7 +105,8 @@ def dead_loss(context: Context) -> Iterator[Defect]:
 
         def say(index: int) -> str:
             value = episodes[index].value
-            return f"loss is {f'frozen at {number(value)}' if value else 'exactly 0'} {episodes.when(index)}"
+            state = f"frozen at {number(value)}" if value else "exactly 0"
+            return f"loss is {state} {episodes.when(index)}"
 
         may_be_solved = bool(is_margin_loss and losses[-1] == 0 and not hides_nan[-1])
         yield replace(

@@ -12,8 +12,8 @@ from runlog.rules.definition import Context, Skipped, rule
 
 @rule(
     "run-status",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     finds="A run that failed or was killed, by its own output, its launcher's, its scheduler's or its tracker's.",
     why="Its steps may all be sound, and the run still did not finish.",
     hint="Look at the job's own output for the cause.",
@@ -36,8 +36,8 @@ def run_status(context: Context) -> Iterator[Defect]:
 
 @rule(
     "not-checked",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     finds="A budget or a target that you stated, and that the log gives no way to check.",
     why="A gate that passes on no evidence would let any run through.",
     hint="Log that figure, or name its key with --map. `runlog inspect` shows which keys were used.",
@@ -45,15 +45,11 @@ def run_status(context: Context) -> Iterator[Defect]:
 )
 def not_checked(context: Context) -> Iterator[Defect]:
     contract = context.contract
-    gates = {
-        rates.latency_budget: (contract.budget.is_stated, "the step time budget", "wall_ms"),
-        evaluations.target_loss: (contract.target_val_loss is not None, "the validation loss target", "val_loss"),
-    }
-    stated = [
-        (gate, what, field)
-        for gate, (is_stated, what, field) in gates.items()
-        if is_stated and contract.severities[gate.name] != "off"
-    ]
+    stated = []
+    if contract.budget.is_stated and contract.severities["latency-budget"] != "off":
+        stated.append((rates.latency_budget, "the step time budget", "wall_ms"))
+    if contract.target_val_loss is not None and contract.severities["target-loss"] != "off":
+        stated.append((evaluations.target_loss, "the validation loss target", "val_loss"))
     if not stated:
         raise Skipped("no budget or target was stated")
     for gate, what, field in stated:

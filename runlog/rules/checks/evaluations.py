@@ -107,8 +107,8 @@ def _needless_epochs(run: Run, series: EvaluationSeries, patience_epochs: int) -
 
 @rule(
     "divergence",
-    "error",
-    "warning",
+    pretrain="error",
+    health="warning",
     gate="GATE-TRAIN-005",
     finds="A validation loss that is over twice the one before or is not finite, or a first one over its cap.",
     why="Training is making the model worse. The first loss is capped only when you say which regime holds: "
@@ -131,8 +131,8 @@ def divergence(context: Context) -> Iterator[Defect]:
 
 @rule(
     "target-loss",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     gate="GATE-TRAIN-003",
     finds="A last validation loss over --target-val-loss.",
     why="The run ended without reaching the quality that it was meant to reach.",
@@ -147,8 +147,8 @@ def target_loss(context: Context) -> Iterator[Defect]:
 
 @rule(
     "no-improvement",
-    "warning",
-    "off",
+    pretrain="warning",
+    health="off",
     gate="GATE-TRAIN-004",
     finds="Training that went on after more than `patience_epochs` (2) epochs without a new best validation loss.",
     why="Those epochs cost time and, so far as validation shows, bought nothing.",
@@ -161,8 +161,8 @@ def no_improvement(context: Context) -> Iterator[Defect]:
 
 @rule(
     "epoch-artifacts",
-    "error",
-    "warning",
+    pretrain="error",
+    health="warning",
     gate="GATE-TRAIN-002",
     finds="An epoch without its checkpoint, or without one of its nine metadata fields.",
     why="The run cannot be resumed from that epoch, or audited at it.",

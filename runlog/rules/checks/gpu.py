@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.finding import Place
-from runlog.model.units import plural
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import place_of
+from runlog.rules.episodes import place_from
 from runlog.timeline.columns import SPAN
 from runlog.timeline.run import Run
 
@@ -33,8 +32,6 @@ def _from_telemetry(name: str, needed: str | None = None) -> Callable[[Context],
 
 gpu_throttled = rule(
     "gpu-throttled",
-    "off",
-    "warning",
     finds="A thermal or hardware slowdown. A power cap alone is a note.",
     why="The GPU has lowered its clock, and in a synchronous job every other GPU waits for it.",
     hint="Check cooling and power supply (nvidia-smi -q -d PERFORMANCE), or move the job.",
@@ -45,8 +42,6 @@ gpu_throttled = rule(
 
 gpu_idle = rule(
     "gpu-idle",
-    "off",
-    "warning",
     finds="A GPU that holds memory at no load for 30 seconds.",
     why="It is paid for and blocked, and does nothing: the job waits on data, on a save, or on a rank that died.",
     hint="See what the process is waiting for (py-spy dump --pid PID).",
@@ -57,8 +52,6 @@ gpu_idle = rule(
 
 @rule(
     "gpu-unused",
-    "off",
-    "warning",
     finds="A GPU that never worked, beside one that did.",
     why="If the job was given it, it is paid for and wasted: the job was started with too few processes, or puts "
     "everything on one device.",
@@ -74,7 +67,7 @@ def gpu_unused(context: Context) -> Iterator[Defect]:
 
 
 def _steady_s(run: Run) -> float:
-    """How long the steady steps took, or infinity if the log does not say."""
+    """Add up the time of the steady steps. It is infinite if the log does not say."""
     return float(np.nansum(run.steady.get("wall_ms") * run.steady[SPAN])) / 1000 or math.inf
 
 
@@ -85,7 +78,7 @@ def _underused_in_log(run: Run) -> Iterator[Defect]:
     if rows["gpu_util_pct"].max() <= 1:
         raise Skipped("gpu_util_pct is never above 1, so it is a fraction or a placeholder")
     if (mean := float(rows["gpu_util_pct"].mean())) < _UNDERUSED_PCT:
-        place = place_of(run, rows, 0, rows.size - 1, rows.size, mean, "gpu_util_pct")
+        place = place_from(run, rows, 0, mean, "gpu_util_pct")
         yield single(place, f"the GPU works {math.floor(mean)}% of the time during steps", "gpu_util_pct")
 
 
@@ -99,19 +92,16 @@ def _underused_in_telemetry(context: Context) -> Iterator[Defect]:
     else:  # the steps end with the work, and what came before them is start-up
         last_s = max((load.last_s for load in loads), default=0)
         first_s = last_s - _steady_s(run) if run.surviving.size else -math.inf
-    means = [
-        (load.index, mean)
-        for load in loads
-        for mean, count, seconds in [load.between(first_s, last_s)]
-        if count >= _FEWEST_READINGS and seconds >= _SHORTEST_SAMPLED_S
-    ]
+    means = []
+    for load in loads:
+        mean, count, seconds = load.between(first_s, last_s)
+        if count >= _FEWEST_READINGS and seconds >= _SHORTEST_SAMPLED_S:
+            means.append((load.index, mean))
     if not means:
         raise Skipped(f"no gpu_util_pct in the log, and under {_SHORTEST_SAMPLED_S} s of telemetry of a working GPU")
     if low := sorted((index, mean) for index, mean in means if mean < _UNDERUSED_PCT):
         indices, mean = [str(index) for index, _ in low], sum(mean for _, mean in low) / len(low)
-        subject = (
-            f"GPU {indices[0]} works" if len(low) == 1 else f"{plural(len(low), 'GPU')} ({', '.join(indices)}) work"
-        )
+        subject = f"GPU {indices[0]} works" if len(low) == 1 else f"{len(low):,} GPUs ({', '.join(indices)}) work"
         when = "during steps" if run.surviving.size else "while in use"
         defect = single(Place(value=mean), f"{subject} {math.floor(mean)}% of the time {when}")
         defect.at_most = "error" if run.surviving.size else "note"
@@ -120,8 +110,6 @@ def _underused_in_telemetry(context: Context) -> Iterator[Defect]:
 
 @rule(
     "gpu-underused",
-    "off",
-    "warning",
     finds="Mean GPU utilization under 50% during steps.",
     why="For most of each step no kernel runs: the GPU waits for data, for Python, or for a value to reach the CPU.",
     hint="Add data loader workers, use a larger batch, and take .item() and printing out of the step. "
@@ -141,8 +129,8 @@ def gpu_underused(context: Context) -> Iterator[Defect]:
 
 gpu_lost = rule(
     "gpu-lost",
-    "off",
-    "error",
+    pretrain="warning",
+    health="error",
     finds="A GPU that no longer answers the driver, or needs a reset.",
     why="It has fallen off the bus or needs a reset. Any job on it is dead or hung.",
     hint="Read the kernel log (dmesg | grep Xid), then reset the GPU or drain the node.",
@@ -150,8 +138,8 @@ gpu_lost = rule(
 
 gpu_xid = rule(
     "gpu-xid",
-    "off",
-    "error",
+    pretrain="warning",
+    health="error",
     finds="An Xid event: the driver's report of a GPU error.",
     why="Xids 13, 31, 43, 45, 68 and 109 are an application's errors. Any other points to the hardware or the driver. "
     "Those from before the watch began are not seen.",
@@ -161,8 +149,8 @@ gpu_xid = rule(
 
 gpu_ecc = rule(
     "gpu-ecc",
-    "off",
-    "error",
+    pretrain="warning",
+    health="error",
     finds="New uncorrected ECC errors.",
     why="A value in GPU memory was corrupted, so results from then on are in doubt.",
     hint="Resume from an earlier checkpoint on another GPU, and have this one checked.",

@@ -29,8 +29,6 @@ def _nearly_full(context: Context, what: str, left_key: str, size_key: str, ampl
 
 @rule(
     "disk-nearly-full",
-    "warning",
-    "warning",
     finds="In `runlog run`: little room is left on the disk.",
     why="The next checkpoint may not fit, and a save that fails usually ends the job.",
     hint="Delete old checkpoints, or save to another disk.",
@@ -44,8 +42,6 @@ def disk_nearly_full(context: Context) -> Iterator[Defect]:
 
 @rule(
     "host-memory-nearly-full",
-    "warning",
-    "warning",
     finds="In `runlog run`: little of the host's memory is left.",
     why="When it runs out, the kernel kills a process with no traceback.",
     hint="Use fewer data loader workers or less prefetching, or ask the scheduler for more memory.",
@@ -60,8 +56,8 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
 
 @rule(
     "stall",
-    "off",
-    "error",
+    pretrain="warning",
+    health="error",
     finds="In `watch` and `run`: no new step for too long.",
     why="Trackers do not notice a hung run. GPUs that are busy at low power suggest a hung collective; idle ones, a "
     "job that died or is waiting.",
@@ -74,7 +70,7 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
     live="end",
 )
 def stall(context: Context) -> Iterator[Defect]:
-    """A watch finds stalls by its own clock. Those that `runlog run` found are in the records."""
+    """Report the stalls that `runlog run` recorded. A watch finds its own, by its clock."""
     run = context.run
     silences_s = readings(run, STALL_KEY)
     rows = np.flatnonzero(np.isfinite(silences_s)).tolist()

@@ -14,7 +14,7 @@ from runlog.records.markers import Array
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import LossCurve, noise_of
-from runlog.rules.episodes import place_of
+from runlog.rules.episodes import place_from
 from runlog.timeline.frames import key_by_step
 from runlog.timeline.run import Run
 
@@ -44,7 +44,7 @@ def _falling_loss(context: Context, fewest_rows: int) -> LossCurve:
 
 
 def _climb(loss: LossCurve) -> tuple[int, float, float] | None:
-    """The row of its onset, the best level before it, and the level now."""
+    """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
     levels, tail_rows = loss.levels, min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
     now = median(loss.values[-tail_rows:])
     if now - levels.min() < _CLIMB * abs(levels.min()):
@@ -66,7 +66,7 @@ def _climb(loss: LossCurve) -> tuple[int, float, float] | None:
 
 
 def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
-    """Whether it has twice come back from half as far, is halfway back, or follows a learning-rate restart."""
+    """Tell whether it has twice come back from half as far, is halfway back, or follows a learning-rate restart."""
     before, rise = loss.levels[: onset // (loss.block_rows * loss.stride)], now - best
     is_up = before - np.minimum.accumulate(before) > rise / 2
     is_returning = loss.levels[max(0, len(before) - 1) :].max() - best > 2 * rise
@@ -76,8 +76,6 @@ def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
 
 @rule(
     "loss-climb",
-    "off",
-    "warning",
     finds="A training loss that rose well above its best and stayed there. The finding's step is the onset.",
     why="Training is undoing itself, and every checkpoint from the onset on is worse than the ones before.",
     hint="Resume from before the onset with a lower learning rate, and check what data came in there.",
@@ -94,7 +92,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
     run, loss = context.run, _falling_loss(context, _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_CLIMB_ROWS)
     if found := _climb(loss):
         onset, best, now = found
-        place = place_of(run, loss.rows, onset, loss.rows.size - 1, loss.rows.size - onset, now, "train_loss")
+        place = place_from(run, loss.rows, onset, now, "train_loss")
         levels = f"from {number(best, 3)} to {number(now, 3)}"
         message = f"loss climbed {levels}, beginning at {run.step_unit} {place.step:,}"
         is_ruined = now - best > max(abs(best), (loss.start - best) / 2)
@@ -107,7 +105,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
 
 
 def _falls_of(loss: LossCurve) -> list[tuple[float, float]]:
-    """How far the loss fell from its first 1, 3, tenth and third of rows, with a standard error. Both are shares."""
+    """Measure the fall from the first 1, 3, tenth and third of the rows, each with its standard error, as shares."""
     values, third = loss.sampled, len(loss.sampled) // 3
     middle, last, later = values[third:-third].mean(), values[-third:].mean(), values[third:]
     level, sigma = min(middle, last), (later - np.arange(len(later)) * 2 * (last - middle) / len(later)).std()
@@ -141,8 +139,6 @@ def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
 
 @rule(
     "no-learning",
-    "off",
-    "warning",
     finds="A run from the start whose loss never fell, where the loss is one that should.",
     why="The weights are not being updated, or the labels say nothing about the inputs. The time buys nothing.",
     hint="Check the learning rate, that the optimizer holds the trainable parameters, and the labels. "
@@ -170,12 +166,12 @@ def no_learning(context: Context) -> Iterator[Defect]:
         is_early = last < _EARLY_SHARE * (run.total_steps or 0) or len(run.starts_over) > 1
         is_unsure = fall + 2 * error > _HIDDEN_FALL or slow_fall > 4 * slow_error
         message = f"loss has stayed near {number(level, 3)} from {run.step_unit} {first:,} to {last:,}"
-        place = place_of(run, loss.rows, 0, loss.rows.size - 1, loss.rows.size, level, "train_loss")
+        place = place_from(run, loss.rows, 0, level, "train_loss")
         yield replace(single(place, message, "train_loss"), is_mild=is_early or is_unsure, headline=sentence(message))
 
 
 def _score_that_held(run: Run, best_step: int) -> str | None:
-    """The key of a held-out score that is no worse at the end than it was at the best loss."""
+    """Find the key of a held-out score that is no worse at the end than it was at the best loss."""
     table = run.log.table
     held_out = (key for key in table.numbers if is_held_out(key) or key.startswith("metrics/"))  # as YOLO names them
     keys = (key for key in held_out if not is_loss(key) and _SCORE.search(normalise(key)))
@@ -187,20 +183,18 @@ def _score_that_held(run: Run, best_step: int) -> str | None:
 
 
 def _has_risen(losses: Array, best: int) -> bool:
-    """From 8 evaluations on, their noise is known, and one lucky evaluation sets no level."""
+    """Tell whether the loss rose from its best. From 8 evaluations on, the rise must also exceed their noise."""
     if losses[-2:].min() - losses[best] < _OVERFIT_NOTE * abs(losses[best]):
         return False
     if len(losses) < 8:
         return True
-    since = losses[max(0, best - 2) :]
+    since = losses[max(0, best - 2) :]  # so that one lucky evaluation sets no level
     noise = median(np.abs(np.diff(since, 2))) / 1.65  # of second differences, which a steady rise does not add to
     return median(losses[-3:]) - median(since[:5]) > _OVERFIT_SIGMAS * noise
 
 
 @rule(
     "overfit",
-    "off",
-    "warning",
     finds="A validation loss that clearly rises while the training loss falls. The finding's step is the best one.",
     why="The model is memorising its training data, so the last checkpoint is not the best.",
     hint="Keep the checkpoint of the best step. Stop there next time, or add data or regularisation.",
@@ -226,10 +220,11 @@ def overfit(context: Context) -> Iterator[Defect]:
             f"validation loss rose from {number(losses[best])} at {run.step_unit} {best_step:,} to "
             f"{number(losses[-1])}, while training loss fell from {number(then, 3)} to {number(now, 3)}"
         )
-        score = _score_that_held(run, best_step)
-        place = place_of(run, rows, best, rows.size - 1, rows.size - best, float(losses[best]), "val_loss")
+        if score := _score_that_held(run, best_step):
+            message += f"; {score} has held"
+        place = place_from(run, rows, best, float(losses[best]), "val_loss")
         yield replace(
-            single(place, message + (f"; {score} has held" if score else ""), "val_loss"),
+            single(place, message, "val_loss"),
             is_mild=bool(score) or losses[-2:].min() - losses[best] < _OVERFIT_WARNING * abs(losses[best]),
             headline=f"It overfits: validation loss was best at {run.step_unit} {best_step:,}, "
             f"{plural(rows.size - 1 - best, 'evaluation')} before the last.",

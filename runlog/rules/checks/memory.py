@@ -15,10 +15,8 @@ from runlog.records.markers import Array
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.gpu_alarms import LEAST_GROWTH
-from runlog.rules.episodes import Episodes, place_of
-from runlog.timeline.columns import (
-    ATTEMPT,
-)
+from runlog.rules.episodes import Episodes, place_from, place_of
+from runlog.timeline.columns import ATTEMPT
 from runlog.timeline.rows import Rows
 
 _CREEP = 0.05  # a peak creeps up as longer batches turn up
@@ -28,7 +26,7 @@ _LEAST_HOST_GROWTH = 0.1  # a process's resident memory creeps as pages are touc
 
 
 def _previous(rows: Rows, values: Array) -> Array:
-    """Each report's predecessor in the same rank and attempt, or NaN."""
+    """Give each value the one before it in the same rank and attempt, or NaN."""
     at = np.flatnonzero(np.isfinite(values))
     at = at[np.argsort(rows["rank"][at], kind="stable")]
     follows = (np.diff(rows["rank"][at]) == 0) & (np.diff(rows[ATTEMPT][at]) == 0)
@@ -39,8 +37,6 @@ def _previous(rows: Rows, values: Array) -> Array:
 
 @rule(
     "memory-lifecycle",
-    "warning",
-    "warning",
     finds="Parameter bytes that change once allocated, or gradient bytes that are released.",
     why="Parameters are allocated once and gradients when training starts. Both then stay, unless the model was "
     "rebuilt or the accounting is wrong.",
@@ -72,10 +68,28 @@ def _has_more_work(rows: Rows) -> bool:
     return any(parts[-1].mean() > _MORE_WORK * parts[0].mean() for parts in eighths)
 
 
+def _has_grown(trend: memory.Trend, share: float) -> bool:
+    return trend.slope > 0 and trend.last >= trend.first * (1 + share)
+
+
+def _growth(context: Context, trend: memory.Trend, rows: Rows, is_device: bool) -> Defect:
+    run = context.run
+    values = memory.device_bytes(rows) if is_device else memory.host_bytes(rows)
+    assert values is not None
+    where, field = ("device", "memory_bytes") if is_device else ("host", "memory_host_bytes")
+    levels = f"from {size(values[0])} to {size(values[-1])}"
+    message = f"{where} memory grows by {size(trend.slope)} a {run.step_unit}, {levels}"
+    is_creep = is_device and trend.last < trend.first * (1 + _CREEP)
+    if is_device and (capacity := context.measures.capacity_bytes) and capacity > values[-1]:
+        full_step = int(rows["step"][-1]) + round((capacity - values[-1]) / trend.slope)
+        message += f", and fills the {size(capacity)} device near {run.step_unit} {full_step:,}"
+        is_creep &= full_step > (run.total_steps or 10 * int(rows["step"][-1]))
+    defect = single(place_from(run, rows, 0, trend.slope), message, field)
+    return replace(defect, is_mild=is_creep or _has_more_work(rows), headline=sentence(message))
+
+
 @rule(
     "memory-growth",
-    "off",
-    "warning",
     finds="Memory that keeps rising after warm-up.",
     why="A leak ends in an out-of-memory error. Where the device's size is known, the finding says at which step.",
     hint="Look for tensors kept across steps, such as a loss added to a list without .item() or .detach().",
@@ -94,32 +108,14 @@ def memory_growth(context: Context) -> Iterator[Defect]:
         raise Skipped("needs memory on 24 steps after warm-up, or telemetry")
     if not device:
         yield from context.gpu_alarms.defects("memory-growth")
-    for found, where, least in ((device, "device", LEAST_GROWTH), (host, "host", _LEAST_HOST_GROWTH)):
-        if not found or found[0].slope <= 0 or found[0].last < found[0].first * (1 + least):
-            continue
-        trend, rows = found
-        values = (memory.device_bytes if where == "device" else memory.host_bytes)(rows)
-        assert values is not None
-        message = (
-            f"{where} memory grows by {size(trend.slope)} a {run.step_unit}, "
-            f"from {size(values[0])} to {size(values[-1])}"
-        )
-        is_creep = where == "device" and trend.last < trend.first * (1 + _CREEP)
-        if where == "device" and (capacity := context.measures.capacity_bytes) and capacity > values[-1]:
-            full_step = int(rows["step"][-1]) + round((capacity - values[-1]) / trend.slope)
-            message += f", and fills the {size(capacity)} device near {run.step_unit} {full_step:,}"
-            is_creep &= full_step > (run.total_steps or 10 * int(rows["step"][-1]))
-        field = "memory_bytes" if where == "device" else "memory_host_bytes"
-        place = place_of(run, rows, 0, rows.size - 1, rows.size, trend.slope)
-        yield replace(
-            single(place, message, field), is_mild=is_creep or _has_more_work(rows), headline=sentence(message)
-        )
+    if device and _has_grown(device[0], LEAST_GROWTH):
+        yield _growth(context, *device, is_device=True)
+    if host and _has_grown(host[0], _LEAST_HOST_GROWTH):
+        yield _growth(context, *host, is_device=False)
 
 
 @rule(
     "memory-headroom",
-    "off",
-    "warning",
     finds="Allocated memory within 5% of the device's.",
     why="One longer batch, an evaluation or a little fragmentation will end the job with an out-of-memory error.",
     hint="Use a smaller micro-batch with more accumulation, or activation checkpointing. Against fragmentation, set "

@@ -23,9 +23,10 @@ def _say_non_finite(run: Run, episodes: Episodes, finite: Array, index: int) -> 
     rows, first, last, unit = episodes.rows, episodes.first[index], episodes.last[index], run.step_unit
     message = f"{episodes.field} is {number(episodes[index].value)} {episodes.when(index)}"
     healthy = np.flatnonzero(finite[:first] & (rows["step"][:first] < rows["step"][first]))
-    message += (
-        f"; last healthy {unit} {rows['step'][healthy[-1]]}" if len(healthy) else f"; no {unit} was healthy before it"
-    )
+    if len(healthy):
+        message += f"; last healthy {unit} {rows['step'][healthy[-1]]}"
+    else:
+        message += f"; no {unit} was healthy before it"
     if (later := _recovery(episodes, finite, last)) is not None:
         is_resumed = rows[ATTEMPT][later] != rows[ATTEMPT][last]
         return f"{message}; {'resumed from' if is_resumed else 'recovered at'} {unit} {rows['step'][later]}"
@@ -33,7 +34,7 @@ def _say_non_finite(run: Run, episodes: Episodes, finite: Array, index: int) -> 
 
 
 def _recovery(episodes: Episodes, finite: Array, last: int) -> int | None:
-    """The first healthy row of a later step. Another rank's row of the same step is no recovery."""
+    """Find the first healthy row of a later step. Another rank's row of the same step is no recovery."""
     rows = episodes.rows
     moved_on = (rows["step"][last:] != rows["step"][last]) | (rows[ATTEMPT][last:] != rows[ATTEMPT][last])
     later = finite[last:] & moved_on
@@ -41,19 +42,19 @@ def _recovery(episodes: Episodes, finite: Array, last: int) -> int | None:
 
 
 def _may_be_finding_scale(run: Run, episodes: Episodes) -> bool:
-    """Whether the last overflow may be fp16's search for a loss scale, which a resume begins again."""
+    """Tell whether the last overflow may be fp16's search for a loss scale, which a resume begins again."""
     last = episodes[-1]
     return is_scale_falling(run) or (last.last_step or 0) - (last.step or 0) < SEARCH_STEPS
 
 
 def _opens_an_attempt(episodes: Episodes, finite: Array) -> bool:
-    """Whether no finite value comes before the last episode in its attempt."""
+    """Tell whether no finite value comes before the last episode in its attempt."""
     attempts, first = episodes.rows[ATTEMPT], episodes.first[-1]
     return not (finite[:first] & (attempts[:first] == attempts[first])).any()
 
 
 def _may_recover(context: Context, episodes: Episodes, finite: Array) -> bool:
-    """Whether an overflow that goes on to the last row is too young to be called an error."""
+    """Tell whether an overflow that goes on to the last row is too young to be called an error."""
     run = context.run
     if not context.is_live:
         return is_scale_falling(run) and _opens_an_attempt(episodes, finite)
@@ -63,7 +64,7 @@ def _may_recover(context: Context, episodes: Episodes, finite: Array) -> bool:
 
 
 def _is_routine_overflow(context: Context) -> bool:
-    """Whether it is rare and looks like fp16 at work. A NaN in mid-run, with no loss scale, may be anything."""
+    """Tell whether overflow is rare and looks like fp16. A NaN in mid-run, with no loss scale, may be anything."""
     rows = context.run.all_steps
     norms = rows["grad_norm"][~rows[WARMUP] & is_number(rows["grad_norm"])]
     is_fp16 = "loss_scale" in rows or (not context.is_live and not np.isnan(norms).any())
@@ -72,8 +73,8 @@ def _is_routine_overflow(context: Context) -> bool:
 
 @rule(
     "non-finite",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     gate="GATE-TRAIN-007",
     finds="NaN or infinity in train_loss, grad_norm or lr.",
     why="A NaN that reaches the weights never leaves them. Under `health`, a NaN gradient norm alone that recovered "
@@ -95,9 +96,9 @@ def non_finite(context: Context) -> Iterator[Defect]:
         defect.bad_from_step = episodes.lasting_from_step()
         has_recovered = _recovery(episodes, finite, episodes.last[-1]) is not None
         if not has_recovered and not context.is_live:
-            defect.ending = "never recovered" + (
-                f" after {run.step_unit} {episodes[-1].step}" if len(episodes) > 1 else ""
-            )
+            defect.ending = "never recovered"
+            if len(episodes) > 1:
+                defect.ending += f" after {run.step_unit} {episodes[-1].step}"
         defect.may_pass = name == "grad_norm" and _may_be_finding_scale(run, episodes)
         defects.append((defect, has_recovered or _may_recover(context, episodes, finite)))
     for defect, is_passing in defects:

@@ -20,7 +20,7 @@ _TABLES = ("csv", "tsv", "parquet")  # which have an empty cell for null and for
 
 
 def _standing_rows(run: Run) -> Rows:
-    """The records that no resume superseded. Where rows were numbered, those after the last step are numbered on."""
+    """Select the records that no resume superseded. Where rows stand for steps, number those after the last too."""
     records = run.records
     if run.step_unit != "row" or not records[HAS_STEP].any():
         return records.where(records[HAS_STEP] & records[SURVIVES])
@@ -31,7 +31,7 @@ def _standing_rows(run: Run) -> Rows:
 
 
 def _like_steps(run: Run, later: Rows, last_row: int, loss_count: int) -> Array:
-    """Which of the later rows are steps that should have had the loss, going by the keys that they hold.
+    """Mark the later rows that are steps that should have had the loss, going by the keys that they hold.
 
     A row with a key that came seldom or never before belongs to something else, such as a test or another stage.
     """
@@ -49,7 +49,7 @@ def _like_steps(run: Run, later: Rows, last_row: int, loss_count: int) -> Array:
 
 
 def _outlasts_its_gaps(logged: Array, lost: Array) -> bool:
-    """Whether the stretch without a value is far longer than any before it, in steps or in seconds."""
+    """Tell whether the stretch without a value is far longer than any before it, in steps or in seconds."""
     logged, lost = np.unique(logged[np.isfinite(logged)]), lost[np.isfinite(lost)]
     if len(logged) < 2 or not len(lost):
         return True
@@ -63,12 +63,12 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
     if not is_later.any() or (context.is_live and np.count_nonzero(is_logged) < _FEWEST_STEPS):
         return None
     is_blank = is_null(cells) | is_unreadable(cells)
-    if name != "val_loss":
+    if name not in run.series:
         is_blank &= rows[TRAINING] | ~is_given(rows.get("val_loss"))
     lost: Array = is_later & is_blank
     if not is_logged.any():  # a column that is kept for a value which this run does not have
         return lost if name == "train_loss" and len(np.unique(steps[lost])) >= _FEWEST_STEPS else None
-    if name == "val_loss" and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
+    if name in run.series and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
         return lost  # only evaluations have the key, so each null stands for one
     if name == "train_loss":
         last_row, count = int(rows[ROW][is_logged].max()), int(np.count_nonzero(is_logged))
@@ -85,8 +85,6 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
 
 @rule(
     "lasting-null",
-    "warning",
-    "warning",
     finds="A loss, validation loss or gradient norm that turns null or empty for good while steps go on.",
     why="orjson, serde, Polars and pandas write a NaN as null or as an empty cell, and some loggers leave it out.",
     hint="It is most likely a NaN. Resume from a checkpoint before it, and log NaN as it is.",
@@ -97,7 +95,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
 )
 def lasting_null(context: Context) -> Iterator[Defect]:
     run = context.run
-    names = [name for name in ("train_loss", "grad_norm", "val_loss") if name in run.records and name in run.origins]
+    names = [name for name in ("train_loss", "grad_norm", *run.series) if name in run.records and name in run.origins]
     if not names:
         raise Skipped("no train_loss, grad_norm or val_loss in the log")
     if not (names := [name for name in names if not is_number(run.records[name]).all()]):
@@ -107,10 +105,12 @@ def lasting_null(context: Context) -> Iterator[Defect]:
         if (lost := _lost_rows(context, rows, name)) is None:
             continue
         episodes = Episodes(run, rows, lost, name, seen=lost)
-        state = "null" if is_null(rows[name][lost]).any() else "empty" if run.format in _TABLES else "missing"
+        state = "empty" if run.format in _TABLES else "missing"
+        if is_null(rows[name][lost]).any():
+            state = "null"
         place = replace(episodes[0], last_step=episodes[-1].last_step, count=episodes.row_count, value=None)
         yield replace(
             single(place, f"{name} is {state} {episodes.when(0)}", name),
             ending="" if context.is_live else "it never came back",
-            bad_from_step=None if name == "val_loss" else place.step,
+            bad_from_step=None if name in run.series else place.step,
         )

@@ -11,8 +11,8 @@ from runlog.records.markers import Array
 from runlog.rules.checks.learning import has_fallen
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.detectors.digits import resolution_of
-from runlog.rules.episodes import place_of
+from runlog.rules.detectors.loss_curve import resolution_of
+from runlog.rules.episodes import place_from, place_of
 from runlog.timeline.columns import ATTEMPT, SPAN, WARMUP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
@@ -28,7 +28,7 @@ _FEWEST_SKIPPED, _SKIPPED_SHARE = 10, 0.05
 
 
 def _may_be_rounded(context: Context, rates: Array) -> bool:
-    """Whether the log prints few digits, and a tenth of the last rate before the zeros would print as 0."""
+    """Tell whether the log prints few digits, and a tenth of the last rate before the zeros would print as 0."""
     losses = context.loss.values[-20:]
     is_rounded = not len(losses) or bool(resolution_of(losses))
     if not len(rates):
@@ -42,8 +42,6 @@ def _may_be_rounded(context: Context, rates: Array) -> bool:
 
 @rule(
     "lr-zero",
-    "off",
-    "warning",
     finds="A learning rate that stays at 0 while steps go on.",
     why="Those steps change no weight. Usually the schedule was built for fewer steps than the run has, or is "
     "stepped once for each GPU or micro-batch.",
@@ -61,7 +59,7 @@ def lr_zero(context: Context) -> Iterator[Defect]:
         return
     rows = run.surviving.where(np.isfinite(rates))
     rates = rows["lr"]
-    first = int(moving[-1]) + 1 if len(moving := np.flatnonzero(rates)) else 0
+    first = len(np.trim_zeros(rates, "b"))  # the first of the zeros at the end
     if rows.size - first < _ZERO_ROWS:
         return
     steps = int(rows["step"][-1] - rows["step"][first]) + 1
@@ -72,15 +70,16 @@ def lr_zero(context: Context) -> Iterator[Defect]:
         return
     if not first and (context.loss.rows.size < 10 or has_fallen(context.loss)):
         return
-    place = place_of(run, rows, first, rows.size - 1, rows.size - first, 0.0, "lr")
+    place = place_from(run, rows, first, 0.0, "lr")
     message = f"the learning rate is 0 from {run.step_unit} {place.step:,} on, for {plural(steps, run.step_unit)}"
     is_doubtful = _may_be_rounded(context, rates[:first])
-    message += ", or too small for the digits printed" * is_doubtful
+    if is_doubtful:
+        message += ", or too small for the digits printed"
     yield replace(single(place, message, "lr"), is_mild=is_doubtful, headline=sentence(message))
 
 
 def is_scale_falling(run: Run) -> bool:
-    """Whether a logged loss scale is on its way down, and has room to go lower."""
+    """Tell whether a logged loss scale is on its way down, and has room to go lower."""
     scales = run.surviving.get("loss_scale")
     latest = scales[np.isfinite(scales)][-_SCALE_FALLS_WITHIN_ROWS - 1 :]
     return len(latest) > 1 and bool(_LOWEST_USEFUL_SCALE < latest[-1] < latest.max())
@@ -96,14 +95,14 @@ def _fallen_scale(run: Run) -> Defect | None:
     if held.max() < _COLLAPSE_FACTOR * now:
         return None
     onset = int(np.flatnonzero(held >= held.max() / 2)[-1]) + 1
-    place = place_of(run, rows, onset, rows.size - 1, rows.size - onset, float(scales[-1]), "loss_scale")
+    place = place_from(run, rows, onset, float(scales[-1]), "loss_scale")
     fall = f"the loss scale fell from {number(held.max())} to {number(scales[-1])}"
     defect = single(place, f"{fall}, beginning at {run.step_unit} {place.step:,}", "loss_scale")
     return replace(defect, may_pass=is_scale_falling(run))
 
 
 def _skipped_in(run: Run, rows: Rows, name: str) -> Array:
-    """The steps that each row skipped. Megatron counts since the last row, and DeepSpeed since the start."""
+    """Count the steps that each row skipped. Megatron counts since the last row, and DeepSpeed since the start."""
     counts, is_same_attempt = rows[name], np.diff(rows[ATTEMPT], prepend=0) == 0
     rises = np.diff(counts, prepend=0)
     if "iterations" in (run.origins[name].key or "") or (rises[is_same_attempt] < 0).any():
@@ -131,8 +130,6 @@ def _skipping(run: Run, name: str) -> Defect | None:
 
 @rule(
     "loss-scale-collapse",
-    "off",
-    "warning",
     finds="A loss scale that falls and does not recover, or steps that are skipped for NaN again and again.",
     why="fp16 training skips a step and halves its scale when a gradient overflows. When a lower scale does not "
     "help, the model itself is overflowing, and training has all but stopped.",

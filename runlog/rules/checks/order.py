@@ -20,7 +20,7 @@ def _steps(context: Context) -> Array:
 
 
 def _episodes(run: Run, pairs: Array) -> Episodes:
-    """From a mask over each row's pairing with the one before."""
+    """Group the faulty pairs of neighbouring rows. Each pair is placed at its second row."""
     episodes = Episodes(run, run.all_steps, np.concatenate(([False], pairs)), "step")
     episodes.value_at = lambda row: int(run.all_steps["step"][row])
     return episodes
@@ -28,8 +28,8 @@ def _episodes(run: Run, pairs: Array) -> Episodes:
 
 @rule(
     "step-order",
-    "error",
-    "note",
+    pretrain="error",
+    health="note",
     gate="INV-TRAIN-001",
     finds="A step that is repeated or goes back.",
     why="A resume does this. The earlier rows from that step on are superseded: "
@@ -49,7 +49,7 @@ def step_order(context: Context) -> Iterator[Defect]:
 
 
 def _lost_before(run: Run) -> Array:
-    """How many damaged lines, or rows with a bad step, precede each step. Their own rules report those."""
+    """Count the damaged lines and rows with a bad step before each step. Their own rules report those."""
     rows, timeline = run.records, run.all_steps
     files = {name: index for index, name in enumerate(run.log.files)}
     flaws = [flaw for flaw in run.log.flaws if flaw.kind == "unreadable-line" and flaw.line]
@@ -61,8 +61,8 @@ def _lost_before(run: Run) -> Array:
 
 @rule(
     "step-gap",
-    "warning",
-    "off",
+    pretrain="warning",
+    health="off",
     gate="INV-TRAIN-001",
     finds="Steps that are further apart than `sampling_period_steps` (1).",
     why="The contract asks for every step. What happened in a gap cannot be checked.",
@@ -74,7 +74,9 @@ def step_gap(context: Context) -> Iterator[Defect]:
         return
     gaps = steps[1:] - steps[:-1]
     pairs = (steps[1:] > steps[:-1]) & (gaps > period)
-    if pairs.any() and (pairs := pairs & (gaps > period * (1.0 + np.maximum(np.diff(_lost_before(run)), 0)))).any():
+    if pairs.any():  # each lost line excuses one period more
+        pairs &= gaps > period * (1.0 + np.maximum(np.diff(_lost_before(run)), 0))
+    if pairs.any():
         episodes = _episodes(run, pairs)
 
         def say(index: int) -> str:

@@ -17,15 +17,16 @@ from runlog.timeline.validity import is_valid, only
 
 STATISTICS = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1.0}
 _TOKEN_TOLERANCE = 0.01
-_FAR = 1.25
+_FAR_FACTOR = 1.25
 _FAR_FOR_AN_AVERAGE = 1.5
 _LIVE_ROWS = 10
+_DEFAULT_BUDGET_HINT = "500 ms was set for a 370M model on an RTX 4090. State yours with --budget-ms."
 
 
 @rule(
     "latency-budget",
-    "warning",
-    "off",
+    pretrain="warning",
+    health="off",
     gate="GATE-GPUTRAIN-004",
     finds="A median step time after warm-up that is not under the budget.",
     why="The contract's 500 ms was set for a 370M model on an RTX 4090, and a log does not say what it ran on, so "
@@ -41,10 +42,9 @@ def latency_budget(context: Context) -> Iterator[Defect]:
     if run.step_unit == "epoch":
         raise Skipped("the log times epochs, not steps")
     if budget.steps:
-        rows = run.surviving.where(
-            (run.surviving["step"] >= budget.steps[0]) & (run.surviving["step"] <= budget.steps[1])
-        )
-        scope = f"over steps {budget.steps[0]} to {budget.steps[1]}"
+        first, last = budget.steps
+        rows = run.surviving.where((run.surviving["step"] >= first) & (run.surviving["step"] <= last))
+        scope = f"over steps {first} to {last}"
     elif context.is_live and np.count_nonzero(~rows[WARMUP]) < _LIVE_ROWS:
         raise Skipped("still warming up")
     times_ms = only(rows["wall_ms"], is_valid("wall_ms", rows["wall_ms"]))
@@ -52,28 +52,20 @@ def latency_budget(context: Context) -> Iterator[Defect]:
         raise Skipped(f"no valid wall_ms {scope}")
     if times_ms.max() >= budget.ms and (observed_ms := quantile(times_ms, STATISTICS[budget.statistic])) >= budget.ms:
         statistic = "median" if budget.statistic == "p50" else budget.statistic
-        hint = (
-            None
-            if budget.is_stated
-            else "500 ms was set for a 370M model on an RTX 4090. State yours with --budget-ms."
-        )
         yield single(
             place_of(run, rows, 0, rows.size - 1, len(times_ms), observed_ms),
             f"{statistic} step time is {duration(observed_ms)} {scope}, "
             f"not under the budget of {number(budget.ms, 6)} ms",
             "wall_ms",
-            hint,
+            None if budget.is_stated else _DEFAULT_BUDGET_HINT,
         )
 
 
 def _is_whole_ratio(ratios: Array, tolerance: float) -> bool:
-    """A steady whole number of GPUs between the job's tokens and the logged rate."""
+    """Tell whether the ratios are one whole number, as that of a job's tokens to one GPU's is."""
     known = ratios[np.isfinite(ratios)]
-    return bool(
-        len(known)
-        and (whole := np.round(median(known))) >= 2
-        and np.mean(np.abs(known / whole - 1) <= tolerance) >= 0.8
-    )
+    whole = np.round(median(known)) if len(known) else 0
+    return bool(whole >= 2 and np.mean(np.abs(known / whole - 1) <= tolerance) >= 0.8)
 
 
 def _against_stated(context: Context, tokens: float) -> Iterator[Defect]:
@@ -109,13 +101,14 @@ def _against_counter(context: Context, clock: str | None) -> Iterator[Defect]:
         step_tokens, logged = np.divide(*increase(rows, "tokens_seen")), rows["tokens_per_sec"]
         # A rate may fairly be taken over the step alone or over the clock.
         options = [step_tokens * 1000 / rows["wall_ms"]] if "wall_ms" in rows else []
-        options += [step_tokens / np.divide(*increase(rows, clock))] if clock else []
+        if clock:
+            options.append(step_tokens / np.divide(*increase(rows, clock)))
         counted, hint = options[0], "One of the rate, the counter and the clock is wrong or has another unit."
         ratios = [option / logged for option in options]
-        hits = np.logical_and.reduce([np.isfinite(each) & ((each > _FAR) | (each < 1 / _FAR)) for each in ratios])
-        is_far = 2 * hits.sum() > np.isfinite(ratios[0]).sum() and not any(
-            _is_whole_ratio(each, 0.1) for each in ratios
-        )
+        is_off = [np.isfinite(each) & ((each > _FAR_FACTOR) | (each < 1 / _FAR_FACTOR)) for each in ratios]
+        hits = np.logical_and.reduce(is_off)
+        is_per_gpu = any(_is_whole_ratio(each, 0.1) for each in ratios)
+        is_far = 2 * hits.sum() > np.isfinite(ratios[0]).sum() and not is_per_gpu
     if is_far and hits.any():
         first, last = np.flatnonzero(hits)[[0, -1]]
         yield single(
@@ -129,8 +122,6 @@ def _against_counter(context: Context, clock: str | None) -> Iterator[Defect]:
 
 @rule(
     "token-mismatch",
-    "warning",
-    "warning",
     finds="A logged tokens/s that disagrees with --tokens-per-step, or with the log's own token counter and clock.",
     why="A wrong rate makes every comparison and every MFU wrong.",
     hint="Check --tokens-per-step, and whether the rate counts gradient accumulation and every GPU.",
@@ -152,4 +143,6 @@ def token_mismatch(context: Context) -> Iterator[Defect]:
             "no wall_ms in the log" if tokens else "needs --tokens-per-step, or a logged rate beside a token counter"
         )
     defects = list(_against_stated(context, tokens)) if tokens and has_stated else []
-    yield from defects or (_against_counter(context, clock) if has_counter else ())
+    yield from defects
+    if has_counter and not defects:
+        yield from _against_counter(context, clock)

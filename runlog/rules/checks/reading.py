@@ -11,7 +11,7 @@ from runlog.rules.definition import Context, Skipped, rule
 
 
 def flaw_defects(context: Context, kind: str) -> Iterator[Defect]:
-    """One defect for each field, with flaws on neighbouring lines as one episode."""
+    """Yield one defect for each field, with flaws on neighbouring lines as one episode."""
     by_field: dict[str | None, tuple[list[Place], list[Flaw]]] = {}
     for flaw in (each for each in context.run.log.flaws if each.kind == kind):
         places, firsts = by_field.setdefault(flaw.field, ([], []))
@@ -34,8 +34,8 @@ def flaw_defects(context: Context, kind: str) -> Iterator[Defect]:
 
 @rule(
     "no-steps",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     finds="A readable step log without one training step.",
     why="A run that logged no step passes every other rule, so it must not pass this one.",
     hint="`runlog inspect` shows how the log was read. Name its keys with --map step=KEY --map train_loss=KEY.",
@@ -49,15 +49,14 @@ def no_steps(context: Context) -> Iterator[Defect]:
         raise Skipped("the run died before its first step")
     if not run.rank_steps.size:
         keys = ", ".join([key for key in run.log.table.key_names() if not key.startswith("_")][:8])
-        yield single(
-            Place(run.source, count=0), "the log holds no training step" + (f"; its keys are {keys}" if keys else "")
-        )
+        message = "the log holds no training step"
+        yield single(Place(run.source, count=0), f"{message}; its keys are {keys}" if keys else message)
 
 
 @rule(
     "unreadable-line",
-    "error",
-    "warning",
+    pretrain="error",
+    health="warning",
     finds="A damaged record. Whole records on the same line or after it are still read.",
     why="A step is missing from every figure. Usually a process died in mid-write, or two wrote to one file.",
     hint="Everything else was read. Write each record with one call, and give each process its own file.",
@@ -68,8 +67,8 @@ def unreadable_line(context: Context) -> Iterator[Defect]:
 
 @rule(
     "torn-tail",
-    "warning",
-    "note",
+    pretrain="warning",
+    health="note",
     finds="An unfinished last record.",
     why="A run that is still writing, or was killed, leaves one. So does a copy that was cut short.",
     hint="Expected while the run is live. Otherwise it was killed, or the copy is incomplete.",
@@ -81,8 +80,8 @@ def torn_tail(context: Context) -> Iterator[Defect]:
 
 @rule(
     "skipped-line",
-    "note",
-    "note",
+    pretrain="note",
+    health="note",
     finds="Text that is no record at all, such as a banner. Blank lines are silent.",
     why="Nothing is passed over without a word. Console logs are mostly such text, so there it is not reported.",
     hint="Nothing to do, unless these lines were meant to be records.",

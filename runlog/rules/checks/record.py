@@ -38,33 +38,25 @@ _KEY_WORDS = {
 
 
 def every_value(run: Run, name: str) -> Rows:
-    """The steps, and the other rows whose value for this field is in no step."""
+    """Gather the steps, and the other rows whose value for this field is in no step."""
     unused = run.unused.get(name)
     if unused is None or not unused.size:
         return run.rank_steps
-    parts = [
-        Rows(
-            rows.size,
-            {key: rows[key] for key in ("step", ATTEMPT, HAS_STEP, FILE)} | {name: rows.get(name), LINE: rows[line]},
-        )
-        for rows, line in (
-            (run.rank_steps, line_of(name) if line_of(name) in run.rank_steps else LINE),
-            (unused, LINE),
-        )
-    ]
-    rows = Rows.stacked(parts)
-    return rows.take(
-        np.lexsort((rows[LINE], rows[ATTEMPT]))
-        if run.ranks == 1 and rows[LINE].all()
-        else np.argsort(order_key(rows[ATTEMPT], rows["step"]), kind="stable")
-    )
+
+    def part(rows: Rows, line: str) -> Rows:
+        places = {key: rows[key] for key in ("step", ATTEMPT, HAS_STEP, FILE)}
+        return Rows(rows.size, places | {name: rows.get(name), LINE: rows[line]})
+
+    own_line = line_of(name) if line_of(name) in run.rank_steps else LINE
+    rows = Rows.stacked([part(run.rank_steps, own_line), part(unused, LINE)])
+    if run.ranks == 1 and rows[LINE].all():
+        return rows.take(np.lexsort((rows[LINE], rows[ATTEMPT])))
+    return rows.take(np.argsort(order_key(rows[ATTEMPT], rows["step"]), kind="stable"))
 
 
-def _ways_out(run: Run, name: str) -> str:
-    used, (fits, misfits) = (
-        {origin.key for origin in run.origins.values()},
-        _KEY_WORDS.get(name, (re.escape(name), "^$")),
-    )
+def _hint_for_absent(run: Run, name: str) -> str:
+    used = {origin.key for origin in run.origins.values()}
+    fits, misfits = _KEY_WORDS.get(name, (re.escape(name), "^$"))
     table, rows = run.log.table, run.rank_steps.size
     keys = (key for key in list(table.numbers)[:500] if key not in used and 2 * table.numbers[key].size >= rows)
     likeliest = next((key for key in keys if re.search(fits, key, re.I) and not re.search(misfits, key, re.I)), None)
@@ -87,7 +79,7 @@ def _missing(run: Run, name: str) -> Iterator[Defect]:
     nulls = is_null(rows[STEP_CELL] if name == "step" else rows.get(name))
     hint = "Rust's serde and Polars write a NaN as null, so this may be a NaN." if nulls.any() else None
     if episodes.row_count >= run.rank_steps.size and not nulls.any():
-        defect = episodes.defect(lambda _: f"{name} is absent from the whole log", _ways_out(run, name))
+        defect = episodes.defect(lambda _: f"{name} is absent from the whole log", _hint_for_absent(run, name))
         yield replace(defect, is_told_whole=True)
     else:
         yield episodes.defect(
@@ -97,8 +89,8 @@ def _missing(run: Run, name: str) -> Iterator[Defect]:
 
 @rule(
     "missing-field",
-    "error",
-    "off",
+    pretrain="error",
+    health="off",
     gate="GATE-TRAIN-001",
     finds="A required field that is absent or null on a training step. A derived value counts as present.",
     why="A step that leaves out a field cannot be checked for it.",
@@ -118,7 +110,7 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
     if not np.isnan(cells).any():
         return
     # A line of settings, such as {"lr": "cosine"}, is no step record.
-    hits = is_unreadable(cells) & (rows[TRAINING] | is_given(rows[STEP_CELL]) | (name == "val_loss"))
+    hits = is_unreadable(cells) & (rows[TRAINING] | is_given(rows[STEP_CELL]) | (name in run.series))
     if not hits.any():
         return
     episodes = Episodes(run, rows, hits, name, seen=is_given(cells))
@@ -127,9 +119,10 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
 
     def say(index: int) -> str:
         value = episodes[index].value
-        shown = (
-            f"{excerpt(value, 40)!r}, " if isinstance(value, str) else "" if math.isnan(value) else f"{value:.10g}, "
-        )
+        if isinstance(value, str):
+            shown = f"{excerpt(value, 40)!r}, "
+        else:
+            shown = "" if math.isnan(value) else f"{value:.10g}, "
         if name == "step":
             return f"step is {shown}not a whole number from 0 to 2^64-1"
         if name in MEMORY_COUNTS:
@@ -144,8 +137,8 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
 
 @rule(
     "wrong-type",
-    "error",
-    "warning",
+    pretrain="error",
+    health="warning",
     gate="GATE-TRAIN-001",
     finds="A value that is not a number or is beyond f32, a step that is no u64, or a byte count that is not whole.",
     why='The value is left out of every figure. Spelling is free: "2.5" for 2.5 and 3.0 for step 3 are fine.',
@@ -153,15 +146,15 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
 )
 def wrong_type(context: Context) -> Iterator[Defect]:
     yield from flaw_defects(context, "wrong-type")
-    for name in dict.fromkeys(("step", *VALUE_FIELDS, "val_loss", *MEMORY_COUNTS, *context.contract.declared)):
+    for name in dict.fromkeys(("step", *VALUE_FIELDS, *context.run.series, *MEMORY_COUNTS, *context.contract.declared)):
         if name in context.run.records:
             yield from _unreadable(context.run, name)
 
 
 @rule(
     "out-of-range",
-    "error",
-    "warning",
+    pretrain="error",
+    health="warning",
     gate="GATE-TRAIN-008",
     finds="tokens_per_sec or wall_ms that is negative or not finite, or gpu_util_pct outside 0 to 100.",
     why="The measurement is broken, so the value is left out of every figure. A contract file can add bounds.",
@@ -180,10 +173,8 @@ def out_of_range(context: Context) -> Iterator[Defect]:
             episodes = Episodes(run, rows, hits, name, seen=valid)
 
             def say(index: int, episodes: Episodes = episodes, wanted: str = describe_range(low, high)) -> str:
-                return (
-                    f"{episodes.field} is {number(episodes[index].value, 7)} {episodes.when(index)}; "
-                    f"it must be {wanted}"
-                )
+                value = number(episodes[index].value, 7)
+                return f"{episodes.field} is {value} {episodes.when(index)}; it must be {wanted}"
 
             yield episodes.defect(say)
 
@@ -194,8 +185,8 @@ def placeholder_rows(rows: Rows) -> Array:
 
 @rule(
     "placeholder-loss",
-    "error",
-    "warning",
+    pretrain="error",
+    health="warning",
     gate="GATE-TRAIN-EXHAUST",
     finds="Loss and gradient norm that are both exactly 1.0.",
     why="A trainer that has run out of data logs these in place of real steps, and the loss looks excellent.",
@@ -212,8 +203,5 @@ def placeholder_loss(context: Context) -> Iterator[Defect]:
         defect = episodes.defect(lambda index: f"{said} {episodes.when(index)}")
         yield replace(defect, bad_from_step=episodes.lasting_from_step())
     elif epochs:
-        yield Defect(
-            [Place(each.file, value=1.0) for each in epochs],
-            lambda index: f"{said} in epoch {epochs[index].number}",
-            "train_loss",
-        )
+        places = [Place(each.file, value=1.0) for each in epochs]
+        yield Defect(places, lambda index: f"{said} in epoch {epochs[index].number}", "train_loss")

@@ -17,8 +17,8 @@ _TOLERANCES = {"train_loss": 1e-6, "grad_norm": 1e-6, "lr": 0.0}
 
 @rule(
     "not-reproducible",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     gate="GATE-TRAIN-006",
     finds="In `compare --reproducible`: two runs of one seed that differ in their first 100 steps.",
     why="Without reproducibility a change cannot be told from chance. train_loss and grad_norm must agree within "
@@ -35,7 +35,7 @@ def _is_f32(values: Array) -> bool:
 
 
 def differences(base: Run, candidate: Run) -> tuple[list[Defect], str, bool]:
-    """A defect for each field that differs, earliest first; what was compared, in words; and whether that was all."""
+    """Return a defect for each field that differs (earliest first), what was compared, and whether that was all."""
     first_step = min(int(run.surviving["step"][0]) for run in (base, candidate))
     ours, theirs = (run.surviving.where(run.surviving["step"] < first_step + STEPS) for run in (base, candidate))
     _, in_ours, in_theirs = np.intersect1d(ours["step"], theirs["step"], return_indices=True)
@@ -51,16 +51,14 @@ def differences(base: Run, candidate: Run) -> tuple[list[Defect], str, bool]:
         if _is_f32(before) != _is_f32(after):
             before, after = (np.where(np.isfinite(each), each.astype(np.float32), each) for each in (before, after))
         agree = (np.abs(after - before) <= tolerance) | (after == before) | (np.isnan(before) & np.isnan(after))
-        if (
-            hits := (both & ~agree) | (is_null(before) & is_number(after)) | (is_number(before) & is_null(after))
-        ).any():
+        hits = (both & ~agree) | (is_null(before) & is_number(after)) | (is_number(before) & is_null(after))
+        if hits.any():
             episodes = Episodes(candidate, theirs, hits, name)
 
             def say(index: int, episodes: Episodes = episodes, before: Array = before) -> str:
                 place, was = episodes[index], float(before[episodes.first[index]])
-                return (
-                    f"{episodes.field} first differs at step {place.step}: {place.value!r}, against {was!r} in the base"
-                )
+                values = f"{place.value!r}, against {was!r} in the base"
+                return f"{episodes.field} first differs at step {place.step}: {values}"
 
             defects.append(episodes.defect(say))
     if not compared:

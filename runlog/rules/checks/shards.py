@@ -27,8 +27,8 @@ def _defects(context: Context, kind: str) -> Iterator[Defect]:
 
 @rule(
     "shard-layout",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     finds="Checkpoint metadata that cannot be right, or a shard whose shape or dtype is not its rank's slice.",
     why="Loading would fail, or put weights in the wrong place.",
     hint="The shards and the metadata may come from different saves. Use another checkpoint.",
@@ -40,8 +40,8 @@ def shard_layout(context: Context) -> Iterator[Defect]:
 
 @rule(
     "shard-missing",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     finds="A checkpoint's file, or a tensor in it, that is absent or empty.",
     why="The save did not finish on every rank, or the copy did not.",
     hint="`runlog summarize` on the run's folder names the checkpoint to resume from.",
@@ -56,8 +56,8 @@ def shard_missing(context: Context) -> Iterator[Defect]:
 
 @rule(
     "shard-corrupt",
-    "error",
-    "error",
+    pretrain="error",
+    health="error",
     finds="A checkpoint's file that is cut short, or whose header or zip directory is unreadable.",
     why="The job died, or the disk filled, during the save. Only headers and sizes are read, so damage inside "
     "tensor data goes unseen.",

@@ -11,7 +11,7 @@ from runlog.model.text import sentence
 from runlog.model.units import duration, number
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes, place_of
+from runlog.rules.episodes import Episodes, place_from
 from runlog.timeline.columns import WARMUP
 
 AT_LEAST = "at least "  # marks a cost that may be higher
@@ -44,8 +44,6 @@ def _pace(context: Context) -> steady_times.SteadyTimes:
 
 @rule(
     "input-bound",
-    "off",
-    "warning",
     finds="Waiting for data that takes a quarter or more of steady step time. From a tenth, it is a note.",
     why="The GPU does nothing while it waits, and a faster GPU would only wait longer.",
     hint="Add data loader workers, decode or tokenize beforehand, and keep the data on a local disk.",
@@ -69,20 +67,20 @@ def input_bound(context: Context) -> Iterator[Defect]:
         rows, step_ms = phases.rows.where(is_timed), phases.step_ms[is_timed]
         data_ms, half = rows["data_ms"], rows.size // 2
         is_bursty = median(data_ms) < float(data_ms.mean()) / 2
-        message = f"{share:.0%} of step time is spent waiting for data" + ", in bursts" * is_bursty
+        message = f"{share:.0%} of step time is spent waiting for data"
+        if is_bursty:
+            message += ", in bursts"
         detail = f"{message}: {duration(data_ms.mean())} of a mean step of {duration(step_ms.mean())}"
         has_passed = data_ms[half:].sum() < _DATA_NOTE * step_ms[half:].sum()
         yield replace(
-            single(place_of(context.run, rows, 0, rows.size - 1, rows.size, 100 * share, "data_ms"), detail, "data_ms"),
+            single(place_from(context.run, rows, 0, 100 * share, "data_ms"), detail, "data_ms"),
             is_mild=share < _DATA_WARNING or has_passed,
-            ending="it has since passed" * bool(has_passed),
+            ending="it has since passed" if has_passed else "",
         )
 
 
 @rule(
     "slowdown",
-    "off",
-    "warning",
     finds="A steady step time that rose by a fifth or more and stayed there. A gradual drift counts.",
     why="Every later step pays for it. The usual causes are throttling, a neighbour, "
     "a slower disk or fragmented memory.",
@@ -106,7 +104,7 @@ def slowdown(context: Context) -> Iterator[Defect]:
         change, levels = f"step time rose {level / base - 1:.0%}", (duration(base), duration(level))
     else:
         change, levels = f"tokens/s fell {1 - base / level:.0%}", (number(1 / base), number(1 / level))
-    place = place_of(context.run, rows, found.onset, rows.size - 1, rows.size - found.onset, level / base)
+    place = place_from(context.run, rows, found.onset, level / base)
     defect = single(place, f"{change} {when}; median {levels[0]} before, {levels[1]} after", timed.field)
     is_new = place.count < (_LIVE_SLOW_ROWS if context.is_live else _SLOW_ROWS)
     yield replace(defect, is_mild=is_new or found.was_as_slow_before, headline=sentence(f"{change} {when}"))
@@ -114,8 +112,6 @@ def slowdown(context: Context) -> Iterator[Defect]:
 
 @rule(
     "periodic-stall",
-    "off",
-    "warning",
     finds="Slow steps at a fixed spacing, which is the finding's value. Scheduled or cheap ones are a note.",
     why="A checkpoint, an evaluation or garbage collection stops the GPUs each time.",
     hint="Find what runs at that spacing. Do it less often, or in the background.",
@@ -133,10 +129,11 @@ def periodic_stall(context: Context) -> Iterator[Defect]:
         episodes = Episodes(context.run, found.rows, found.hits, "wall_ms")
         episodes.value_at = lambda _: found.period
         when, hint = _CAUSES[found.cause] if found.cause else (None, None)
-        cost = (
-            f"a stall of {duration(found.lost_ms / found.stall_count)} every {found.period:,} {context.run.step_unit}s"
-            f"{f', {when},' if when else ''} costs {AT_LEAST * found.is_bound}{100 * found.share:.2g}% of the time"
-        )
+        mean_ms = found.lost_ms / found.stall_count
+        cost = f"a stall of {duration(mean_ms)} every {found.period:,} {context.run.step_unit}s"
+        if when:
+            cost += f", {when},"
+        cost += f" costs {AT_LEAST if found.is_bound else ''}{100 * found.share:.2g}% of the time"
         message = f"{cost}; {found.stall_count:,} stalls, {duration(found.lost_ms)} in all"
         yield replace(
             episodes.defect(lambda _: message, hint),
@@ -148,8 +145,6 @@ def periodic_stall(context: Context) -> Iterator[Defect]:
 
 @rule(
     "straggler",
-    "off",
-    "warning",
     finds="A rank whose own work takes a quarter longer than the other ranks'.",
     why="Ranks wait for each other, so the slowest sets the pace and whole-step times look equal. Only a time that "
     "really differs can name it: that of data, forward, backward, optimizer or compute, or step times that are not "
@@ -174,9 +169,9 @@ def straggler(context: Context) -> Iterator[Defect]:
             f"rank {each.rank} takes {duration(each.own_ms)} {_WORK[each.field]}, "
             f"and the other ranks {duration(each.others_ms)}"
         )
-        defect = single(place_of(run, own, 0, own.size - 1, own.size, each.own_ms), message, each.field)
+        defect = single(place_from(run, own, 0, each.own_ms), message, each.field)
         yield replace(defect, rank=each.rank, headline=sentence(message))
-    if list(times.medians_ms) == ["wall_ms"] and max(steps_ms := times.medians_ms["wall_ms"].values()) < 1.02 * min(
-        steps_ms
-    ):
-        raise Skipped("the ranks' step times are synchronised; log forward_ms or data_ms on each")
+    if list(times.medians_ms) == ["wall_ms"]:
+        steps_ms = times.medians_ms["wall_ms"].values()
+        if max(steps_ms) < 1.02 * min(steps_ms):
+            raise Skipped("the ranks' step times are synchronised; log forward_ms or data_ms on each")

@@ -27,8 +27,8 @@ _MOST_JUDGED = 100
 _SMOOTHING_ROWS, _SMOOTHED_Z, _MOST_SMOOTHED_ROWS = 9, 4, 100_000
 
 
-class _Sizes(NamedTuple):
-    """`z` is in robust standard deviations, and the others are multiples of the usual level."""
+class _Thresholds(NamedTuple):
+    """How high a spike must be. `z` is in robust standard deviations, and the rest multiply the usual level."""
 
     z: float
     least: float
@@ -36,7 +36,7 @@ class _Sizes(NamedTuple):
     large: float
 
 
-_LOSS, _GRADIENT = _Sizes(z=6, least=1.2, high=1.25, large=2), _Sizes(z=10, least=3, high=5, large=5)
+_LOSS, _GRADIENT = _Thresholds(z=6, least=1.2, high=1.25, large=2), _Thresholds(z=10, least=3, high=5, large=5)
 _METHOD = (
     "One-sided robust z over {0.z}: the distance above the median of the 128 rows before (at least 20), in units of "
     "their median absolute deviation. Positive series are taken as logarithms. The window is shorter while a series "
@@ -47,12 +47,12 @@ _METHOD = (
 )
 
 
-class _Spikes:
+class _SpikeEpisodes:
     """One field's episodes. `start` is the level at which a loss began, since a rise counts for what it undoes."""
 
-    def __init__(self, context: Context, rows: Rows, name: str, sizes: _Sizes, start: float) -> None:
-        self._context, self._rows, self._name, self._sizes, self._start = context, rows, name, sizes, start
-        self._values, self._found = rows[name], spikes.find(rows[name], sizes.z)
+    def __init__(self, context: Context, rows: Rows, name: str, thresholds: _Thresholds, start: float) -> None:
+        self._context, self._rows, self._name, self._thresholds, self._start = context, rows, name, thresholds, start
+        self._values, self._found = rows[name], spikes.find(rows[name], thresholds.z)
         found = self._found
         if not len(found.rows):
             self.is_visible = np.zeros(0, bool)
@@ -62,14 +62,14 @@ class _Spikes:
         self.first, self.last = found.rows[begins], found.rows[np.append(begins, len(found.rows))[1:] - 1]
         self._usual, self._calm = found.usual[begins], found.calm_below[begins]
         self._peak = np.maximum.reduceat(self._values[found.rows], begins)
-        self.is_visible = self._peak >= self._usual + (sizes.least - 1) * np.abs(self._usual)
+        self.is_visible = self._peak >= self._usual + (thresholds.least - 1) * np.abs(self._usual)
 
-    def _times(self, factor: float) -> Array:
+    def _level_at(self, factor: float) -> Array:
         rise = np.maximum((factor - 1) * np.abs(self._usual), _UNDONE_SHARE * (self._start - self._usual))
         return np.asarray(self._usual + rise)
 
     def recovery(self, index: int) -> int | None:
-        """The first calm row after an episode."""
+        """Find the first calm row after an episode."""
         after = int(self.last[index]) + 1
         for reach in (64, len(self._values)):
             if (is_calm := self._values[after : after + reach] <= self._calm[index]).any():
@@ -79,9 +79,10 @@ class _Spikes:
     def lasting(self) -> Array:
         if not self.is_visible.any():
             return self.is_visible
-        size, high, is_lasting = len(self._values), self._times(self._sizes.high), np.zeros(len(self.first), bool)
+        size, high = len(self._values), self._level_at(self._thresholds.high)
+        is_lasting = np.zeros(len(self.first), bool)
         ahead = np.minimum(self.first[:, None] + np.arange(2 * _LASTING_ROWS - 1), size - 1)
-        is_large = self._peak >= self._times(self._sizes.large)
+        is_large = self._peak >= self._level_at(self._thresholds.large)
         is_patient = self._context.is_live or is_large.sum() > 3  # those before came back, and so may the last
         fewest = _LASTING_ROWS if is_patient else _LASTING_ROWS_AT_THE_END
         stays = (row_medians(self._values[ahead]) > high) & (size - self.first >= fewest)
@@ -94,7 +95,7 @@ class _Spikes:
         return is_lasting
 
     def frequent(self) -> Array:
-        is_large = self._peak >= self._times(self._sizes.large)
+        is_large = self._peak >= self._level_at(self._thresholds.large)
         is_late = is_large & (self.first >= 0.8 * len(self._values))
         return np.asarray(is_late & (is_late.sum() >= max(_FREQUENT, 2 * (is_large & ~is_late).sum())))
 
@@ -117,7 +118,9 @@ class _Spikes:
             return f"{what} spiked {levels} at {run.step_unit} {place.step} and {outcome}"
 
         episodes.value_at = lambda row: float(self._peak[episode_at(row)])
-        endings = [f"{is_frequent.sum()} large ones in the last fifth of the run"] * bool(is_frequent.any())
+        endings = []
+        if is_frequent.any():
+            endings.append(f"{is_frequent.sum()} large ones in the last fifth of the run")
         if len(episodes) > 1 and self.recovery(told[-1]) is None:
             endings.append(f"the last, at {run.step_unit} {episodes[-1].step}, has not recovered")
         if lesser := int(self.is_visible.sum()) - len(told):
@@ -126,17 +129,17 @@ class _Spikes:
         yield replace(episodes.defect(say), is_mild=not is_grave.any(), ending="; ".join(endings), headline=headline)
 
 
-def _judged(
-    context: Context, rows: Rows, name: str, sizes: _Sizes, start: float, has_shifted: bool
-) -> tuple[_Spikes, Array]:
-    """The spikes, and which of them last. A noisy series can rise for long with no one row standing out."""
-    found = _Spikes(context, rows, name, sizes, start)
+def _find_episodes(
+    context: Context, rows: Rows, name: str, thresholds: _Thresholds, start: float, has_shifted: bool
+) -> tuple[_SpikeEpisodes, Array]:
+    """Find the spikes, and which of them last. A noisy series is smoothed, as it can rise with no row standing out."""
+    found = _SpikeEpisodes(context, rows, name, thresholds, start)
     is_lasting = found.lasting()
     if has_shifted and not is_lasting.any() and rows.size <= _MOST_SMOOTHED_ROWS:
         calm, padded = rows.take(slice(None)), np.pad(rows[name], _SMOOTHING_ROWS // 2, "reflect")
         calm[name] = row_medians(sliding_window_view(padded, _SMOOTHING_ROWS))
-        larger = sizes._replace(z=_SMOOTHED_Z, least=sizes.large, high=max(sizes.high, 1.5))
-        smoothed = _Spikes(context, calm, name, larger, start)
+        larger = thresholds._replace(z=_SMOOTHED_Z, least=thresholds.large, high=max(thresholds.high, 1.5))
+        smoothed = _SpikeEpisodes(context, calm, name, larger, start)
         # More than two rises are the rhythm of unshuffled data, and the last rows are smoothed with too few.
         if (stays := smoothed.lasting() & smoothed.is_visible).any():
             stays &= smoothed.first < rows.size - 2 * _LASTING_ROWS
@@ -155,8 +158,6 @@ def _check_length(rows: Rows, name: str) -> None:
 
 @rule(
     "loss-spike",
-    "off",
-    "warning",
     finds="A training loss far above its recent past. One that soon recovers is a note.",
     why="One that recovers is usually a bad batch. Many, or one that does not, often come before divergence.",
     hint="If it did not recover, resume from before it and skip those batches, or lower the learning rate.",
@@ -172,7 +173,7 @@ def loss_spike(context: Context) -> Iterator[Defect]:
     if not loss.should_fall:
         raise Skipped(f"the level of a {loss.kind} loss says nothing")
     has_shifted = (loss.levels > 1.5 * np.minimum.accumulate(loss.levels)).any()
-    found, is_lasting = _judged(context, loss.rows, "train_loss", _LOSS, loss.start, bool(has_shifted))
+    found, is_lasting = _find_episodes(context, loss.rows, "train_loss", _LOSS, loss.start, bool(has_shifted))
     if found.is_visible.any():
         for index in np.flatnonzero(is_lasting):
             is_lasting[index] = not (loss.is_restarted_at(found.first[index]) and loss.levels[-1] < loss.start)
@@ -181,8 +182,6 @@ def loss_spike(context: Context) -> Iterator[Defect]:
 
 @rule(
     "grad-spike",
-    "off",
-    "warning",
     finds="A gradient norm far above its recent past. One that recovers is a note.",
     why="Clipping absorbs a rare one. Frequent ones are an early sign of instability.",
     hint="Check that gradients are clipped, and look at the batches at these steps.",
@@ -196,6 +195,6 @@ def grad_spike(context: Context) -> Iterator[Defect]:
     _check_length(rows, "grad_norm")
     norms = rows["grad_norm"]
     has_shifted = median(norms[-_LASTING_ROWS:]) > _GRADIENT.high * quantile(norms[:: 1 + rows.size // 1000], 0.25)
-    found, is_lasting = _judged(context, rows, "grad_norm", _GRADIENT, -np.inf, has_shifted)
+    found, is_lasting = _find_episodes(context, rows, "grad_norm", _GRADIENT, -np.inf, has_shifted)
     if found.is_visible.any():
         yield from found.defects("gradient norm", is_lasting, found.frequent())

@@ -4,7 +4,6 @@ import itertools
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from runlog.metrics.gpu import HELD_BYTES, IDLE_S, IDLE_UTIL_PCT, LONGEST_GAP_S
 from runlog.metrics.memory import TREND_BLOCKS, Trend, trend
@@ -13,6 +12,8 @@ from runlog.model.telemetry import HARMFUL_THROTTLES, NO_INDEX, GpuSample
 from runlog.model.text import sentence
 from runlog.model.units import duration, plural, size
 from runlog.rules.defect import Defect, single
+
+_Value = float | str | None  # a finding's value
 
 LEAST_GROWTH = 0.01
 _WORKING_UTIL_PCT = 5  # a desktop, or a process that only opens the GPU, stays under this
@@ -74,15 +75,17 @@ def _readings(sample: GpuSample) -> str:
 
 
 def _capped(sample: GpuSample, at_most: Severity) -> Severity:
-    """A fault on a GPU that is not the job's is worth knowing, and no reason to stop the job."""
+    """Lower a fault to a note on a GPU that is not the job's: it is worth knowing, and no reason to stop the job."""
     return "note" if sample.visible is False else at_most
 
 
 def _defect(
-    sample: GpuSample, what: str, value: Any = None, at_most: Severity = "error", hint: str | None = None
+    sample: GpuSample, what: str, value: _Value = None, at_most: Severity = "error", hint: str | None = None
 ) -> Defect:
     index = None if sample.index == NO_INDEX else sample.index
-    subject = f"GPU {index}" if index is not None else f"The GPU at bus {sample.uuid}" if sample.uuid else "A GPU"
+    subject = f"GPU {index}"
+    if index is None:
+        subject = f"The GPU at bus {sample.uuid}" if sample.uuid else "A GPU"
     if sample.visible is False:
         subject += ", which is not the job's,"
     defect = single(Place(value=value), f"{subject} {what}", hint=hint)
@@ -116,14 +119,14 @@ class GpuAlarms:
         for sample in samples:
             alarms.feed(sample)
         for sample in aftermath:  # a GPU is rightly idle once the run is over, but a fault may be why it is
-            alarms._faults(alarms._gpus.setdefault(sample.identity, _Gpu()), sample)
+            alarms._check_faults(alarms._gpus.setdefault(sample.identity, _Gpu()), sample)
         return alarms
 
     def defects(self, rule_name: str) -> list[Defect]:
         return [defect for (name, _), defect in self._defects.items() if name == rule_name]
 
     def feed(self, sample: GpuSample) -> list[tuple[str, Defect]]:
-        """The episodes that begin with this sample, each with its rule's name."""
+        """Take in a sample, and return the episodes that begin with it, each with its rule's name."""
         if sample.after_gap:
             self._gpus.clear()
         gpu = self._gpus.setdefault(sample.identity, _Gpu())
@@ -131,12 +134,12 @@ class GpuAlarms:
         if gpu.last and (sample.time or 0) - (gpu.last.time or 0) > LONGEST_GAP_S:
             gpu.idle_since_s, gpu.unused_since_s, gpu.memory = None, None, []
         if sample.visible is not False:  # how another job uses its GPU is not this run's affair
-            self._throttle(gpu, sample)
+            self._check_throttle(gpu, sample)
             if sample.time is not None:
-                self._idle(gpu, sample, sample.time)
-                self._unused(gpu, sample, sample.time)
-                self._growth(gpu, sample, sample.time)
-        self._faults(gpu, sample)
+                self._check_idle(gpu, sample, sample.time)
+                self._check_unused(gpu, sample, sample.time)
+                self._check_growth(gpu, sample, sample.time)
+        self._check_faults(gpu, sample)
         return self._begun
 
     def _begin(
@@ -144,11 +147,11 @@ class GpuAlarms:
         rule_name: str,
         sample: GpuSample,
         what: str,
-        value: Any = None,
+        value: _Value = None,
         at_most: Severity = "error",
         hint: str | None = None,
     ) -> None:
-        """In the summary a graver episode takes the place of milder ones, as does one with the rule's own hint."""
+        """Begin an episode. In the summary it replaces milder ones, and those that do not have the rule's own hint."""
         defect = _defect(sample, what, value, at_most, hint)
         at_most = defect.at_most
         defect.headline = sentence(defect.say(0)) if rule_name == "memory-growth" else None
@@ -166,9 +169,9 @@ class GpuAlarms:
             known.count = (known.count or 0) + 1
 
     def _fault(
-        self, rule_name: str, gpu: _Gpu, sample: GpuSample, what: str, value: Any = None, hint: str | None = None
+        self, rule_name: str, gpu: _Gpu, sample: GpuSample, what: str, value: _Value = None, hint: str | None = None
     ) -> bool:
-        """Begin an episode, unless the GPU had this fault lately. True if it had."""
+        """Begin an episode, unless the GPU had this fault lately, and return whether it had."""
         kind = f"{what if rule_name == 'gpu-xid' else rule_name} {_capped(sample, 'error')}"
         before_s, now_s = gpu.faulted_at_s.get(kind), sample.time or 0
         gpu.faulted_at_s[kind] = now_s
@@ -182,7 +185,7 @@ class GpuAlarms:
         return is_known
 
     def _ecc_errors(self, gpu: _Gpu, sample: GpuSample, count: int) -> None:
-        """A count that keeps rising is one fault, and the summary gives the sum."""
+        """Record new ECC errors. A count that keeps rising is one fault, and the summary gives the sum."""
         if self._fault("gpu-ecc", gpu, sample, _new_ecc_errors(count), count):
             known = self._defects["gpu-ecc", sample.index]
             if known.at_most == _capped(sample, "error"):
@@ -191,7 +194,7 @@ class GpuAlarms:
                 known.places = [replace(first, value=total), *later]
                 known.say = _defect(sample, _new_ecc_errors(total)).say
 
-    def _faults(self, gpu: _Gpu, sample: GpuSample) -> None:
+    def _check_faults(self, gpu: _Gpu, sample: GpuSample) -> None:
         if sample.lost:
             self._fault("gpu-lost", gpu, sample, "no longer answers the driver, or needs a reset")
         gpu.has_hardware_xid |= any(xid not in _APPLICATION_XIDS for xid in sample.xids or ())
@@ -205,7 +208,7 @@ class GpuAlarms:
             gpu.ecc = sample.ecc_uncorrected
         gpu.last = sample
 
-    def _throttle(self, gpu: _Gpu, sample: GpuSample) -> None:
+    def _check_throttle(self, gpu: _Gpu, sample: GpuSample) -> None:
         harmful = sorted(HARMFUL_THROTTLES.intersection(sample.throttle or ()))
         if harmful == ["hw_slowdown"] and not (gpu.last and "hw_slowdown" in (gpu.last.throttle or ())):
             harmful = []  # this bit flickers when the clock changes
@@ -221,15 +224,14 @@ class GpuAlarms:
         severity: Severity = "error" if harmful else "note"
         before_s = gpu.throttled_at_s.get(severity)
         gpu.throttled_at_s[severity] = now_s
-        if before_s is not None and (
-            not harmful or now_s - before_s <= _CALM_S or (gpu.last and gpu.last.is_throttled)
-        ):
+        was_throttled = gpu.last and gpu.last.is_throttled
+        if before_s is not None and (not harmful or now_s - before_s <= _CALM_S or was_throttled):
             self._goes_on("gpu-throttled", sample, severity)
             return
         what = f"is throttled ({', '.join(harmful)})" if harmful else "is at its power cap, as is usual under full load"
         self._begin("gpu-throttled", sample, what + _readings(sample), ",".join(harmful) or "power_cap", severity)
 
-    def _idle(self, gpu: _Gpu, sample: GpuSample, now_s: float) -> None:
+    def _check_idle(self, gpu: _Gpu, sample: GpuSample, now_s: float) -> None:
         held = sample.held_bytes or 0
         if sample.util_pct is None or sample.util_pct > IDLE_UTIL_PCT or held < HELD_BYTES:
             gpu.idle_since_s = None
@@ -241,12 +243,11 @@ class GpuAlarms:
             self._goes_on("gpu-idle", sample)
         elif gpu.idle_samples >= 3 and (idle_s := now_s - gpu.idle_since_s) >= IDLE_S:
             gpu.is_idle = True
-            self._begin(
-                "gpu-idle", sample, f"held {size(held)} at no load for {duration(idle_s * 1000)} or more", idle_s
-            )
+            what = f"held {size(held)} at no load for {duration(idle_s * 1000)} or more"
+            self._begin("gpu-idle", sample, what, idle_s)
 
-    def _unused(self, gpu: _Gpu, sample: GpuSample, now_s: float) -> None:
-        """A GPU that holds memory is `gpu-idle`'s. One that comes to work after all is taken off the summary."""
+    def _check_unused(self, gpu: _Gpu, sample: GpuSample, now_s: float) -> None:
+        """Look for a GPU that never works or holds memory. One that does so after all is taken off the summary."""
         if sample.util_pct is None or sample.lost:
             return
         if sample.util_pct > _WORKING_UTIL_PCT:
@@ -267,14 +268,10 @@ class GpuAlarms:
             if gpu.unused_samples >= 3 and (unused_s := self._worked_at_s - gpu.unused_since_s) >= IDLE_S:
                 self._begin("gpu-unused", sample, "has done no work, while another GPU has been busy", unused_s)
 
-    def _growth(self, gpu: _Gpu, sample: GpuSample, now_s: float) -> None:
+    def _check_growth(self, gpu: _Gpu, sample: GpuSample, now_s: float) -> None:
         used, points = sample.memory_used_bytes, gpu.memory
-        if (
-            gpu.has_grown
-            or not used
-            or (sample.util_pct or 0) < 50
-            or (points and now_s - points[-1][0] < gpu.memory_spacing_s)
-        ):
+        is_too_soon = points and now_s - points[-1][0] < gpu.memory_spacing_s
+        if gpu.has_grown or not used or (sample.util_pct or 0) < 50 or is_too_soon:
             return
         if points and used < points[-1][1] / 2:  # another job
             points.clear()
@@ -286,11 +283,7 @@ class GpuAlarms:
         found = _memory_trend(points)
         if found.slope > 0 and found.last >= found.first * (1 + LEAST_GROWTH):
             gpu.has_grown, total = True, sample.memory_total_bytes
-            full = (
-                f", and will be full in {duration((total - used) / found.slope * 1000)}"
-                if total and total > used
-                else ""
-            )
-            self._begin(
-                "memory-growth", sample, f"memory grows by {size(found.slope * 60)} a minute{full}", found.slope
-            )
+            what = f"memory grows by {size(found.slope * 60)} a minute"
+            if total and total > used:
+                what += f", and will be full in {duration((total - used) / found.slope * 1000)}"
+            self._begin("memory-growth", sample, what, found.slope)

@@ -1,4 +1,4 @@
-"""A run's training loss: what kind of loss it is, and its shape as a few levels."""
+"""A run's training loss: what kind of loss it is, its shape as a few levels, its noise and its rounding."""
 
 import re
 from collections.abc import Iterable
@@ -37,14 +37,27 @@ def _kind_among(keys: tuple[str, ...]) -> Kind:
 
 
 def kind_of(loss_key: str, keys: Iterable[str]) -> Kind:
-    """By the loss's own key, or else by the keys beside it."""
+    """Tell the kind of a loss by its own key, or else by the keys beside it."""
     own = _kind_among((loss_key,))
     return _kind_among(tuple(keys)) if own == "supervised" else own
 
 
 def noise_of(values: Array) -> float:
-    """The standard deviation of a value about its neighbours' level."""
+    """Estimate the standard deviation of a value about its neighbours' level."""
     return median(np.abs(np.diff(values))) / _MAD_PER_SIGMA / 2**0.5
+
+
+def resolution_of(values: Array, most_digits: int = 6) -> float:
+    """Find the worth of the last decimal that these values use, or 0 if they have more than `most_digits`."""
+    exact = (digits for digits in range(most_digits + 1) if np.allclose(values, values.round(digits), 1e-7, 0))
+    return next((10.0**-digits for digits in exact), 0)
+
+
+def spacing_of(values: Array) -> float:
+    """Find the spacing of a grid that these values keep returning to, as a loss in bfloat16 does, or else 0."""
+    gaps = np.diff(np.unique(values))
+    is_grid = 1 < len(gaps) < len(values) / 2 and np.allclose(gaps / gaps.min(), np.round(gaps / gaps.min()), atol=0.02)
+    return float(gaps.min()) if is_grid else 0
 
 
 class LossCurve:
@@ -62,11 +75,12 @@ class LossCurve:
     def kind(self) -> Kind:
         origin, params = self._run.origins.get("train_loss"), self._run.params
         stated = [params[name] for name in ("stage", "algo", "algorithm", "loss_type") if name in params]
-        return kind_of(origin.key or "" if origin else "", [*self._run.log.table.numbers, *stated])
+        key = origin.key if origin else None
+        return kind_of(key or "", [*self._run.log.table.numbers, *stated])
 
     @property
     def should_fall(self) -> bool:
-        """A policy's loss and an adversary's are set against a target that moves, so their level says nothing."""
+        """Whether its level means anything. A policy's loss and an adversary's are set against a target that moves."""
         return self.kind in ("supervised", "preference")
 
     @cached_property
@@ -83,12 +97,12 @@ class LossCurve:
         return (len(self.sampled) % self.block_rows + block * self.block_rows) * self.stride
 
     def level_at(self, step: int) -> float:
-        """The median of a block of rows that ends at this step."""
+        """Take the median of a block of rows that ends at this step."""
         end = max(1, int(np.searchsorted(self.rows["step"], np.uint64(step), "right")))
         return median(self.values[max(0, end - self.block_rows * self.stride) : end : self.stride])
 
     def is_restarted_at(self, row: int) -> bool:
-        """Whether the learning rate leapt within a block of this row, as it does at a warm restart."""
+        """Tell whether the learning rate leapt within a block of this row, as it does at a warm restart."""
         reach = self.block_rows * self.stride
         rates = self.rows["lr"][max(1, row - reach) : row + reach] if "lr" in self.rows else np.empty(0)
         return bool(row > reach and (rates[1:] > _RESTART_FACTOR * rates[:-1]).any())

@@ -34,28 +34,27 @@ def _centre_and_scale(windows: Array, is_log: bool) -> tuple[Array, Array]:
 
 
 def _candidates(levels: Array, threshold: float, is_log: bool) -> Array:
-    """A cheap first pass: rows that are high for the block before theirs, and early rows that jump."""
+    """Find cheaply the rows that are high for the block before theirs, and early rows that jump."""
     changes = np.diff(levels[:_EARLY_ROWS])
-    noise = max(median(np.abs(changes)), _SCALE_FLOOR * is_log)
+    noise = max(median(np.abs(changes)), _SCALE_FLOOR if is_log else 0)
     jumps = np.flatnonzero(changes[1:] + changes[:-1] > 0.6 * threshold * noise) + 2
     rows = (jumps[:, None] + np.arange(3)).ravel()
     if len(levels) > _WINDOW_ROWS:
-        centre, scale = _centre_and_scale(
-            levels[: len(levels) // _WINDOW_ROWS * _WINDOW_ROWS].reshape(-1, _WINDOW_ROWS), is_log
-        )
+        blocks = levels[: len(levels) // _WINDOW_ROWS * _WINDOW_ROWS].reshape(-1, _WINDOW_ROWS)
+        centre, scale = _centre_and_scale(blocks, is_log)
         limits = np.repeat(centre + 0.6 * threshold * scale, _WINDOW_ROWS)[: len(levels) - _WINDOW_ROWS]
         rows = np.concatenate((rows, np.flatnonzero(levels[_WINDOW_ROWS:] > limits) + _WINDOW_ROWS))
     return np.unique(rows[(rows >= FEWEST_ROWS) & (rows < len(levels))])[:_MOST_CANDIDATES] if len(rows) else rows
 
 
 def _past(levels: Array, rows: Array, width: int) -> Array:
-    """A row with a shorter past sees that past stretched over the window."""
+    """Gather the `width` levels before each row. A shorter past is stretched over the window."""
     length = np.minimum(rows, width)[:, None]
     return np.asarray(levels[rows[:, None] - length + np.arange(width) * length // width])
 
 
 def _about_the_slope(windows: Array, is_log: bool) -> tuple[Array, Array]:
-    """The level of each window's later half, and the spread about the line through both halves."""
+    """Measure the level of each window's later half, and the spread about the line through both halves."""
     half = windows.shape[1] // 2
     earlier, later = row_medians(windows[:, :half]), row_medians(windows[:, half:])
     line = ((later - earlier) / half)[:, None] * np.arange(2 * half)
@@ -63,9 +62,9 @@ def _about_the_slope(windows: Array, is_log: bool) -> tuple[Array, Array]:
 
 
 def find(values: Array, threshold: float) -> Spikes:
-    """Rows over `threshold` robust standard deviations above the median of the rows before. `values` are finite.
+    """Find the rows over `threshold` robust standard deviations above the median of the rows before.
 
-    Positive series are judged by their logarithm, in which noise is about the same at any level.
+    `values` are finite. Positive ones are judged by their logarithm, in which noise is about the same at any level.
     """
     is_log = bool(values.min() > 0)
     levels = np.log(values, dtype=np.float32) if is_log else values
@@ -80,4 +79,6 @@ def find(values: Array, threshold: float) -> Spikes:
         centre[part][is_steep], scale[part][is_steep] = near_centre[is_steep], _STEEP_MARGIN * near_scale[is_steep]
     is_spike = levels[rows] > centre + threshold * scale
     usual, calm_below = centre[is_spike], (centre + 3 * scale)[is_spike]
-    return Spikes(rows[is_spike], *((np.exp(usual), np.exp(calm_below)) if is_log else (usual, calm_below)))
+    if is_log:
+        usual, calm_below = np.exp(usual), np.exp(calm_below)
+    return Spikes(rows[is_spike], usual, calm_below)
