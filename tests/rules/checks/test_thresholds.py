@@ -1,10 +1,11 @@
 """Every threshold that a rule's explanation states, from both sides.
 
-An edge is a rule, a function from one number to a log, and the severity that is wanted for a number on each side.
 Noise alternates about the level, so medians are exact and its spread can be worked out by hand.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import pytest
 
@@ -13,6 +14,16 @@ from runlog.live.events import Found
 from tests.support import GIB, Watched, finding, healthy, load, recording, summary, validation, write
 
 NOTE, WARNING, ERROR = "note", "warning", "error"
+
+
+class Edge(NamedTuple):
+    """A threshold. `make` turns a number into a log, and there is a number for each side of the threshold."""
+
+    make: Callable
+    outside: float
+    inside: float
+    gives: str  # the severity inside
+    otherwise: str | None = None  # the severity outside, if there is a finding at all
 
 
 def log(count=1000, every=1, **columns):
@@ -114,221 +125,396 @@ LATE, SPREAD = range(820, 1000, 30), (100, 300, 500)
 EDGES = {
     "loss-spike": {
         # Noise of 0.05 in the logarithm is a sigma of 0.05 / 0.6745.
-        "z of 6": (lambda z: log(loss=at([400], math.exp(z * 0.0741), log_noisy(0.05))), 5.9, None, 6.1, NOTE),
-        "128 rows, most of them calm": (
-            lambda calm: log(loss=lambda row: 1.5 if row == 300 + calm else log_noisy(0.3 * (row < 300))(row)),
-            *(62, None, 66, NOTE),
+        "z of 6": Edge(
+            lambda z: log(loss=at([400], math.exp(z * 0.0741), log_noisy(0.05))), outside=5.9, inside=6.1, gives=NOTE
         ),
-        "20 rows before": (lambda row: log(loss=at([row], 9)), 19, None, 20, NOTE),
-        "1.2 times": (lambda loss: log(loss=at([400], loss)), 2.39, None, 2.41, NOTE),
-        "stays 1.25 times": (lambda loss: log(loss=levels(2, (900, loss))), 2.49, NOTE, 2.51, WARNING),
-        "3 rows at the end": (lambda rows: log(loss=levels(2, (1000 - rows, 9))), 2, NOTE, 3, WARNING),
-        "recovers from 2 times": (lambda loss: log(loss=at(range(400, 415), loss)), 3.98, NOTE, 4.02, WARNING),
-        "recovers after 10 rows": (lambda rows: log(600, loss=at(range(400, 400 + rows), 9)), 9, NOTE, 10, WARNING),
-        "recovers after 1%": (lambda rows: log(2000, loss=at(range(400, 400 + rows), 9)), 19, NOTE, 20, WARNING),
-        "undoes a tenth": (lambda loss: log(loss=levels(12, (40, 2), (900, loss))), 2.98, NOTE, 3.02, WARNING),
-        "5 late": (lambda count: log(loss=at(LATE[:count], 9)), 4, NOTE, 5, WARNING),
-        "the last fifth": (lambda row: log(loss=at([row, *LATE[:4]], 9)), 799, NOTE, 800, WARNING),
-        "half as many before": (lambda count: log(loss=at([*SPREAD[:count], *LATE[:5]], 9)), 3, NOTE, 2, WARNING),
-        "a restart": (
+        "128 rows, most of them calm": Edge(
+            lambda calm: log(loss=lambda row: 1.5 if row == 300 + calm else log_noisy(0.3 * (row < 300))(row)),
+            outside=62,
+            inside=66,
+            gives=NOTE,
+        ),
+        "20 rows before": Edge(lambda row: log(loss=at([row], 9)), outside=19, inside=20, gives=NOTE),
+        "1.2 times": Edge(lambda loss: log(loss=at([400], loss)), outside=2.39, inside=2.41, gives=NOTE),
+        "stays 1.25 times": Edge(
+            lambda loss: log(loss=levels(2, (900, loss))), outside=2.49, inside=2.51, gives=WARNING, otherwise=NOTE
+        ),
+        "3 rows at the end": Edge(
+            lambda rows: log(loss=levels(2, (1000 - rows, 9))), outside=2, inside=3, gives=WARNING, otherwise=NOTE
+        ),
+        "recovers from 2 times": Edge(
+            lambda loss: log(loss=at(range(400, 415), loss)), outside=3.98, inside=4.02, gives=WARNING, otherwise=NOTE
+        ),
+        "recovers after 10 rows": Edge(
+            lambda rows: log(600, loss=at(range(400, 400 + rows), 9)),
+            outside=9,
+            inside=10,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
+        "recovers after 1%": Edge(
+            lambda rows: log(2000, loss=at(range(400, 400 + rows), 9)),
+            outside=19,
+            inside=20,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
+        "undoes a tenth": Edge(
+            lambda loss: log(loss=levels(12, (40, 2), (900, loss))),
+            outside=2.98,
+            inside=3.02,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
+        "5 late": Edge(lambda count: log(loss=at(LATE[:count], 9)), outside=4, inside=5, gives=WARNING, otherwise=NOTE),
+        "the last fifth": Edge(
+            lambda row: log(loss=at([row, *LATE[:4]], 9)), outside=799, inside=800, gives=WARNING, otherwise=NOTE
+        ),
+        "half as many before": Edge(
+            lambda count: log(loss=at([*SPREAD[:count], *LATE[:5]], 9)),
+            outside=3,
+            inside=2,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
+        "a restart": Edge(
             lambda rate: log(loss=levels(9, (40, 2), (900, 4)), lr=levels(1, (900, rate))),
-            *(3.1, NOTE, 2.9, WARNING),
+            outside=3.1,
+            inside=2.9,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
     },
     "grad-spike": {
-        "z of 10": (lambda z: log(grad_norm=at([400], math.exp(z * 0.1483), log_noisy(0.1))), 9.9, None, 10.1, NOTE),
-        "3 times": (lambda norm: log(grad_norm=at([400], norm, 1)), 2.98, None, 3.02, NOTE),
-        "stays 5 times": (lambda norm: log(grad_norm=levels(1, (900, norm))), 4.98, NOTE, 5.02, WARNING),
-        "5 late of 5 times": (lambda norm: log(grad_norm=at(LATE[:5], norm, 1)), 4.98, NOTE, 5.02, WARNING),
+        "z of 10": Edge(
+            lambda z: log(grad_norm=at([400], math.exp(z * 0.1483), log_noisy(0.1))),
+            outside=9.9,
+            inside=10.1,
+            gives=NOTE,
+        ),
+        "3 times": Edge(lambda norm: log(grad_norm=at([400], norm, 1)), outside=2.98, inside=3.02, gives=NOTE),
+        "stays 5 times": Edge(
+            lambda norm: log(grad_norm=levels(1, (900, norm))), outside=4.98, inside=5.02, gives=WARNING, otherwise=NOTE
+        ),
+        "5 late of 5 times": Edge(
+            lambda norm: log(grad_norm=at(LATE[:5], norm, 1)), outside=4.98, inside=5.02, gives=WARNING, otherwise=NOTE
+        ),
     },
     "loss-climb": {
-        "25%": (lambda loss: log(loss=levels(2, (600, loss))), 2.49, None, 2.51, WARNING),
-        "undoes a fifth": (lambda loss: log(loss=levels(12, (40, 2), (600, loss))), 3.98, None, 4.02, WARNING),
+        "25%": Edge(lambda loss: log(loss=levels(2, (600, loss))), outside=2.49, inside=2.51, gives=WARNING),
+        "undoes a fifth": Edge(
+            lambda loss: log(loss=levels(12, (40, 2), (600, loss))), outside=3.98, inside=4.02, gives=WARNING
+        ),
         # Rows 0.6 apart are a sigma of 0.629, and a block of 20 has 0.1407.
-        "5 standard errors": (
-            lambda z: log(loss=noisy(levels(2, (600, 2 + z * 0.1407)), 0.3)),
-            4.9,
-            None,
-            5.1,
-            WARNING,
+        "5 standard errors": Edge(
+            lambda z: log(loss=noisy(levels(2, (600, 2 + z * 0.1407)), 0.3)), outside=4.9, inside=5.1, gives=WARNING
         ),
-        "two blocks of a fiftieth": (lambda rows: log(loss=levels(2, (1000 - rows, 2.9))), 29, None, 31, WARNING),
-        "12 rows": (lambda count: log(count, loss=levels(2, (6, 9))), 11, None, 12, WARNING),
-        "came back twice": (
+        "two blocks of a fiftieth": Edge(
+            lambda rows: log(loss=levels(2, (1000 - rows, 2.9))), outside=29, inside=31, gives=WARNING
+        ),
+        "12 rows": Edge(lambda count: log(count, loss=levels(2, (6, 9))), outside=11, inside=12, gives=WARNING),
+        "came back twice": Edge(
             lambda times: log(loss=at([*range(100, 140), *range(300, 340)][: 40 * times], 3.1, levels(2, (600, 4)))),
-            *(2, NOTE, 1, WARNING),
+            outside=2,
+            inside=1,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
-        "came back from half as far": (
+        "came back from half as far": Edge(
             lambda loss: log(loss=at([*range(100, 140), *range(300, 340)], loss, levels(2, (600, 4)))),
-            *(3.02, NOTE, 2.98, WARNING),
+            outside=3.02,
+            inside=2.98,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
-        "halfway back": (lambda top: log(loss=levels(6, (40, 2), (600, top), (800, 4))), 6.1, NOTE, 5.9, WARNING),
+        "halfway back": Edge(
+            lambda top: log(loss=levels(6, (40, 2), (600, top), (800, 4))),
+            outside=6.1,
+            inside=5.9,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
     },
     "no-learning": {
-        "200 steps": (lambda count: log(count), 200, None, 201, WARNING),
-        "20 rows": (lambda count: log(count, every=100), 19, None, 20, WARNING),
-        "10 epochs": (lambda count: by_epoch(log(count)), 9, None, 10, WARNING),
-        "a fall of 1%": (lambda loss: log(loss=levels(loss, (3, 2))), 2.021, None, 2.019, NOTE),
-        "validation falls 1%": (lambda loss: log(val_loss=levels(3, (500, loss))), 2.969, None, 2.971, WARNING),
+        "200 steps": Edge(lambda count: log(count), outside=200, inside=201, gives=WARNING),
+        "20 rows": Edge(lambda count: log(count, every=100), outside=19, inside=20, gives=WARNING),
+        "10 epochs": Edge(lambda count: by_epoch(log(count)), outside=9, inside=10, gives=WARNING),
+        "a fall of 1%": Edge(lambda loss: log(loss=levels(loss, (3, 2))), outside=2.021, inside=2.019, gives=NOTE),
+        "validation falls 1%": Edge(
+            lambda loss: log(val_loss=levels(3, (500, loss))), outside=2.969, inside=2.971, gives=WARNING
+        ),
         # The first 100 rows against the last 333 have a standard error of 0.114 sigma.
-        "noise hides 5%": (lambda width: log(loss=noisy(2, width)), 0.45, NOTE, 0.42, WARNING),
-        "5% of the total": (lambda total: log(total_steps=total), 20_000, NOTE, 19_900, WARNING),
-        "a warm-up of 2,000": (lambda count: log(count, lr=lambda row: row / 1e6), 2000, None, 2001, WARNING),
+        "noise hides 5%": Edge(
+            lambda width: log(loss=noisy(2, width)), outside=0.45, inside=0.42, gives=WARNING, otherwise=NOTE
+        ),
+        "5% of the total": Edge(
+            lambda total: log(total_steps=total), outside=20_000, inside=19_900, gives=WARNING, otherwise=NOTE
+        ),
+        "a warm-up of 2,000": Edge(
+            lambda count: log(count, lr=lambda row: row / 1e6), outside=2000, inside=2001, gives=WARNING
+        ),
     },
     "overfit": {
-        "5%": (lambda loss: evaluated(3, 2, loss, loss), 2.099, None, 2.101, NOTE),
-        "20%": (lambda loss: evaluated(3, 2, loss, loss), 2.39, NOTE, 2.41, WARNING),
-        "two after the best": (lambda count: evaluated(4, 3, 2, *[3] * count), 1, None, 2, WARNING),
+        "5%": Edge(lambda loss: evaluated(3, 2, loss, loss), outside=2.099, inside=2.101, gives=NOTE),
+        "20%": Edge(lambda loss: evaluated(3, 2, loss, loss), outside=2.39, inside=2.41, gives=WARNING, otherwise=NOTE),
+        "two after the best": Edge(lambda count: evaluated(4, 3, 2, *[3] * count), outside=1, inside=2, gives=WARNING),
         # Noise of 0.1 gives second differences of 0.4, which is a sigma of 0.242.
-        "3 sigma": (
+        "3 sigma": Edge(
             lambda z: evaluated(*(2 + 0.1 * sign(row) + z * 0.2424 * (row > 15) for row in range(21))),
-            *(2.9, None, 3.1, WARNING),
+            outside=2.9,
+            inside=3.1,
+            gives=WARNING,
         ),
-        "a score within 1%": (
+        "a score within 1%": Edge(
             lambda score: evaluated(3, 2, 3, 3, val_acc=(50, 80, score, score)),
-            *(79.3, NOTE, 79.1, WARNING),
+            outside=79.3,
+            inside=79.1,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
     },
     "lr-zero": {
-        "20 steps": (lambda rows: log(lr=levels(0.01, (1000 - rows, 0))), 19, None, 20, WARNING),
-        "3 rows": (lambda rows: log(50, every=100, lr=levels(0.01, (50 - rows, 0))), 2, None, 3, WARNING),
-        "a decay to 2%": (lambda rate: log(lr=levels(1, (500, rate), (970, 0))), 0.0199, None, 0.0201, WARNING),
-        "5% after a decay": (lambda rows: log(lr=levels(1, (500, 0.01), (1000 - rows, 0))), 49, None, 50, WARNING),
-        "200 steps from the start": (lambda count: log(count, lr=0), 199, None, 200, WARNING),
+        "20 steps": Edge(lambda rows: log(lr=levels(0.01, (1000 - rows, 0))), outside=19, inside=20, gives=WARNING),
+        "3 rows": Edge(
+            lambda rows: log(50, every=100, lr=levels(0.01, (50 - rows, 0))), outside=2, inside=3, gives=WARNING
+        ),
+        "a decay to 2%": Edge(
+            lambda rate: log(lr=levels(1, (500, rate), (970, 0))), outside=0.0199, inside=0.0201, gives=WARNING
+        ),
+        "5% after a decay": Edge(
+            lambda rows: log(lr=levels(1, (500, 0.01), (1000 - rows, 0))), outside=49, inside=50, gives=WARNING
+        ),
+        "200 steps from the start": Edge(lambda count: log(count, lr=0), outside=199, inside=200, gives=WARNING),
     },
     "loss-scale-collapse": {
-        "1,000 times": (lambda top: log(loss_scale=levels(top, (500, 8))), 7999, None, 8000, WARNING),
-        "128 or less": (lambda scale: log(loss_scale=levels(2**20, (500, scale))), 129, None, 128, WARNING),
-        "3 rows": (lambda rows: log(loss_scale=levels(2**16, (1000 - rows, 2))), 2, None, 3, WARNING),
-        "in warm-up, down to 1": (lambda scale: log(loss_scale=levels(2**16, (10, scale))), 2, None, 1, WARNING),
-        "10 skipped": (lambda count: log(skipped=lambda row: min(count, max(0, row - 950))), 9, None, 10, WARNING),
-        "the last 100 steps": (lambda row: log(skipped=lambda at: min(10, max(0, at - row))), 898, None, 899, WARNING),
-        "5% of 5 rows": (lambda count: log(20, every=100, skipped=levels(0, (15, count))), 24, None, 25, WARNING),
-        "the first 50": (lambda row: log(100, skipped=lambda at: min(10, max(0, at - row))), 48, None, 49, WARNING),
+        "1,000 times": Edge(
+            lambda top: log(loss_scale=levels(top, (500, 8))), outside=7999, inside=8000, gives=WARNING
+        ),
+        "128 or less": Edge(
+            lambda scale: log(loss_scale=levels(2**20, (500, scale))), outside=129, inside=128, gives=WARNING
+        ),
+        "3 rows": Edge(
+            lambda rows: log(loss_scale=levels(2**16, (1000 - rows, 2))), outside=2, inside=3, gives=WARNING
+        ),
+        "in warm-up, down to 1": Edge(
+            lambda scale: log(loss_scale=levels(2**16, (10, scale))), outside=2, inside=1, gives=WARNING
+        ),
+        "10 skipped": Edge(
+            lambda count: log(skipped=lambda row: min(count, max(0, row - 950))), outside=9, inside=10, gives=WARNING
+        ),
+        "the last 100 steps": Edge(
+            lambda row: log(skipped=lambda at: min(10, max(0, at - row))), outside=898, inside=899, gives=WARNING
+        ),
+        "5% of 5 rows": Edge(
+            lambda count: log(20, every=100, skipped=levels(0, (15, count))), outside=24, inside=25, gives=WARNING
+        ),
+        "the first 50": Edge(
+            lambda row: log(100, skipped=lambda at: min(10, max(0, at - row))), outside=48, inside=49, gives=WARNING
+        ),
     },
     "dead-loss": {
-        "3 zeros": (lambda count: exactly(moving(30) + [0] * count), 2, None, 3, ERROR),
-        "10 equal": (lambda count: exactly(moving(30) + [2.345678912] * count), 9, None, 10, ERROR),
-        "came back, 5%": (
+        "3 zeros": Edge(lambda count: exactly(moving(30) + [0] * count), outside=2, inside=3, gives=ERROR),
+        "10 equal": Edge(lambda count: exactly(moving(30) + [2.345678912] * count), outside=9, inside=10, gives=ERROR),
+        "came back, 5%": Edge(
             lambda count: exactly(moving(500) + [0] * count + moving(500 - count)),
-            49,
-            NOTE,
-            50,
-            WARNING,
+            outside=49,
+            inside=50,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
-        "a policy without a gradient": (
+        "a policy without a gradient": Edge(
             lambda count: exactly([0.01, -0.02], reward=1, grad_norm=1) + log(2 + count, loss=0, grad_norm=0)[2:],
-            *(19, None, 20, ERROR),
+            outside=19,
+            inside=20,
+            gives=ERROR,
         ),
     },
     "divergence": {
-        "twice": (lambda loss: evaluated(3, 2, loss), 4, None, 4.01, WARNING),
-        "back under twice": (lambda loss: evaluated(3, 2, 5, loss), 4, NOTE, 4.01, WARNING),
-        "undoes a tenth": (lambda first: evaluated(first, 2, 5), 32.1, NOTE, 31.9, WARNING),
-        "two came back": (lambda times: evaluated(3, *[3, 7] * times, 2, 5), 2, NOTE, 1, WARNING),
+        "twice": Edge(lambda loss: evaluated(3, 2, loss), outside=4, inside=4.01, gives=WARNING),
+        "back under twice": Edge(
+            lambda loss: evaluated(3, 2, 5, loss), outside=4, inside=4.01, gives=WARNING, otherwise=NOTE
+        ),
+        "undoes a tenth": Edge(
+            lambda first: evaluated(first, 2, 5), outside=32.1, inside=31.9, gives=WARNING, otherwise=NOTE
+        ),
+        "two came back": Edge(
+            lambda times: evaluated(3, *[3, 7] * times, 2, 5), outside=2, inside=1, gives=WARNING, otherwise=NOTE
+        ),
     },
     "non-finite": {
-        "2 rows": (lambda count: log(50, grad_norm=at(range(30, 30 + count), math.inf)), 2, NOTE, 3, WARNING),
-        "2%": (lambda count: log(1020, grad_norm=at(range(30, 30 + count), math.inf)), 20, NOTE, 21, WARNING),
+        "2 rows": Edge(
+            lambda count: log(50, grad_norm=at(range(30, 30 + count), math.inf)),
+            outside=2,
+            inside=3,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
+        "2%": Edge(
+            lambda count: log(1020, grad_norm=at(range(30, 30 + count), math.inf)),
+            outside=20,
+            inside=21,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
     },
     "out-of-range": {
-        "100%": (lambda pct: log(9, gpu_util_pct=at([5], pct, 50)), 100, None, 100.01, WARNING),
-        "0%": (lambda pct: log(9, gpu_util_pct=at([5], pct, 50)), 0, None, -0.01, WARNING),
-        "0 ms": (lambda ms: log(9, wall_ms=at([5], ms, 50)), 0, None, -0.01, WARNING),
+        "100%": Edge(lambda pct: log(9, gpu_util_pct=at([5], pct, 50)), outside=100, inside=100.01, gives=WARNING),
+        "0%": Edge(lambda pct: log(9, gpu_util_pct=at([5], pct, 50)), outside=0, inside=-0.01, gives=WARNING),
+        "0 ms": Edge(lambda ms: log(9, wall_ms=at([5], ms, 50)), outside=0, inside=-0.01, gives=WARNING),
     },
     "token-mismatch": {
-        "1.25 times too high": (counted, 1240, None, 1260, WARNING),
-        "1.25 times too low": (counted, 806, None, 794, WARNING),
-        "an average 1.5 times": (averaged, 1.49, None, 1.51, WARNING),
+        "1.25 times too high": Edge(counted, outside=1240, inside=1260, gives=WARNING),
+        "1.25 times too low": Edge(counted, outside=806, inside=794, gives=WARNING),
+        "an average 1.5 times": Edge(averaged, outside=1.49, inside=1.51, gives=WARNING),
     },
     "input-bound": {
-        "a tenth": (lambda ms: log(100, wall_ms=1000, data_ms=ms), 99, None, 101, NOTE),
-        "a quarter": (lambda ms: log(100, wall_ms=1000, data_ms=ms), 249, NOTE, 251, WARNING),
-        "10 rows": (lambda rows: log(20 + rows, wall_ms=1000, data_ms=500), 9, None, 10, WARNING),
-        "passed": (lambda ms: log(100, wall_ms=1000, data_ms=levels(900, (60, ms))), 99, NOTE, 101, WARNING),
+        "a tenth": Edge(lambda ms: log(100, wall_ms=1000, data_ms=ms), outside=99, inside=101, gives=NOTE),
+        "a quarter": Edge(
+            lambda ms: log(100, wall_ms=1000, data_ms=ms), outside=249, inside=251, gives=WARNING, otherwise=NOTE
+        ),
+        "10 rows": Edge(lambda rows: log(20 + rows, wall_ms=1000, data_ms=500), outside=9, inside=10, gives=WARNING),
+        "passed": Edge(
+            lambda ms: log(100, wall_ms=1000, data_ms=levels(900, (60, ms))),
+            outside=99,
+            inside=101,
+            gives=WARNING,
+            otherwise=NOTE,
+        ),
     },
     "slowdown": {
-        "a fifth": (lambda ms: log(wall_ms=levels(100, (500, ms))), 119.5, None, 120.5, WARNING),
-        "30 rows": (lambda rows: log(20 + rows, wall_ms=levels(100, (35, 200))), 29, None, 30, NOTE),
-        "lasts 20 rows": (lambda rows: log(120, wall_ms=levels(100, (120 - rows, 200))), 19, NOTE, 20, WARNING),
-        "tokens/s within 8%": (
-            lambda rate: log(wall_ms=levels(100, (500, 200)), tokens_per_sec=levels(1000, (500, rate))),
-            *(921, None, 919, WARNING),
+        "a fifth": Edge(lambda ms: log(wall_ms=levels(100, (500, ms))), outside=119.5, inside=120.5, gives=WARNING),
+        "30 rows": Edge(lambda rows: log(20 + rows, wall_ms=levels(100, (35, 200))), outside=29, inside=30, gives=NOTE),
+        "lasts 20 rows": Edge(
+            lambda rows: log(120, wall_ms=levels(100, (120 - rows, 200))),
+            outside=19,
+            inside=20,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
-        "a fifth beyond the batch": (
+        "tokens/s within 8%": Edge(
+            lambda rate: log(wall_ms=levels(100, (500, 200)), tokens_per_sec=levels(1000, (500, rate))),
+            outside=921,
+            inside=919,
+            gives=WARNING,
+        ),
+        "a fifth beyond the batch": Edge(
             lambda ms: log(wall_ms=levels(100, (500, ms)), batch_size=levels(8, (500, 16))),
-            *(239, None, 241, WARNING),
+            outside=239,
+            inside=241,
+            gives=WARNING,
         ),
     },
     "periodic-stall": {
-        "1.5 times": (lambda ms: stalling(10, ms), 194, None, 196, NOTE),
-        "three": (lambda count: stalling(500, 20_000, count), 1500, None, 1501, WARNING),
+        "1.5 times": Edge(lambda ms: stalling(10, ms), outside=194, inside=196, gives=NOTE),
+        "three": Edge(lambda count: stalling(500, 20_000, count), outside=1500, inside=1501, gives=WARNING),
         # Ten stalls, beside 1,001 steady steps of 130 ms.
-        "1%": (lambda ms: stalling(100, 130 + ms), 130, None, 133, NOTE),
-        "10%": (lambda ms: stalling(100, 130 + ms), 1440, NOTE, 1450, WARNING),
+        "1%": Edge(lambda ms: stalling(100, 130 + ms), outside=130, inside=133, gives=NOTE),
+        "10%": Edge(lambda ms: stalling(100, 130 + ms), outside=1440, inside=1450, gives=WARNING, otherwise=NOTE),
     },
     "straggler": {
-        "a quarter": (lambda ms: two_ranks(forward_ms=(100, ms), wall_ms=(200, 200)), 124.5, None, 125.5, WARNING),
-        "a tenth of a step": (lambda ms: two_ranks(forward_ms=(10, ms), wall_ms=(200, 200)), 29.5, None, 30.5, WARNING),
-        "10 steps": (lambda steps: two_ranks(20 + steps, forward_ms=(10, 90)), 9, None, 10, WARNING),
+        "a quarter": Edge(
+            lambda ms: two_ranks(forward_ms=(100, ms), wall_ms=(200, 200)), outside=124.5, inside=125.5, gives=WARNING
+        ),
+        "a tenth of a step": Edge(
+            lambda ms: two_ranks(forward_ms=(10, ms), wall_ms=(200, 200)), outside=29.5, inside=30.5, gives=WARNING
+        ),
+        "10 steps": Edge(lambda steps: two_ranks(20 + steps, forward_ms=(10, 90)), outside=9, inside=10, gives=WARNING),
     },
     "memory-growth": {
-        "1%": (leaking, 0.0098, None, 0.0102, NOTE),
-        "5%": (leaking, 0.049, NOTE, 0.051, WARNING),
-        "10% on the host": (lambda share: leaking(share, key="rss_gb"), 0.098, None, 0.102, WARNING),
-        "24 rows": (lambda rows: leaking(0.5, 20 + rows), 23, None, 24, WARNING),
-        "70% of 8 blocks": (lambda gib: by_eighths(10, 10, 10, gib, 12, 13, 14, 15), 10, None, 11, WARNING),
-        "the last three": (lambda gib: by_eighths(10, 12, 14, 16, 18, gib, gib, gib), 19, None, 21, WARNING),
-        "one jump of half": (lambda gib: by_eighths(gib, 10, 11, 12, 13, 14, 15, 16), 3.9, None, 4.1, WARNING),
-        "a batch a tenth larger": (
+        "1%": Edge(leaking, outside=0.0098, inside=0.0102, gives=NOTE),
+        "5%": Edge(leaking, outside=0.049, inside=0.051, gives=WARNING, otherwise=NOTE),
+        "10% on the host": Edge(lambda share: leaking(share, key="rss_gb"), outside=0.098, inside=0.102, gives=WARNING),
+        "24 rows": Edge(lambda rows: leaking(0.5, 20 + rows), outside=23, inside=24, gives=WARNING),
+        "70% of 8 blocks": Edge(
+            lambda gib: by_eighths(10, 10, 10, gib, 12, 13, 14, 15), outside=10, inside=11, gives=WARNING
+        ),
+        "the last three": Edge(
+            lambda gib: by_eighths(10, 12, 14, 16, 18, gib, gib, gib), outside=19, inside=21, gives=WARNING
+        ),
+        "one jump of half": Edge(
+            lambda gib: by_eighths(gib, 10, 11, 12, 13, 14, 15, 16), outside=3.9, inside=4.1, gives=WARNING
+        ),
+        "a batch a tenth larger": Edge(
             lambda size: leaking(0.5, batch_size=levels(100, (400, size))),
-            111,
-            NOTE,
-            109,
-            WARNING,
+            outside=111,
+            inside=109,
+            gives=WARNING,
+            otherwise=NOTE,
         ),
         # It grows by 1.2 GiB in 700 steps, and is at 41.11 GiB at step 819.
-        "full in 10 times the steps": (lambda gib: leaking(0.03, memory_total_gb=gib), 54, NOTE, 53.5, WARNING),
-        "30 s of telemetry": (
+        "full in 10 times the steps": Edge(
+            lambda gib: leaking(0.03, memory_total_gb=gib), outside=54, inside=53.5, gives=WARNING, otherwise=NOTE
+        ),
+        "30 s of telemetry": Edge(
             lambda every_s: sampled(24, every_s, memory_used_bytes=lambda index: (40 + index) * GIB),
-            *(1.30, None, 1.31, WARNING),
+            outside=1.30,
+            inside=1.31,
+            gives=WARNING,
         ),
     },
     "memory-headroom": {
-        "5%": (lambda gib: log(9, max_memory_allocated_gb=gib, memory_total_gb=80), 75.9, None, 76.1, WARNING),
+        "5%": Edge(
+            lambda gib: log(9, max_memory_allocated_gb=gib, memory_total_gb=80),
+            outside=75.9,
+            inside=76.1,
+            gives=WARNING,
+        ),
     },
     "gpu-idle": {
-        "1%": (lambda pct: sampled(40, util_pct=pct), 1.1, None, 1, WARNING),
-        "1 GiB": (lambda held: sampled(40, util_pct=0, memory_used_bytes=held), GIB - 1, None, GIB, WARNING),
-        "three samples": (lambda count: sampled(count, 30, util_pct=0), 2, None, 3, WARNING),
+        "1%": Edge(lambda pct: sampled(40, util_pct=pct), outside=1.1, inside=1, gives=WARNING),
+        "1 GiB": Edge(
+            lambda held: sampled(40, util_pct=0, memory_used_bytes=held), outside=GIB - 1, inside=GIB, gives=WARNING
+        ),
+        "three samples": Edge(lambda count: sampled(count, 30, util_pct=0), outside=2, inside=3, gives=WARNING),
     },
     "gpu-throttled": {
-        "two samples": (
+        "two samples": Edge(
             lambda count: sampled(9, throttle=at(range(3, 3 + count), ["hw_slowdown"], [])),
-            1,
-            None,
-            2,
-            WARNING,
+            outside=1,
+            inside=2,
+            gives=WARNING,
         ),
     },
 }
 WATCHED_EDGES = {
-    "loss-spike": {"10 rows": (lambda rows: log(loss=levels(2, (1000 - rows, 9))), 9, NOTE, 10, WARNING)},
-    "loss-climb": {"50 rows": (lambda count: log(count, loss=levels(2, (20, 9))), 49, None, 50, WARNING)},
-    "no-learning": {"1,000 steps": (lambda count: log(count), 1000, None, 1001, WARNING)},
-    "overfit": {"three after the best": (lambda count: evaluated(4, 3, 2, *[3] * count), 2, None, 3, WARNING)},
-    "divergence": {"a second": (lambda count: evaluated(3, 2, *[5] * count), 1, NOTE, 2, WARNING)},
-    "input-bound": {"50 rows": (lambda rows: log(20 + rows, wall_ms=1000, data_ms=500), 49, None, 50, WARNING)},
-    "slowdown": {"50 rows": (lambda rows: log(150, wall_ms=levels(100, (150 - rows, 200))), 49, NOTE, 50, WARNING)},
+    "loss-spike": {
+        "10 rows": Edge(
+            lambda rows: log(loss=levels(2, (1000 - rows, 9))), outside=9, inside=10, gives=WARNING, otherwise=NOTE
+        )
+    },
+    "loss-climb": {
+        "50 rows": Edge(lambda count: log(count, loss=levels(2, (20, 9))), outside=49, inside=50, gives=WARNING)
+    },
+    "no-learning": {"1,000 steps": Edge(lambda count: log(count), outside=1000, inside=1001, gives=WARNING)},
+    "overfit": {
+        "three after the best": Edge(lambda count: evaluated(4, 3, 2, *[3] * count), outside=2, inside=3, gives=WARNING)
+    },
+    "divergence": {
+        "a second": Edge(
+            lambda count: evaluated(3, 2, *[5] * count), outside=1, inside=2, gives=WARNING, otherwise=NOTE
+        )
+    },
+    "input-bound": {
+        "50 rows": Edge(lambda rows: log(20 + rows, wall_ms=1000, data_ms=500), outside=49, inside=50, gives=WARNING)
+    },
+    "slowdown": {
+        "50 rows": Edge(
+            lambda rows: log(150, wall_ms=levels(100, (150 - rows, 200))),
+            outside=49,
+            inside=50,
+            gives=WARNING,
+            otherwise=NOTE,
+        )
+    },
 }
 
 
 def sides(edges):
     return [
-        pytest.param(rule, make, value, severity, id=f"{rule}: {name}: {value}")
+        pytest.param(rule, edge.make, value, severity, id=f"{rule}: {name}: {value}")
         for rule, own in edges.items()
-        for name, (make, *pairs) in own.items()
-        for value, severity in (pairs[:2], pairs[2:])
+        for name, edge in own.items()
+        for value, severity in ((edge.outside, edge.otherwise), (edge.inside, edge.gives))
     ]
 
 
