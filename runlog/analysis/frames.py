@@ -9,6 +9,7 @@ from runlog.analysis import sweeps
 from runlog.analysis.loading import PathText, unique_names
 from runlog.analysis.summarizing import summarize
 from runlog.analysis.validating import SettingOptions
+from runlog.metrics.figures import END_LOSS
 from runlog.model.text import whole_text
 from runlog.records.keys import RENAMED_GROUP
 from runlog.timeline.run import Run
@@ -55,7 +56,7 @@ def summary_frame(
     """A row for each run: `run`, `source`, `status`, `cause`, each param as `params/KEY`, and every metric key."""
     named, ignored = _by_name(runs), [ignore] if isinstance(ignore, str) else list(ignore)
     metrics = [
-        summarize(run, contract=contract, ignore=ignored, **settings).metrics | {sweeps.END_LOSS: sweeps.end_loss(run)}
+        summarize(run, contract=contract, ignore=ignored, **settings).metrics | {END_LOSS: sweeps.end_loss(run)}
         for run in named.values()
     ]
     about: dict[str, list[str | None]] = {

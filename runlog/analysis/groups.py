@@ -13,6 +13,7 @@ from runlog.analysis.comparison import intervals
 from runlog.analysis.comparison.sides import has_died
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.sweeps import Order
+from runlog.metrics.figures import END_LOSS, Figures
 from runlog.model.errors import RunlogError, suggest
 
 
@@ -54,7 +55,7 @@ class Group:
     def unsound(self, key: str) -> int:
         """How many runs died, ended in NaN or lack this figure. Theirs is from an earlier step, or is not there."""
         return sum(
-            has_died(run) or run.metrics.get(key) is None or not math.isfinite(run.metrics[sweeps.END_LOSS] or 0)
+            has_died(run) or run.metrics.get(key) is None or not math.isfinite(run.metrics[END_LOSS] or 0)
             for run in self.runs
         )
 
@@ -64,10 +65,10 @@ class Group:
         return {key: Spread.of(values) for key in keys if (values := self.values(key))}
 
     @cached_property
-    def sortable(self) -> dict[str, Any]:
+    def sortable(self) -> Figures:
         means = {key: each.mean for key, each in self.metrics.items()}
-        worst = min(sweeps.sortable(run)["finding"] for run in self.runs)
-        return self.runs[0].params | means | {"name": self.name, "status": -self.deaths, "finding": worst}
+        worst = -max(map(sweeps.gravity, self.runs))
+        return {**self.runs[0].params, **means, "name": self.name, "status": -self.deaths, "finding": worst}
 
     def curve(self, name: str) -> Curve | None:
         """The mean of its runs' curves, as far as all of them go."""
@@ -138,9 +139,8 @@ def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
             f"or name the folders like {wanted}=1,seed=0."
         )
     if not keys:
-        raise RunlogError(
-            f"--group-by {wanted}: no such param. {suggest(wanted, param_differences.differing(params) or known)}"
-        )
+        offer = suggest(wanted, param_differences.differing(params) or known)
+        raise RunlogError(f"--group-by {wanted}: no such param. {offer}")
     keys = [key for key in keys if len(set(param_differences.values_of(key, params))) > 1] or keys[:1]
     if len({param_differences.values_of(key, params) for key in keys}) > 1:
         raise RunlogError(f"--group-by {wanted}: it could be {' or '.join(keys[:4])}. Give one of those.")
@@ -152,9 +152,8 @@ def grouped(runs: Sequence[Summary], wanted: Sequence[str]) -> list[Group]:
     keys = {name: _param_named(name, runs) for name in wanted}
     members: dict[tuple[object, ...], list[Summary]] = {}
     for run in runs:
-        members.setdefault(tuple(param_differences.values_of(key, [run.params]) for key in keys.values()), []).append(
-            run
-        )
+        values = tuple(param_differences.values_of(key, [run.params]) for key in keys.values())
+        members.setdefault(values, []).append(run)
     return [Group({name: own[0].params.get(key) for name, key in keys.items()}, own) for own in members.values()]
 
 

@@ -1,9 +1,9 @@
 """The figures by which many runs are told apart, and putting runs in order."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from runlog.analysis import curves, param_differences
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.discovery.walking import natural_order
-from runlog.metrics.keys import KEYS
+from runlog.metrics.figures import END_LOSS, FIGURES, KEYS, VAL_LOSS, Figures
 from runlog.model.errors import RunlogError, suggest
 from runlog.model.finding import SEVERITY_RANK
 from runlog.model.settings import Settings
@@ -22,18 +22,8 @@ from runlog.timeline.run import Run
 
 Item = TypeVar("Item")
 
-END_LOSS, VAL_LOSS = "loss/end_mean", "loss/val_last"
 LOGGED = "last/"  # before a logged key, for its last value
 TREND = "trend/"  # before a metric key, for its smooth curve
-SHORT_NAMES = {
-    "steps": "steps/count",
-    "loss": "loss/last",
-    "end_loss": END_LOSS,
-    "val_loss": VAL_LOSS,
-    "step-time": "latency/steady_p50_ms",
-    "tokens": "throughput/tokens_per_sec",
-    "memory": "memory/peak_bytes",
-}
 _END_SHARE = 20
 
 
@@ -94,9 +84,13 @@ def unknown_keys(runs: Sequence[Summary], keys: Sequence[str]) -> list[str]:
     return [note for key in lacking for run in runs[:1] for note in run.notes if f"--metric {key}: " in note]
 
 
-def sortable(run: Summary) -> dict[str, Any]:
-    gravity = SEVERITY_RANK[run.findings[0].severity] if run.findings else 0
-    return run.params | run.metrics | {"name": run.name, "status": run.status, "finding": -gravity}
+def gravity(run: Summary) -> int:
+    """Rank the run's worst finding."""
+    return SEVERITY_RANK[run.findings[0].severity] if run.findings else 0
+
+
+def sortable(run: Summary) -> Figures:
+    return {**run.params, **run.metrics, "name": run.name, "status": run.status, "finding": -gravity(run)}
 
 
 @dataclass(frozen=True)
@@ -107,10 +101,11 @@ class Order:
     @classmethod
     def named(cls, text: str, runs: Sequence[Summary]) -> "Order":
         name, known = text.removeprefix("-"), dict.fromkeys(key for run in runs for key in sortable(run))
-        keys = [each for each in (SHORT_NAMES.get(name), name, LOGGED + name) if each in known][:1]
+        short_names = {figure.sort_name: key for key, figure in FIGURES.items() if figure.sort_name}
+        keys = [each for each in (short_names.get(name), name, LOGGED + name) if each in known][:1]
         keys = keys or param_differences.named(name, dict.fromkeys(key for run in runs for key in run.params))
         if len(keys) != 1:
-            offer = suggest(name, keys or [*SHORT_NAMES, *reversed(known)])
+            offer = suggest(name, keys or [*short_names, *reversed(known)])
             raise RunlogError(
                 f"--sort {name}: no such column, metric or param. {offer} For a logged key, add --metric {name}."
             )
@@ -120,16 +115,16 @@ class Order:
     def of_merit(cls, runs: Sequence[Summary], asked: "Order | None") -> "Order | None":
         """The best first: by the figure that was asked for, else by the loss that most runs have."""
         if asked and any(isinstance(run.metrics.get(asked.key), int | float) for run in runs):
-            group = asked.key.partition("/")[0]
-            if group in ("loss", "latency", "memory", "throughput") and asked.key != "memory/headroom_bytes":
-                return cls(asked.key, group == "throughput")
-            return asked
+            better = FIGURES[asked.key].better if asked.key in FIGURES else None
+            return cls(asked.key, better == "higher") if better else asked
         counts = {key: sum(run.metrics[key] is not None for run in runs) for key in (VAL_LOSS, END_LOSS)}
-        return cls(VAL_LOSS if 2 * counts[VAL_LOSS] > counts[END_LOSS] else END_LOSS) if any(counts.values()) else None
+        if not any(counts.values()):
+            return None
+        return cls(VAL_LOSS if 2 * counts[VAL_LOSS] > counts[END_LOSS] else END_LOSS)
 
-    def sorted(self, items: Sequence[Item], values: Sequence[Mapping[str, Any]]) -> list[Item]:
+    def sorted(self, items: Sequence[Item], values: Sequence[Figures]) -> list[Item]:
         """Items without a finite value come last."""
-        known: list[tuple[tuple[Any, ...], Item]] = []
+        known: list[tuple[tuple[int, object], Item]] = []
         unknown = []
         for item, value in zip(items, (each.get(self.key) for each in values)):
             numeric = to_number(value) if isinstance(value, str) else value

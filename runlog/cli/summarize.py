@@ -50,6 +50,7 @@ def summarize(
     from runlog.analysis.loading import find
     from runlog.analysis.outputs import named_in
     from runlog.cli.runs import examine
+    from runlog.metrics.figures import END_LOSS
     from runlog.render import summary, sweep
 
     check_page(save)
@@ -71,7 +72,7 @@ def summarize(
     runs = [replace(run, key_curves={}) for run in outcome.reports] if no_plot else outcome.reports
     table = Sweep.of(runs, sort, ",".join(group_by).split(",") if group_by else [], keys)
     if is_alone := len(runs) == 1 and not group_by:
-        del runs[0].metrics[sweeps.END_LOSS]
+        del runs[0].metrics[END_LOSS]
     draw = partial(summary.lines_of, runs[0]) if is_alone else partial(sweep.lines_of, table)
     if runs or output == "json":
         emit(_formatted(table, output, is_alone, outcome.errors, draw))

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runlog.metrics import save_order, save_origin, stretches
+from runlog.metrics.figures import Figures
 from runlog.model.shards import Checkpoint
 from runlog.records.log import Log
 from runlog.timeline.run import Run
@@ -49,7 +50,10 @@ def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | Non
     lag = save_order.epoch_lag(run, [each for each in found if not each.why_foreign])
     usable, spoilt = list[Checkpoint](), list[Checkpoint]()
     for each in _complete(found):
-        (spoilt if stretches.may_have_spoilt(shown, each, gap_s, lag) else usable).append(each)
+        if stretches.may_have_spoilt(shown, each, gap_s, lag):
+            spoilt.append(each)
+        else:
+            usable.append(each)
     newest = save_order.newest([each for each in usable if each.has_optimizer] or usable)
     return ResumePoint(newest[0], [], spoilt) if len(newest) == 1 else ResumePoint(None, newest, spoilt)
 
@@ -73,7 +77,7 @@ def path_in_run(checkpoint: Checkpoint, log: Log) -> str:
     return checkpoint.name if folder == path and not log.is_step_log else os.path.relpath(path, folder)
 
 
-def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> dict[str, Any]:
+def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> Figures:
     if not run.log.checkpoints:
         return {}
     latest, resumed = _latest(found), resume_point(run, found, bad_from_step).save
@@ -86,7 +90,7 @@ def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) ->
         "checkpoint/elements": shown.elements,
         "checkpoint/bytes": sum(sizes) if sizes else None,
         "checkpoint/imbalance": max(sizes) * shards / sum(sizes) if any(sizes) and shards else None,
-        "checkpoint/latest_complete": latest and latest.name,
-        "checkpoint/resume_from": resumed and path_in_run(resumed, run.log),
-        "checkpoint/steps_lost": resumed and _steps_lost(run, resumed),
+        "checkpoint/latest_complete": latest.name if latest else None,
+        "checkpoint/resume_from": path_in_run(resumed, run.log) if resumed else None,
+        "checkpoint/steps_lost": _steps_lost(run, resumed) if resumed else None,
     }

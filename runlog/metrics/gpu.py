@@ -2,8 +2,8 @@
 
 import bisect
 from collections.abc import Iterable
-from typing import Any
 
+from runlog.metrics.figures import Numbers
 from runlog.model.telemetry import NO_INDEX, GpuSample
 from runlog.model.units import GIB
 
@@ -12,10 +12,6 @@ IDLE_UTIL_PCT = 1
 IDLE_S = 30
 HELD_BYTES = GIB  # a desktop alone can hold some hundred MiB
 _MOST_MARKS = 512
-
-
-def _larger(known: Any, new: Any) -> Any:
-    return known if new is None or (known is not None and known >= new) else new
 
 
 class Load:
@@ -93,7 +89,8 @@ class TelemetryTotals:
                 self._add_load(sample, sample.util_pct)
             if sample.util_pct != 0:
                 self.busy.add(gpu)
-            self._power_max_w = _larger(self._power_max_w, sample.power_w)
+            if sample.power_w is not None and (self._power_max_w is None or sample.power_w > self._power_max_w):
+                self._power_max_w = sample.power_w
             if sample.memory_used_bytes is not None and sample.memory_used_bytes > self._peak_bytes:
                 self._peak, self._peak_bytes = sample, sample.memory_used_bytes
             if (before := self._previous.get(gpu)) and (energy_j := _energy_between(before, sample)) is not None:
@@ -107,7 +104,7 @@ class TelemetryTotals:
                 self.loads[sample.identity] = Load(sample.index)
             self.loads[sample.identity].add(sample.time, util_pct)
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Numbers:
         return {
             "gpu/util_mean_pct": self._util_sum / self._util_samples if self._util_samples else None,
             "gpu/power_max_w": self._power_max_w,

@@ -1,9 +1,8 @@
 """`host/`: from the samples of `runlog run`."""
 
-from typing import Any
-
 import numpy as np
 
+from runlog.metrics.figures import Numbers
 from runlog.records.host import AVAILABLE_KEY, CPU_KEY, DISK_FREE_KEY, INTERVAL_KEY
 from runlog.records.markers import Array
 from runlog.timeline.columns import ROW
@@ -19,7 +18,7 @@ def _least(values: Array) -> int | None:
     return int(known.min()) if len(known := values[np.isfinite(values)]) else None
 
 
-def figures(run: Run) -> dict[str, Any]:
+def figures(run: Run) -> Numbers:
     sampled_s = float(np.nansum(readings(run, INTERVAL_KEY)))
     return {
         "host/cpu_mean_pct": 100 * float(np.nansum(readings(run, CPU_KEY))) / sampled_s if sampled_s else None,

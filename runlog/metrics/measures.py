@@ -1,13 +1,12 @@
 """Everything that is measured of one run. Each part is worked out once, when a rule or a summary first asks."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from runlog.metrics import checkpoint, evaluations, host, memory, mfu, saves
+from runlog.metrics.figures import KEYS, Figures, Numbers
 from runlog.metrics.gpu import TelemetryTotals
-from runlog.metrics.keys import KEYS
 from runlog.metrics.lost_time.measured import LostTime, goodput_pct
 from runlog.metrics.restarts import Restarts, cost_s, restarts_of
 from runlog.model.settings import Settings
@@ -39,7 +38,7 @@ class Measures:
         return checkpoint.placed(self.run, saves.whole(self.run.log.checkpoints))
 
     @cached_property
-    def over_steps(self) -> dict[str, Any]:
+    def over_steps(self) -> Numbers:
         """The results of the built-in metrics. They need Polars, which is slow to import, so most rules do without."""
         if not self.run.surviving.size:
             return {"steps/count": 0} if self.run.log.is_step_log else {}
@@ -49,10 +48,10 @@ class Measures:
         return metric.get(metric.process(metric.fold(metric.init(self.settings), self.run.surviving)))
 
     @cached_property
-    def shape(self) -> dict[str, Any]:
+    def shape(self) -> Numbers:
         """The figures that need the whole run at once. A watch carries them over to its windows."""
         run = self.run
-        counts = {
+        counts: Numbers = {
             "steps/cadence": run.cadence,
             "steps/resumes": max(0, len(run.attempt_starts) - 1),
             "steps/superseded": run.all_steps.size - run.surviving.size,
@@ -62,7 +61,7 @@ class Measures:
             return counts | self.lost_time.figures() if run.log.is_step_log else {}
 
     @cached_property
-    def validation(self) -> dict[str, Any]:
+    def validation(self) -> Numbers:
         return evaluations.figures(self.run)
 
     @cached_property
@@ -94,7 +93,7 @@ class Measures:
         rate, productive_s, wall_s = map(self.over_steps.get, keys)
         return rate * productive_s / wall_s if rate and productive_s and wall_s else None
 
-    def _gpu(self) -> dict[str, Any]:
+    def _gpu(self) -> Numbers:
         """Energy for each token is mean power over the wall-clock rate, so telemetry need not cover the whole run."""
         run, figures, wall_rate = self.run, self.telemetry.figures(), self._wall_tokens_per_sec()
         power_w = self.telemetry.mean_power_w if run.samples else None
@@ -102,10 +101,10 @@ class Measures:
             figures["gpu/energy_j_per_million_tokens"] = 1e6 * power_w / wall_rate
         return figures
 
-    def figures(self, bad_from_step: int | None = None) -> dict[str, Any]:
+    def figures(self, bad_from_step: int | None = None) -> Figures:
         """Every built-in key. Of two sources for one, the first that knows it counts."""
         with np.errstate(all="ignore"):
-            sources = (
+            sources: tuple[Figures | Numbers, ...] = (
                 {"time/goodput_pct": goodput_pct(self.over_steps.get("time/goodput_pct"), self.shape)},
                 self.shape,
                 self.over_steps,
@@ -115,9 +114,9 @@ class Measures:
                 host.figures(self.run),
                 checkpoint.figures(self.run, self.saves, bad_from_step),
                 {
-                    "memory/growth_bytes_per_step": self.device_growth and self.device_growth[0].slope,
+                    "memory/growth_bytes_per_step": self.device_growth[0].slope if self.device_growth else None,
                     "throughput/wall_tokens_per_sec": self._wall_tokens_per_sec(),
-                    "throughput/mfu_pct": self.mfu and self.mfu.pct,
+                    "throughput/mfu_pct": self.mfu.pct if self.mfu else None,
                 },
             )
         known = {key: value for source in reversed(sources) for key, value in source.items() if value is not None}

@@ -4,18 +4,15 @@ import itertools
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from runlog.metrics.figures import Numbers
 from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.quantiles import block_medians, median
 from runlog.model.memory import MEMORY_COUNTS, MEMORY_TOTALS, MemoryStats
 from runlog.records.markers import ABSENT, Array
-from runlog.timeline.columns import (
-    ATTEMPT,
-    HAS_STEP,
-)
+from runlog.timeline.columns import ATTEMPT, HAS_STEP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -144,7 +141,7 @@ class Peaks:
         return replace(higher("device_bytes"), **{name: getattr(higher(name), name) for name in names})
 
 
-def figures(peaks: Peaks, stats: MemoryStats | None, telemetry: TelemetryTotals) -> dict[str, Any]:
+def figures(peaks: Peaks, stats: MemoryStats | None, telemetry: TelemetryTotals) -> Numbers:
     """The peak is the log's own reading, or else the telemetry's, or else the sum of a breakdown."""
     counts = asdict(stats) | {name: getattr(stats, name) for name in MEMORY_TOTALS} if stats else {}
     peak_bytes, step = peaks.device_bytes, peaks.step

@@ -8,16 +8,12 @@ import numpy as np
 from runlog.records.markers import Array
 
 
-def _nothing() -> Array:
-    return np.empty(0)
-
-
 @dataclass(frozen=True)
 class Quantiles:
     """A large sorted part and a small recent one, so that adding a few values never sorts the many again."""
 
-    settled: Array = field(default_factory=_nothing)
-    recent: Array = field(default_factory=_nothing)
+    settled: Array = field(default_factory=lambda: np.empty(0))
+    recent: Array = field(default_factory=lambda: np.empty(0))
 
     def __len__(self) -> int:
         return len(self.settled) + len(self.recent)

@@ -1,27 +1,20 @@
 """A comparison as text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import get_args
 
-from runlog.analysis.comparison import losses, speed
+from runlog.analysis.comparison import speed
 from runlog.analysis.comparison.changes import Change
-from runlog.analysis.comparison.comparing import MEMORY, Comparison, Overlay
+from runlog.analysis.comparison.comparing import Comparison, Overlay
 from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import Side, cause_of
 from runlog.analysis.reports import Curve
-from runlog.model.units import duration, excerpt, number, plural, size
-from runlog.render import findings, headlines, plots, tables
+from runlog.metrics.figures import FIGURES, Method, compared_by, in_a_sentence
+from runlog.model.units import excerpt, number, plural
+from runlog.render import findings, plots, tables
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 HEADER = ("", "Base", "Candidate", "Change", "95% interval", "Verdict")
-_METRICS: dict[str, tuple[str, Callable[[float], str]]] = {
-    speed.MEAN: ("Step time", duration),
-    speed.MEDIAN: ("Step time p50", duration),
-    speed.TAIL: ("Step time p99", duration),
-    speed.RATE: ("Tokens/s", number),
-    MEMORY: ("Peak memory", size),
-    losses.TRAINING: ("Loss", headlines.loss_text),
-    losses.VALIDATION: ("Val loss", headlines.loss_text),
-}
 _LOOKS = {
     "regressed": ("✗", "bold red"),
     "improved": ("✓", "bold green"),
@@ -47,18 +40,11 @@ def _interval(change: Change) -> str:
 
 
 def metric_rows(comparison: Comparison) -> list[tuple[str, ...]]:
-    return [
-        (
-            label,
-            write(change.base),
-            write(change.candidate),
-            _percent(change.change_pct),
-            _interval(change),
-            change.verdict,
-        )
-        for key, change in comparison.metrics.items()
-        for label, write in [_METRICS[key]]
-    ]
+    rows: list[tuple[str, ...]] = []
+    for key, change in comparison.metrics.items():
+        values = FIGURES[key].text(change.base), FIGURES[key].text(change.candidate)
+        rows.append((FIGURES[key].label, *values, _percent(change.change_pct), _interval(change), change.verdict))
+    return rows
 
 
 def param_rows(comparison: Comparison) -> list[tuple[str, ...]]:
@@ -66,25 +52,26 @@ def param_rows(comparison: Comparison) -> list[tuple[str, ...]]:
         tuple(excerpt("(none)" if each is None else each) for each in (key, *pair))
         for key, pair in comparison.params.items()
     ]
-    return rows[:_MOST_PARAMS] + [(f"and {len(rows) - _MOST_PARAMS:,} more", "", "")] * (len(rows) > _MOST_PARAMS)
+    if len(rows) > _MOST_PARAMS:
+        rows[_MOST_PARAMS:] = [(f"and {len(rows) - _MOST_PARAMS:,} more", "", "")]
+    return rows
 
 
 def _label(key: str) -> str:
-    return _METRICS[key][0].lower()
+    return in_a_sentence(FIGURES[key].label)
 
 
 def _with_verdict(comparison: Comparison, verdict: str) -> dict[str, Change]:
     """The mean speaks for the median and the tail where they agree with it."""
     found = {key: change for key, change in comparison.deciding.items() if change.verdict == verdict}
-    return {key: found[key] for key in found if speed.MEAN not in found or key not in (speed.MEDIAN, speed.TAIL)}
+    return {key: found[key] for key in found if speed.MEAN not in found or key not in speed.QUANTILES}
 
 
 def _death(side: Side) -> str:
     causes = ", ".join(dict.fromkeys(cause_of(each) or each.status or "" for each in side.dead))
-    who = (
-        "the candidate" if len(side.summaries) == 1 else f"{len(side.dead):,} of {len(side.summaries):,} candidate runs"
-    )
-    return f"{who} died ({causes})"
+    if len(side.summaries) == 1:
+        return f"the candidate died ({causes})"
+    return f"{len(side.dead):,} of {len(side.summaries):,} candidate runs died ({causes})"
 
 
 def _reproduction(comparison: Comparison) -> str:
@@ -147,17 +134,18 @@ def conclusions(comparison: Comparison) -> list[str]:
         same = {
             key: change for key, change in comparison.metrics.items() if change.verdict == "same" and change.is_real
         }
-        shown = [key for key in same if key not in (speed.MEDIAN, speed.TAIL) or speed.MEAN not in same]
+        shown = [key for key in same if key not in speed.QUANTILES or speed.MEAN not in same]
         if real := ", ".join(f"{_label(key)} {_percent(same[key].change_pct)}" for key in shown):
             said.append(f"Real, but within the tolerance: {real}.")
-        said += _way_to_settle(comparison) if comparison.verdict != "regressed" else ()
+        if comparison.verdict != "regressed":
+            said += _way_to_settle(comparison)
     if not comparison.ok and comparison.verdict != "regressed":
         said.append("--strict fails this, since a regression could not be ruled out.")
     return said
 
 
 def remarks(comparison: Comparison) -> list[str]:
-    metrics = comparison.metrics
+    metrics, declared = comparison.metrics, compared_by(*get_args(Method))
     said = [*comparison.notes]
     if comparison.is_speed_compared:
         said.append(f"Speed is after warm-up{f', over {comparison.stretch}' if comparison.stretch else ''}.")
@@ -167,44 +155,45 @@ def remarks(comparison: Comparison) -> list[str]:
         if change.note:
             by_note.setdefault(change.note, []).append(_label(key))
     said += [f"{', '.join(labels).capitalize()}: {note}." for note, labels in by_note.items()]
-    if mute := [_label(key) for key in metrics if key not in comparison.deciding]:
-        said.append(
-            f"Too noisy to settle, with no sign of a change, and so left out of the verdict: {', '.join(mute)}."
-        )
-    if lacking := [_label(key) for key in _METRICS if key not in metrics and key != speed.MEDIAN]:
+    if noisy := ", ".join(_label(key) for key in metrics if declared[key].decides and key not in comparison.deciding):
+        said.append(f"Too noisy to settle, with no sign of a change, and so left out of the verdict: {noisy}.")
+    summaries = [each for side in comparison.sides for each in side.summaries]
+    wanted = [key for key, how in declared.items() if how.is_expected or any(run.metrics.get(key) for run in summaries)]
+    if lacking := [_label(key) for key in wanted if key not in metrics and key != speed.MEDIAN]:
         said.append(f"Not compared, for want of data: {', '.join(lacking)}.")
     return said
 
 
 def _plots(key: str, overlay: Overlay) -> list[plots.Plot]:
     """Both sides, and beside them the candidate's change from the base."""
-    (label, write), base, candidate = _METRICS[key], overlay.base, overlay.candidate
+    figure, base, candidate = FIGURES[key], overlay.base, overlay.candidate
     x_text = (lambda share: f"{share:.0f}%") if overlay.unit == "share" else plots.short
     points = [(x, 100 * (new - old) / abs(old)) for x, old, new in zip(base.xs, base.ys, candidate.ys) if old]
     points = [(x, change) for x, change in points if abs(change) < 1e300]
     ratio = Curve([x for x, _ in points], [change for _, change in points])
     return [
         plots.Plot(
-            label,
+            figure.label,
             [base, candidate],
-            plots.short if key == speed.RATE else write,
+            plots.short if key in compared_by("rate") else figure.text,
             x_text,
             legend=("base", "candidate"),
             overlay="pair",
             clips_outliers=key == speed.MEAN,
         ),
-        plots.Plot(f"Change in {label.lower()} by {overlay.unit}", [ratio], _percent, x_text, shows_zero=True),
+        plots.Plot(f"Change in {_label(key)} by {overlay.unit}", [ratio], _percent, x_text, shows_zero=True),
     ]
 
 
 def _drawn(comparison: Comparison, canvas: Canvas) -> list[Line]:
     """One figure of speed and one of loss."""
-    overlays, is_by_tokens = comparison.overlays, any(each.unit == "token" for each in comparison.overlays.values())
-    kinds = (
-        ((speed.RATE, speed.MEAN) if is_by_tokens else (speed.MEAN, speed.RATE)),
-        (losses.TRAINING, losses.VALIDATION),
-    )
-    keys = [key for kind in kinds for key in [each for each in kind if each in overlays][:1]]
+    overlays = comparison.overlays
+    speeds = [speed.MEAN, *compared_by("rate")]
+    if any(each.unit == "token" for each in overlays.values()):
+        speeds.insert(0, speed.TOKEN_RATE)
+    keys = []
+    for kind in (speeds, compared_by("last_steps", "last_evaluation")):
+        keys += [key for key in kind if key in overlays][:1]
     return plots.grid([plot for key in keys for plot in _plots(key, overlays[key])], canvas, 10)
 
 

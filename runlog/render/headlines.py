@@ -1,13 +1,9 @@
-"""A summary's figures in words: a label and its items for each row. Text and Markdown both use them."""
-
-from collections.abc import Callable, Iterator
-from typing import Any
+"""Puts a summary's figures into words, for both text and Markdown."""
 
 from runlog.analysis.reports import Summary
+from runlog.metrics.figures import FIGURES, VAL_LOSS, Figures, Numbers, numbers
 from runlog.model.ending import CAUSES
-from runlog.model.units import duration, energy, number, plural, quantity, size
-
-Row = tuple[str, list[str]]
+from runlog.model.units import number, plural, size
 
 TIME_PARTS = {
     "productive_s": "productive",
@@ -17,179 +13,154 @@ TIME_PARTS = {
 }
 
 
-def _items(metrics: dict[str, Any], *specs: tuple[str, str, Callable[[Any], str]]) -> list[str]:
-    """Each known figure, written into its template."""
-    return [template.format(write(metrics[key])) for key, template, write in specs if metrics.get(key) is not None]
+def _phrase(metrics: Numbers, key: str, template: str = "{}") -> list[str]:
+    """Write a figure into a template, or give nothing if it is unknown."""
+    value = metrics.get(key)
+    return [] if value is None else [template.format(FIGURES[key].text(value))]
 
 
-def loss_text(loss: float) -> str:
-    """Four digits, with trailing zeros, so that losses line up and 11.00 does not read as a count."""
-    return f"{loss:#.4g}" if 0 < abs(loss) < 999 else number(loss)
+def _declared(metrics: Numbers, group: str) -> list[str]:
+    """Write the group's figures that declare a phrase."""
+    phrases = {key: each.phrase for key, each in FIGURES.items() if each.group == group and each.phrase}
+    return [item for key, phrase in phrases.items() for item in _phrase(metrics, key, phrase)]
 
 
-def seconds(value_s: float) -> str:
-    return duration(value_s * 1000)
-
-
-def _steps(summary: Summary) -> Row:
-    metrics, unit = summary.metrics, summary.step_unit
-    if not metrics["steps/count"]:
-        return "Steps", []
+def _steps(summary: Summary, metrics: Numbers) -> list[str]:
+    if not (count := metrics["steps/count"]):
+        return []
     cadence = metrics["steps/cadence"] or 1
-    items = [f"{metrics['steps/count']:,}" + " logged" * (cadence > 1)]
-    if unit != "row":
+    items = [f"{count:,} logged" if cadence > 1 else f"{count:,}"]
+    if summary.step_unit != "row":
         total = f" of {summary.total_steps:,}" if summary.total_steps else ""
         items.append(f"{metrics['steps/first']:,} to {metrics['steps/last']:,}{total}")
-    items += [f"every {cadence:,} {unit}s"] * (cadence > 1) + [plural(metrics["steps/ranks"], "rank")] * (
-        metrics["steps/ranks"] > 1
-    )
-    items += [plural(metrics["steps/resumes"], "resume")] * bool(metrics["steps/resumes"])
-    return f"{unit.capitalize()}s", items + [f"{metrics['steps/superseded']:,} superseded"] * bool(
-        metrics["steps/superseded"]
-    )
+    if cadence > 1:
+        items.append(f"every {cadence:,} {summary.step_unit}s")
+    if (ranks := metrics["steps/ranks"] or 1) > 1:
+        items.append(f"{ranks:,} ranks")
+    if resumes := metrics["steps/resumes"]:
+        items.append(plural(int(resumes), "resume"))
+    if superseded := metrics["steps/superseded"]:
+        items.append(f"{superseded:,} superseded")
+    return items + _declared(metrics, "steps")
 
 
-def _loss(metrics: dict[str, Any], arrow: str) -> Iterator[Row]:
-    ends = (
-        []
-        if metrics["loss/last"] is None
-        else [f"{loss_text(metrics['loss/first'])} {arrow} {loss_text(metrics['loss/last'])}"]
-    )
-    validation = _items(metrics, ("loss/val_last", "validation {}", loss_text))
-    if validation and metrics["loss/val_best"] not in (None, metrics["loss/val_last"]):
-        validation[0] += f" (best {loss_text(metrics['loss/val_best'])})"
-    rows = {
-        "Loss": ("loss", ends + _items(metrics, ("loss/min", "min {}", loss_text)) + validation),
-        "Grad norm": (
-            "grad_norm",
-            _items(metrics, ("grad_norm/p50", "{} median", number), ("grad_norm/max", "max {}", number)),
-        ),
-    }
-    for label, (name, items) in rows.items():
-        yield (
-            label,
-            items + [f"{metrics[f'{name}/non_finite'] or 0:,} not finite"] * bool(metrics[f"{name}/non_finite"]),
-        )
+def _not_finite(count: float | None) -> list[str]:
+    return [f"{count:,} not finite"] if count else []
 
 
-def _step_time(summary: Summary) -> Row:
-    metrics, unit = summary.metrics, summary.step_unit
-    items = _items(
-        metrics,
-        *(
-            (f"latency/{key}_ms", template, duration)
-            for key, template in (("p50", "{} median"), ("p90", "p90 {}"), ("p99", "p99 {}"))
-        ),
-    )
-    if items:
-        items.append(f"max {duration(metrics['latency/max_ms'])} at {unit} {metrics['latency/slowest_step']:,}")
-        items.append(f"{duration(metrics['latency/steady_p50_ms'])} after warm-up")
-        is_derived, cadence = summary.fields["wall_ms"]["derived"], metrics["steps/cadence"] or 1
-        if cadence > 1:
-            items.append(f"{cadence:,}-{unit} averages" if is_derived else f"one reading every {cadence:,} {unit}s")
-        items += ["derived from the clock"] * is_derived
-    return "Epoch time" if unit == "epoch" else "Step time", items
+def _loss(metrics: Numbers, arrow: str) -> list[str]:
+    ends = _phrase(metrics, "loss/first") + _phrase(metrics, "loss/last")
+    items = [f" {arrow} ".join(ends)] if ends else []
+    items += _declared(metrics, "loss")
+    if validation := _phrase(metrics, VAL_LOSS, "validation {}"):
+        if metrics["loss/val_best"] != metrics[VAL_LOSS]:
+            validation += _phrase(metrics, "loss/val_best", "(best {})")
+        items.append(" ".join(validation))
+    return items + _not_finite(metrics["loss/non_finite"])
 
 
-def _throughput(summary: Summary) -> Row:
-    metrics = summary.metrics
+def _step_time(summary: Summary, metrics: Numbers) -> list[str]:
+    if not (items := _declared(metrics, "latency")):
+        return []
+    unit, is_derived = summary.step_unit, summary.fields["wall_ms"]["derived"]
+    items += _phrase(metrics, "latency/max_ms", f"max {{}} at {unit} {metrics['latency/slowest_step']:,}")
+    items += _phrase(metrics, "latency/steady_p50_ms", "{} after warm-up")
+    if (cadence := metrics["steps/cadence"] or 1) > 1:
+        items.append(f"{cadence:,}-{unit} averages" if is_derived else f"one reading every {cadence:,} {unit}s")
+    if is_derived:
+        items.append("derived from the clock")
+    return items
+
+
+def _throughput(summary: Summary, metrics: Numbers) -> list[str]:
     is_per_gpu = summary.fields.get("tokens_per_sec", {}).get("per_gpu")
-    scope = " per GPU" if is_per_gpu else " as a rank logs it" if (metrics["steps/ranks"] or 1) > 1 else ""
-    items = _items(metrics, ("throughput/tokens_per_sec", "{} tokens/s" + scope, number))
-    if (wall := metrics["throughput/wall_tokens_per_sec"]) and wall < 0.99 * metrics["throughput/tokens_per_sec"]:
-        items.append(f"{number(wall)} by the wall clock")
-    counted = "{} tokens" + (" per GPU" if is_per_gpu and "tokens_seen" not in summary.fields else "")
-    return "Throughput", items + _items(
-        metrics,
-        ("throughput/tokens", counted, quantity),
-        ("throughput/samples_per_sec", "{} samples/s", number),
-        ("throughput/steps_per_sec", f"{{}} {summary.step_unit}s/s", lambda value: number(value, 3)),
-        ("throughput/mfu_pct", "MFU {}", lambda pct: f"{pct:,.1f}%" + " (impossible)" * (pct > 100)),
-    )
+    scope = " as a rank logs it" if (metrics["steps/ranks"] or 1) > 1 else ""
+    items = _phrase(metrics, "throughput/tokens_per_sec", "{} tokens/s" + (" per GPU" if is_per_gpu else scope))
+    rate, wall_rate = metrics["throughput/tokens_per_sec"], metrics["throughput/wall_tokens_per_sec"]
+    if rate and wall_rate and wall_rate < 0.99 * rate:
+        items.append(f"{number(wall_rate)} by the wall clock")
+    is_count_per_gpu = is_per_gpu and "tokens_seen" not in summary.fields
+    items += _phrase(metrics, "throughput/tokens", "{} tokens per GPU" if is_count_per_gpu else "{} tokens")
+    items += _declared(metrics, "throughput")
+    if (steps_per_sec := metrics["throughput/steps_per_sec"]) is not None:
+        items.append(f"{number(steps_per_sec, 3)} {summary.step_unit}s/s")
+    is_impossible = (metrics["throughput/mfu_pct"] or 0) > 100
+    return items + _phrase(metrics, "throughput/mfu_pct", "MFU {} (impossible)" if is_impossible else "MFU {}")
 
 
-def _gpu(metrics: dict[str, Any]) -> Row:
-    items = _items(
-        metrics,
-        ("gpu/util_mean_pct", "{} mean utilization", "{:.1f}%".format),
-        ("gpu/power_max_w", "max {} W", "{:,.0f}".format),
-        ("gpu/energy_j", "{}", energy),
-        ("gpu/energy_j_per_million_tokens", "{} for each million tokens", energy),
-    )
-    return "GPU", items + (
-        [f"{plural(metrics['gpu/samples'], 'sample')} of {plural(metrics['gpu/count'], 'GPU')}"]
-        if metrics["gpu/samples"]
-        else []
-    )
+def _gpu(metrics: Numbers) -> list[str]:
+    items = _declared(metrics, "gpu")
+    if (samples := metrics["gpu/samples"]) and (gpus := metrics["gpu/count"]):
+        items.append(f"{plural(int(samples), 'sample')} of {plural(int(gpus), 'GPU')}")
+    return items
 
 
-def _memory(summary: Summary) -> Row:
-    metrics = summary.metrics
-    peak, capacity, accounted = (
-        metrics[f"memory/{key}"] for key in ("peak_bytes", "capacity_bytes", "total_device_bytes")
-    )
+def _memory(summary: Summary, metrics: Numbers) -> list[str]:
+    peak, accounted = metrics["memory/peak_bytes"], metrics["memory/total_device_bytes"]
     at = "" if metrics["memory/peak_step"] is None else f" at {summary.step_unit} {metrics['memory/peak_step']:,}"
     is_reserved = "memory_reserved_bytes" in summary.fields and "memory_bytes" not in summary.fields
-    items = _items(metrics, ("memory/peak_bytes", f"{{}} peak{' reserved' * is_reserved}{at}", size))
-    items += [] if is_reserved else _items(metrics, ("memory/peak_reserved_bytes", "{} reserved", size))
-    items += _items(metrics, ("memory/headroom_bytes", f"{{}} headroom of {size(capacity or 0)}", size))
+    items = _phrase(metrics, "memory/peak_bytes", f"{{}} peak reserved{at}" if is_reserved else f"{{}} peak{at}")
+    if not is_reserved:
+        items += _phrase(metrics, "memory/peak_reserved_bytes", "{} reserved")
+    items += _phrase(
+        metrics, "memory/headroom_bytes", f"{{}} headroom of {size(metrics['memory/capacity_bytes'] or 0)}"
+    )
     is_measured = metrics["gpu/samples"] or is_reserved or "memory_bytes" in summary.fields
     if is_measured and peak is not None and accounted is not None:
-        items.append(
-            f"{size(abs(peak - accounted))} {'unexplained by' if peak >= accounted else 'less than'} the breakdown"
-        )
-    return "Memory", items + ([f"{size(host)} host peak"] if (host := metrics["memory/peak_host_bytes"]) else [])
+        relation = "unexplained by" if peak >= accounted else "less than"
+        items.append(f"{size(abs(peak - accounted))} {relation} the breakdown")
+    if host_bytes := metrics["memory/peak_host_bytes"]:
+        items.append(f"{size(host_bytes)} host peak")
+    return items + _declared(metrics, "memory")
 
 
-def time_parts(metrics: dict[str, Any]) -> dict[str, float]:
-    """The shares of wall time, where there is a clock. Of the steps' time, only what goodput counts is productive."""
-    if metrics["time/goodput_pct"] is None:
+def time_parts(figures: Figures) -> dict[str, float]:
+    """Divide wall time into shares, where there is a clock. Only what goodput counts is productive."""
+    metrics = numbers(figures)
+    goodput_pct, wall_s = metrics["time/goodput_pct"], metrics["time/wall_s"]
+    if goodput_pct is None or not wall_s:
         return {}
-    shares = {
-        label: metrics[f"time/{key}"] / metrics["time/wall_s"]
-        for key, label in TIME_PARTS.items()
-        if metrics[f"time/{key}"]
-    }
+    shares = {label: part_s / wall_s for key, label in TIME_PARTS.items() if (part_s := metrics[f"time/{key}"])}
     if shares:
-        in_steps, productive = shares.pop("productive", 0), metrics["time/goodput_pct"] / 100
+        in_steps, productive = shares.pop("productive", 0), goodput_pct / 100
         shares = {"productive": productive, "waiting in steps": in_steps - productive} | shares
     return {label: share for label, share in shares.items() if share >= 0.0005}
 
 
-def _time(metrics: dict[str, Any]) -> Row:
-    items = _items(metrics, ("time/wall_s", "{} wall", seconds), ("time/goodput_pct", "goodput {}%", "{:.1f}".format))
-    if not items and (items := _items(metrics, ("time/productive_s", "{} in steps", seconds))):
-        items += [f"{seconds(metrics['time/replayed_s'])} replayed"] if metrics["time/replayed_s"] else []
+def _time(metrics: Numbers) -> list[str]:
+    items = _declared(metrics, "time")
+    if not items and (items := _phrase(metrics, "time/productive_s", "{} in steps")):
+        if metrics["time/replayed_s"]:
+            items += _phrase(metrics, "time/replayed_s", "{} replayed")
         items.append("wall time unknown")
-    return "Time", items
+    return items
 
 
-def _checkpoint(metrics: dict[str, Any]) -> Row:
-    return "Checkpoint", _items(
-        metrics,
-        ("checkpoint/latest_complete", "{}", str),
-        ("checkpoint/num_ranks", "{}", lambda count: plural(count, "shard")),
-        ("checkpoint/tensors", "{}", lambda count: plural(count, "tensor")),
-        ("checkpoint/elements", "{} elements", quantity),
-        ("checkpoint/bytes", "{}", size),
-        ("checkpoint/imbalance", "imbalance {}", "{:.2f}".format),
-    )
+def _checkpoint(summary: Summary, metrics: Numbers) -> list[str]:
+    name = summary.metrics["checkpoint/latest_complete"]
+    items = [] if name is None else [name]
+    for key, noun in (("checkpoint/num_ranks", "shard"), ("checkpoint/tensors", "tensor")):
+        if (count := metrics[key]) is not None:
+            items.append(plural(int(count), noun))
+    return items + _declared(metrics, "checkpoint")
 
 
-def rows(summary: Summary, arrow: str = "to") -> list[Row]:
-    """Only the rows that have data."""
-    metrics = summary.metrics
-    every = [
-        _steps(summary),
-        *_loss(metrics, arrow),
-        _step_time(summary),
-        _throughput(summary),
-        _gpu(metrics),
-        _memory(summary),
-        _time(metrics),
-        _checkpoint(metrics),
-    ]
-    return [(label, items) for label, items in every if items]
+def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
+    """Give a label and items for each group of figures that has data. A group not named here shows its phrases."""
+    metrics, unit = numbers(summary.metrics), summary.step_unit
+    every = {each.group: (each.group.capitalize(), _declared(metrics, each.group)) for each in FIGURES.values()}
+    every |= {
+        "steps": (f"{unit.capitalize()}s", _steps(summary, metrics)),
+        "loss": ("Loss", _loss(metrics, arrow)),
+        "grad_norm": ("Grad norm", _declared(metrics, "grad_norm") + _not_finite(metrics["grad_norm/non_finite"])),
+        "latency": ("Epoch time" if unit == "epoch" else "Step time", _step_time(summary, metrics)),
+        "throughput": ("Throughput", _throughput(summary, metrics)),
+        "gpu": ("GPU", _gpu(metrics)),
+        "memory": ("Memory", _memory(summary, metrics)),
+        "time": ("Time", _time(metrics)),
+        "checkpoint": ("Checkpoint", _checkpoint(summary, metrics)),
+    }
+    return [(label, items) for label, items in every.values() if items]
 
 
 def not_logged(summary: Summary) -> list[str]:
@@ -202,8 +173,9 @@ def not_logged(summary: Summary) -> list[str]:
         "GPU memory": "memory/peak_bytes",
     }
     lacking = [what for what, key in wanted.items() if summary.metrics[key] is None]
-    has_clock = "timestamp" in summary.fields or "elapsed_s" in summary.fields
-    return lacking + ["a clock"] * (not has_clock) if summary.step_count else []
+    if "timestamp" not in summary.fields and "elapsed_s" not in summary.fields:
+        lacking.append("a clock")
+    return lacking if summary.step_count else []
 
 
 def verdict(summary: Summary) -> tuple[str, str]:

@@ -6,51 +6,65 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from runlog.analysis import param_differences
 from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import cause_of, has_died
 from runlog.analysis.groups import Group, Lead, Spread, Sweep
 from runlog.analysis.reports import Curve, Summary
-from runlog.analysis.sweeps import END_LOSS, LOGGED, TREND, VAL_LOSS, Order
+from runlog.analysis.sweeps import LOGGED, TREND, Order
 from runlog.discovery.paths import WAY_INTO_ARCHIVES
-from runlog.model.units import duration, excerpt, number, plural, size
-from runlog.render import columns, headlines, plots
+from runlog.metrics.figures import END_LOSS, FIGURES, VAL_LOSS, Figure, in_a_sentence
+from runlog.model.units import excerpt, number, plural
+from runlog.render import columns, plots
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.render.columns import Column
 
-# metric key -> its heading, how it is written, and how soon it gives way
-_FIGURES: dict[str, tuple[str, Callable[[float], str], int]] = {
-    "steps/count": ("Steps", plots.short, 7),
-    END_LOSS: ("End loss", headlines.loss_text, 4),
-    VAL_LOSS: ("Val loss", headlines.loss_text, 3),
-    "latency/steady_p50_ms": ("Step time", duration, 6),
-    "throughput/tokens_per_sec": ("Tokens/s", plots.short, 8),
-    "memory/peak_bytes": ("Memory", size, 9),
-}
+# How soon a column gives way on a narrow screen. `Figure.column` is on the same scale.
 _ASKED, _FATE, _PARAM, _FINDING, _LEAST = 0, 1, 2, 5, 10
 _MOST_PARAMS = 6
 _LONGEST_CELL = 24
 _PLOT_HEIGHT = 12
 
 
-def _figure(key: str) -> tuple[str, Callable[[float], str], int]:
-    if key == "loss/last":
-        return "Last loss", headlines.loss_text, _ASKED
-    write = duration if key.endswith("_ms") else size if key.endswith("_bytes") else number
-    return _FIGURES.get(key, (key.removeprefix(LOGGED), write, _ASKED))
+def _figure(key: str) -> Figure:
+    """Return the declared figure, or one for a logged key, whose unit is read from its name."""
+    for suffix in ("ms", "bytes"):
+        if key not in FIGURES and key.endswith(f"_{suffix}"):
+            return Figure(key, key.removeprefix(LOGGED), suffix)
+    return FIGURES.get(key) or Figure(key, key.removeprefix(LOGGED))
+
+
+def _title(key: str) -> str:
+    return _figure(key).heading or _figure(key).label
 
 
 def _label(key: str) -> str:
-    return _figure(key)[0].lower() if key in _FIGURES or key == "loss/last" else _figure(key)[0]
+    """Name a figure within a sentence. A logged key keeps its case."""
+    return in_a_sentence(_title(key)) if key in FIGURES else _title(key)
 
 
-def _figure_columns(sweep: Sweep, cells: Callable[[str, Callable[[float], str]], list[str]]) -> Iterator[Column]:
-    asked = [*sweep.columns, *([sweep.order.key] if sweep.order and sweep.order.key in sweep.runs[0].metrics else [])]
-    for key in dict.fromkeys([*_FIGURES, *asked]):
-        heading, write, rank = _figure(key)
-        texts = [(text, "") for text in cells(key, write)]
-        yield Column(excerpt(heading, _LONGEST_CELL), texts, _ASKED if key in asked else rank, is_numeric=True)
+def _writer(key: str) -> Callable[[float], str]:
+    """Choose how a figure is written. Plain numbers are shortened in the columns that every sweep has."""
+    figure = _figure(key)
+    return plots.short if figure.column and figure.unit == "number" else figure.text
+
+
+def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator[Column]:
+    ranks = {key: figure.column for key, figure in FIGURES.items() if figure.column}
+    ranks |= dict.fromkeys(sweep.columns, _ASKED)
+    if sweep.order and sweep.order.key in sweep.runs[0].metrics:
+        ranks[sweep.order.key] = _ASKED
+    for key, rank in ranks.items():
+        is_named = _figure(key).column or _figure(key).heading  # any other is headed as the user typed it
+        heading = _title(key) if is_named else key.removeprefix(LOGGED)
+        yield Column(excerpt(heading, _LONGEST_CELL), [(text, "") for text in cells(key)], rank, is_numeric=True)
+
+
+def _figure_cell(run: Summary, key: str) -> str:
+    value: float | str | None = run.metrics.get(key)
+    return _writer(key)(value) if isinstance(value, int | float) else value or ""
 
 
 def _differing_params(sweep: Sweep) -> list[str]:
@@ -76,15 +90,11 @@ def _fate_columns(runs: Sequence[Summary]) -> Iterator[Column]:
 
 
 def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
-    def figures(key: str, write: Callable[[float], str]) -> list[str]:
-        values = (run.metrics.get(key) for run in runs)
-        return ["" if each is None else each if isinstance(each, str) else write(each) for each in values]
-
     runs = sweep.runs
     yield Column("Run", [(run.name, "bold") for run in runs], _ASKED)
     yield from _param_columns(sweep)
     yield from _fate_columns(runs)
-    yield from _figure_columns(sweep, figures)
+    yield from _figure_columns(sweep, lambda key: [_figure_cell(run, key) for run in runs])
     yield Column("Loss curve", [(canvas.sparkline(run.loss_trend), "cyan") for run in runs], _ASKED, is_ornament=True)
     worst = (next((each for each in run.findings if each.rule != "run-status"), None) for run in runs)
     yield Column(
@@ -104,8 +114,8 @@ def _spread_text(spread: Spread | None, write: Callable[[float], str], canvas: C
     return f"{mean} {'±' if canvas.has_unicode else '+-'} {std}"
 
 
-def _group_cell(group: Group, key: str, write: Callable[[float], str], canvas: Canvas) -> str:
-    text, count = _spread_text(group.metrics.get(key), write, canvas), len(group.values(key))
+def _group_cell(group: Group, key: str, canvas: Canvas) -> str:
+    text, count = _spread_text(group.metrics.get(key), _writer(key), canvas), len(group.values(key))
     return f"{text} ({count} of {len(group.runs)})" if 0 < count < len(group.runs) else text
 
 
@@ -118,7 +128,7 @@ def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
     yield Column(
         "Died", [(f"{each.deaths:,}" if each.deaths else "", "red") for each in groups], _FATE, is_numeric=True
     )
-    yield from _figure_columns(sweep, lambda key, write: [_group_cell(each, key, write, canvas) for each in groups])
+    yield from _figure_columns(sweep, lambda key: [_group_cell(each, key, canvas) for each in groups])
 
 
 def table(sweep: Sweep, canvas: Canvas) -> list[Column]:
@@ -132,8 +142,7 @@ def _name(group: Group) -> str:
 
 
 def _standing(order: Order, best: Group, second: Group) -> str:
-    write = _figure(order.key)[1]
-    ours, theirs = (write(each.metrics[order.key].mean) for each in (best, second))
+    ours, theirs = (_writer(order.key)(each.metrics[order.key].mean) for each in (best, second))
     extreme = "highest" if order.is_reversed else "lowest"
     return f"{_name(best)} has the {extreme} {_label(order.key)}, {ours}, and next is {_name(second)} with {theirs}."
 
@@ -143,8 +152,8 @@ def _lead_text(lead: Lead) -> str:
         return f"That settles nothing, since {lead.unsound:,} of their runs died, diverged or did not log it."
     if lead.margin is None:
         return "With one run of each, that may be chance: repeat them with other seeds."
-    write = _figure(lead.order.key)[1]
-    gap, margin = (number(each, 2) if write is headlines.loss_text else write(each) for each in (lead.gap, lead.margin))
+    write = partial(number, digits=2) if _figure(lead.order.key).unit == "loss" else _writer(lead.order.key)
+    gap, margin = write(lead.gap), write(lead.margin)
     if lead.is_real:
         return f"It is really ahead: the gap is {gap}, and chance would explain up to {margin}."
     way = f"About {lead.runs_needed} runs of each should" if lead.runs_needed else f"Even {MOST_RUNS} runs may not"
@@ -160,15 +169,14 @@ def _unequal_lengths(groups: Sequence[Group]) -> Iterator[str]:
 def _best_run(sweep: Sweep, merit: Order) -> Iterator[str]:
     sound = (each for each in sweep.ranked if not each.unsound(merit.key))
     valued = (each for each in sound if math.isfinite(each.values(merit.key)[0]))
-    settings = param_differences.settings([run.params for run in sweep.runs])
+    params = [run.params for run in sweep.runs]
+    settings = param_differences.settings(params)
     if len(top := list(itertools.islice(valued, 2))) == 2 and (settings or sweep.order):
         yield _standing(merit, *top)
         if top[0] is not sweep.ranked[0]:
             yield "That leaves out the runs that died or diverged."
         yield from _unequal_lengths(top)
-        if settings and len(set(param_differences.values_of(settings[0], [run.params for run in sweep.runs]))) < len(
-            sweep.runs
-        ):
+        if settings and len(set(param_differences.values_of(settings[0], params))) < len(params):
             yield f"--group-by {excerpt(settings[0])} shows whether a setting is ahead by more than chance."
 
 
@@ -202,16 +210,17 @@ def footnote(sweep: Sweep) -> str:
     return " ".join(said)
 
 
+def _from(start: float, curve: Curve) -> Curve:
+    first = sum(x < start for x in curve.xs)
+    return Curve(curve.xs[first:], curve.ys[first:]) if len(curve.xs) - first > 1 else curve
+
+
 def _where_losses_differ(plot: plots.Plot) -> plots.Plot:
     """The steep start, or one run's spike, would press the ends of all the curves into one line."""
     curves = plot.curves
     drawn = [each for each in curves if each.xs]
     start = 0.85 * min(each.xs[0] for each in drawn) + 0.15 * max(each.xs[-1] for each in drawn)
-    later = [
-        Curve(each.xs[first:], each.ys[first:]) if len(each.xs) - first > 1 else each
-        for each in curves
-        for first in [sum(x < start for x in each.xs)]
-    ]
+    later = [_from(start, each) for each in curves]
     whole, rest = ([y for each in side for y in each.ys] for side in (curves, later))
     curves = later if max(whole) - min(whole) > 2 * (max(rest) - min(rest)) else curves
     top = max(max(each.ys[0], each.ys[-1]) for each in curves if each.ys)
@@ -226,8 +235,8 @@ def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
     for key in keys:
         curves = [each.curve(TREND + key) or Curve([], []) for each in shown]
         if any(len(each.xs) > 1 for each in curves):
-            title = "Loss" if key == END_LOSS else _figure(key)[0]
-            plot = plots.Plot(title, curves, _figure(key)[1], overlay="many")
+            title = "Loss" if key == END_LOSS else _title(key)
+            plot = plots.Plot(title, curves, _writer(key), overlay="many")
             drawn.append(_where_losses_differ(plot) if key in (END_LOSS, VAL_LOSS) else plot)
     legend = [(f"{digit}: {_name(each)}", colour) for each, (digit, colour) in zip(shown, plots.OVERLAID)]
     if len(having) > len(shown):

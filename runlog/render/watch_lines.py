@@ -6,11 +6,11 @@ from typing import Any
 
 from runlog.live.events import Event, Found, NodesSeen, Sampled, Started, Stepped
 from runlog.live.nodes import Node
+from runlog.metrics.figures import loss_text
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import GIB, duration, number, plural
 from runlog.render import findings
 from runlog.render.canvas import Canvas, Line
-from runlog.render.headlines import loss_text
 
 UNKNOWN = "-"
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import runlog
-from runlog.metrics.keys import KEYS
+from runlog.metrics.figures import KEYS
 from runlog.metrics.mfu import peak_tflops
 from runlog.metrics.over_steps.built_in import BuiltIn
 from runlog.metrics.quantiles import Quantiles

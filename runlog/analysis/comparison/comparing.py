@@ -17,6 +17,7 @@ from runlog.analysis.loading import PathText
 from runlog.analysis.reports import SCHEMA, Curve, Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.analysis.validating import SettingOptions, context_for
+from runlog.metrics.figures import FIGURES, Method, compared_by, in_a_sentence
 from runlog.model.errors import RunlogError
 from runlog.model.finding import Finding
 from runlog.model.settings import Settings
@@ -26,7 +27,6 @@ from runlog.rules.engine import finding_of
 from runlog.timeline.run import Run
 
 TOLERANCE_PCT = 5.0
-MEMORY = "memory/peak_bytes"
 
 # One pair of runs shows nothing of what differs from run to run. Real repeats of one job are up to this far apart.
 _CHANCE_IN_SPEED_PCT = 1.0
@@ -72,7 +72,8 @@ class Comparison:
 
     @property
     def is_speed_compared(self) -> bool:
-        return any(key in self.metrics and self.metrics[key].change_pct is not None for key in (speed.MEAN, speed.RATE))
+        keys = speed.MEAN, *compared_by("rate")
+        return any(key in self.metrics and self.metrics[key].change_pct is not None for key in keys)
 
     @property
     def deciding(self) -> dict[str, Change]:
@@ -108,74 +109,91 @@ class Comparison:
         }
 
 
+def _is_too_noisy(key: str, metrics: dict[str, Change]) -> bool:
+    """Tell whether an unsettled quantile shows no change at all. It rests on a few steps, so a settled mean wins."""
+    change = metrics[key]
+    if key not in speed.QUANTILES or change.low_pct is None or change.high_pct is None:
+        return False
+    is_unmoved = change.low_pct <= 0 <= change.high_pct
+    return is_unmoved and change.verdict == "inconclusive" and metrics[speed.MEAN].verdict != "inconclusive"
+
+
 def _deciding(metrics: dict[str, Change]) -> dict[str, Change]:
-    """A quantile rests on a few steps. One that shows no change at all does not hold back a mean that is settled."""
+    declared = compared_by(*get_args(Method))
+    return {key: each for key, each in metrics.items() if declared[key].decides and not _is_too_noisy(key, metrics)}
 
-    def is_mute(change: Change) -> bool:
-        is_unmoved = (
-            change.low_pct is not None and change.high_pct is not None and change.low_pct <= 0 <= change.high_pct
-        )
-        return change.verdict == "inconclusive" and is_unmoved and metrics[speed.MEAN].verdict != "inconclusive"
 
-    return {
-        key: change for key, change in metrics.items() if not (key in (speed.MEDIAN, speed.TAIL) and is_mute(change))
-    }
+def _readings(side: Side, key: str) -> list[float]:
+    """List the measured runs' values of a figure. Only a share can really be 0."""
+    values = (each.metrics[key] for each in side.summaries[: side.measured])
+    return [value for value in values if value or (value == 0 and FIGURES[key].unit == "pct")]
 
 
 @dataclass
-class _Figures:
+class _Changes:
+    """Works out the change in each figure that declares how it is compared."""
+
+    runs: Sides[Run]
+    pairing: Pairing
+    tolerance_pct: float
     metrics: dict[str, Change] = field(default_factory=dict)
     overlays: dict[str, Overlay] = field(default_factory=dict)
-    costs: speed.Costs | None = None
+    costs: speed.Costs | None = None  # of the first figure of speed that the runs have
 
-    def draw(self, key: str, unit: str, sides: Sides[Points], is_rate: bool = False) -> None:
+    def _judge(self, key: str, chance_in_one_pair_pct: float = _CHANCE_IN_SPEED_PCT) -> Judge:
+        is_one_pair = len(self.runs[0]) == len(self.runs[1]) == 1
+        chance_pct = min(chance_in_one_pair_pct, self.tolerance_pct) if is_one_pair else 0
+        return Judge(self.tolerance_pct, min(map(len, self.runs)), chance_pct, FIGURES[key].better == "higher")
+
+    def _draw(self, key: str, unit: str, sides: Sides[Points], is_rate: bool = False) -> None:
         base, candidate = (
             curves.thinned(each.xs, 1000 / each.values if is_rate else each.values) for each in in_cells(sides)
         )
         if base and candidate and len(base.xs) > 2 and base.xs == candidate.xs:
             self.overlays[key] = Overlay(unit, base, candidate)
 
+    def add_speed(self, settings: Settings) -> None:
+        if costs := speed.step_costs(self.runs, self.pairing):
+            self.costs = costs
+            self._draw(speed.MEAN, costs.unit, costs.sides)
+            for key, how in compared_by("step_time").items():
+                if change := speed.step_time(costs, self.runs, how.quantile, self._judge(key)):
+                    self.metrics[key] = change
+        for key, how in compared_by("rate").items():
+            given_per_step = settings.tokens_per_step if key == speed.TOKEN_RATE else None
+            if costs := speed.rate_costs(self.runs, self.pairing, how, given_per_step):
+                self.costs = self.costs or costs
+                self.metrics[key] = speed.rate(costs, self.runs, how.rate, self._judge(key))
+                if self.metrics[key].change_pct is not None:
+                    self._draw(key, costs.unit, costs.sides, is_rate=True)
 
-def _peaks(side: Side) -> list[float]:
-    return [peak for each in side.summaries[: side.measured] if (peak := each.metrics[MEMORY])]
+    def add_whole_runs(self, sides: tuple[Side, Side]) -> None:
+        for key in compared_by("whole_run"):
+            before, after = (_readings(side, key) for side in sides)
+            if before and after:
+                judge = self._judge(key)
+                judged = judge.ratio_of_runs if min(before + after) > 0 else judge.difference_of_runs
+                self.metrics[key] = judged(before, after)
 
-
-def _figures(
-    runs: Sides[Run], sides: tuple[Side, Side], pairing: Pairing, settings: Settings, tolerance_pct: float
-) -> _Figures:
-    found, is_one_pair = _Figures(), len(runs[0]) == len(runs[1]) == 1
-    judge = Judge(tolerance_pct, min(map(len, runs)))
-    of_speed = replace(judge, chance_pct=min(_CHANCE_IN_SPEED_PCT, tolerance_pct)) if is_one_pair else judge
-    of_loss = replace(judge, chance_pct=tolerance_pct) if is_one_pair else judge  # a seed alone moves a loss
-    if steps := speed.step_costs(runs, pairing):
-        found.metrics |= speed.step_time(steps, runs, of_speed)
-        found.draw(speed.MEAN, steps.unit, steps.sides)
-    if tokens := speed.token_costs(runs, pairing, settings.tokens_per_step):
-        found.metrics[speed.RATE] = speed.throughput(tokens, runs, of_speed)
-        if found.metrics[speed.RATE].change_pct is not None:
-            found.draw(speed.RATE, tokens.unit, tokens.sides, is_rate=True)
-    found.costs = steps or tokens
-    before, after = map(_peaks, sides)
-    if before and after:
-        found.metrics[MEMORY] = of_speed.ratio_of_runs(before, after)
-    if pairing.unit and (trained := losses.training_curves(runs, pairing)):
-        found.metrics[losses.TRAINING] = losses.training(trained, pairing.unit, of_loss)
-        found.draw(losses.TRAINING, pairing.unit, trained)
-    if evaluated := losses.validation_curves(runs, pairing):
-        found.metrics[losses.VALIDATION] = losses.validation(*evaluated, of_loss)
-        found.draw(losses.VALIDATION, evaluated[1], evaluated[0])
-    return found
+    def add_losses(self) -> None:
+        """Add the losses. A seed alone moves them, so one pair of runs shows no real change within the tolerance."""
+        runs, pairing = self.runs, self.pairing
+        for key in compared_by("last_steps"):
+            if pairing.unit and (trained := losses.training_curves(runs, pairing)):
+                self.metrics[key] = losses.training(trained, pairing.unit, self._judge(key, self.tolerance_pct))
+                self._draw(key, pairing.unit, trained)
+        for key in compared_by("last_evaluation"):
+            if evaluated := losses.validation_curves(runs, pairing):
+                self.metrics[key] = losses.validation(*evaluated, self._judge(key, self.tolerance_pct))
+                self._draw(key, evaluated[1], evaluated[0])
 
 
 def _what_it_has(run: Run) -> str:
-    steps = (
-        f"{run.step_unit}s {run.surviving['step'][0]} to {run.surviving['step'][-1]}"
-        if run.surviving.size
-        else "no steps"
-    )
-    return (
-        f"{run.source} has {steps} with {', '.join(name for name in run.origins if name != 'step') or 'no known field'}"
-    )
+    steps = "no steps"
+    if run.surviving.size:
+        steps = f"{run.step_unit}s {run.surviving['step'][0]} to {run.surviving['step'][-1]}"
+    fields = ", ".join(name for name in run.origins if name != "step")
+    return f"{run.source} has {steps} with {fields or 'no known field'}"
 
 
 def _nothing_in_common(runs: Sides[Run]) -> RunlogError:
@@ -188,14 +206,16 @@ def _nothing_in_common(runs: Sides[Run]) -> RunlogError:
 def _notes(runs: Sequence[Run], sides: tuple[Side, Side], pairing: Pairing, costs: speed.Costs | None) -> Iterator[str]:
     for label, side in zip(("Base", "Candidate"), sides):
         yield from (f"{label}: {note}" for note in side.notes)
-        if 0 < (count := len(_peaks(side))) < side.measured:
-            yield f"{label}: peak memory is known for only {count} of {side.measured} runs."
+        for key in compared_by("whole_run"):
+            if 0 < (count := len(_readings(side, key))) < side.measured:
+                figure = in_a_sentence(FIGURES[key].label)
+                yield f"{label}: {figure} is known for only {count} of {side.measured} runs."
     if pairing.unit == "token":
         yield "The batch sizes differ, so loss is compared by tokens, and tokens/s says more than step time."
     if pairing.unit == "share":
         totals = " and ".join(f"{each:,}" for each in sorted({run.total_steps or 0 for run in runs}))
         yield f"The runs were planned for {totals} {pairing.step_unit}s, so they are paired by the share that is done."
-    for label, share in zip(("base", "candidate"), costs.coverage if costs else ()):
+    for label, share in zip(("base", "candidate"), costs.coverage if costs else (1, 1)):
         if share < faults.MOST_OF_A_RUN:
             yield f"Only {share:.0%} of the {label} has a counterpart, and the speed of the rest was not compared."
     if costs and costs.is_whole:
@@ -218,9 +238,10 @@ def _reproduced(result: Comparison, runs: Sides[Run], contract: Contract) -> Com
         raise _nothing_in_common(runs)
     with np.errstate(all="ignore"):
         defects, scope, is_whole = reproducibility.differences(runs[0][0], runs[1][0])
+    agreement: Verdict = "same" if is_whole else "inconclusive"
     return replace(
         result,
-        verdict="regressed" if defects else "same" if is_whole else "inconclusive",
+        verdict="regressed" if defects else agreement,
         findings=[finding_of(reproducibility.not_reproducible, each, contract) for each in defects[:1]]
         + result.findings,
         notes=[*result.notes, scope, *(f"Also: {each.say(0)}." for each in defects[1:])],
@@ -256,13 +277,17 @@ def comparison_of(
     with np.errstate(all="ignore"):
         (before, ours), (after, theirs) = Side.of(base, summarize), Side.of(candidate, summarize)
         runs, sides, pairing = (ours, theirs), (before, after), Pairing.of(ours + theirs)
-        figures = _figures(runs, sides, pairing, settings, tolerance_pct)
+        figures = _Changes(runs, pairing, tolerance_pct)
+        figures.add_speed(settings)
+        figures.add_whole_runs(sides)
+        figures.add_losses()
     has_died = bool(after.dead) and contract.severities["run-status"] != "off"
     findings, ruins = faults.worse_findings(*sides)
     if not (figures.metrics or reproducible or has_died or ruins):
         raise _nothing_in_common(runs)
     verdicts = {change.verdict for change in _deciding(figures.metrics).values()}
-    verdicts |= {"regressed" for each in findings if each.severity == "error"}
+    if any(each.severity == "error" for each in findings):
+        verdicts.add("regressed")
     result = Comparison(
         verdict=next((each for each in get_args(Verdict) if each in verdicts), "inconclusive"),
         metrics=figures.metrics,

@@ -157,10 +157,12 @@ def paired(sides: Sides[Points], unit: str | None, rows_are_alike: bool) -> tupl
     """Each series cut to what all have, and the unit of its places. With too little in common, each is taken whole."""
     every = [*sides[0], *sides[1]]
     fewest_rows, least_extent = min(FEWEST_ROWS, *map(len, every)), min(np.ptp(each.xs) for each in every) / 2
-    cuts = [_at_the_same_places] * (rows_are_alike and unit not in ("token", "share")) + [_over_the_same_stretch]
-    for cut in cuts if unit else ():
-        shared = cut(every)
-        if unit and all(len(each) >= fewest_rows and np.ptp(each.xs) >= least_extent for each in shared):
-            return split(shared, sides), unit
+    if unit:
+        is_by_step = rows_are_alike and unit not in ("token", "share")
+        cuts = [_at_the_same_places, _over_the_same_stretch] if is_by_step else [_over_the_same_stretch]
+        for cut in cuts:
+            shared = cut(every)
+            if all(len(each) >= fewest_rows and np.ptp(each.xs) >= least_extent for each in shared):
+                return split(shared, sides), unit
     whole = [replace(each, xs=np.arange(1, len(each) + 1) * 100 / len(each)) for each in every]
     return split(whole, sides), "share"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -9,14 +10,18 @@ from runlog.analysis.comparison import changes, intervals
 from runlog.analysis.comparison.changes import Change, Judge
 from runlog.analysis.comparison.intervals import Noise
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, even_ends, in_cells, paired, split, stretch_text
+from runlog.metrics.figures import Compared, compared_by
 from runlog.metrics.quantiles import quantile
 from runlog.records.markers import Array
 from runlog.timeline.columns import ROW_MS, SPAN
+from runlog.timeline.derive import increase
+from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 from runlog.timeline.validity import is_valid
 
-MEAN, MEDIAN, TAIL = "latency/steady_mean_ms", "latency/steady_p50_ms", "latency/steady_p99_ms"
-RATE = "throughput/tokens_per_sec"
+MEAN, MEDIAN = "latency/steady_mean_ms", "latency/steady_p50_ms"
+QUANTILES = [key for key, how in compared_by("step_time").items() if how.quantile]
+TOKEN_RATE = "throughput/tokens_per_sec"
 
 _TAIL_ROWS = 100  # with fewer, the 99th percentile is just the slowest step
 _COARSEST_TICK = 0.25  # a wider gap between values is a schedule's, and not the clock's
@@ -81,18 +86,29 @@ def step_costs(runs: Sides[Run], pairing: Pairing) -> Costs | None:
     return _costs(runs, pairing, ms_a_step_and_steps) if pairing.step_unit else None
 
 
-def token_costs(runs: Sides[Run], pairing: Pairing, tokens_per_step: float | None) -> Costs | None:
-    def ms_a_token_and_tokens(run: Run) -> tuple[Array, Array]:
-        rows = run.steady
-        is_implied = tokens_per_step and "tokens_per_sec" not in rows
-        rates = (tokens_per_step or 0) * 1000 / rows.get("wall_ms") if is_implied else rows.get("tokens_per_sec")
+def rate_costs(runs: Sides[Run], pairing: Pairing, how: Compared, given_per_step: float | None) -> Costs | None:
+    """Pair the time that a unit of work took. All runs use one field, since two may count different things."""
+    shared = (name for name in (how.rate, how.counter, how.per_step) if all(name in run.steady for run in chain(*runs)))
+    source = next(shared, how.rate)
+
+    def rates_of(rows: Rows) -> Array:
+        if source == how.counter:
+            return np.asarray(np.divide(*increase(rows, source)) * 1000 / rows.get("wall_ms"))
+        if source == how.per_step:
+            return np.asarray(rows[source] * 1000 / rows.get("wall_ms"))
+        if given_per_step and source not in rows:
+            return given_per_step * 1000 / rows.get("wall_ms")
+        return rows.get(source)
+
+    def ms_a_unit_and_units(run: Run) -> tuple[Array, Array]:
+        rows, rates = run.steady, rates_of(run.steady)
         rates = np.where(_positive("tokens_per_sec", rates), rates, np.nan)
         if ROW_MS not in rows:
             return 1000 / rates, rows[SPAN]
-        tokens = rates * (rows[SPAN] * rows["wall_ms"] if "wall_ms" in rows else rows[ROW_MS]) / 1000
-        return rows[ROW_MS] / tokens, tokens
+        units = rates * (rows[SPAN] * rows["wall_ms"] if "wall_ms" in rows else rows[ROW_MS]) / 1000
+        return rows[ROW_MS] / units, units
 
-    return _costs(runs, pairing, ms_a_token_and_tokens)
+    return _costs(runs, pairing, ms_a_unit_and_units)
 
 
 def _paired_noise(costs: Costs, tolerance_pct: float) -> tuple[Noise | None, str | None]:
@@ -174,21 +190,23 @@ def _quantile(costs: Costs, q: float, judge: Judge) -> Change:
         return change
     # Where times are whole milliseconds, the least change can move a quantile by a whole one.
     tick_pct = 100 * max(_tick(side[0].values, at[0]) for side, at in zip(costs.sides, (base, candidate)))
-    low, high = change.low_pct - tick_pct * (change.low_pct > 0), change.high_pct + tick_pct * (change.high_pct < 0)
+    low = change.low_pct - tick_pct if change.low_pct > 0 else change.low_pct
+    high = change.high_pct + tick_pct if change.high_pct < 0 else change.high_pct
     return replace(judge.within(change.base, change.candidate, low, high, None), runs_needed=change.runs_needed)
 
 
-def step_time(costs: Costs, runs: Sides[Run], judge: Judge) -> dict[str, Change]:
-    found = {MEAN: _mean(costs, judge), MEDIAN: _quantile(costs, 0.5, judge)}
+def step_time(costs: Costs, runs: Sides[Run], q: float | None, judge: Judge) -> Change | None:
+    """Judge a quantile of step time, or the mean if `q` is None."""
+    if q is None:
+        return _mean(costs, judge)
     # A mean over N steps has no tail to set against single steps.
-    rows_are_alike = len({_steps_a_row(run) for side in runs for run in side}) == 1
-    if rows_are_alike and all(len(each) >= _TAIL_ROWS for side in costs.sides for each in side):
-        found[TAIL] = _quantile(costs, 0.99, judge)
-    return found
+    rows_are_alike = len(set(map(_steps_a_row, chain(*runs)))) == 1
+    has_tail = rows_are_alike and all(len(each) >= _TAIL_ROWS for each in chain(*costs.sides))
+    return _quantile(costs, q, judge) if q <= 0.5 or has_tail else None
 
 
-def throughput(costs: Costs, runs: Sides[Run], judge: Judge) -> Change:
-    change = _mean(costs, replace(judge, higher_is_better=True))
-    if len({run.rate_is_per_gpu for side in runs for run in side}) > 1:
+def rate(costs: Costs, runs: Sides[Run], field: str, judge: Judge) -> Change:
+    change = _mean(costs, judge)
+    if len({field in run.origins and run.origins[field].per_gpu for run in chain(*runs)}) > 1:
         return Change(change.base, change.candidate, None, "inconclusive", note="only one is a per-GPU rate")
     return change

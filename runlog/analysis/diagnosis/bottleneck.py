@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from runlog.metrics.figures import Figures, Numbers, numbers
 from runlog.model.finding import Finding
 from runlog.model.units import duration, number, plural
 from runlog.rules.checks.speed import AT_LEAST
@@ -39,7 +39,7 @@ def _remedy(rule: str, found: Mapping[str, Finding]) -> str:
     return found[rule].hint if rule in found else RULES[rule].hint
 
 
-def _in_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding], scale: float) -> Iterator[Bottleneck]:
+def _in_steps(metrics: Numbers, found: Mapping[str, Finding], scale: float) -> Iterator[Bottleneck]:
     rank = f"rank {found['straggler'].rank}" if "straggler" in found else "a slow rank"
     parts = [
         ("waiting for data", "time/data_wait_pct", _remedy("input-bound", found)),
@@ -50,46 +50,47 @@ def _in_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding], scale: f
     if metrics["phase/other_pct"] is not None:  # where timers overlap, communication may cost nothing
         parts.append(("communication", "phase/communication_pct", _COMMUNICATION))
     stall = found.get("periodic-stall")
+    may_stall_longer = AT_LEAST in stall.message if stall else metrics["steps/cadence"] != 1
     for what, key, remedy in parts:
-        if metrics[key]:
-            is_least = key == "time/stall_pct" and (
-                AT_LEAST in stall.message if stall else metrics["steps/cadence"] != 1
-            )
-            yield Bottleneck(what, scale * metrics[key] / 100, remedy, is_least)
+        if share_pct := metrics[key]:
+            yield Bottleneck(what, scale * share_pct / 100, remedy, key == "time/stall_pct" and may_stall_longer)
 
 
-def _between_steps(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
-    if metrics["steps/cadence"] != 1 and metrics["latency/p90_ms"] > _ERRATIC * metrics["latency/p50_ms"]:
+def _between_steps(
+    metrics: Numbers, found: Mapping[str, Finding], between_s: float, wall_s: float
+) -> Iterator[Bottleneck]:
+    p50_ms, p90_ms = metrics["latency/p50_ms"] or 0, metrics["latency/p90_ms"] or 0
+    if metrics["steps/cadence"] != 1 and p90_ms > _ERRATIC * p50_ms:
         return
-    between_s, wall_s = metrics["time/between_steps_s"], metrics["time/wall_s"]
     if metrics["time/data_wait_pct"] is None and 0 < (data_pct := metrics["phase/data_pct"] or 0) < 100:
         # The step time leaves the wait out, so it is part of the time between steps.
-        data_s = min(between_s, metrics["time/productive_s"] * data_pct / (100 - data_pct))
+        data_s = min(between_s, (metrics["time/productive_s"] or 0) * data_pct / (100 - data_pct))
         between_s -= data_s
         yield Bottleneck("waiting for data", data_s / wall_s, _remedy("input-bound", found))
     stall = found.get("periodic-stall") if metrics["time/stall_pct"] is None else None
     yield Bottleneck("time between steps", between_s / wall_s, stall.hint if stall else _BETWEEN_STEPS)
 
 
-def _measured(metrics: Mapping[str, Any], found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
-    productive_s, replayed_s = metrics["time/productive_s"], metrics["time/replayed_s"] or 0
-    if metrics["time/between_steps_s"] is not None:
-        wall_s = metrics["time/wall_s"]
+def _measured(metrics: Numbers, found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
+    productive_s, replayed_s = metrics["time/productive_s"] or 0, metrics["time/replayed_s"] or 0
+    between_s, wall_s = metrics["time/between_steps_s"], metrics["time/wall_s"]
+    if wall_s and between_s is not None:
         yield from _in_steps(metrics, found, productive_s / wall_s)
-        yield from _between_steps(metrics, found)
-        yield Bottleneck("restarts", (metrics["time/restart_s"] + replayed_s) / wall_s, _RESTARTS)
+        yield from _between_steps(metrics, found, between_s, wall_s)
+        yield Bottleneck("restarts", ((metrics["time/restart_s"] or 0) + replayed_s) / wall_s, _RESTARTS)
     else:
         replayed = replayed_s / (replayed_s + productive_s) if productive_s else 0
         yield from _in_steps(metrics, found, 1 - replayed)
         yield Bottleneck("steps done again", replayed, _RESTARTS)
 
 
-def bottlenecks(metrics: Mapping[str, Any], findings: Sequence[Finding]) -> list[Bottleneck]:
+def bottlenecks(figures: Figures, findings: Sequence[Finding]) -> list[Bottleneck]:
     """The largest losses of time first, and then those that no time was measured for."""
     found = {each.rule: each for each in reversed(findings)}
-    timed = [each for each in _measured(metrics, found) if (each.share or 0) >= _LEAST_SHARE]
+    timed = [each for each in _measured(numbers(figures), found) if (each.share or 0) >= _LEAST_SHARE]
     untimed = {"gpu-unused": "GPUs that do no work", "gpu-throttled": "a throttled GPU"}
-    untimed |= {} if timed else {"gpu-underused": "a GPU that mostly waits"}
+    if not timed:
+        untimed["gpu-underused"] = "a GPU that mostly waits"
     return sorted(timed, key=lambda each: -(each.share or 0)) + [
         Bottleneck(what, None, found[rule].hint)
         for rule, what in untimed.items()
@@ -128,14 +129,17 @@ def finding_sentences(run: Run, findings: Sequence[Finding]) -> Iterator[str]:
     for finding in grave:
         if finding.headline and not (has_climbed and finding.rule == "loss-spike"):
             yield finding.headline
-            yield from _throttling(run, finding) if finding.rule == "slowdown" else ()
+            if finding.rule == "slowdown":
+                yield from _throttling(run, finding)
 
 
-def time_sentences(metrics: dict[str, Any]) -> Iterator[str]:
-    wall_s, resumes = metrics["time/wall_s"], metrics["steps/resumes"]
-    productive_s, replayed_s = metrics["time/productive_s"], metrics["time/replayed_s"]
+def time_sentences(figures: Figures) -> Iterator[str]:
+    """Say where the wall clock went."""
+    metrics = numbers(figures)
+    wall_s, productive_s = metrics["time/wall_s"], metrics["time/productive_s"]
+    resumes, replayed_s = int(metrics["steps/resumes"] or 0), metrics["time/replayed_s"] or 0
     if wall_s and productive_s is not None:
-        restart_s, between_s = metrics["time/restart_s"], metrics["time/between_steps_s"]
+        restart_s, between_s = metrics["time/restart_s"] or 0, metrics["time/between_steps_s"] or 0
         if resumes and (restart_s + replayed_s) / wall_s >= 0.005:
             yield (
                 f"{(restart_s + replayed_s) / wall_s:.0%} of wall time went to {plural(resumes, 'restart')}: "
@@ -143,14 +147,14 @@ def time_sentences(metrics: dict[str, Any]) -> Iterator[str]:
             )
         if between_s / wall_s >= _LEAST_BETWEEN_STEPS_SHARE:
             rate, wall_rate = metrics["throughput/tokens_per_sec"], metrics["throughput/wall_tokens_per_sec"]
-            rates = (
-                f": {number(wall_rate)} tokens/s by the clock, against {number(rate)} within steps" if wall_rate else ""
-            )
-            yield f"{between_s / wall_s:.0%} of wall time passed between steps{rates}."
-    elif resumes and replayed_s and (share := replayed_s / (productive_s + replayed_s)) >= 0.005:
+            said = f"{between_s / wall_s:.0%} of wall time passed between steps"
+            if rate and wall_rate:
+                said += f": {number(wall_rate)} tokens/s by the clock, against {number(rate)} within steps"
+            yield f"{said}."
+    elif resumes and replayed_s and (share := replayed_s / ((productive_s or 0) + replayed_s)) >= 0.005:
         yield (
             f"{share:.0%} of step time went to steps done again after {plural(resumes, 'restart')}. "
             "The log has no clock that runs across restarts, so the downtime is unknown."
         )
-    if (metrics["phase/data_pct"] or 0) >= 100 * _LEAST_SHARE:
-        yield f"Data loading takes {metrics['phase/data_pct']:.0f}% of step time."
+    if (data_pct := metrics["phase/data_pct"] or 0) >= 100 * _LEAST_SHARE:
+        yield f"Data loading takes {data_pct:.0f}% of step time."

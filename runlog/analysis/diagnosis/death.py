@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from runlog.metrics import checkpoint
+from runlog.metrics.figures import Figures, numbers
 from runlog.model.ending import CAUSES, Ending
 from runlog.model.finding import Finding
 from runlog.model.shards import Checkpoint
@@ -12,7 +12,7 @@ from runlog.model.text import sentence
 from runlog.model.units import duration, excerpt, plural, size
 from runlog.timeline.run import Run
 
-LEAD_UPS = {"gpu-oom": "memory_bytes", "host-oom": "memory_host_bytes"}  # growth in these explains such a death
+_LEAKING_FIELDS = {"gpu-oom": "memory_bytes", "host-oom": "memory_host_bytes"}  # growth in these explains such a death
 
 
 def bad_from_step(findings: Sequence[Finding]) -> int | None:
@@ -22,7 +22,7 @@ def bad_from_step(findings: Sequence[Finding]) -> int | None:
 
 
 def leak_behind(run: Run, findings: Sequence[Finding]) -> Finding | None:
-    field = LEAD_UPS.get(run.ending.cause) if run.ending else None
+    field = _LEAKING_FIELDS.get(run.ending.cause) if run.ending else None
     leaks = (each for each in findings if each.rule == "memory-growth" and (each.field or "memory_bytes") == field)
     return next(leaks, None)
 
@@ -34,15 +34,15 @@ def _spoilt(run: Run, bad_from: int) -> str:
     return f"The run went bad at {unit} {bad_from:,} and never recovered. Its last healthy {unit} is {healthy[-1]:,}."
 
 
-def _advice(run: Run, ending: Ending, metrics: dict[str, Any], findings: Sequence[Finding]) -> Iterator[str]:
+def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Finding]) -> Iterator[str]:
     if leak := leak_behind(run, findings):
         yield f"Before that, {leak.message.partition(', and fills')[0]}."
         yield f"Resubmitting as is will fail again after as many steps. {leak.hint}"
     elif ending.is_echo:
         yield "Only the launcher's or the tracker's word is here, so the cause is in the job's other output."
     else:
-        if ending.cause == "gpu-oom" and metrics["memory/peak_bytes"]:
-            yield f"Before that, memory had peaked at {size(metrics['memory/peak_bytes'])}."
+        if ending.cause == "gpu-oom" and (peak_bytes := numbers(metrics)["memory/peak_bytes"]):
+            yield f"Before that, memory had peaked at {size(peak_bytes)}."
         is_spoilt = bad_from_step(findings) is not None and ending.cause != "non-finite"
         retry = "Resuming from the end would keep the spoilt weights." if is_spoilt else ending.explanation.retry
         yield f"{retry} {ending.explanation.remedy}"
@@ -60,12 +60,10 @@ def _why_none(run: Run, point: checkpoint.ResumePoint, saves: Sequence[Checkpoin
     return f"No checkpoint {'of this run ' if any(each.why_foreign for each in saves) else ''}is complete."
 
 
-def _resume_point(
-    run: Run, metrics: dict[str, Any], bad_from: int | None, saves: Sequence[Checkpoint]
-) -> Iterator[str]:
+def _resume_point(run: Run, metrics: Figures, bad_from: int | None, saves: Sequence[Checkpoint]) -> Iterator[str]:
     if all(each.layout_only for each in saves):
         return
-    path, lost = metrics["checkpoint/resume_from"], metrics["checkpoint/steps_lost"]
+    path, lost = metrics["checkpoint/resume_from"], numbers(metrics)["checkpoint/steps_lost"]
     point = checkpoint.resume_point(run, saves, bad_from)
     if point.spoilt and bad_from is None:
         yield (
@@ -76,10 +74,12 @@ def _resume_point(
         yield _why_none(run, point, saves, bad_from)
     elif not point.spoilt and ((run.status == "finished" and bad_from is None) or not run.surviving.size):
         yield f"The newest complete checkpoint is {path}."
+    elif lost is None:
+        yield f"Resume from {path}."
     else:
         # The job may have gone past its last row.
         least = "at least " if run.cadence != 1 or run.format == "hf-trainer" else ""
-        yield f"Resume from {path}" + ("." if lost is None else f", which loses {least}{plural(lost, run.step_unit)}.")
+        yield f"Resume from {path}, which loses {least}{plural(int(lost), run.step_unit)}."
     if foreign := [each for each in saves if each.why_foreign]:
         first = f"{checkpoint.path_in_run(foreign[0], run.log)} is passed over, since {foreign[0].why_foreign}."
         yield first if len(foreign) == 1 else f"{first} In all, {len(foreign):,} checkpoints are not this run's."
@@ -88,12 +88,12 @@ def _resume_point(
 def _earlier_deaths(run: Run, costs_s: Sequence[float | None]) -> Iterator[str]:
     causes = Counter(CAUSES[each.cause].label for each in run.restarts)
     known_s = [each for each in costs_s if each]
-    cost = (
-        f", which cost {'at least ' * (len(known_s) < len(costs_s))}{duration(1000 * sum(known_s))}" if known_s else ""
-    )
+    least = "at least " if len(known_s) < len(costs_s) else ""
+    cost = f", which cost {least}{duration(1000 * sum(known_s))}" if known_s else ""
     if len(run.restarts) == 1:
         step = run.restarts[0].step
-        yield f"It died once before{'' if step is None else f', after {run.step_unit} {step:,}'} ({min(causes)}){cost}."
+        when = "" if step is None else f", after {run.step_unit} {step:,}"
+        yield f"It died once before{when} ({min(causes)}){cost}."
     elif run.restarts:
         listed = ", ".join(f"{label} x{count}" if count > 1 else label for label, count in causes.most_common())
         yield f"It died {len(run.restarts):,} times before ({listed}){cost}."
@@ -101,7 +101,7 @@ def _earlier_deaths(run: Run, costs_s: Sequence[float | None]) -> Iterator[str]:
 
 def sentences(
     run: Run,
-    metrics: dict[str, Any],
+    metrics: Figures,
     findings: Sequence[Finding],
     costs_s: Sequence[float | None],
     saves: Sequence[Checkpoint],

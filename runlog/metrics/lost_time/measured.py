@@ -1,8 +1,8 @@
 """All that holds one run back, for rules and figures alike."""
 
 from functools import cached_property
-from typing import Any
 
+from runlog.metrics.figures import Numbers
 from runlog.metrics.lost_time.phases import Phases, phases_of
 from runlog.metrics.lost_time.slowdown import Slowdown, slowdown_of
 from runlog.metrics.lost_time.stalls import Stalls, stalls_of
@@ -35,7 +35,7 @@ class LostTime:
     def rank_times(self) -> RankTimes | None:
         return rank_times_of(self._run)
 
-    def _waits(self) -> dict[str, float | None]:
+    def _waits(self) -> Numbers:
         """The shares of step time in which the run waited. No wait is in two of them."""
         phases, stalls, data = self.phases, self.stalls, None
         if phases and not phases.is_data_between_steps:
@@ -48,17 +48,17 @@ class LostTime:
             "straggler": self.rank_times.share if self.rank_times else None,
         }
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> Numbers:
         shares = {f"time/{name}": share for name, share in self._waits().items()}
         shares["time/slowdown"] = self.slowdown.share if self.slowdown else None
         shares |= {f"phase/{name}": share for name, share in (self.phases.shares if self.phases else {}).items()}
-        figures: dict[str, Any] = {f"{key}_pct": 100 * share for key, share in shares.items() if share is not None}
+        figures: Numbers = {f"{key}_pct": 100 * share for key, share in shares.items() if share is not None}
         if (self._run.cadence or 1) > 1 and "epoch" in self._run.steady:  # or else each epoch's first row swells it
             figures["time/data_loading_pct"] = figures.get("phase/data_pct")
         return figures
 
 
-def goodput_pct(in_steps_pct: float | None, figures: dict[str, Any]) -> float | None:
+def goodput_pct(in_steps_pct: float | None, figures: Numbers) -> float | None:
     """The share of the clock that surviving steps took, less the waits inside them."""
-    waiting_pct = sum(figures.get(f"time/{name}_pct", 0) for name in ("data_wait", "stall", "straggler"))
+    waiting_pct = sum(figures.get(f"time/{name}_pct") or 0 for name in ("data_wait", "stall", "straggler"))
     return in_steps_pct and float(in_steps_pct * max(0, 1 - waiting_pct / 100))

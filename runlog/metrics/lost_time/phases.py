@@ -57,7 +57,8 @@ def phases_of(run: Run) -> Phases | None:
         weights = np.where(timed := is_valid("wall_ms", rows[f"{name}_ms"]), rows[SPAN], 0)
         if timed.any():
             share = float((np.where(timed, rows[f"{name}_ms"], 0) * weights).sum() / (step_ms * weights).sum())
-            shares |= {name: min(share, 1)} if share <= 1 + _SLACK else {}  # or else it is a total, or has another unit
+            if share <= 1 + _SLACK:  # or else it is a total, or has another unit
+                shares[name] = min(share, 1)
     if shares and (total := sum(shares.values())) <= 1 + _SLACK:
         shares["other"] = max(0, 1 - total)
     return Phases(shares, rows, step_ms, is_apart) if shares else None

@@ -27,11 +27,9 @@ def steady_times_of(run: Run) -> SteadyTimes | None:
         return None
     values = run.steady[name]
     rows = run.steady.where(is_valid(name, values) & (values > 0))
-    return (
-        SteadyTimes(rows, rows[name] if name == "wall_ms" else 1 / rows[name], name)
-        if rows.size >= FEWEST_ROWS
-        else None
-    )
+    if rows.size < FEWEST_ROWS:
+        return None
+    return SteadyTimes(rows, rows[name] if name == "wall_ms" else 1 / rows[name], name)
 
 
 def epoch_starts(rows: Rows) -> Array:

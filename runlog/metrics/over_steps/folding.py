@@ -10,12 +10,8 @@ from runlog.metrics.lifecycle import Metric
 from runlog.metrics.quantiles import Quantiles
 from runlog.model.settings import Settings
 from runlog.model.step import RANGES
-from runlog.timeline import columns
 
 State = Mapping[str, Any]
-
-STEP, WALL_MS = pl.col("step"), pl.col("wall_ms")
-SPAN, WARMUP, ROW_MS = pl.col(columns.SPAN), pl.col(columns.WARMUP), pl.col(columns.ROW_MS)
 
 
 class Part:
