@@ -20,23 +20,23 @@ _TELEMETRY = ("util_pct", "memory_used_bytes", "power_w", "temperature_c")
 
 
 def thinned(xs: Array, ys: Array, usable: Array | None = None) -> Curve | None:
-    """Each bucket keeps its least and greatest value, so one slow step in a million still shows."""
+    """Thin a curve. Each bucket keeps its least and greatest value, so one slow step in a million still shows."""
     usable = np.isfinite(ys) if usable is None else usable
     xs, ys = only(xs, usable), only(ys, usable)
     if len(ys) > 2 * _BUCKETS:
         width = -(-len(ys) // _BUCKETS)
         whole = len(ys) // width * width
         buckets, starts, rest = ys[:whole].reshape(-1, width), np.arange(0, whole, width), ys[whole:]
-        ends = [0, len(ys) - 1] + ([whole + rest.argmin(), whole + rest.argmax()] if len(rest) else [])
-        kept = np.unique(
-            np.concatenate((starts + buckets.argmin(axis=1), starts + buckets.argmax(axis=1), np.array(ends)))
-        )
+        ends = [0, len(ys) - 1]
+        if len(rest):
+            ends += [whole + int(rest.argmin()), whole + int(rest.argmax())]
+        kept = np.unique(np.concatenate((starts + buckets.argmin(axis=1), starts + buckets.argmax(axis=1), ends)))
         xs, ys = xs[kept], ys[kept]
     return Curve(xs.astype(float).tolist(), ys.tolist()) if len(ys) else None
 
 
 def _telemetry_curves(run: Run) -> dict[str, Curve | None]:
-    """The highest GPU's value at each time, against seconds from the first sample."""
+    """Draw the highest GPU's value at each time, against seconds from the first sample."""
     times_s = np.array([sample.time for sample in run.samples], float)
     if not np.isfinite(times_s).all():
         return {}
@@ -66,7 +66,7 @@ def standard(run: Run) -> dict[str, Curve]:
 
 
 def key_series(run: Run, wanted: str) -> tuple[Array, Array]:
-    """The steps and values of a field by its contract name, or of any logged key."""
+    """Return the steps and values of a field by its contract name, or of any logged key."""
     key = find_key(run.log.table, wanted)
     if wanted in run.origins and wanted in run.surviving and wanted not in (*run.series, "step"):
         rows = run.surviving.where(is_number(run.surviving[wanted].astype(float)))
@@ -82,7 +82,7 @@ def of_key(run: Run, wanted: str) -> Curve:
 
 
 def smoothed(xs: Array, ys: Array) -> Curve:
-    """The mean of each bucket: a thin line, of which several fit in one plot."""
+    """Take the mean of each bucket. That gives a thin line, of which several fit in one plot."""
     usable = np.isfinite(ys)
     xs, ys = only(xs, usable).astype(float), only(ys, usable)
     if (width := -(-len(ys) // _SMOOTH_POINTS)) > 1:
@@ -91,7 +91,7 @@ def smoothed(xs: Array, ys: Array) -> Curve:
 
 
 def step_time_histogram(run: Run) -> Histogram | None:
-    """Up to a little past the 99th percentile, so that one stall does not press all else into one bar."""
+    """Bin step times up to just past the 99th percentile, so that one stall does not press all else into one bar."""
     times_ms = run.surviving.get("wall_ms")
     times_ms = only(times_ms, is_valid("wall_ms", times_ms))
     if len(times_ms) < 10:
@@ -107,11 +107,8 @@ def step_time_histogram(run: Run) -> Histogram | None:
 
 
 def loss_trend(run: Run) -> list[float]:
-    """A few medians, for a sparkline. NaN where the loss was."""
-    losses = run.surviving.get("train_loss")
-    losses = losses[:: max(1, len(losses) // 1000)]
-    return (
-        [float(each) for each in block_medians(losses, -(-len(losses) // _TREND_POINTS))]
-        if "train_loss" in run.surviving and len(losses)
-        else []
-    )
+    """Reduce the loss to a few medians for a sparkline. They are NaN where the loss was."""
+    if "train_loss" not in run.surviving or not run.surviving.size:
+        return []
+    losses = run.surviving["train_loss"][:: max(1, run.surviving.size // 1000)]
+    return [float(each) for each in block_medians(losses, -(-len(losses) // _TREND_POINTS))]

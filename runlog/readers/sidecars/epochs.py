@@ -25,13 +25,14 @@ def is_metadata(document: dict[str, Any]) -> bool:
 def from_metadata(
     file: str, document: dict[str, Any], number: int | None = None, lacking: tuple[str, ...] = ()
 ) -> Epoch:
-    cells = {
-        key: math.nan if document[key] is None else to_cell(key, document[key]) for key in _NUMBERS if key in document
-    }
+    """Read one epoch's metadata. `lacking` names what is already known to be missing on disk."""
+    cells = {key: to_cell(key, document[key]) for key in _NUMBERS if document.get(key) is not None}
     values = {key: cell for key, cell in cells.items() if isinstance(cell, float)}
-    has = {key for key in values if document[key] is not None or key.endswith(("loss", "ppl"))} | (
-        {"optimizer_state_sha"} if document.get("optimizer_state_sha") else set()
-    )
+    # serde writes a NaN as null. Only a loss or a perplexity can rightly be one, so any other null is lacking.
+    values |= {key: math.nan for key in _NUMBERS if key in document and document[key] is None}
+    has = {key for key in values if document[key] is not None or key.endswith(("loss", "ppl"))}
+    if document.get("optimizer_state_sha"):
+        has.add("optimizer_state_sha")
     if number is None:
         number = int(values["epoch"]) if 0 <= values.get("epoch", -1) < 2**53 else 0
     return Epoch(number, file, values, lacking + tuple(key for key in _FIELDS if key not in has))
