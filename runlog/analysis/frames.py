@@ -16,24 +16,23 @@ from runlog.timeline.run import Run
 
 
 def _by_name(runs: Run | Iterable[Run]) -> dict[str, Run]:
-    """Runs that were loaded one by one may all be called `train`."""
+    """Give each run a name of its own, since runs that were loaded one by one may all be called `train`."""
     listed = [runs] if isinstance(runs, Run) else list(runs)
     names = unique_names([(run.name, run.log.run_id, run.source) for run in listed])
     return dict(zip(map(whole_text, names), listed))
 
 
 def steps_frame(runs: Run | Iterable[Run]) -> pl.DataFrame:
-    """Every run's `steps`, after a column `run` with its name. A key that a run lacks is null there."""
-    frames = [
-        steps.insert_column(0, pl.repeat(name, steps.height, dtype=pl.String, eager=True).alias("run"))
-        for name, run in _by_name(runs).items()
-        for steps in [run.steps.rename({"run": f"{RENAMED_GROUP}/run"}, strict=False)]
-    ]
+    """Stack every run's `steps`, after a column `run` with its name. A key that a run lacks is null there."""
+    frames = []
+    for name, run in _by_name(runs).items():
+        steps = run.steps.rename({"run": f"{RENAMED_GROUP}/run"}, strict=False)
+        frames.append(steps.insert_column(0, pl.repeat(name, steps.height, dtype=pl.String, eager=True).alias("run")))
     return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame(schema={"run": pl.String})
 
 
 def _param_column(name: str, values: list[str | None]) -> pl.Series:
-    """Numbers or truth values where every run's is one, so that the column sorts and plots as such."""
+    """Make a column of numbers or truth values where every run's is one, so that it sorts and plots as such."""
     texts = pl.Series(name, [value and whole_text(value) for value in values], pl.String)
     given = texts.replace(["null", "None"], None)
     truths = given.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
@@ -53,7 +52,7 @@ def summary_frame(
     ignore: Iterable[str] = (),
     **settings: Unpack[SettingOptions],
 ) -> pl.DataFrame:
-    """A row for each run: `run`, `source`, `status`, `cause`, each param as `params/KEY`, and every metric key."""
+    """Make a row for each run: `run`, `source`, `status`, `cause`, each param as `params/KEY`, and every metric."""
     named, ignored = _by_name(runs), [ignore] if isinstance(ignore, str) else list(ignore)
     metrics = [
         summarize(run, contract=contract, ignore=ignored, **settings).metrics | {END_LOSS: sweeps.end_loss(run)}
@@ -66,13 +65,9 @@ def summary_frame(
         "cause": [run.ending.cause if run.ending else None for run in named.values()],
     }
     params = [run.params for run in named.values()]
-    return pl.DataFrame(
-        [
-            *(pl.Series(name, values, pl.String) for name, values in about.items()),
-            *(
-                _param_column(whole_text(f"params/{key}"), [each.get(key) for each in params])
-                for key in dict.fromkeys(key for each in params for key in each)
-            ),
-            *(_metric_column(key, [each.get(key) for each in metrics]) for key in (metrics[0] if metrics else ())),
-        ]
-    )
+    columns = [pl.Series(name, values, pl.String) for name, values in about.items()]
+    for key in dict.fromkeys(key for each in params for key in each):
+        columns.append(_param_column(whole_text(f"params/{key}"), [each.get(key) for each in params]))
+    if metrics:
+        columns += [_metric_column(key, [each.get(key) for each in metrics]) for key in metrics[0]]
+    return pl.DataFrame(columns)

@@ -42,7 +42,7 @@ class Inspection:
 
 
 def _without_secrets(data: bytes) -> bytes:
-    """Each line up to its first secret's name, since a dialect's pattern would spell the secret out in pieces."""
+    """Cut each line before its first secret's name, since a dialect's pattern would spell the secret out."""
     cut = (line.partition(HIDDEN) for line in hide(text.decode(data)).split("\n"))
     return "\n".join(start.rstrip().rpartition(" ")[0] if secret else start for start, secret, _ in cut).encode()
 
@@ -77,7 +77,7 @@ def _of_run(run: Run) -> Inspection:
 
 
 def inspections_of(path: str, reading: ReadOptions, progress: Progress | None = None) -> list[Inspection]:
-    """Text that holds no run is inspected too, since that is when one is wanted."""
+    """Inspect each run at `path`, and also text that holds no run, since that is when it is most wanted."""
     found, others = [], []
     for source in loading.find([path], reading):
         for item in loading.logs_of(source, reading, progress):

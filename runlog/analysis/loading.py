@@ -1,4 +1,4 @@
-"""From paths to runs."""
+"""Loading runs from paths."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ def find(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
 
 
 def is_chosen(reading: ReadOptions, log: Log, label: str) -> bool:
-    """By name, id or label, or by the name that a table of runs shows."""
+    """Say whether `--run` matches a log's name, id or label, or the name that a table of runs shows."""
     names = [name for name in (log.name, log.run_id, label) if name]
     names += [f"{log.name} ({suffix})" for suffix in (label, (log.run_id or "")[:_ID_LENGTH])]
     return reading.run is None or any(name == reading.run or fnmatchcase(name, reading.run) for name in names)
@@ -66,7 +66,7 @@ def with_telemetry(log: Log, reading: ReadOptions) -> Log:
 def logs_of(
     source: Source, reading: ReadOptions, progress: Progress | None = None
 ) -> Iterator[Log | RunlogError | str]:
-    """One at a time: each chosen run's log, the name of each that `--run` passes over, and why reading stopped."""
+    """Yield each chosen run's log, the name of each run that `--run` passes over, and why reading stopped."""
     try:
         for log in sources.read(source, reading, progress):
             yield log if is_chosen(reading, log, source.label) else log.name or source.label
@@ -91,7 +91,7 @@ def nothing_chosen(paths: Sequence[str], reading: ReadOptions, others: list[str]
 
 
 def unique_names(runs: Sequence[tuple[str, str | None, str]]) -> list[str]:
-    """From each run's name, id and source's label. Only names that clash grow."""
+    """Name runs from triples of name, id and source's label. Only names that clash grow."""
     names = [name for name, _, _ in runs]
     suffixes = (
         [label if label != name and len(label) <= 2 * _ID_LENGTH else None for name, _, label in runs],
@@ -145,7 +145,7 @@ def _all_runs(paths: Sequence[str], reading: ReadOptions, progress: Progress | N
 def load_sides(
     sides: Sequence[tuple[str, ReadOptions]], progress: Progress | None = None
 ) -> tuple[list[Run], list[Run]]:
-    """The runs of two sides, of any formats. `--run` and `--map` need apply to only one of them."""
+    """Load the runs of two sides, of any formats. `--run` and `--map` need apply to only one of them."""
     found = []
     for path, reading in sides:
         lenient = replace(reading, is_map_optional=True)
@@ -179,12 +179,12 @@ def _reading(options: LoadOptions) -> ReadOptions:
 
 
 def load(path: PathText, **options: Unpack[LoadOptions]) -> Run:
-    """The one run in a file or folder, or on standard input (`-`). Raises `RunlogError`."""
+    """Load the one run in a file or folder, or on standard input (`-`). Raises `RunlogError`."""
     return only_run(os.fspath(path), _reading(options))
 
 
 def load_all(path: PathText | Iterable[PathText], **options: Unpack[LoadOptions]) -> list[Run]:
-    """Every run in a sweep's folder or a tracker's store, or in several paths. Raises `RunlogError`."""
+    """Load every run in a sweep's folder or a tracker's store, or in several paths. Raises `RunlogError`."""
     paths = [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if not paths:
         raise RunlogError("load_all was given no paths. If they come from a glob, it matched nothing.")

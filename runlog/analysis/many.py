@@ -37,7 +37,7 @@ def _examine(
     progress: Progress | None = None,
     turn: contextlib.AbstractContextManager[object] | None = None,
 ) -> list[ReportType | RunlogError | str]:
-    """Runs are let go one by one, and only their reports kept.
+    """Analyse a source's runs one by one, keeping only their reports.
 
     Analysis is many short NumPy calls, and threads that are in it together spend their time passing the GIL.
     So they take `turn`.
@@ -55,7 +55,7 @@ def _examine(
 def _examine_from(
     folder: str, source: Source, examine: Callable[[Source], list[ReportType | RunlogError | str]]
 ) -> list[ReportType | RunlogError | str]:
-    """A worker elsewhere has another working folder. Every task of a command enters the same one."""
+    """Examine a source from `folder`, since a worker elsewhere has another. A command's tasks all enter the same."""
     try:
         os.chdir(folder)
     except OSError:
@@ -87,7 +87,7 @@ def examine_all(
     executor: "Executor | None" = None,
     progress: Progress | None = None,
 ) -> Outcome[ReportType]:
-    """One broken run costs an error, never the others. `executor` may be on other machines."""
+    """Analyse every source. A broken run costs an error, never the others. `executor` may be on other machines."""
     examine = partial(_examine, reading=reading, analyse=analyse)
     if executor is not None:
         if STDIN in paths:

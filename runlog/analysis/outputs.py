@@ -20,13 +20,13 @@ _PAGES = (".html", ".svg")
 
 
 def named_in(reading: ReadOptions, contract: Contract | None = None) -> list[str]:
-    """The inputs that options name: telemetry, dialects and a contract file."""
+    """List the inputs that options name: telemetry, dialects and a contract file."""
     contract_file = contract.name if contract and contract.name not in BUILT_IN else None
     return [path for path in (reading.telemetry, *reading.dialects, contract_file) if path]
 
 
 def refuse_input(path: str, inputs: Iterable[str]) -> None:
-    """`inputs` are files, or folders in which any file but a saved page may be read."""
+    """Raise if `path` is one of `inputs`: files, or folders in which any file but a saved page may be read."""
     real, exists = os.path.realpath(path), os.path.exists(path)
     is_input = exists and _READ_BESIDE_A_LOG.fullmatch(os.path.basename(real)) is not None
     for each in inputs:
@@ -42,7 +42,7 @@ def refuse_input(path: str, inputs: Iterable[str]) -> None:
 
 @contextlib.contextmanager
 def _removed_at_the_end(path: str) -> Iterator[None]:
-    """Also when a signal ends the process, which by default runs no `finally`."""
+    """Remove `path` on leaving, also when a signal ends the process, which by default runs no `finally`."""
 
     def remove() -> None:
         with contextlib.suppress(OSError):
@@ -67,7 +67,7 @@ def _removed_at_the_end(path: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _swapped_in(target: str) -> Iterator[IO[bytes]]:
-    """The new file is never open to more users than the one that it replaces."""
+    """Write a temporary file and rename it to `target`. It is never open to more users than the one it replaces."""
     folder, name = os.path.split(target)
     temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}.tmp")
     old = os.stat(target) if os.path.exists(target) else None

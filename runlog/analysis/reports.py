@@ -47,7 +47,7 @@ class Report:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The run's entry in `--format json`."""
+        """Return the run's entry in `--format json`."""
         keys = "name source format status params tags artifacts fields notes contract"
         return {key: getattr(self, key) for key in keys.split()} | {
             "ending": self.ending and self.ending.to_dict(),
@@ -58,7 +58,7 @@ class Report:
 
 @dataclass(kw_only=True)
 class Validation(Report):
-    """`ok` is false for an error finding, and under `strict` for a warning too."""
+    """What `validate` returns. `ok` is false for an error finding, and under `strict` for a warning too."""
 
     checks: list[Check]
     strict: bool = False
@@ -91,7 +91,7 @@ class Histogram:
 
 @dataclass(kw_only=True)
 class Summary(Report):
-    """Public beside the run's description: `metrics`, `findings` and `diagnosis`. The rest is for drawing."""
+    """What `summarize` returns. Of its own fields, `metrics` and `diagnosis` are public; the rest is for drawing."""
 
     metrics: dict[str, Any]
     diagnosis: list[str]

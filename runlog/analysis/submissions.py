@@ -35,7 +35,7 @@ def _read(peer: Source, reading: ReadOptions) -> list[tuple[str, Stretch]]:
 
 
 def _stretches_of(peer: Source, reading: ReadOptions) -> list[tuple[str, Stretch]]:
-    """Each stretch that a source shows, with the path of its log."""
+    """Return each stretch of steps that a source shows, with the path of its log."""
     files = [path for path in peer.inputs if os.path.isfile(path)]
     if not files:  # a folder's time does not show that a file in it has grown
         return _read(peer, reading)
@@ -48,7 +48,7 @@ def _stretches_of(peer: Source, reading: ReadOptions) -> list[tuple[str, Stretch
 
 
 def with_other_logs(log: Log, source: Source, reading: ReadOptions) -> Log:
-    """`log`, with the steps and faults of the other submissions noted on each of its checkpoints."""
+    """Note the steps and faults of the other submissions on each checkpoint of `log`."""
     peers = source.peers
     if not peers and source.others and log.name == sources.name_beside_others(log):  # they were not one job's
         peers = (replace(source, sides=(), sides_apart=()),)

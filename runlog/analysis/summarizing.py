@@ -31,7 +31,7 @@ def summary_of(
     with_curves: bool = False,
     telemetry: TelemetryTotals | None = None,
 ) -> Summary:
-    """`keys` are logged keys to draw beside the standard curves. `telemetry` stands in for the run's own."""
+    """Summarize a run. `keys` are logged keys to draw too, and `telemetry` stands in for the run's own."""
     measures = Measures(run, settings, telemetry)
     findings, _ = evaluate(Context(measures, contract))
     metrics = measures.figures(death.bad_from_step(findings))
@@ -74,7 +74,7 @@ def summarize(
     ignore: Iterable[str] = (),
     **settings: Unpack[SettingOptions],
 ) -> Summary:
-    """The figures, findings and diagnosis of `run`. Each of `metrics` adds its keys under `name/`."""
+    """Work out the figures, findings and diagnosis of `run`. Each of `metrics` adds its keys under `name/`."""
     context = context_for(run, contract, ignore, settings)
     summary = summary_of(context.run, context.contract, context.settings)
     if metrics:

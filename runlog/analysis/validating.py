@@ -1,4 +1,4 @@
-"""Holding a run against a contract."""
+"""Checking a run against a contract."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -31,7 +31,7 @@ class SettingOptions(TypedDict, total=False):
 
 
 def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: SettingOptions) -> Context:
-    """A contract file may name keys, and then the run's records are put in order again."""
+    """Load the contract and measure the run. A contract file may name keys, and then the run is built again."""
     settings = Settings(**options)
     loaded = contract_named(contract, settings, [ignore] if isinstance(ignore, str) else ignore)
     if loaded.declared != run.reading.declared:

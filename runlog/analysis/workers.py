@@ -23,7 +23,7 @@ _CHUNKS_A_PROCESS = 20
 
 
 def _process_count(sources: Sequence[Source]) -> int:
-    """Workers are forked, since a spawned one imports everything again, the user's own program too.
+    """Choose how many workers to fork. A spawned one would import everything again, the user's program too.
 
     A fork copies no threads and so may hang on their locks. Polars has threads, so it must not be loaded yet.
     """
@@ -74,7 +74,7 @@ def _in_threads(work: Callable[..., Result], sources: Sequence[Source], count: i
 
 
 def mapped(work: Callable[..., Result], sources: Sequence[Source]) -> Iterator[Result]:
-    """In order. On threads, `work` is given a lock as `turn`, to hold while it needs the GIL."""
+    """Yield `work` of each source in order. On threads it gets a lock as `turn`, to hold while it needs the GIL."""
     sizes = (os.path.getsize(path) for source in sources for path in source.files if os.path.isfile(path))
     # A large file is read on every core already, and one at a time keeps memory to that of the largest run.
     if max(sizes, default=0) > _LARGE_FILE_BYTES:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from runlog.discovery.one_after_another import RANK_IN_NAME, rank_in
 from runlog.discovery.sources import Source
-from runlog.discovery.walking import natural_order
+from runlog.discovery.walking import FoundLog, natural_order
 from runlog.readers.streams.content import opened
 from runlog.records.keys import HELD_OUT
 
@@ -19,14 +19,13 @@ _LOG_FOLDERS = re.compile(
 )
 _ROTATED = re.compile(r"(.+\.[a-z]+)\.(\d{1,3}|\d{4}-\d\d-\d\d[-_\d]*)(?:\.gz|\.zst)?")
 _EVALUATIONS = re.compile(r"(val|valid|validation|eval|evaluation)([-_](logs?|metrics|results))?\.", re.IGNORECASE)
+_SAVE_FOLDER = re.compile(r"(step|iter|checkpoint|ckpt|epoch)\D{0,6}\d|^\d+$|^(final|last|best)$")
 _STATE = "trainer_state.json"
 _REWRITTEN_AFTER_S = 10  # file times closer than this are those of one copy
 
-Found = tuple[Source, str]  # with its format's name
-
 
 def _job_of(path: str, format_name: str, event_folders: set[str]) -> tuple[str, str]:
-    """Files with the same answer are one run: its folder, and what they share."""
+    """Return a key that the files of one run share: their folder, and the common part of their names."""
     folder, name = os.path.split(path)
     parent, folder_name = os.path.split(folder)
     if format_name == "tensorboard":
@@ -45,18 +44,14 @@ def _job_of(path: str, format_name: str, event_folders: set[str]) -> tuple[str, 
 
 
 def _age_order(path: str) -> tuple[int, str]:
-    """`log.2` is older than `log.1`, dated copies go by their dates, and the file itself is the newest."""
+    """Sort rotated logs oldest first: `log.2` before `log.1`, dated copies by date, and the file itself last."""
     rotated = _ROTATED.fullmatch(os.path.basename(path))
-    return (
-        (1, "")
-        if not rotated or (rank_in(path) is not None and "workerlog" in path)
-        else (-int(rotated[2]), "")
-        if rotated[2].isdigit()
-        else (0, rotated[2])
-    )
+    if not rotated or (rank_in(path) is not None and "workerlog" in path):
+        return 1, ""
+    return (-int(rotated[2]), "") if rotated[2].isdigit() else (0, rotated[2])
 
 
-def _as_one(members: Sequence[Found], folder: str, has_ranks: bool) -> Found:
+def _as_one(members: Sequence[FoundLog], folder: str, has_ranks: bool) -> FoundLog:
     first, name = members[0]
     if len(members) == 1 and name not in ("tensorboard", "trackio-jsonl"):
         return first, name
@@ -66,18 +61,19 @@ def _as_one(members: Sequence[Found], folder: str, has_ranks: bool) -> Found:
         files.sort(key=lambda path: natural_order(os.path.basename(path)))
     elif not has_ranks and any(_ROTATED.fullmatch(os.path.basename(each)) for each in files):
         path = files[-1]
-    kind, is_guess = "inbox" if name == "trackio-jsonl" else first.kind, all(source.is_guess for source, _ in members)
+    kind = "inbox" if name == "trackio-jsonl" else first.kind
+    is_guess = all(source.is_guess for source, _ in members)
     return replace(first, path=path, files=tuple(files), kind=kind, is_guess=is_guess), name
 
 
-def grouped_by_job(logs: Sequence[Found]) -> list[Found]:
+def grouped_by_job(logs: Sequence[FoundLog]) -> list[FoundLog]:
+    """Make one source of the files that are read one after another, such as ranks and rotated logs."""
     event_folders = {os.path.dirname(source.path) for source, name in logs if name == "tensorboard"}
-    jobs: dict[tuple[str, str], list[Found]] = {}
+    jobs: dict[tuple[str, str], list[FoundLog]] = {}
     for source, name in logs:
         is_file = source.kind == "files" and source.files
-        jobs.setdefault(_job_of(source.path, name, event_folders) if is_file else (source.path, ""), []).append(
-            (source, name)
-        )
+        job = _job_of(source.path, name, event_folders) if is_file else (source.path, "")
+        jobs.setdefault(job, []).append((source, name))
     grouped = []
     for (folder, _), members in jobs.items():
         ranks = {rank for source, _ in members if (rank := rank_in(source.path)) is not None}
@@ -86,23 +82,24 @@ def grouped_by_job(logs: Sequence[Found]) -> list[Found]:
     return _with_evaluations(grouped)
 
 
-def _with_evaluations(logs: list[Found]) -> list[Found]:
-    """`eval.jsonl` beside one other JSONL log is that run's evaluations."""
+def _holds_evaluations(source: Source) -> bool:
+    return len(source.files) == 1 and _EVALUATIONS.match(os.path.basename(source.path)) is not None
+
+
+def _with_evaluations(logs: list[FoundLog]) -> list[FoundLog]:
+    """Add a file such as `eval.jsonl` to the one other JSON Lines log in its folder."""
     by_folder: dict[str, list[Source]] = {}
     for source, name in logs:
         if name == "jsonl":
             by_folder.setdefault(folder_of(source), []).append(source)
     merged: dict[Source, Source | None] = {}
     for sources in by_folder.values():
-        held_out = [
-            each for each in sources if _EVALUATIONS.match(os.path.basename(each.path)) and len(each.files) == 1
-        ]
-        if len(sources) == 2 and len(held_out) == 1:
-            (main,) = (each for each in sources if each not in held_out)
-            merged |= {
-                held_out[0]: None,
-                main: replace(main, files=main.files + held_out[0].files, evaluations=held_out[0].path),
-            }
+        if len(sources) != 2:
+            continue
+        main, held_out = sorted(sources, key=_holds_evaluations)
+        if _holds_evaluations(held_out) and not _holds_evaluations(main):
+            merged[main] = replace(main, files=main.files + held_out.files, evaluations=held_out.path)
+            merged[held_out] = None
     return [(kept, name) for source, name in logs if (kept := merged.get(source, source))]
 
 
@@ -116,8 +113,8 @@ def _is_trainers_own(source: Source, folder: str) -> bool:
     return is_beside or os.path.join(source.path, "").startswith(inside)
 
 
-def one_for_each_trainer(logs: list[Found]) -> list[Found]:
-    """A Hugging Face output folder repeats its history in each checkpoint, and often in other logs too."""
+def one_for_each_trainer(logs: list[FoundLog]) -> list[FoundLog]:
+    """Make one source of a Hugging Face output folder, whose checkpoints and other logs repeat its history."""
     states: dict[str, list[Source]] = {}
     for source, _ in logs:
         folder, name = os.path.split(source.path)
@@ -137,7 +134,7 @@ def one_for_each_trainer(logs: list[Found]) -> list[Found]:
 
 
 def _newest_state(states: Sequence[Source], folder: str) -> Source:
-    """The whole one that reaches furthest, unless a later one tells another history: then it is an earlier run's."""
+    """Pick the undamaged state that reaches furthest. One whose history a later state contradicts is an old run's."""
     ordered = sorted(states, key=lambda each: (_global_step(each.path), folder_of(each) == folder), reverse=True)
     latest = max(ordered, key=lambda each: os.path.getmtime(each.path))
     long_before_s = os.path.getmtime(latest.path) - _REWRITTEN_AFTER_S
@@ -151,7 +148,7 @@ def _newest_state(states: Sequence[Source], folder: str) -> Source:
 
 
 def _history(path: str) -> list[str] | None:
-    """The training entries of a Trainer's state, as text so that a NaN equals itself. None if it is damaged."""
+    """Return a Trainer state's training entries as text, so that a NaN equals itself, or None if it is damaged."""
     try:
         with open(path, encoding="utf-8") as file:
             return [repr(each) for each in json.load(file)["log_history"] if "loss" in each]
@@ -174,7 +171,7 @@ def ancestors(folder: str, root: str) -> Iterator[str]:
 
 
 def _homes(source: Source, root: str) -> Iterator[str]:
-    """The log's folder, and those above it for as long as they only hold logs."""
+    """Yield the log's folder, and those above it for as long as they only hold logs."""
     for folder in ancestors(source.home or folder_of(source), root):
         yield folder
         if not _LOG_FOLDERS.fullmatch(os.path.basename(folder)):
@@ -185,8 +182,8 @@ def home_of(source: Source, root: str) -> str:
     return list(_homes(source, root))[-1]
 
 
-def with_side_files(root: str, logs: list[Found], sides: list[Source]) -> list[Source]:
-    """A side file belongs to the nearest run around it. Among several runs it stands alone, since it could be any's."""
+def with_side_files(root: str, logs: list[FoundLog], sides: list[Source]) -> list[Source]:
+    """Give each side file to the nearest run around it. Among several runs it stands alone, as it could be any's."""
     homes: dict[str, list[int]] = {}
     for index, (source, _) in enumerate(logs):
         for folder in _homes(source, root):
@@ -207,14 +204,13 @@ def with_side_files(root: str, logs: list[Found], sides: list[Source]) -> list[S
             unowned.append(side)
     sources = [source for source, _ in logs]
     for index, own in owned.items():
-        apart = (
-            replace(each, label=os.path.basename(os.path.abspath(each.path))) for each in _standing_alone(root, own)
-        )
-        sources[index] = replace(sources[index], sides=tuple(own), sides_apart=tuple(apart))
+        alone = _standing_alone(root, own)
+        apart = tuple(replace(each, label=os.path.basename(os.path.abspath(each.path))) for each in alone)
+        sources[index] = replace(sources[index], sides=tuple(own), sides_apart=apart)
     return _with_peers(sources + _standing_alone(root, unowned), sharing, logs)
 
 
-def _with_peers(sources: list[Source], sharing: dict[Source, list[int]], logs: list[Found]) -> list[Source]:
+def _with_peers(sources: list[Source], sharing: dict[Source, list[int]], logs: list[FoundLog]) -> list[Source]:
     """Tell each source with shared checkpoints which logs share them. `sources` begins with those of `logs`."""
     around: dict[int, list[Source]] = {}
     for side, owners in sharing.items():
@@ -245,12 +241,10 @@ def _standing_alone(root: str, sides: list[Source]) -> list[Source]:
 
 
 def _series_folder(side: Source, root: str) -> str:
-    """Numbered checkpoints of one run share the folder above them."""
+    """Return the folder that groups a side file. Numbered checkpoints of one run share the folder above them."""
     folder = folder_of(side)
     if side.kind == "checkpoint":
         for each in list(ancestors(folder, root))[:2]:
-            if each != root and re.search(
-                r"(step|iter|checkpoint|ckpt|epoch)\D{0,6}\d|^\d+$|^(final|last|best)$", os.path.basename(each)
-            ):
+            if each != root and _SAVE_FOLDER.search(os.path.basename(each)):
                 return os.path.dirname(each)
     return folder

@@ -1,4 +1,4 @@
-"""Files of one run that tell of the same thing, so that nothing is counted twice."""
+"""Choosing among a run's files that measure the same thing, so that nothing is counted twice."""
 
 import math
 from collections.abc import Sequence
@@ -22,13 +22,13 @@ class _Coverage:
         return cls(log.source, min(times_s, default=-math.inf), max(times_s, default=math.inf), uuids, indices)
 
     def may_repeat(self, other: "_Coverage") -> bool:
-        """Without UUIDs, the same index on two machines looks like one GPU."""
+        """Say whether both may show one GPU at one time. Without UUIDs, an index on two machines looks like one."""
         shared = self.indices & other.indices if None in self.uuids | other.uuids else self.uuids & other.uuids
         return bool(shared) and self.first_s < other.last_s and other.first_s < self.last_s
 
 
 def with_each_gpu_once(logs: Sequence[Log]) -> list[Log]:
-    """Of logs that may show the same GPUs at the same time, only the fullest keeps its samples."""
+    """Keep only the fullest log's samples, among logs that may show the same GPUs at the same time."""
     logs, kept = list(logs), list[_Coverage]()
     sampled = [(index, log) for index, log in enumerate(logs) if log.samples]
     if len(sampled) < 2:
@@ -47,7 +47,7 @@ def with_each_gpu_once(logs: Sequence[Log]) -> list[Log]:
 
 
 def with_one_breakdown(logs: Sequence[Log]) -> list[Log]:
-    """Each memory breakdown is of a whole device, so only the most detailed is kept; among equals, the largest."""
+    """Keep only the most detailed memory breakdown, or the largest of equals, since each is of a whole device."""
 
     def weight(log: Log) -> tuple[int, int]:
         return len(log.components), sum(stats.total_bytes for stats in log.components.values())

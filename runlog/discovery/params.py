@@ -80,7 +80,7 @@ def _tidied(params: dict[str, str]) -> dict[str, str]:
 
 @lru_cache(maxsize=16)
 def _in_file(path: str, version: tuple[int, ...]) -> tuple[dict[str, str], list[str]]:
-    """With notes. A thousand logs in one folder share one reading of its config."""
+    """Return a config's params and notes. A thousand logs in one folder share one reading of it."""
     notes: list[str] = []
     try:
         return _tidied(_from_json(path) if path.endswith(".json") else params_file.read(path, notes)), notes
@@ -103,7 +103,7 @@ def _in_configs(folder: str, logs: Sequence[str], notes: list[str]) -> Iterator[
 
 
 def beside(paths: Sequence[str], notes: list[str]) -> dict[str, str]:
-    """`paths` are the run's files, or its folder. Of two places that set a param, the one nearer the log counts."""
+    """Find the params around a run's files or folder. Of two places that set one, the nearer to the log counts."""
     is_folder = os.path.isdir(paths[0])
     if paths[0] == STDIN or (is_folder and "checkpoint" in folders.kinds_of(paths[0], os.listdir(paths[0]))):
         return {}

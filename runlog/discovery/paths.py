@@ -1,4 +1,4 @@
-"""From paths to sources, each with a short name."""
+"""Turning paths into sources, each with a short name."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from dataclasses import replace
 from runlog.discovery.grouping import grouped_by_job, one_for_each_trainer, with_side_files
 from runlog.discovery.jobs import with_jobs_joined, with_streams_paired
 from runlog.discovery.sources import Source, read
-from runlog.discovery.walking import Found, file_source, walk
+from runlog.discovery.walking import FolderContents, file_source, walk
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import STDIN, display_name
@@ -26,7 +26,7 @@ def _holds_a_run(source: Source) -> bool:
 
 
 def _search(root: str, reading: ReadOptions) -> list[Source]:
-    found = Found()
+    found = FolderContents()
     walk(root, found, reading)
     logs = one_for_each_trainer(grouped_by_job(found.logs))
     logs = with_jobs_joined(root, with_streams_paired(logs))
@@ -58,7 +58,7 @@ def no_runs(path: str) -> RunlogError:
 
 
 def _job_path(source: Source) -> str:
-    """Without its suffix, and without the last parts that any job's log might have."""
+    """Return a source's path without its suffix, and without the last parts that any job's log might have."""
     path = source.home or (_SUFFIXES.sub("", source.path, 1) if source.path in source.files else source.path)
     folder, name = os.path.split(os.path.abspath(path))
     while (_NO_NAME.fullmatch(name) or (name == "logs" and path not in source.files)) and os.path.basename(folder):
@@ -67,7 +67,7 @@ def _job_path(source: Source) -> str:
 
 
 def _labelled(sources: list[Source]) -> list[Source]:
-    """The shortest names that tell the sources apart: their paths less what all of them share."""
+    """Give the sources the shortest names that tell them apart: their paths less what all of them share."""
     paths = list(map(_job_path, sources))
     parts = [os.path.abspath(path).split(os.sep) for path in paths]
     if len({tuple(each) for each in parts}) < len(parts):
@@ -84,15 +84,14 @@ def _labelled(sources: list[Source]) -> list[Source]:
 
 
 def sources_in(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
-    """The sources in these files and folders."""
+    """Find the sources in these files and folders."""
     sources, files = [], []
     for path in dict.fromkeys(paths):
         if path != STDIN and os.path.isdir(path):
             sources += _search(os.path.normpath(path), reading)
         else:
-            files.append(
-                (file_source(path), "tensorboard" if "tfevents" in os.path.basename(path) and len(paths) > 1 else "")
-            )
+            is_event_file = "tfevents" in os.path.basename(path) and len(paths) > 1
+            files.append((file_source(path), "tensorboard" if is_event_file else ""))
     for source, _ in with_streams_paired(grouped_by_job(files)):
         sources.append(replace(source, is_named_alone=True) if source.other_stream not in (None, *paths) else source)
     return _labelled(sources)

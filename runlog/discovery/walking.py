@@ -28,10 +28,12 @@ _NAMES_A_STEP = re.compile(
 _CONSOLE_NAME = re.compile(r"log|out|err|\.[oe]\d+$", re.IGNORECASE)  # worth reading to the end, past a long preamble
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 
+FoundLog = tuple[Source, str]  # a source, and its format's name
+
 
 @dataclass
-class Found:
-    logs: list[tuple[Source, str]] = field(default_factory=list)  # with the format's name
+class FolderContents:
+    logs: list[FoundLog] = field(default_factory=list)
     sides: list[Source] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)
 
@@ -43,14 +45,18 @@ def file_source(path: str, is_guess: bool = False) -> Source:
 def _role_of_text(head: Head) -> str | None:
     decoder = formats.CONSOLE.decoder(head)
     decoder.feed(head.data)
-    for log in (logs := decoder.logs()):
-        if (log.is_step_log and log.table.size > 1) or log.components:
-            return "log" if log.is_step_log and log.table.size > 1 else "side"
+    logs = decoder.logs()
+    for log in logs:
+        if log.is_step_log and log.table.size > 1:
+            return "log"
+        if log.components:
+            return "side"
     may_hold_more = len(head.data) == HEAD_BYTES or any(log.ending or log.table.size for log in logs)
     return "guess" if may_hold_more and _CONSOLE_NAME.search(os.path.basename(head.name)) else None
 
 
 def _role(head: Head, found: formats.Format | None, reading: ReadOptions) -> str | None:
+    """Say what a file is: a `log`, a `side` file, a `guess` that may prove to be a log, or None."""
     if found in (formats.RECORDING, formats.NVIDIA_SMI):
         return "side"
     if found is formats.JSON:
@@ -67,7 +73,7 @@ def _role(head: Head, found: formats.Format | None, reading: ReadOptions) -> str
 
 
 def _is_an_archive(path: str) -> bool:
-    """Only the first bytes are read, since a data set may be thousands of tar files."""
+    """Tell an archive by its first bytes alone, since a data set may be thousands of tar files."""
     if _SAVE_NAME.search(path):
         return False
     with open(path, "rb") as file:
@@ -75,8 +81,8 @@ def _is_an_archive(path: str) -> bool:
     return is_compressed(start) or archives.packing_of(path, start) is not None
 
 
-def _look_at(path: str, found: Found, reading: ReadOptions) -> None:
-    """A file that is plainly meant as a log is reported when it cannot be read. Any other is passed over."""
+def _look_at(path: str, found: FolderContents, reading: ReadOptions) -> None:
+    """Add a file to `found` by its role. An unreadable one is passed over, unless it is plainly meant as a log."""
     if _ARCHIVE_NAME.search(path):
         with contextlib.suppress(OSError):
             if _is_an_archive(path):
@@ -98,7 +104,7 @@ def _look_at(path: str, found: Found, reading: ReadOptions) -> None:
         found.logs.append((file_source(path), ""))
 
 
-def _look_at_folder(folder: str, names: list[str], found: Found) -> bool:
+def _look_at_folder(folder: str, names: list[str], found: FolderContents) -> bool:
     """Note a folder that is a store or a checkpoint, and say whether to search on inside it."""
     for kind in folders.kinds_of(folder, names):
         if folders.KINDS[kind].is_run:
@@ -109,14 +115,14 @@ def _look_at_folder(folder: str, names: list[str], found: Found) -> bool:
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
-    """`step_9` before `step_10`."""
+    """Return a sort key that puts `step_9` before `step_10`."""
     return [
         (len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", text)
     ]
 
 
-def walk(root: str, found: Found, reading: ReadOptions) -> None:
-    """Links are followed last and nothing is visited twice, so a loop or `latest-run` adds nothing."""
+def walk(root: str, found: FolderContents, reading: ReadOptions) -> None:
+    """Search `root` and fill `found`. Links come last and nothing is visited twice, so `latest-run` adds nothing."""
     seen: set[tuple[int, int]] = set()
     waiting, links = [root], list[str]()
     while waiting or links:

@@ -4,29 +4,33 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Protocol, cast
 
 from runlog.model.settings import ReadOptions
 from runlog.records.log import Log
 
 
+class _FolderReader(Protocol):
+    def is_folder(self, folder: str, names: Collection[str], /) -> bool: ...
+    def read_folder(self, folder: str, reading: ReadOptions, /) -> list[Log]: ...
+
+
 @dataclass(frozen=True)
 class FolderKind:
-    """Its module has `is_folder(folder, names)` and `read_folder(folder, reading)`, and is imported on first use."""
+    """A kind of folder. Its module is imported on first use."""
 
     module: str
     mark: str  # the folder holds a name like this
     is_run: bool  # a run of its own, with nothing else inside; or else a side of the run around it
 
-    def _load(self) -> Any:
-        return import_module(f"runlog.readers.{self.module}")
+    def _load(self) -> _FolderReader:
+        return cast(_FolderReader, import_module(f"runlog.readers.{self.module}"))
 
     def holds(self, folder: str, names: Collection[str]) -> bool:
-        return any(map(re.compile(self.mark).fullmatch, names)) and bool(self._load().is_folder(folder, names))
+        return any(map(re.compile(self.mark).fullmatch, names)) and self._load().is_folder(folder, names)
 
     def read(self, folder: str, reading: ReadOptions) -> list[Log]:
-        logs: list[Log] = self._load().read_folder(folder, reading)
-        return logs
+        return self._load().read_folder(folder, reading)
 
 
 KINDS = {

@@ -20,7 +20,7 @@ class TooDeep(ValueError):
 
 
 def needs_exact(key: str) -> bool:
-    """A step is a u64, which a float rounds above 2**53. Such a value stays text until it is read as a step."""
+    """Say whether a key may be a step, a u64 that a float rounds above 2**53. Such a value is kept as text."""
     return _STEP_LIKE.search(key) is not None
 
 
@@ -36,12 +36,14 @@ def to_number(text: str) -> float | None:
 def text_cell(key: str, text: str) -> Cell:
     number = to_number(text)
     if number is None:
-        return LIST_CELL if text.startswith("[") else text if text.strip() else NULL
+        if text.startswith("["):
+            return LIST_CELL
+        return text if text.strip() else NULL
     return text if number >= EXACT_BELOW and needs_exact(key) and text.strip().isdigit() else number
 
 
 def to_cell(key: str, value: Any) -> Cell:
-    """A decoded JSON value as a number, or as text where it is none."""
+    """Turn a decoded JSON value into a number, or into text where it is none."""
     if isinstance(value, float):
         return value
     if isinstance(value, bool):
@@ -54,7 +56,7 @@ def to_cell(key: str, value: Any) -> Cell:
 
 
 def flatten(record: dict[Any, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
-    """Nested keys joined with `/`."""
+    """Join nested keys with `/`."""
     if depth > limits.NESTING_DEPTH:
         raise TooDeep
     flat: dict[str, Any] = {}

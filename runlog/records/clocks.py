@@ -19,7 +19,7 @@ _HAS_DATE = re.compile(r"\d[/.-]\d\d?[/.-]\d|[a-z]{3}\.?[ -]+\d|\d[ -][a-z]{3}",
 
 
 def duration_s(text: str) -> float | None:
-    """`0:00:32`, `9 days, 21:49:18`, `1h 46m 13s` or `250 ms`."""
+    """Read `0:00:32`, `9 days, 21:49:18`, `1h 46m 13s` or `250 ms` as seconds."""
     text = text.strip()
     if len(text) > 60:
         return None
@@ -36,7 +36,7 @@ def duration_s(text: str) -> float | None:
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """Whether a column's dates, such as 01/02/2026, put the day first. None if none of them settles it."""
+    """Say whether a column's dates, such as 01/02/2026, put the day first, or None if none of them settles it."""
     ambiguous = False
     for date in filter(None, map(_YEAR_LAST.match, texts)):
         first, second = int(date[1]), int(date[3])
@@ -47,7 +47,7 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
 
 
 def timestamp_s(text: str, day_first: bool = False) -> float | None:
-    """Unix seconds. A time without a zone is this machine's local time."""
+    """Read a date and time as Unix seconds. A time without a zone is this machine's local time."""
     text = _YEAR_FIRST.sub(r"\1-\2-\3", text.strip())
     try:
         try:
@@ -65,12 +65,12 @@ def timestamp_s(text: str, day_first: bool = False) -> float | None:
 
 
 def local_s(parts: tuple[int, ...]) -> float:
-    """Unix seconds of a local year, month, day and time. Of an hour that comes twice, the first."""
+    """Return the Unix seconds of a local year, month, day and time. Of an hour that comes twice, the first counts."""
     return datetime(*parts).timestamp()  # type: ignore[arg-type]
 
 
 def unfolded(times_s: Array) -> Array:
-    """Local times with the hour that comes twice at the end of summer time put right."""
+    """Correct local times in the hour that comes twice at the end of summer time."""
     known = np.flatnonzero(np.abs(times_s - 4e9) < 3.9e9)
     falls_s = -np.diff(times_s[known])
     for row in known[1:][(falls_s > 1) & (falls_s <= 3600)][:1000].tolist():

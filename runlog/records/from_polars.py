@@ -1,4 +1,4 @@
-"""Polars columns into a table."""
+"""Copying Polars columns into a table."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,7 @@ def add_numbers(table: Table, key: str, series: pl.Series) -> None:
 
 
 def add_texts(table: Table, key: str, series: pl.Series, to_cell: Callable[[str, str], Cell | None]) -> None:
-    """Polars casts the plain numbers. `to_cell` decides each other distinct text, and None leaves it out."""
+    """Add a text column. Polars casts the plain numbers, and `to_cell` decides the rest; None leaves a cell out."""
     cast = series.cast(pl.Float64, strict=False)
     values = cast.to_numpy()
     is_number = cast.is_not_null().to_numpy() if cast.null_count() else np.ones(len(cast), bool)

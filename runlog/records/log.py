@@ -86,7 +86,7 @@ class Log:
     checkpoints: list[Checkpoint] = field(default_factory=list)
 
     def with_facts_of(self, other: "Log") -> "Log":
-        """This log with everything but the records of `other` added."""
+        """Return this log with everything but the records of `other` added."""
         merged: dict[str, Any] = {}
         for name in ("flaws", "samples", "checkpoints", "epochs", "artifacts", "restarts", "line_kinds"):
             merged[name] = getattr(self, name) + getattr(other, name)
@@ -110,7 +110,7 @@ class Log:
         self.samples.append(sample)
 
     def without_secrets(self) -> "Log":
-        """This log with the secrets hidden in all that it says about the run. Its records and paths are unchanged."""
+        """Hide the secrets in all that this log says about the run. Its records and paths are unchanged."""
         return replace(
             self,
             name=self.name and hide(self.name),
@@ -139,7 +139,7 @@ def concatenate(source: str, logs: Sequence[Log], ranks: Sequence[int | None] = 
 
 
 def as_params(config: Any) -> dict[str, str]:
-    """A configuration as flat text."""
+    """Flatten a configuration to keys and text values."""
     try:
         flat = flatten(config) if isinstance(config, dict) else {}
         return {key: value if isinstance(value, str) else _as_text(value) for key, value in flat.items()}

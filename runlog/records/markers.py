@@ -40,22 +40,22 @@ def _unmarked(values: Floats, markers: int) -> Mask:
 
 
 def is_written(values: Floats) -> Mask:
-    """Tell where the key was present, whatever it held."""
+    """Mark the cells whose key was there, whatever it held."""
     return _unmarked(values, 1)
 
 
 def is_given(values: Floats) -> Mask:
-    """Tell where the cell is neither absent nor null."""
+    """Mark the cells that are neither absent nor null."""
     return _unmarked(values, 2)
 
 
 def is_number(values: Floats) -> Mask:
-    """Tell where a number was logged, NaN and infinity included."""
+    """Mark the cells that hold a logged number, NaN and infinity included."""
     return _unmarked(values, 3)
 
 
 def scaled(values: Floats, factor: float) -> Floats:
-    """Multiply the finite values only, since arithmetic need not keep a NaN's payload."""
+    """Multiply only the finite values, since arithmetic need not keep a marker's payload."""
     if factor == 1:
         return values
     with np.errstate(over="ignore"):

@@ -16,7 +16,7 @@ from runlog.records.table import Column, Table
 
 _RUN_KEYS = ("run_id", "run_uuid", "run_name", "run")
 STEP_KEYS = ("step", "global_step", "_step", "iteration", "iter", "epoch")
-_SIDE_BY_SIDE = re.compile(r"(.+?) - (.+)")
+_RUN_AND_KEY = re.compile(r"(.+?) - (.+)")
 _TAG_IN_NAME = re.compile(r"run[-_](.*?)[-_]tag-(.+?)(?: ?\(\d+\))?\.\w+(?:\.gz|\.zst)?$")
 
 
@@ -26,7 +26,7 @@ def find_key(table: Table, *names: str) -> str | None:
 
 
 def _groups(labels: Array) -> Iterator[tuple[str, Array]]:
-    """Each distinct label with its rows, in order of first appearance."""
+    """Pair each distinct label with its rows, in order of first appearance."""
     codes: dict[str, int] = {}
     coded = np.array([codes.setdefault(label, len(codes)) for label in labels], int)
     rows = np.split(np.argsort(coded, kind="stable"), np.cumsum(np.bincount(coded))[:-1])
@@ -34,7 +34,7 @@ def _groups(labels: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _by_run(log: Log) -> list[Log]:
-    """A run column splits the table, unless it only names the jobs that resumed one run."""
+    """Split a table by its run column, unless that only names the jobs that resumed one run."""
     table = log.table
     key, step_key = find_key(table, *_RUN_KEYS), find_key(table, *STEP_KEYS)
     if key not in table.texts or step_key is None:
@@ -52,56 +52,52 @@ def _by_run(log: Log) -> list[Log]:
     return [replace(log, table=table.take(rows), name=names[rows[0]] or label, run_id=label) for label, rows in groups]
 
 
-def _tag_of_file(path: str) -> str | None:
-    """A download that was renamed, as to `train_loss.csv`."""
+def _tag_of_download(path: str) -> str | None:
+    """Return the tag in the name of a TensorBoard download, which may have been renamed, as to `train_loss.csv`."""
+    if named := _TAG_IN_NAME.search(os.path.basename(path)):
+        return f"val/{named[2]}" if named[1].endswith("validation") else named[2]  # Keras gives both the same tags
     stem = os.path.basename(path).partition(".")[0]
     return stem if is_loss(stem) else None
 
 
 def _widened(log: Log) -> Log:
-    """`step, tag, value` rows, or TensorBoard's download of one tag."""
+    """Give each tag its own column, in `step, tag, value` rows or in TensorBoard's download of one tag."""
     table = log.table
     step_key, value_key = find_key(table, *STEP_KEYS), find_key(table, "value")
     if step_key is None or value_key is None:
         return log
-    tag_key, time_key = (
-        find_key(table, "tag", "key", "metric", "name", "metric_name"),
-        find_key(table, "wall_time", "timestamp"),
-    )
+    tag_key = find_key(table, "tag", "key", "metric", "name", "metric_name")
+    time_key = find_key(table, "wall_time", "timestamp")
     if tag_key in table.texts:
         labels = table.dense_text(tag_key)
     elif len(table.key_names()) <= 3 and time_key:
-        named = _TAG_IN_NAME.search(log.source.rsplit("/", 1)[-1])
-        is_held_out = named is not None and named[1].endswith("validation")  # Keras gives both runs the same tags
-        labels = np.full(
-            table.size, "val/" * is_held_out + named[2] if named else _tag_of_file(log.source) or value_key, object
-        )
+        labels = np.full(table.size, _tag_of_download(log.source) or value_key, object)
     else:
         return log
     steps, values = table.dense(step_key), table.dense(value_key)
     times = table.dense(time_key) if time_key in table.numbers and time_key else None
     usable = np.isfinite(steps) & is_number(values)
-    notes = log.notes + (
-        [f"{np.count_nonzero(~usable):,} rows without a step or a number were left out."] * int(not usable.all())
-    )
+    notes = list(log.notes)
+    if not usable.all():
+        notes.append(f"{np.count_nonzero(~usable):,} rows without a step or a number were left out.")
     is_in_order = np.count_nonzero(labels[1:] != labels[:-1]) >= len(set(labels))  # not one tag after another
-    series = {
-        label: Series(steps[rows], values[rows], None if times is None else times[rows], rows if is_in_order else None)
-        for label, every_row in _groups(labels)
-        for rows in [every_row[usable[every_row]]]
-    }
+    series = {}
+    for label, every_row in _groups(labels):
+        rows = every_row[usable[every_row]]
+        places = rows if is_in_order else None
+        series[label] = Series(steps[rows], values[rows], None if times is None else times[rows], places)
     return replace(log, table=pivot(series), notes=notes)
 
 
-def _side_by_side(log: Log) -> list[Log]:
-    """A W&B chart export: columns named `<run> - <key>`, padded with empty cells."""
+def _by_column_name(log: Log) -> list[Log]:
+    """Split a W&B chart export, whose columns are named `<run> - <key>` and padded with empty cells."""
     table = log.table
     if "Step" not in table.numbers and not any(key.endswith("__MIN") for key in table.numbers):
         return [log]
     runs: dict[str, dict[str, Column]] = {}
     shared = {}
     for key, column in table.numbers.items():
-        if not (named := _SIDE_BY_SIDE.fullmatch(key)):
+        if not (named := _RUN_AND_KEY.fullmatch(key)):
             shared[key] = column
         elif not key.endswith(("__MIN", "__MAX")):
             runs.setdefault(named[1], {})[named[2]] = column
@@ -115,7 +111,7 @@ def _side_by_side(log: Log) -> list[Log]:
 
 
 def _without_system_metrics(log: Log) -> Log:
-    """`wandb-events.jsonl` holds GPU statistics and no steps."""
+    """Turn `wandb-events.jsonl`, which holds GPU statistics and no steps, into samples."""
     table = log.table
     keys = [key for key in table.numbers if key.startswith(("system.", "system/"))]
     if not keys or TIME_KEY not in table.numbers or STEP_KEY in table.numbers or find_key(table, *STEP_KEYS):
@@ -130,7 +126,7 @@ def _without_system_metrics(log: Log) -> Log:
 
 
 def _oldest_first(log: Log) -> Log:
-    """A table that was sorted newest first would read as a resume on every row."""
+    """Reverse a table that was sorted newest first, which would read as a resume on every row."""
     table = log.table
     steps = table.numbers[key].values if (key := find_key(table, *STEP_KEYS)) in table.numbers else np.empty(0)
     if len(steps) < 3 or not steps[0] > steps[-1] or not (np.diff(steps) <= 0).all() or len(np.unique(steps)) < 3:
@@ -140,6 +136,6 @@ def _oldest_first(log: Log) -> Log:
 
 
 def runs_in(log: Log) -> list[Log]:
-    return [
-        _without_system_metrics(_widened(_oldest_first(run))) for part in _side_by_side(log) for run in _by_run(part)
-    ]
+    """Split a table into its runs, each with one row for a step and its oldest row first."""
+    runs = (run for part in _by_column_name(log) for run in _by_run(part))
+    return [_without_system_metrics(_widened(_oldest_first(run))) for run in runs]

@@ -20,9 +20,8 @@ _GPU_KEYS = (
     re.compile(r"gpu/(?P<gpu>\d{1,4})/(?P<name>\w+)"),  # trackio
     re.compile(r"(?P<name>(?:gpu|vram)/[^/]+)/(?P<gpu>\d{1,4})"),  # DVCLive
 )
-_HELD_KEY = re.compile(
-    r"gpu\.process\.(?P<gpu>\d{1,4})\.\w+(?:/l:(?P<node>.+))?"
-)  # W&B, for a GPU that its process holds
+# W&B writes this for a GPU that its process holds.
+_HELD_KEY = re.compile(r"gpu\.process\.(?P<gpu>\d{1,4})\.\w+(?:/l:(?P<node>.+))?")
 _THROTTLES = {
     "sw_thermal": {"throttle_thermal": 1},
     "power_cap": {"throttle_power": 1},
@@ -54,7 +53,7 @@ _SAME_SAMPLE_S = 0.05  # a tracker stamps each key of one sample a moment apart
 
 
 def _gpu_of(match: re.Match[str]) -> tuple[int, str | None]:
-    """Its index, and a name that tells it from the same index on another node."""
+    """Return a GPU's index, and a name that tells it from the same index on another node."""
     node = match.groupdict().get("node")
     return int(match["gpu"]), f"{node.removesuffix('/')}/{match['gpu']}" if node else None
 
@@ -79,14 +78,16 @@ def _samples(points: Iterable[tuple[float, str, float]]) -> list[GpuSample]:
             sample = latest[gpu] = GpuSample(gpu[0], time_s, uuid=gpu[1])
             samples.append(sample)
         if field in _THROTTLES:
-            sample.throttle = (sample.throttle or []) + [field] * bool(value)
+            sample.throttle = sample.throttle or []
+            if value:
+                sample.throttle.append(field)
         else:
             setattr(sample, field, round(value * factor) if field.endswith(("_bytes", "corrected")) else value)
     return samples
 
 
 def _own(samples: list[GpuSample], keys: set[str], notes: list[str]) -> list[GpuSample]:
-    """Every tracker samples all the GPUs of its machine. Only W&B says which the run holds, and not in a container."""
+    """Keep the run's own GPUs. Trackers sample every GPU, and only W&B, outside a container, says which it holds."""
     held = {_gpu_of(match) for match in map(_HELD_KEY.fullmatch, keys) if match}
     if not held:
         if (count := len({sample.identity for sample in samples})) > 1:
@@ -104,7 +105,7 @@ def _own(samples: list[GpuSample], keys: set[str], notes: list[str]) -> list[Gpu
 
 
 def added(log: Log, points: Iterable[tuple[float, str, float]]) -> Log:
-    """`log` with these triples of Unix time, key and value as its GPU samples and its peak host memory."""
+    """Add triples of Unix time, key and value to `log`, as its GPU samples and its peak host memory."""
     ordered = sorted(point for point in points if math.isfinite(point[0] + point[2]))
     log = replace(log, samples=[], notes=list(log.notes))
     for sample in _own(_samples(ordered), {key for _, key, _ in ordered}, log.notes):
@@ -116,7 +117,7 @@ def added(log: Log, points: Iterable[tuple[float, str, float]]) -> Log:
 
 
 def with_series(log: Log, series: Mapping[str, Series]) -> Log:
-    """`log` with a tracker's series as its rows. Those under `system/` count samples, not training steps."""
+    """Make a tracker's series the rows of `log`. Those under `system/` count samples, not training steps."""
     check_key_count(len(series))
     points = (
         (time_s, key.removeprefix("system/"), value)
@@ -124,6 +125,5 @@ def with_series(log: Log, series: Mapping[str, Series]) -> Log:
         if key.startswith("system/") and each.times_s is not None
         for time_s, value in zip(each.times_s.tolist(), each.values.tolist())
     )
-    return added(
-        replace(log, table=pivot({key: each for key, each in series.items() if not key.startswith("system/")})), points
-    )
+    table = pivot({key: each for key, each in series.items() if not key.startswith("system/")})
+    return added(replace(log, table=table), points)

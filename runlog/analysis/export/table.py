@@ -39,7 +39,7 @@ class ExportTable:
 
 
 def _derived_column(run: Run, name: str) -> Array:
-    """A derived value goes on the first training record of its step."""
+    """Put each derived value on the first training record of its step."""
     records, logged = run.records, run.rank_steps
     values = np.full(records.size, ABSENT)
     for rank in np.unique(logged["rank"]):
@@ -62,7 +62,7 @@ def _sparse(values: Array) -> Column:
 
 
 def _add_field(exported: ExportTable, raw: Table, key: str, column_name: str, values: Array) -> None:
-    """What could not be read is written as it was logged."""
+    """Add a field's column. What could not be read is written as it was logged."""
     if (bad := is_unreadable(values)).any():
         values = np.where(bad, raw.dense(key), values)
         if (texts := raw.texts.get(key)) and (kept := bad[texts.rows]).any():
@@ -117,7 +117,7 @@ def table_of(run: Run) -> ExportTable:
 
 
 def odd_cells(table: Table, key: str) -> dict[int, Cell | None]:
-    """The nulls and texts of a column of numbers, by row."""
+    """Return the nulls and texts of a column of numbers, by row."""
     column, texts = table.numbers[key], table.texts.get(key)
     nulls = column.rows[is_null(column.values)]
     cells: dict[int, Cell | None] = dict.fromkeys(nulls.tolist())

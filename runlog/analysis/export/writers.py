@@ -58,13 +58,9 @@ def _write_csv(run: Run, file: IO[bytes]) -> None:
     check_size(run.log, exported.table.size, len(keys))
 
     def cell(value: Any) -> Any:
-        return (
-            inert_cell(value)
-            if isinstance(value, str)
-            else number(value)
-            if value and not np.isfinite(float(value))
-            else value
-        )
+        if isinstance(value, str):
+            return inert_cell(value)
+        return number(value) if value and not np.isfinite(float(value)) else value
 
     text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
     writer = csv.writer(text, lineterminator="\n")
@@ -74,7 +70,7 @@ def _write_csv(run: Run, file: IO[bytes]) -> None:
 
 
 def _write_tracker(run: Run, file: IO[bytes]) -> None:
-    """It has no ranks, so they are combined; and no place for rows without a step."""
+    """Write a tracker export. It has no ranks, so they are combined, and no place for rows without a step."""
     exported = table_of(run)
     records, metrics = run.records, {}
     for key, column in exported.table.numbers.items():

@@ -24,7 +24,7 @@ _TIME_ROW = re.compile(rb"^(\d{1,12}\.\d{1,9}),\d{1,18},(\d{1,15})$", re.MULTILI
 
 
 def number_in(event: dict[str, Any] | None, key: str) -> float | None:
-    """A value of the wrong type is unknown."""
+    """Return an event's number under `key`, or None if it is missing or of the wrong type."""
     value = (event or {}).get(key)
     return value if isinstance(value, int | float) and abs(value) < 1e18 and math.isfinite(value) else None
 
@@ -104,10 +104,10 @@ class LineTimes(LineDecoder):
             self._lines.extend(Column(counts[ends_a_line]), self._lines.size)
 
     def take_unfinished(self, line: str, number: int) -> None:
-        """It may be cut anywhere."""
+        """Ignore an unfinished row, which may be cut anywhere."""
 
     def of(self, lines: Array) -> Array:
-        """When these lines were ended. One that is still unfinished has no time."""
+        """Return the times at which these lines were ended. One that is still unfinished has none."""
         return np.append(self._times_s.values, ABSENT)[np.searchsorted(self._lines.values, lines)]
 
 
@@ -147,7 +147,7 @@ class Samples(RecordingDecoder):
         return self._rounds[-1] if self._rounds else None
 
     def take_fresh(self) -> list[Round]:
-        """The rounds that were read since the last call."""
+        """Return the rounds that were read since the last call."""
         fresh, self._fresh = self._fresh, []
         return fresh
 
@@ -158,7 +158,7 @@ class Samples(RecordingDecoder):
                 self._number += 1
                 self._is_skipping = self._number % self.stride != 0 and index < len(pieces) - 1
             if not self._is_skipping or _NOT_TO_BE_MISSED.search(piece):
-                yield _ROUND_START * bool(index) + piece, line
+                yield (_ROUND_START + piece if index else piece), line
             line += piece.count(b"\n")
 
     def take(self, block: bytes, first_line: int) -> None:

@@ -25,10 +25,12 @@ _CLOCK_SKEW_S = 10
 
 
 def _overlaps(attempt: Sequence[Launch], later: Launch) -> bool:
-    return any(
-        each.is_alive or later.started_s < each.last_seen_s + _CLOCK_SKEW_S * (each.time_of("end") is None)
-        for each in attempt
-    )
+    """Say whether a launch of `attempt` was still running when `later` began."""
+    for launch in attempt:
+        margin_s = _CLOCK_SKEW_S if launch.time_of("end") is None else 0
+        if launch.is_alive or later.started_s < launch.last_seen_s + margin_s:
+            return True
+    return False
 
 
 def _shares_a_node(some: Sequence[Launch], others: Sequence[Launch]) -> bool:
@@ -36,7 +38,7 @@ def _shares_a_node(some: Sequence[Launch], others: Sequence[Launch]) -> bool:
 
 
 def _attempts(launches: Collection[Launch]) -> list[list[Launch]]:
-    """A job that is run again may get other hosts, so time decides. Ranks that differ are one attempt in any case."""
+    """Group launches into attempts by time, as a rerun may get other hosts. Ranks that differ are always one."""
     together: list[list[Launch]] = []
     for launch in sorted(launches, key=lambda each: each.started_s):
         if together and _overlaps(together[-1], launch) and not _shares_a_node(together[-1], [launch]):
@@ -54,7 +56,7 @@ def _attempts(launches: Collection[Launch]) -> list[list[Launch]]:
 
 
 def _samples(attempt: Sequence[Launch]) -> tuple[list[GpuSample], list[str]]:
-    """Each GPU once, though several launches on one host may sample it. With several hosts, GPUs are numbered on."""
+    """Return each GPU's samples once, though several launches on a host may take them, and any note on numbering."""
     owners: dict[tuple[str, str | int], tuple[bool, Launch]] = {}
     for launch in attempt:
         for gpu in (gpu for each in launch.samples.rounds[-2:] for gpu in each.gpus):
@@ -79,10 +81,11 @@ def _samples(attempt: Sequence[Launch]) -> tuple[list[GpuSample], list[str]]:
 
 
 def _after_its_steps(death: Ending, parts: Sequence[Log]) -> Ending:
-    """The timeline places a death by its line. One that has none among the steps needs its step."""
+    """Give a death its step, unless the timeline can place it by its line among the steps."""
     if death.line and any(part.source == death.file for part in parts):
         return death
-    counters = [each[np.isfinite(each)] for part in parts for each in [part.table.dense("step")]]
+    columns = [part.table.dense("step") for part in parts]
+    counters = [each[np.isfinite(each)] for each in columns]
     # A counter that starts again in each epoch is not the run's.
     lasts = [int(each[-1]) for each in counters if len(each) and each[-1] == each.max()]
     return replace(death, step=max(lasts, default=None))
@@ -98,7 +101,7 @@ def _restarts(
 
 
 def _left_out(launch: Launch) -> Iterator[str]:
-    """Notes on what the record lacks because the disk had no room to spare."""
+    """Yield notes on what the record lacks because the disk had no room to spare."""
     events = launch.events
     if events.output_held_since_s and "end" not in events.first:
         after = duration(1000 * (events.output_held_since_s - launch.started_s))
@@ -114,7 +117,7 @@ def _left_out(launch: Launch) -> Iterator[str]:
 
 
 class RunFolder:
-    """`only` names the one launch to read."""
+    """A run folder that may still be growing. `only` names the one launch to read."""
 
     def __init__(self, path: str, reading: ReadOptions, only: str | None = None) -> None:
         self.path, self._reading, self._only = path, reading, only
@@ -148,7 +151,7 @@ class RunFolder:
         return has_changed
 
     def poll_events(self) -> None:
-        """Enough for `attempts`, without reading what the nodes printed."""
+        """Read the events alone, which is enough for `attempts`."""
         self._find_launches()
         for launch in self._launches.values():
             launch.poll_events()
@@ -157,7 +160,7 @@ class RunFolder:
         return _attempts([each for each in self._launches.values() if each.started_s])
 
     def expects_steps(self) -> bool:
-        """Not if the job has said that it is done, though it runs on to save its model. Nor if they cannot be read."""
+        """Say whether more steps should come: not if they cannot be read, or if the job says that it is done."""
         launches = (self.attempts() or [[]])[-1]
         return not any(launch.is_unreadable or outcome.own_words(launch)[1] for launch in launches)
 
@@ -174,7 +177,7 @@ class RunFolder:
                 yield "Two commands ran at once as the same node. Give each its own $RANK, or its own --out."
 
     def _checkpoints(self) -> Iterator[Log]:
-        """The folder may also be the trainer's own, or the job may save under $RUNLOG_DIR."""
+        """Yield the folder's checkpoints. It may be the trainer's own, or the job may save under $RUNLOG_DIR."""
         for folder, inner, names in os.walk(self.path):
             inner[:] = sorted(name for name in inner if not LAUNCH_NAME.fullmatch(name) and not name.startswith("."))
             if KINDS["checkpoint"].holds(folder, [*inner, *names]):
@@ -187,7 +190,7 @@ class RunFolder:
         return log
 
     def log(self, with_samples: bool = False) -> Log:
-        """A watch takes the GPUs' samples one round at a time, and needs none here."""
+        """Join the launches one after another. A watch takes the GPUs' samples itself, and needs none here."""
         if not (attempts := self.attempts()):
             return Log(self.path, "run")
         from_records = [rows.has_records(attempt) for attempt in attempts]
@@ -198,9 +201,10 @@ class RunFolder:
         log.restarts = list(_restarts(attempts, by_attempt, outcomes))
         for launch in itertools.chain(*attempts):
             log = log.with_facts_of(launch.facts())
-        for samples, notes in map(_samples, attempts if with_samples else ()):
-            log.samples += [replace(each, after_gap=True) for each in samples[:1]] + samples[1:]
-            log.notes += notes
+        if with_samples:
+            for samples, notes in map(_samples, attempts):
+                log.samples += [replace(each, after_gap=True) for each in samples[:1]] + samples[1:]
+                log.notes += notes
         last, told = attempts[-1], outcomes[-1]
         latest = next((part for part in reversed(parts) if part.total_steps), log)
         return replace(

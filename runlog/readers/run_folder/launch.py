@@ -31,13 +31,13 @@ _PID_SPACE = run_folder.pid_space()
 
 
 def _printed_format(head: Head, name: str | None) -> formats.Format:
-    """What a job prints is text, even if it looks like a document or a table of GPUs."""
+    """Choose the format of a job's output, which is text even if it looks like a document or a table of GPUs."""
     chosen = formats.choose(head, name)
     return chosen if chosen and chosen in (formats.JSONL, formats.CSV) else formats.CONSOLE
 
 
 def _as_typed(words: list[str]) -> str:
-    """The brackets of `(hidden)` were never typed, so they are no reason to quote a word."""
+    """Quote a command for a shell. The brackets of `(hidden)` were never typed, so they are no reason to quote."""
     bare = (word.replace(HIDDEN, "_") for word in words)
     return " ".join(word if shlex.quote(typed) == typed else shlex.quote(word) for word, typed in zip(words, bare))
 
@@ -70,7 +70,7 @@ class _Decoded:
     def log(self) -> Log:
         if self._log is None:
             *others, log = self._stream.logs() or [Log(self.tail.path, "console")]
-            notes = [f"{log.source} holds {len(others) + 1} runs, and only the last is read."] * bool(others)
+            notes = [f"{log.source} holds {len(others) + 1} runs, and only the last is read."] if others else []
             self._log = replace(log, notes=log.notes + notes + self._notes, name=None, run_id=None)
         return self._log
 
@@ -116,7 +116,7 @@ class Launch:
         return self.time_of("end") or max(filter(None, times_s), default=0)
 
     def _written_s(self) -> float:
-        """By the files' own times while they are unread. A copy has new ones, so once read, their content counts."""
+        """Return when the launch last wrote. A copy has new file times, so once it is read its content counts."""
         if self._is_read:
             return self.last_seen_s
         return max((os.path.getmtime(each.path) for each in self._tails if os.path.exists(each.path)), default=0)
@@ -146,7 +146,7 @@ class Launch:
         return has_changed or self.is_alive != was_alive
 
     def poll(self) -> bool:
-        """Whether anything is new. The events are read first, so that an end is never seen before the last line."""
+        """Read what is new, and say whether there was any. Events come first, so no end precedes the last line."""
         (times, samples), self._is_read = self._tails, True
         changes = [samples.poll(), self.poll_events()]
         with contextlib.suppress(FileNotFoundError):
@@ -166,14 +166,14 @@ class Launch:
         return any(each.has_failed for each in (self._output, *self._steps.values()))
 
     def recorded(self) -> dict[int, Log]:
-        """What `StepLogger` wrote, by rank."""
+        """Return what `StepLogger` wrote, by rank."""
         return {rank: each.log() for rank, each in sorted(self._steps.items())}
 
     def printed(self) -> Log:
         return self._output.log()
 
     def timed(self, key: str) -> tuple[Log, Array]:
-        """The printed rows, and when each came. That is their clock, unless they have as good a one."""
+        """Return the printed rows, and when each came. That is their clock, unless they have as good a one."""
         log = self.printed()
         lines, table = log.table.lines, log.table.tail(0)
         times_s = self.times.of(lines)
@@ -188,7 +188,7 @@ class Launch:
         return replace(log, table=table), times_s
 
     def facts(self) -> Log:
-        """All that is neither rows nor the ending."""
+        """Return a log with the launch's flaws and notes, and neither its rows nor its ending."""
         log = Log(self.path, "run")
         for each in (self.events, self.times, self.samples):
             log.flaws, log.notes = log.flaws + each.log.flaws, log.notes + each.log.notes
@@ -197,5 +197,6 @@ class Launch:
             log.notes.append(f"{size(lost_bytes)} of the job's output could not be written to {output.path}.")
         elif self.times.last_s and self.is_alive is False and not output.offset:
             log.notes.append(f"{output.path} is missing or empty, so what the job printed is not known.")
-        log.notes += [str(each["stacks"]) for each in self.samples.stalls[-1:] if each.get("stacks")]
+        if self.samples.stalls and (stacks := self.samples.stalls[-1].get("stacks")):
+            log.notes.append(str(stacks))
         return log

@@ -46,7 +46,7 @@ def _signal_name(number: float) -> str:
 
 
 def own_words(launch: Launch) -> tuple[Ending | None, bool]:
-    """The ending that the job printed or recorded, and whether it said that it had finished."""
+    """Return the ending that the job printed or recorded, and whether it said that it had finished."""
     logs = [launch.printed(), *launch.recorded().values()]
     endings = [log.ending for log in logs if log.ending]
     told = Ending.root_of(endings) if endings else None
@@ -54,7 +54,7 @@ def own_words(launch: Launch) -> tuple[Ending | None, bool]:
 
 
 def _failed_by_itself_s(launch: Launch, told: Ending | None) -> float | None:
-    """When the job failed for a reason of its own, if it did."""
+    """Return when the job failed for a reason of its own, if it did."""
     end = launch.events.first.get("end")
     if number_in(end, "signal") in _CRASHES and told is None:
         return launch.last_seen_s
@@ -68,7 +68,7 @@ def _failed_by_itself_s(launch: Launch, told: Ending | None) -> float | None:
 
 
 def unhandled_signals(launch: Launch, told: Ending | None) -> list[tuple[float, str]]:
-    """The times and names of the signals, less those that the job handled before something else ended it."""
+    """List the signals' times and names, less those that the job handled before something else ended it."""
     received, number = launch.events.signals, number_in(launch.events.first.get("end"), "signal")
     if fatal := [(time_s, name) for time_s, name in received if getattr(signal, name, 0) == number]:
         return fatal
@@ -77,7 +77,7 @@ def unhandled_signals(launch: Launch, told: Ending | None) -> list[tuple[float, 
 
 
 def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
-    """When runlog or someone else told the job to stop."""
+    """Return when runlog or someone else told the job to stop, and the ending that this makes."""
     place = launch.events.log.source
     if killed_s := launch.time_of("kill"):
         reason = launch.events.first["kill"].get("reason")
@@ -92,7 +92,7 @@ def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
 
 
 def _came_before(launch: Launch, told: Ending, time_s: float) -> bool:
-    """A job that fails and then hangs is stopped for that failure."""
+    """Say whether a failure was printed before `time_s`. A job that fails and then hangs is stopped for that."""
     is_printed = told.line is not None and told.file == launch.printed().source
     return is_printed and not told.is_echo and bool(launch.times.of(np.array([told.line]))[0] < time_s - 1)
 
@@ -119,14 +119,14 @@ def _cause(launch: Launch, told: Ending | None, own: Ending) -> Ending:
 
 
 def _share_done(log: Log) -> float | None:
-    """How far the printed steps got, where they state a total."""
+    """Return the share of the printed steps that was done, where they state a total."""
     steps, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("step", "total_steps")))
     total = totals[-1] if len(totals) else log.total_steps
     return float(steps[-1] / total) if len(steps) and total else None
 
 
 def _is_fatal(launch: Launch, told: Ending) -> bool:
-    """Whether a failure ended the training, although the command exited with 0, as it does under `| tee`."""
+    """Say whether a failure ended the training, although the command exited with 0, as it does under `| tee`."""
     share = _share_done(launch.printed())
     is_short = share is not None and share < _NEARLY_ALL
     if told.cause == "cancelled":  # a script also stops its own helpers
@@ -168,7 +168,7 @@ def of_launch(launch: Launch) -> Outcome:
 
 
 def of_attempt(launches: Sequence[Launch]) -> Outcome:
-    """Once one node has failed, the others time out or are stopped. So a specific cause counts before an early one."""
+    """Combine the nodes' outcomes. One failure stops the others, so a specific cause counts before an early one."""
     outcomes = [of_launch(launch) for launch in launches]
     note = " ".join(dict.fromkeys(each.note for each in outcomes if each.note)) or None
     deaths = [(each.ending, launch) for each, launch in zip(outcomes, launches) if each.ending]
@@ -177,7 +177,7 @@ def of_attempt(launches: Sequence[Launch]) -> Outcome:
         if statuses == {"running", "finished"}:
             running = [launch.node for each, launch in zip(outcomes, launches) if each.status == "running"]
             note = f"Some nodes have finished, and these have not: {excerpt(', '.join(running))}."
-        return Outcome("running" if "running" in statuses else None if None in statuses else "finished", note=note)
+        return Outcome(next((each for each in ("running", None) if each in statuses), "finished"), note=note)
     ending, launch = min(
         deaths, key=lambda each: (each[0].is_echo or each[0].cause in ("collective", "cancelled"), each[1].last_seen_s)
     )

@@ -33,7 +33,7 @@ def _table(count: int, columns: dict[str, Array]) -> Table:
 
 
 def _host_rows(launch: Launch) -> tuple[Table, Array]:
-    """With their times."""
+    """Return a row for each sample of the host and each stall, and the times of those rows."""
     rounds, stalls = launch.samples.rounds, launch.samples.stalls
     if launch.is_alive is None and not stalls:  # it is not known to be dead, and must not look well
         stalls = [{"time": time.time(), "silence_s": time.time() - launch.last_seen_s}]
@@ -48,13 +48,13 @@ def _host_rows(launch: Launch) -> tuple[Table, Array]:
     if launch.samples.stride > 1 and rounds:  # the peak may be in a round that was not kept
         table.append(_table(1, {host.MEMORY_KEY: column("peak_bytes")[-1:]}))
         times_s = np.append(times_s, times_s[-1])
-    table.append(
-        _table(len(stalls), {host.STALL_KEY: np.array([number_in(each, "silence_s") for each in stalls], float)})
-    )
+    silences_s = np.array([number_in(each, "silence_s") for each in stalls], float)
+    table.append(_table(len(stalls), {host.STALL_KEY: silences_s}))
     return table, np.append(times_s, [each["time"] for each in stalls])
 
 
 def _with_host_rows(log: Log, times_s: Array, launch: Launch) -> Log:
+    """Insert the host's rows among those of `log`, by time."""
     extra, extra_s = _host_rows(launch)
     if not extra.size:
         return log
@@ -66,13 +66,13 @@ def _with_host_rows(log: Log, times_s: Array, launch: Launch) -> Log:
 
 
 def has_records(launches: Sequence[Launch]) -> bool:
-    """Whether a `StepLogger` wrote steps, and not just a status."""
+    """Say whether a `StepLogger` wrote steps, and not just a status."""
     keys = (key for each in launches for log in each.recorded().values() for key in log.table.numbers)
     return any(key == "wall_ms" or (is_loss(key) and "val" not in key) for key in keys)
 
 
 def _parts(launch: Launch, from_records: bool, time_key: str) -> Iterator[tuple[Log, Array]]:
-    """Each file's rows, with the rank that each row names, if any."""
+    """Yield each file's log, with the rank that each of its rows names, if any."""
     if not from_records:
         log = _with_host_rows(*launch.timed(time_key), launch)
         yield log, log.table.dense(RANK_KEY if RANK_KEY in log.table.numbers else "rank")
@@ -83,13 +83,14 @@ def _parts(launch: Launch, from_records: bool, time_key: str) -> Iterator[tuple[
 
 
 def _of_attempt(launches: Sequence[Launch], from_records: bool, time_key: str) -> Iterator[Log]:
-    """Each row gets a rank. Where nodes use the same ranks, or name none, they are numbered on from node to node."""
+    """Yield an attempt's logs with a rank on each row. Ranks that nodes share or lack are numbered on."""
     nodes = [list(_parts(launch, from_records, time_key)) for launch in launches]
     named = [{int(rank) for _, ranks in parts for rank in np.unique(ranks[np.isfinite(ranks)])} for parts in nodes]
     every = set[int]().union(*named)
     are_local = not every or sum(map(len, named)) > len(every)
     for place, (launch, parts, own) in enumerate(zip(launches, nodes, named)):
-        first = (place if launch.rank is None else launch.rank) * (max(every, default=0) + 1) * are_local
+        node_rank = place if launch.rank is None else launch.rank
+        first = node_rank * (max(every, default=0) + 1) if are_local else 0
         for log, ranks in parts:
             table = log.table.tail(0)
             if table.size:
@@ -100,7 +101,9 @@ def _of_attempt(launches: Sequence[Launch], from_records: bool, time_key: str) -
 def by_attempt(attempts: Sequence[Sequence[Launch]], from_records: Sequence[bool]) -> list[list[Log]]:
     time_key = "timestamp" if any(from_records) else TIME_KEY  # one clock for all attempts
     logs = [list(_of_attempt(*pair, time_key)) for pair in zip(attempts, from_records)]
-    for number, its_logs in enumerate(logs if len(attempts) > 1 else ()):
+    if len(attempts) == 1:
+        return logs
+    for number, its_logs in enumerate(logs):
         for table in (log.table for log in its_logs if log.table.size):
             table.numbers[host.LAUNCH_KEY] = Column(np.full(table.size, float(number)))
     return logs
