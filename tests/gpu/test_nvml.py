@@ -198,7 +198,7 @@ def test_one_unknown_error_is_no_lost_gpu_and_a_placeholder_no_reading(monkeypat
     monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", unknown)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda _: SimpleNamespace(gpu=2**32 - 1))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda *_: SimpleNamespace(used=2**64 - 5, total=MIB))
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetTemperatureV", lambda *_: 65535)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTemperatureV", lambda *_: 65535, raising=False)
     sample = Device(0).sample(0.0)
     assert (sample.lost, sample.util_pct, sample.memory_used_bytes, sample.temperature_c) == (False, None, None, None)
 
