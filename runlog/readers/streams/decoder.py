@@ -23,10 +23,10 @@ class Decoder(ABC):
 
     @abstractmethod
     def finish(self) -> None:
-        """The file has ended, so half a record is a torn tail."""
+        """Take the end of the file, where half a record is a torn tail."""
 
     def logs(self) -> list[Log]:
-        """The runs so far."""
+        """Return the runs that have been read so far."""
         return [self.log]
 
     def read(self, content: Content) -> list[Log]:
@@ -53,14 +53,14 @@ class LineDecoder(Decoder):
 
     @abstractmethod
     def take_unfinished(self, line: str, number: int) -> None:
-        """The last line, if it has no line end."""
+        """Take the last line, which has no line end."""
 
     def whole_bytes(self, data: bytes) -> int:
-        """How much of `data` can be taken now."""
+        """Return how much of `data` can be taken now."""
         return data.rfind(b"\n") + 1
 
     def feed(self, data: bytes) -> None:
-        data = self.pending + text.squeeze_zeros(self._recoder.convert(data))
+        data = self.pending + self._recoder.convert(data)
         end = self.whole_bytes(data)
         if len(data) > limits.LINE_BYTES and not self.whole_bytes(data[: limits.LINE_BYTES + 1]):
             raise RunlogError(
@@ -74,7 +74,8 @@ class LineDecoder(Decoder):
             self.take(block, first_line)
 
     def finish(self) -> None:
-        line, self.pending = text.clean(self.pending).decode(), b""
+        line = text.clean(self.pending + self._recoder.convert(b"", is_last=True)).decode()
+        self.pending = b""
         if line.strip():
             self.take_unfinished(line, self.next_line)
 
