@@ -19,36 +19,33 @@ Chooser = Callable[[Head, str | None], formats.Format | None]
 
 
 class Stream:
-    """Bytes in, logs out. A short head can mislead, so the format is told again as the head fills."""
+    """Turns arriving bytes into logs. A short head can mislead, so the format is detected again as the head fills."""
 
     def __init__(self, path: str, reading: ReadOptions, choose: Chooser = formats.choose) -> None:
         self._name, self._reading, self._choose = display_name(path), reading, choose
         self._early = b""  # everything so far, until the head is full
-        self._judged_bytes, self._is_sure = 0, False
+        self._examined_bytes, self._is_sure = 0, False
         self._decoder: Decoder | None = None
         self.appends = True  # false for a format that must be read whole
 
     @property
     def is_settled(self) -> bool:
-        return self._judged_bytes >= HEAD_BYTES or self._is_sure
+        return self._examined_bytes >= HEAD_BYTES or self._is_sure
 
     def feed(self, data: bytes) -> None:
         try:
             if not self.is_settled:
                 self._early += data
-                if len(self._early) < _SMALL_BYTES or len(self._early) >= min(2 * self._judged_bytes, HEAD_BYTES):
-                    return self._judge()
+                if len(self._early) < _SMALL_BYTES or len(self._early) >= min(2 * self._examined_bytes, HEAD_BYTES):
+                    return self._choose_format()
             if self._decoder:
                 self._decoder.feed(data)
         except TooManyKeys as error:
             raise RunlogError(f"{self._name}: {error}") from None
 
-    def _judge(self) -> None:
-        head, self._judged_bytes, self._decoder = (
-            Head(self._name, self._early, self._reading.dialects),
-            len(self._early),
-            None,
-        )
+    def _choose_format(self) -> None:
+        head = Head(self._name, self._early, self._reading.dialects)
+        self._examined_bytes, self._decoder = len(self._early), None
         if is_compressed(self._early):
             archives.refuse(Head(self._name, Content(STDIN, io.BytesIO(self._early), None, ()).head.data))
         chosen = self._choose(head, self._reading.format)
@@ -67,7 +64,7 @@ class Stream:
         return self._decoder.logs() if self._decoder else []
 
     def finish(self) -> None:
-        if len(self._early) > self._judged_bytes:
-            self._judge()
+        if len(self._early) > self._examined_bytes:
+            self._choose_format()
         if self._decoder:
             self._decoder.finish()

@@ -103,7 +103,7 @@ class FailureReader:
         self.last_line = -(10**9)  # of anything that belongs to a failure
         self._told_line = self.last_line  # the same, leaving out what libraries print as they part
         self._parting_lines: set[int] = set()  # since that line
-        self._open = 0  # tracebacks whose exception is yet to come
+        self._open_tracebacks = 0  # whose exception is yet to come
         self._frame_line = self._aside_line = self._chain_line = -(10**9)
         self._is_aside = self._is_chained = self._is_afresh = self._has_opened = self._is_uncaught = False
 
@@ -111,20 +111,23 @@ class FailureReader:
         self._is_chained = event.line - self._chain_line <= 3
         is_logged = _WARNING.search(event.text) is not None
         self._is_aside = event.line - self._aside_line <= 2 or is_logged or (self._is_chained and self._is_aside)
-        self._open = 1 + self._open * (event.line - self._frame_line <= _TRACEBACK_LINES)
+        if event.line - self._frame_line > _TRACEBACK_LINES:
+            self._open_tracebacks = 0
+        self._open_tracebacks += 1
         self._frame_line, self._is_uncaught = event.line, False
 
     def _add(self, event: Event) -> None:
         ending = _ending_of(event)
-        is_raised = bool(ending.exception and self._open and event.line - self._frame_line <= _TRACEBACK_LINES)
-        self._open -= is_raised
+        follows_a_frame = event.line - self._frame_line <= _TRACEBACK_LINES
+        is_raised = bool(ending.exception and self._open_tracebacks and follows_a_frame)
+        if is_raised:
+            self._open_tracebacks -= 1
         weight = _weight(event, ending, is_raised, self._is_aside and is_raised)
         if weight is Weight.MENTION and ending.cause == "exception":
             return
         is_confirmed = event.signature.role in ("echo", "outside") or event.signature.is_fatal
-        failure = Failure(
-            ending, weight, is_confirmed, self._is_afresh, self._has_opened, is_raised and self._is_uncaught
-        )
+        is_uncaught = is_raised and self._is_uncaught
+        failure = Failure(ending, weight, is_confirmed, self._is_afresh, self._has_opened, is_uncaught)
         before = self.failures[-1] if self.failures else None
         # In a chain, the last exception is the one that ended the program, unless an earlier one says more.
         if is_raised and self._is_chained and before and before.ending.cause == "exception" and weight >= before.weight:
@@ -133,7 +136,8 @@ class FailureReader:
             self.failures.append(failure)
         self._is_afresh = self._has_opened = False
         self._is_chained = is_raised and "RayTaskError" in event.text
-        self._open += self._is_chained  # Ray follows its own exception with the task's frames
+        if self._is_chained:  # Ray follows its own exception with the task's frames
+            self._open_tracebacks += 1
 
     def take(self, event: Event) -> None:
         role = event.signature.role
@@ -161,5 +165,5 @@ class FailureReader:
             self._parting_lines.clear()
 
     def is_followed(self, end_line: int) -> bool:
-        """Whether the program printed anything of its own after its last failure."""
+        """Tell whether the program printed anything of its own after its last failure."""
         return end_line - self._told_line > len(self._parting_lines)

@@ -20,10 +20,9 @@ class Event:
 
 
 def _text(piece: bytes) -> str:
-    """The start and the end of a long line, since evidence may be glued to a bar or lead a long message."""
-    piece = (
-        piece if len(piece) < _LONGEST_BYTES else piece[: _LONGEST_BYTES // 2] + b" " + piece[-_LONGEST_BYTES // 2 :]
-    )
+    """Decode a line, keeping both ends of a long one: evidence may be glued to a bar, or lead a long message."""
+    if len(piece) >= _LONGEST_BYTES:
+        piece = piece[: _LONGEST_BYTES // 2] + b" " + piece[-_LONGEST_BYTES // 2 :]
     return ANSI.sub("", piece.decode(errors="replace"))
 
 

@@ -51,13 +51,13 @@ def signature_of(line: str) -> Signature | None:
 
 
 def exception_in(line: str) -> tuple[str | None, str | None]:
-    """The name of the exception that a line reports, and its message."""
+    """Return the name of the exception that a line reports, and its message."""
     if (match := _EXCEPTION.search(line)) is None:
         return None, None
     return match[2] or match[1] or match[3], line[match.end() :].strip()
 
 
 def cause_of(exception: str, message: str) -> Cause:
-    """Of an exception that is known to have ended the job."""
+    """Return the cause for an exception that is known to have ended the job."""
     signature = signature_of(f"{exception}: {message}" if message else exception)
     return signature.cause if signature and signature.role in ("root", "outside") else "exception"

@@ -26,19 +26,18 @@ def _ending(log: Log, row: int, status: str) -> Ending:
 
 
 def with_status(log: Log) -> Log:
-    """A status that its rank's later steps follow is an earlier attempt's."""
+    """Add the logged status to the log. If later steps of its rank follow a status, it is an earlier attempt's."""
     table = log.table
     if (column := table.texts.get(STATUS_KEY)) is None:
         return log
-    ranks, step_rows = (
-        np.nan_to_num(table.dense("rank")),
-        table.numbers["step"].rows if "step" in table.numbers else np.empty(0, int),
-    )
+    ranks = np.nan_to_num(table.dense("rank"))
+    step_rows = table.numbers["step"].rows if "step" in table.numbers else np.empty(0, int)
     latest, earlier, statuses = list[Ending](), list[Ending](), []
     for row, text in zip(column.rows.tolist(), column.values):
         status, later = status_named(text), step_rows[step_rows > row]
         is_past = bool((ranks[later] == ranks[row]).any())
-        statuses += [] if is_past else [status]
+        if not is_past:
+            statuses.append(status)
         if status in ("failed", "killed"):
             (earlier if is_past else latest).append(_ending(log, row, status))
     if not latest:

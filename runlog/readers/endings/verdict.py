@@ -10,7 +10,7 @@ from runlog.model.ending import Ending
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.scanner import Scanner
 from runlog.records.log import Log
-from runlog.records.markers import Array
+from runlog.records.markers import Indices
 
 _LATE_STEPS = 2  # other ranks, and a bar that is being closed, may show this many steps after a failure
 _SURVIVED_LINES = 150  # a traceback that this many ordinary lines follow, and no word of a death, was caught
@@ -24,7 +24,7 @@ _EXPLAINS = {
 
 
 def _is_another_death(episode: list[Failure], failure: Failure, steps_between: int) -> bool:
-    """New steps part two deaths, and so does a new failure after a quiet stretch."""
+    """Tell whether a failure begins another death, as it does after new steps or after a quiet stretch."""
     explains_nothing = failure.weight < Weight.ROOT or failure.ending.cause == "collective"
     if steps_between > (_LATE_STEPS if explains_nothing else 0):
         return True
@@ -36,8 +36,8 @@ def _is_another_death(episode: list[Failure], failure: Failure, steps_between: i
     return is_new or (failure.follows_an_opening and not explains_nothing)
 
 
-def _episodes(failures: Iterable[Failure], progress_lines: Array, breaks: Array) -> Iterator[list[Failure]]:
-    """The failures of each death."""
+def _episodes(failures: Iterable[Failure], progress_lines: Indices, breaks: Indices) -> Iterator[list[Failure]]:
+    """Group the failures by the death that they belong to."""
     episode: list[Failure] = []
     for failure in failures:
         if episode:
@@ -54,11 +54,10 @@ def _episodes(failures: Iterable[Failure], progress_lines: Array, breaks: Array)
 
 
 def _said_nearby(root: Ending, endings: list[Ending]) -> Ending:
-    """A bare assertion or exit code means what was said just before it, and an NCCL error what is said just after."""
+    """Explain a bare assertion, exit code or NCCL error by a specific cause that was printed near it."""
     is_an_abort = root.cause == "signal" and "Aborted" in (root.evidence or "")
-    is_bare = is_an_abort or (
-        root.is_echo or root.cause == "collective" or (root.cause == "exception" and root.evidence == root.exception)
-    )
+    has_no_message = root.cause == "exception" and root.evidence == root.exception
+    is_bare = is_an_abort or root.is_echo or root.cause == "collective" or has_no_message
     said = (
         replace(each, exception=root.exception)
         for each in endings
@@ -92,8 +91,11 @@ def _root(episode: list[Failure]) -> Ending | None:
     return replace(root, rank=next((each for each in ranks if each is not None), None))
 
 
-def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Array, end_line: int) -> bool:
-    """Steps follow a death at once if a buffer held them back, or if the job caught the scheduler's signal."""
+def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Indices, end_line: int) -> bool:
+    """Tell whether the steps after a death are the dying job's.
+
+    Steps follow a death at once if a buffer held them back, or if the job caught the scheduler's signal.
+    """
     earlier = int(np.searchsorted(step_lines, last_line, "right"))
     if earlier == len(step_lines) or end_line - last_line > _BUFFERED_LINES:
         return False
@@ -104,7 +106,7 @@ def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Arra
 
 
 def _is_the_same_error(one: Ending, other: Ending) -> bool:
-    """By how its message begins, since the rest often quotes a sample."""
+    """Compare two errors by how their messages begin, since the rest often quotes a sample."""
     ours, theirs = ((each.exception, re.sub(r"\d+", "", each.evidence or "")[:25]) for each in (one, other))
     return ours == theirs
 
@@ -112,7 +114,7 @@ def _is_the_same_error(one: Ending, other: Ending) -> bool:
 class _History:
     """A log's deaths in turn. Each becomes an earlier attempt's once the log goes on."""
 
-    def __init__(self, scanner: Scanner, step_lines: Array, restart_lines: Array) -> None:
+    def __init__(self, scanner: Scanner, step_lines: Indices, restart_lines: Indices) -> None:
         self._reader, self._end_line = FailureReader(), scanner.last_line
         for event in scanner.events:
             self._reader.take(event)
@@ -142,10 +144,11 @@ class _History:
         later_steps = self._step_lines[np.searchsorted(self._step_lines, last_line, "right") :]
         is_confirmed = any(each.is_confirmed or each.is_uncaught for each in episode)
         restarted = bool(np.isin(later_steps[:1], self._restart_lines).any())
-        self.earlier, self.ending = self.earlier + list(filter(None, [self.ending])), None
-        goes_on = len(later_steps) > _LATE_STEPS and not _are_its_last_steps(
-            episode, last_line, self._step_lines, self._end_line
-        )
+        if self.ending:
+            self.earlier.append(self.ending)
+        self.ending = None
+        are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
+        goes_on = len(later_steps) > _LATE_STEPS and not are_last_steps
         if not (restarted or goes_on or (self.closing_lines > last_line).any()):
             self._end_with(root, last_line, is_confirmed)
         elif (is_confirmed or restarted) and len(later_steps):
@@ -154,12 +157,11 @@ class _History:
             self._outlived = root
 
 
-def with_verdict(log: Log, scanner: Scanner, new_step_lines: Array, restart_lines: Array) -> Log:
-    """`log` with its status, its ending and its earlier deaths."""
+def with_verdict(log: Log, scanner: Scanner, new_step_lines: Indices, restart_lines: Indices) -> Log:
+    """Return the log with its status, its ending and its earlier deaths."""
     history = _History(scanner, new_step_lines, restart_lines)
-    ending, closing_lines = history.ending and replace(history.ending, file=log.source), history.closing_lines
-    is_closed = len(closing_lines) and np.count_nonzero(new_step_lines > closing_lines[-1]) <= 1
-    status = ending.status if ending else "finished" if is_closed else None
-    return replace(
-        log, status=status, ending=ending, restarts=[replace(each, file=log.source) for each in history.earlier]
-    )
+    restarts = [replace(each, file=log.source) for each in history.earlier]
+    if ending := history.ending:
+        return replace(log, status=ending.status, ending=replace(ending, file=log.source), restarts=restarts)
+    is_closed = len(history.closing_lines) and np.count_nonzero(new_step_lines > history.closing_lines[-1]) <= 1
+    return replace(log, status="finished" if is_closed else None, ending=None, restarts=restarts)

@@ -9,7 +9,6 @@ something that Polars did not return, and goes to `json_line`. msgspec and orjso
 
 import os
 import re
-import struct
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from runlog.readers.streams.text import count_byte
 from runlog.records import from_polars
 from runlog.records.cells import EXACT_BELOW, needs_exact, text_cell
 from runlog.records.log import Flaw
-from runlog.records.markers import NULL, Array
+from runlog.records.markers import NULL, Indices, Mask
 from runlog.records.table import Column, Table, check_key_count
 
 _FEW_LINES = 48  # fewer are quicker in Python
@@ -34,7 +33,7 @@ _MOST_KEYS = 20_000
 _MOST_PASSES = 4
 
 # Random, so that no log can hold one by chance or by design.
-_STAND_IN = str(10**14 + struct.unpack("<Q", os.urandom(8))[0] % 10**13)[:14]
+_STAND_IN = str(10**13 + int.from_bytes(os.urandom(8)) % 10**12)
 _WORDS = ((b"NaN", np.nan), (b"-Infinity", -np.inf), (b"Infinity", np.inf), (b"null", NULL))
 _STAND_INS = {word: (f"{_STAND_IN}{digit}", meaning) for digit, (word, meaning) in enumerate(_WORDS)}
 
@@ -58,15 +57,13 @@ def _learn(shape: Shape, record: dict[str, Any]) -> None:
             shape.setdefault(key, float)
 
 
-def _schema(shape: Shape) -> dict[str, Any]:
-    return {
-        key: pl.Struct(_schema(kind)) if isinstance(kind, dict) else pl.Float64() if kind is float else pl.String()
-        for key, kind in shape.items()
-    }
+def _schema(shape: Shape) -> dict[str, pl.DataType]:
+    types = {float: pl.Float64(), str: pl.String()}
+    return {key: pl.Struct(_schema(kind)) if isinstance(kind, dict) else types[kind] for key, kind in shape.items()}
 
 
 def _columns(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, int, pl.Series]]:
-    """Each column and nested column: its flat key, the colons that its key costs, and its values."""
+    """Yield each column and nested column with its flat key, and the number of colons that its key takes."""
     for series in frame.get_columns():
         name = series.name
         yield prefix + name, 1 + name.count(":"), series.alias("value")  # Polars reads some names as patterns
@@ -79,31 +76,31 @@ class _Lines:
     """Some lines of a block, end to end."""
 
     data: bytes
-    numbers: Array
+    numbers: Indices
 
     @cached_property
-    def ends(self) -> Array:
-        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == 10) + 1
+    def ends(self) -> Indices:
+        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n")) + 1
 
     @cached_property
-    def starts(self) -> Array:
+    def starts(self) -> Indices:
         return np.concatenate(([0], self.ends[:-1]))
 
-    def count_each(self, byte: bytes) -> Array:
+    def count_each(self, byte: bytes) -> Indices:
         places = np.flatnonzero(np.frombuffer(self.data, np.uint8) == byte[0])
         return np.diff(np.searchsorted(places, self.ends), prepend=0)
 
-    def texts(self, rows: Array) -> Iterator[tuple[int, str]]:
+    def texts(self, rows: Indices) -> Iterator[tuple[int, str]]:
         for number, start, end in zip(*(each[rows].tolist() for each in (self.numbers, self.starts, self.ends))):
             yield number, self.data[start : end - 1].decode()
 
     def sample(self) -> Iterator[str]:
-        """A few lines from the first to the last."""
+        """Yield a few lines, spread from the first to the last."""
         for index in range(_SAMPLED_LINES):
             start = self.data.rfind(b"\n", 0, index * (len(self.data) - 1) // (_SAMPLED_LINES - 1)) + 1
             yield self.data[start : self.data.index(b"\n", start)].decode()
 
-    def select(self, wanted: Array) -> "_Lines":
+    def select(self, wanted: Mask) -> "_Lines":
         edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False))
         view = memoryview(self.data)
         runs = zip(self.starts[edges[::2]].tolist(), self.ends[edges[1::2] - 1].tolist())
@@ -111,7 +108,7 @@ class _Lines:
         part.ends = np.cumsum((self.ends - self.starts)[wanted])
         return part
 
-    def look_like_objects(self) -> Array:
+    def look_like_objects(self) -> Mask:
         opened, has_lists = count_byte(self.data, b"{"), b"[" in self.data
         if opened == len(self.numbers) and not has_lists:  # the usual case; any exception fails to parse
             return np.ones(opened, bool)
@@ -131,7 +128,7 @@ class _BlockReader:
         self._has_nulls = False
 
     def read(self, lines: _Lines, passes: int) -> None:
-        """Each pass learns the keys of a few lines, and takes the rows that those keys explain."""
+        """Learn the keys of a few lines, take the rows that those keys explain, and go on with the other rows."""
         count = len(lines.numbers)
         if count < _FEW_LINES or not passes:
             self.leftover += lines.texts(np.arange(count))
@@ -158,11 +155,12 @@ class _BlockReader:
 
     def _with_stand_ins(self, data: bytes) -> bytes:
         for word, (digits, _) in _STAND_INS.items():
-            if self._has_nulls if word == b"null" else word.lstrip(b"-")[:1] in data:
+            may_occur = self._has_nulls if word == b"null" else word.lstrip(b"-")[:1] in data
+            if may_occur:
                 data = _replace_values(data, word, digits.encode())
         return data
 
-    def _parse(self, lines: _Lines) -> tuple[Table, Array]:
+    def _parse(self, lines: _Lines) -> tuple[Table, Mask]:
         data = self._with_stand_ins(lines.data)
         altered = data is not lines.data
         frame = pl.read_ndjson(data, schema=_schema(self._shape), ignore_errors=True)
@@ -191,9 +189,9 @@ class _BlockReader:
         return table, unsure | (colons == 0)
 
 
-def _inexact_rows(table: Table, key: str) -> Array:
-    """The rows where a step is text, or too large for a float."""
-    parts = [np.empty(0, int)]
+def _inexact_rows(table: Table, key: str) -> Indices:
+    """Return the rows where a step is text, or too large for a float."""
+    parts: list[Indices] = [np.empty(0, int)]
     if needs_exact(key) and key in table.texts:
         parts.append(table.texts[key].rows)
     if needs_exact(key) and (column := table.numbers.get(key)) and (inexact := column.values >= EXACT_BELOW).any():
@@ -218,7 +216,10 @@ def _restored(column: Column) -> Column:
 
 
 def _unless_too_many_keys(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[int, str]]:
-    """Finding names is far quicker than parsing, so the blocks of a file that are being read pool theirs first."""
+    """Yield the lines, until the file has too many keys.
+
+    Finding names is far quicker than parsing, so the blocks that are being read pool their names first.
+    """
     names = _NAMES_SO_FAR.setdefault(file, set())
     names.update(_LEAF_NAME.findall("".join(line for _, line in lines if line[:1] == "{" and "[" not in line)))
     for line in lines:

@@ -29,7 +29,7 @@ _HF_PARAMS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_step
 
 
 def detect(head: Head) -> bool:
-    """A document stands first in its file, unless its keys are those of a known one or of a list of steps."""
+    """Detect a document. It must stand first in its file, unless it has known keys or is a list of steps."""
     start = _START.search(head.text)
     if start is None:
         return False
@@ -46,10 +46,10 @@ def detect(head: Head) -> bool:
 def read(content: Content) -> Iterator[Log]:
     document = Document(text.decode(content.whole()), content.name)
     steps = _STEP_LIST.search(document.text)
-    starts = _START.finditer(document.text, 0, steps.end() if steps else len(document.text))
-    # A banner may hold JSON of its own: a report begins at the last unindented brace before its steps.
-    found = [match for match in starts if match[0] in "{["] if steps else []
-    start = found[-1] if found else _START.search(document.text)
+    start = _START.search(document.text)
+    if steps:  # a banner may hold JSON of its own: a report begins at the last unindented brace before its steps
+        unindented = [match for match in _START.finditer(document.text, 0, steps.end()) if match[0] in "{["]
+        start = unindented[-1] if unindented else start
     if start is None:
         raise RunlogError(f"{content.name}: no JSON object or array begins a line here. Leave out --from.")
     log = Log(content.name, "json", flaws=document.flaws)
@@ -67,10 +67,10 @@ def read(content: Content) -> Iterator[Log]:
         log.table = Table.of(rows)
         yield from reshape.runs_in(log)
     else:
-        yield from _by_shape(log, document, start.start(1), content.path)
+        yield from _read_by_shape(log, document, start.start(1), content.path)
 
 
-def _by_shape(log: Log, document: Document, start: int, path: str) -> list[Log]:
+def _read_by_shape(log: Log, document: Document, start: int, path: str) -> list[Log]:
     value = document.value(start)
     about = value if isinstance(value, dict) else {}
     if "tensor_specs" in about or "num_ranks" in about or "weight_map" in about:
@@ -81,11 +81,11 @@ def _by_shape(log: Log, document: Document, start: int, path: str) -> list[Log]:
         return [memory.breakdown_log(log, breakdown)]
     has_series = isinstance(about.get("metrics"), dict) and _all_lists(about["metrics"])
     if "step" not in about and (has_series or {"run_id", "params"} <= about.keys()):  # or cut before its metrics
-        return [_filled_export(log, about)]
-    return _as_rows(log, document, start, value)
+        return [_read_tracker_export(log, about)]
+    return _read_rows(log, document, start, value)
 
 
-def _as_rows(log: Log, document: Document, start: int, value: Any) -> list[Log]:
+def _read_rows(log: Log, document: Document, start: int, value: Any) -> list[Log]:
     about = value if isinstance(value, dict) else {}
     if isinstance(value, list):  # TensorBoard's JSON download: wall time, step, value
         keys = ("wall_time", "step", "value")
@@ -99,15 +99,14 @@ def _as_rows(log: Log, document: Document, start: int, value: Any) -> list[Log]:
     else:  # one indented record after another
         log.flaws.clear()
         log.table = Table.of(document.records(start)[0])
-        if log.table.size == 1 and not re.search(
-            "step|iter|loss|epoch", " ".join(log.table.key_names()), re.IGNORECASE
-        ):
+        names = " ".join(log.table.key_names())
+        if log.table.size == 1 and not re.search("step|iter|loss|epoch", names, re.IGNORECASE):
             return []
     return reshape.runs_in(log)
 
 
 def _list_of_records(document: Document, start: int, about: dict[str, Any]) -> re.Match[str] | None:
-    """Where the one list of objects in a wrapper such as `{"history": [...]}` opens."""
+    """Find where the one list of objects in a wrapper such as `{"history": [...]}` opens."""
     keys = [key for key, value in about.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(keys) != 1 or "step" in about:
         return None
@@ -119,7 +118,7 @@ def _all_lists(mapping: dict[str, Any]) -> bool:
 
 
 def _fill_from_columns(log: Log, columns: dict[str, list[Any]]) -> None:
-    """Lists side by side, as in a Keras history."""
+    """Fill the log from lists that stand side by side, as in a Keras history."""
     size = max(map(len, columns.values()))
     whole = {key: values for key, values in columns.items() if len(values) == size}
     log.table = Table.of((0, {key: to_cell(key, values[row]) for key, values in whole.items()}) for row in range(size))
@@ -133,8 +132,8 @@ def _fill_from_columns(log: Log, columns: dict[str, list[Any]]) -> None:
 def _fill_report(log: Log, about: dict[str, Any]) -> None:
     log.format, log.status = "aprender", status_named(about.get("status"))
     log.status_detail = about["detail"] if isinstance(about.get("detail"), str) else None
-    history = about.get("val_loss_history")
-    for number, loss in enumerate(history if isinstance(history, list) else []):
+    history = about["val_loss_history"] if isinstance(about.get("val_loss_history"), list) else []
+    for number, loss in enumerate(history):
         cell = to_cell("val_loss", loss)
         value = cell if isinstance(cell, float) and loss is not None else math.nan  # serde writes NaN as null
         log.epochs.append(Epoch(number, log.source, {"val_loss": value}))
@@ -149,14 +148,15 @@ def _fill_trainer_state(log: Log, about: dict[str, Any]) -> None:
         log.status = "finished"
 
 
-def _filled_export(log: Log, about: dict[str, Any]) -> Log:
+def _read_tracker_export(log: Log, about: dict[str, Any]) -> Log:
     log.format, log.status = "tracker", status_named(about.get("status"))
     log.name = log.run_id = about["run_id"] if isinstance(about.get("run_id"), str) else None
     log.params, log.tags = as_params(about.get("params")), as_params(about.get("tags"))
-    artifacts, metrics = about.get("artifacts"), about.get("metrics")
-    log.artifacts = [each for each in artifacts if isinstance(each, str)] if isinstance(artifacts, list) else []
+    if isinstance(about.get("artifacts"), list):
+        log.artifacts = [each for each in about["artifacts"] if isinstance(each, str)]
+    metrics = about["metrics"] if isinstance(about.get("metrics"), dict) else {}
     series = {}
-    for key, points in metrics.items() if isinstance(metrics, dict) else ():
+    for key, points in metrics.items():
         pairs = [_pair(key, point) for point in points] if isinstance(points, list) else [None]
         if None in pairs:
             reason = f"{pairs.count(None)} points of {key} are not [step, value] pairs"
@@ -179,7 +179,7 @@ def _pair(key: str, point: Any) -> tuple[float, float] | None:
 
 
 def role(head: Head) -> str | None:
-    """What a document in a folder is to the run there: its log, a side file, or nothing."""
+    """Tell what a document in a folder is to the run there: its log, a side file, or nothing."""
     keys = head.json_keys
     if {"log_history", "per_step_metrics"} & keys or {"run_id", "metrics"} <= keys or {"run_id", "artifacts"} <= keys:
         return "log"

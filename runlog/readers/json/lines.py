@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
 _WORKERS = min(8, 2 + (os.cpu_count() or 1))  # more than the cores, since each waits for the GIL at times
-_OF_A_FAILURE = re.compile(rb"Traceback|Error|error:|Killed|fault|Interrupt|Terminated|CANCELLED|TERM_")
+_FAILURE_WORDS = re.compile(rb"Traceback|Error|error:|Killed|fault|Interrupt|Terminated|CANCELLED|TERM_")
 _RECORD = re.compile(rb'(?m)^[^{\n]*\{".*\}$')
 _DOCUMENT = re.compile(
     r'^\s*\[\s*\{|^\s*\{\s*"[^"]*":\s*\[|":\s*\[\s*[\[{]|_(?:parameter|state|gradient)_bytes"'
@@ -44,18 +44,18 @@ def _pool() -> "ThreadPoolExecutor":
 
 
 def opens_with_records(head: Head) -> bool:
-    """The quick test, which settles most files."""
+    """Tell whether the first three lines are records, which settles most files quickly."""
     lines = head.opening[:3]
     return len(lines) == 3 and all(line.startswith('{"') and line.endswith("}") for line in lines)
 
 
 def _is_a_document(line: str) -> bool:
-    """Of a file's only line, which may yet become the first of many."""
+    """Tell whether a file's only line is a whole document, and not the first of many records."""
     return _DOCUMENT.search(line) is not None and not _STEP_FIRST.match(line)
 
 
 def _is_console_output(head: Head, json_lines: list[str], records: int) -> bool:
-    """A console log may print its configuration as JSON, or its steps behind a logger's prefix among other messages."""
+    """Detect a console log that prints its configuration as JSON, or prefixed JSON steps among other messages."""
     printed_steps = sum('":' not in line and _PRINTED_STEP.search(line, 0, 2000) is not None for line in head.lines)
     bare = sum(line.lstrip(" \t\0").startswith("{") for line in json_lines)
     others = sum(map(bool, head.lines)) - len(json_lines)
@@ -83,8 +83,8 @@ def _are_steps(records: list[dict[str, Any]], head: Head) -> bool:
     return len(head.lines) < 4 * len(records) + 8 or any(is_loss(key) or "step" in key for key in records[-1])
 
 
-def _other_lines(block: bytes) -> bytes:
-    """Those that do not end as a record does."""
+def _printed_lines(block: bytes) -> bytes:
+    """Return the lines that do not end as a record does."""
     octets = np.frombuffer(block, np.uint8)
     ends = np.flatnonzero(octets == ord("\n"))
     starts, is_other = np.append(0, ends[:-1] + 1), octets[ends - 1] != ord("}")
@@ -99,8 +99,8 @@ class JsonlDecoder(LineDecoder):
         self._parsing: deque[tuple[bytes, int, Future[tuple[Table, list[Flaw]]]]] = deque()
         self._scanner: Scanner | None = None
 
-    def _scan(self, block: bytes, first_line: int) -> None:
-        """A job that prints its records as JSON also prints its death between them."""
+    def _scan_for_failures(self, block: bytes, first_line: int) -> None:
+        """Look between the records for a death, which a job prints there if it prints its records too."""
         from runlog.readers.endings.scanner import Scanner
         from runlog.readers.streams.pieces import Pieces
 
@@ -136,8 +136,8 @@ class JsonlDecoder(LineDecoder):
 
     def _add_block(self, block: bytes, first_line: int, table: Table, flaws: list[Flaw]) -> None:
         self._add(table, flaws)
-        if flaws and (printed := _other_lines(block)) and (self._scanner or _OF_A_FAILURE.search(printed)):
-            self._scan(block, first_line)
+        if flaws and (printed := _printed_lines(block)) and (self._scanner or _FAILURE_WORDS.search(printed)):
+            self._scan_for_failures(block, first_line)
 
     def _add(self, table: Table, flaws: list[Flaw]) -> None:
         self.log.table.append(table)

@@ -10,7 +10,7 @@ from runlog.records.cells import Cell, TooDeep, to_cells
 from runlog.records.log import Flaw, FlawKind
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{},]', re.DOTALL)
-_BETWEEN = re.compile(r"[\s,\0]*")
+_NOT_A_SEPARATOR = re.compile(r"[^\s,\0]")
 _NEXT_OBJECT = re.compile(r'(?:^[ \t]*|(?<=[,}\0])\s{0,8})\{(?=\s*")', re.MULTILINE)
 _CLOSER = {"{": "}", "[": "]"}
 _MOST_DAMAGED = 1000  # naming a fault's line scans the text before it
@@ -42,11 +42,12 @@ class Document:
             self.flaws.append(Flaw(kind, self.file, reason, self.line_at(getattr(error, "pos", start))))
 
     def value(self, start: int, without: tuple[int, int] | None = None) -> Any:
-        """The value at `start`, or as much of it as precedes a fault. `without` is a span to pass over."""
+        """Return the value at `start`, or as much of it as precedes a fault. `without` is a span to pass over."""
         text = self.text
         if without:  # blanked, so that positions still give lines
             text = text[: without[0]] + " " * (without[1] - without[0]) + text[without[1] :]
-        text = self._without_the_too_deep(text, start) if self._may_be_too_deep else text
+        if self._may_be_too_deep:
+            text = self._without_deep_parts(text, start)
         try:
             return raw_decode(text, start)[0]
         except (ValueError, RecursionError) as error:
@@ -58,10 +59,10 @@ class Document:
         except (ValueError, RecursionError):
             return None
 
-    def _without_the_too_deep(self, text: str, start: int) -> str:
-        """Each such part becomes a 0, so that it does not cost the rest of the document."""
+    def _without_deep_parts(self, text: str, start: int) -> str:
+        """Replace each part that nests too deeply with a 0, so that it does not cost the rest of the document."""
         pieces, position = list[str](), 0
-        for begin, end in nesting.too_deep(text, start):
+        for begin, end in nesting.too_deep_spans(text, start):
             if not pieces:
                 self._report(TooDeep(), begin, at_end=False)
             pieces += [text[position:begin], "0".ljust(end - begin)]
@@ -69,15 +70,18 @@ class Document:
         return "".join([*pieces, text[position:]])
 
     def records(self, start: int) -> tuple[list[tuple[int, dict[str, Cell]]], int]:
-        """The objects that follow `start`, each with its line, and where they end. Damage costs one object."""
+        """Return the objects that follow `start`, each with its line, and where they end. Damage costs one object."""
         rows: list[tuple[int, dict[str, Cell]]] = []
         text, position = self.text, start
-        while (position := _BETWEEN.match(text, position).end()) < len(text) and text[position] != "]":  # type: ignore[union-attr]
+        while found := _NOT_A_SEPARATOR.search(text, position):
+            position = found.start()
+            if found[0] == "]":
+                return rows, position
             try:
                 record, end = raw_decode(text, position)
                 if not isinstance(record, dict):
                     raise ValueError
-                if self._may_be_too_deep and next(nesting.too_deep(text, position), None):
+                if self._may_be_too_deep and next(nesting.too_deep_spans(text, position), None):
                     raise TooDeep
                 rows.append((self.line_at(position), to_cells(record)))
                 position = end
@@ -90,7 +94,7 @@ class Document:
                 if following is None:
                     return rows, end if (end := text.find("]", position)) >= 0 else len(text)
                 position = following
-        return rows, position
+        return rows, len(text)
 
     def _siblings(self, position: int) -> Iterator[int]:
         for match in _NEXT_OBJECT.finditer(self.text, position + 1):
@@ -99,7 +103,7 @@ class Document:
 
 
 def _closed_early(text: str, start: int, stop: int) -> str:
-    """The text up to the last whole member before `stop`, with its open brackets closed."""
+    """Return the text up to the last whole member before `stop`, with its open brackets closed."""
     open_brackets: list[str] = []
     cut, closers = start, ""
     for token in _TOKEN.finditer(text, start, stop):

@@ -16,7 +16,7 @@ _TABLE_ROW = re.compile(rf"[|│]\s*(Parameters|State|Gradients)\s*[|│]{_SIZE}
 
 
 def components(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The entries of a breakdown file, or nothing if this is not one."""
+    """Return the entries of a breakdown file, or nothing if this is not one."""
     if not document.keys().isdisjoint(MEMORY_COUNTS):
         return {WHOLE: document}
     entries = {name: entry for name, entry in document.items() if isinstance(entry, dict)}

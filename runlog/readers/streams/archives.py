@@ -10,7 +10,7 @@ START_BYTES = 512
 
 
 class Packing(NamedTuple):
-    what: str
+    description: str
     command: str  # that unpacks it
     magic: bytes  # a pattern
 
@@ -41,9 +41,9 @@ def packing_of(name: str, start: bytes) -> Packing | None:
 
 
 def refuse(head: Head) -> None:
-    """Raise for an archive. Its members would otherwise read as one log, with damage between them."""
+    """Raise an error for an archive, whose members would otherwise read as one log with damage between them."""
     if packing := packing_of(head.name, head.data[:START_BYTES]):
         raise RunlogError(
-            f"{head.name}: this is {packing.what}, which runlog does not read. "
+            f"{head.name}: this is {packing.description}, which runlog does not read. "
             f"Unpack it with `{packing.command} FILE`, and name the folder or log that comes out."
         )

@@ -21,7 +21,8 @@ STDIN = "-"
 
 Progress = Callable[[str, int, int | None], None]  # file, bytes read, bytes in all
 
-_GZIP, _ZSTD = b"\x1f\x8b", (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
+_GZIP = b"\x1f\x8b"
+_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _JSON_KEY = re.compile(r'"([^"\\\n]{1,80})"\s*:')
 
 
@@ -37,10 +38,9 @@ class Head:
 
     @cached_property
     def opening(self) -> list[str]:
-        """The first few lines that are not blank."""
-        start = self.data[:16384]
-        lines = (line.strip() for line in ("" if text.is_binary(start) else text.decode(start)).split("\n", 12)[:12])
-        return [line for line in lines if line]
+        """Return the first few lines that are not blank."""
+        lines = Head(self.name, self.data[:16384]).text.split("\n", 12)[:12]
+        return [line.strip() for line in lines if line.strip()]
 
     @cached_property
     def lines(self) -> list[str]:
@@ -72,8 +72,8 @@ class _Rejoined(io.RawIOBase):
         return given
 
 
-def _decompressed(start: bytes, file: IO[bytes]) -> tuple[Any, tuple[type[Exception], ...]]:
-    """The unpacked stream, and the errors by which it reports damage."""
+def _decompressed(start: bytes, file: IO[bytes]) -> tuple[io.BufferedIOBase, tuple[type[Exception], ...]]:
+    """Return the unpacked stream, and the errors by which it reports damage."""
     packed: Any = _Rejoined(start, file)
     if start.startswith(_GZIP):
         import gzip
@@ -96,7 +96,7 @@ class Content:
         self._file, self._progress = file, progress
         self._size = _regular_size(file)
         start = file.read(HEAD_BYTES)
-        self._unpacked: Any = None
+        self._unpacked: io.BufferedIOBase | None = None
         self._damage: tuple[type[Exception], ...] = ()
         if is_compressed(start):
             self._unpacked, self._damage = _decompressed(start, file)
@@ -160,7 +160,7 @@ class Content:
 
     @contextlib.contextmanager
     def on_disk(self) -> Iterator[str]:
-        """A path to these bytes, for a library that must seek."""
+        """Give a path to these bytes, for a library that must seek."""
         if self.is_plain_file:
             yield self.path
             return

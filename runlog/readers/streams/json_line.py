@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from runlog.model import limits
 from runlog.model.units import excerpt
+from runlog.readers.streams import nesting
 from runlog.records.cells import Cell, TooDeep, to_cells
 from runlog.records.log import Flaw, FlawKind
 from runlog.records.table import Table
@@ -18,24 +18,11 @@ raw_decode = json.JSONDecoder(strict=False).raw_decode
 
 _OPENING = re.compile(r'\{\s*"')
 _FIRST_KEY = re.compile(r'\{\s*"[^"]*"')
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
-_BRACKET = re.compile(r"[][{}]")
 _MOST_TRIES = 200  # a try can scan the rest of the line, so more would make a hostile line quadratic
 
 
-def _too_deep(text: str) -> bool:
-    if text.count("{") + text.count("[") <= limits.NESTING_DEPTH:
-        return False
-    depth = 0
-    for bracket in _BRACKET.finditer(_STRING.sub("", text)):
-        depth += 1 if bracket[0] in "[{" else -1
-        if depth > limits.NESTING_DEPTH:
-            return True
-    return False
-
-
 def _salvage(text: str) -> tuple[list[dict[str, Any]], str | None]:
-    """Every whole record in `text`, and why any other part that looks like one is not."""
+    """Return every whole record in `text`, and what is wrong with any other part that looks like one."""
     records: list[dict[str, Any]] = []
     damage, torn_start, position, tries = None, None, 0, 0
     while tries < _MOST_TRIES and (opening := _OPENING.search(text, position)):
@@ -61,8 +48,8 @@ def _salvage(text: str) -> tuple[list[dict[str, Any]], str | None]:
 
 
 def parse(line: str) -> tuple[list[dict[str, Any]], Fault | None]:
-    """The records on a line, and what else is on it. A logger's prefix before a record is no fault."""
-    if _too_deep(line):
+    """Return the records on a line, and any fault. A logger's prefix before a record is no fault."""
+    if nesting.is_too_deep(line):
         return [], ("unreadable-line", f"the record is {TooDeep()}")
     if line.startswith("{"):
         try:

@@ -1,4 +1,4 @@
-"""The limit on nesting, for JSON that is not read line by line."""
+"""The limit on how deeply JSON may nest."""
 
 import json
 import re
@@ -11,25 +11,35 @@ from runlog.model import limits
 from runlog.records.cells import TooDeep
 
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]', re.DOTALL)
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\1\1\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
+def _has_many_brackets(text: str) -> bool:
+    return text.count("{") + text.count("[") > limits.NESTING_DEPTH
+
+
+def is_too_deep(text: str) -> bool:
+    return _has_many_brackets(text) and may_be_too_deep(_STRING.sub("", text))
+
+
 def may_be_too_deep(text: str) -> bool:
-    """The quick test, which takes the brackets in strings for real ones."""
-    if text.count("{") + text.count("[") <= limits.NESTING_DEPTH:
+    """Test the depth quickly, taking the brackets in strings for real ones."""
+    if not _has_many_brackets(text):
         return False
     steps = np.frombuffer(text.encode(errors="replace").translate(_AS_STEPS, _NOT_BRACKETS), np.int8)
     return bool(np.cumsum(steps, dtype=np.int32).max() > limits.NESTING_DEPTH)
 
 
-def too_deep(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
-    """The span of each list or object that begins past the limit, in the value at `start`."""
+def too_deep_spans(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
+    """Yield the span of each list or object that begins past the limit, in the value at `start`."""
     depth = begin = 0
     for token in _STRING_OR_BRACKET.finditer(text, start):
         if token[0] in "[{":
             depth += 1
-            begin = token.start() if depth == limits.NESTING_DEPTH + 1 else begin
+            if depth == limits.NESTING_DEPTH + 1:
+                begin = token.start()
         elif token[0] in "]}":
             depth -= 1
             if depth == limits.NESTING_DEPTH:
@@ -41,8 +51,8 @@ def too_deep(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
 
 
 def loads(data: bytes | str) -> Any:
-    """`json.loads`, which raises `TooDeep` for what is."""
+    """Parse JSON, and raise `TooDeep` if it nests past the limit."""
     text = data.decode(errors="replace") if isinstance(data, bytes) else data
-    if len(text) > limits.NESTING_DEPTH and may_be_too_deep(text) and next(too_deep(text), None):
+    if is_too_deep(text):
         raise TooDeep
     return json.loads(text)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from runlog.readers.streams.text import count_byte
-from runlog.records.markers import Array
+from runlog.records.markers import Floats, Indices
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,9 +32,9 @@ def _matches(pattern: str) -> "pl.Expr":
 
 
 class Pieces:
-    """`block` is valid UTF-8, and ends with a line feed or a carriage return.
+    """Splits a block of valid UTF-8, which ends with a line feed or a carriage return, into its pieces.
 
-    `prefilter` matches every layout that will be asked for, so that text which never repeats is searched only once.
+    `prefilter` matches every layout that will be asked for, so text that never repeats is searched only once.
     """
 
     def __init__(self, block: bytes, first_line: int, prefilter: str = "") -> None:
@@ -43,15 +43,15 @@ class Pieces:
         self.next_line = first_line + count_byte(block, b"\n")
 
     @cached_property
-    def _ends(self) -> Array:
+    def _ends(self) -> Indices:
         return np.flatnonzero(np.frombuffer(self._zeroed, np.uint8) == ord("\n"))
 
     @cached_property
-    def starts(self) -> Array:
+    def starts(self) -> Indices:
         return np.concatenate(([0], self._ends[:-1] + 1))
 
     @cached_property
-    def lines(self) -> Array:
+    def lines(self) -> Indices:
         ends_a_line = self._octets[self._ends] == ord("\n")
         return np.asarray(self._first_line + np.cumsum(ends_a_line) - ends_a_line)
 
@@ -69,8 +69,8 @@ class Pieces:
             layouts = layouts.filter(_matches(self._prefilter))
         return layouts.collect(engine="in-memory").group_by("layout", maintain_order=True).agg("index")
 
-    def layouts(self, wanted: str) -> Iterable[tuple[bytes, Array]]:
-        """The layouts that match a pattern, each with its pieces, in order of first appearance."""
+    def layouts(self, wanted: str) -> Iterable[tuple[bytes, Indices]]:
+        """Return the layouts that match a pattern, each with its pieces, in order of first appearance."""
         if len(self._block) < _SMALL_BYTES:
             groups: dict[bytes, list[int]] = {}
             for index, layout in enumerate(self._zeroed.split(b"\n")[:-1]):
@@ -86,8 +86,8 @@ class Pieces:
         indices = np.split(grouped["index"].explode().to_numpy(), ends[:-1])
         return zip(grouped["layout"].cast(pl.Binary).to_list(), indices)
 
-    def _as_csv(self, indices: Array, spans: Sequence[Span]) -> bytes:
-        """The byte after each number makes room for its comma."""
+    def _as_csv(self, indices: Indices, spans: Sequence[Span]) -> bytes:
+        """Copy the spans of these pieces into CSV rows. The byte after each number makes room for its comma."""
         if len(indices) == 1:
             piece = self.at(indices[0])
             return b",".join(piece[start:end] for start, end in spans) + b"\n"
@@ -97,13 +97,14 @@ class Pieces:
         cells[:, -1] = ord("\n")
         return cells.tobytes()
 
-    def numbers(self, members: Sequence[tuple[Array, Sequence[Span]]]) -> list[Array]:
-        """A column for each span, over these pieces. Every member has as many spans."""
+    def numbers(self, members: Sequence[tuple[Indices, Sequence[Span]]]) -> list[Floats]:
+        """Return a column for each span, over these pieces. Every member must have as many spans."""
         if not (width := len(members[0][1])):
             return []
         text = b"".join(self._as_csv(indices, spans) for indices, spans in members)
         if len(text) < _SMALL_BYTES // 8 or len(self._block) < _SMALL_BYTES:
-            return list(np.array(list(map(float, text.replace(b"\n", b",").split(b",")[:-1]))).reshape(-1, width).T)
+            cells = text.replace(b"\n", b",").split(b",")[:-1]
+            return list(np.array([float(cell) for cell in cells]).reshape(-1, width).T)
         import polars as pl
 
         schema = dict.fromkeys(map(str, range(width)), pl.Float64)

@@ -21,8 +21,8 @@ from runlog.records.table import Table, check_key_count
 
 SEPARATORS = (",", "\t", ";", "|", " ")
 _EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
-_TELLING_NAME = re.compile("step|iter|epoch|loss", re.IGNORECASE)
-_IS_NO_NAME = re.compile(
+_TRAINING_WORD = re.compile("step|iter|epoch|loss", re.IGNORECASE)
+_NOT_A_NAME = re.compile(
     r"[{}]|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}", re.IGNORECASE
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
@@ -53,7 +53,7 @@ def _is_numeric(cell: str) -> bool:
 
 def _is_header(cells: list[str]) -> bool:
     names = [cell for cell in cells if cell]
-    return len(names) >= 2 and not any(_is_numeric(name) or _IS_NO_NAME.search(name) for name in names)
+    return len(names) >= 2 and not any(_is_numeric(name) or _NOT_A_NAME.search(name) for name in names)
 
 
 @dataclass(frozen=True)
@@ -64,27 +64,32 @@ class TableLayout:
 
 
 def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[list[str]], separator: str) -> bool:
-    """`rows` are those of the lines below the header that hold a number."""
-    fitting, is_telling = sum(len(cells) == len(names) for cells in rows), _TELLING_NAME.search(header) is not None
+    """Tell whether the lines below a header fit it. `rows` are those of them that hold a number."""
+    fitting = sum(len(cells) == len(names) for cells in rows)
+    is_about_steps = _TRAINING_WORD.search(header) is not None
     if separator == " ":
         return min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
     if not below:  # a table that has only begun, or a job's only line
-        return is_telling and "%|" not in header and signature_of(header) is None
-    are_figures = 2 * sum(sum(map(_is_numeric, cells)) for cells in rows) >= sum(map(bool, chain(*rows)))
-    return 2 * len(rows) >= len(below) and (2 * fitting > len(rows) or (is_telling and (fitting > 0 or are_figures)))
+        return is_about_steps and "%|" not in header and signature_of(header) is None
+    are_numbers = 2 * sum(sum(map(_is_numeric, cells)) for cells in rows) >= sum(map(bool, chain(*rows)))
+    return 2 * len(rows) >= len(below) and (
+        2 * fitting > len(rows) or (is_about_steps and (fitting > 0 or are_numbers))
+    )
 
 
 def find_layout(head: Head) -> TableLayout | None:
-    """The first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
+    """Find the first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
-        is_telling = _TELLING_NAME.search(line) is not None
-        for separator in (each for each in SEPARATORS if each in line):
+        is_about_steps = _TRAINING_WORD.search(line) is not None
+        for separator in SEPARATORS:
+            if separator not in line:
+                continue
             names = split(line.lstrip("# "), separator)
-            if not _is_header(names) or (separator == " " and not is_telling):
+            if not _is_header(names) or (separator == " " and not is_about_steps):
                 continue
             below = [cells for each in lines[index + 1 :] if any(cells := split(each, separator))]
-            if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_telling:
+            if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
                 continue  # a title above the header
             rows = [cells for cells in below if any(map(_is_numeric, cells))]
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
@@ -96,23 +101,19 @@ def detect(head: Head) -> bool:
     return find_layout(head) is not None
 
 
+def _is_mostly_numbers(cells: list[str]) -> bool:
+    return len(cells) > 1 and 2 * sum(bool(re.match(r"[-\d]", cell)) for cell in cells) > len(cells)
+
+
 def lacks_header(head: Head) -> bool:
     lines = head.opening[:5]
-    return (
-        bool(lines)
-        and "%|" not in lines[0]
-        and any(
-            all(
-                len(cells := split(line, each)) > 1 and 2 * sum(bool(re.match(r"[-\d]", c)) for c in cells) > len(cells)
-                for line in lines
-            )
-            for each in SEPARATORS[:3]
-        )
-    )
+    if not lines or "%|" in lines[0]:
+        return False
+    return any(all(_is_mostly_numbers(split(line, separator)) for line in lines) for separator in ",\t;")
 
 
 def _has_decimal_commas(layout: TableLayout) -> bool | None:
-    """None where every number with a comma, such as 1,234, can be read both ways."""
+    """Tell whether commas mark decimals. Return None if every such number, like 1,234, can be read both ways."""
     cells = [cell for row in layout.sample for cell in row]
     with_comma = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]
     if any(not _GROUPED.fullmatch(cell) for cell in with_comma):
@@ -163,7 +164,7 @@ class DelimitedDecoder(LineDecoder):
             self._names.append(name)
 
     def _whole_rows(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-        """A quoted cell may hold line ends. A quote that never closes costs its own line only."""
+        """Join the lines of a quoted cell that holds line ends. A quote that never closes costs its own line only."""
         for number, line in lines:
             if self._open_row is None:
                 if line.count('"') % 2 and re.search(rf'(^|{re.escape(self._separator)})"[^"]*(""[^"]*)*$', line):
@@ -173,9 +174,8 @@ class DelimitedDecoder(LineDecoder):
                 continue
             first, parts = self._open_row
             parts.append(line)
-            is_row = line.count(self._separator) == len(self._names) - 1 and _is_numeric(
-                split(line, self._separator)[0]
-            )
+            is_full = line.count(self._separator) == len(self._names) - 1
+            is_row = is_full and _is_numeric(split(line, self._separator)[0])
             if is_row or len(parts) > _LINES_IN_A_CELL:
                 yield from self._abandon_open_row()
             elif line.count('"') % 2:
@@ -224,15 +224,12 @@ class DelimitedDecoder(LineDecoder):
         self.log.table.append(Table.of(self._records(self._whole_rows(numbered(block, first_line)))))
 
     def _take_quickly(self, block: bytes, first_line: int) -> bool:
-        """Polars reads a block in which every line is a plain, full row with a number in it."""
+        """Read the block with Polars if every line is a plain, full row with a number. Return whether it was read."""
         width, line_count = len(self._names), text.count_byte(block, b"\n")
         if len(block) < _SMALL_BLOCK_BYTES or self._separator in " |" or self._decimal_comma or self._open_row:
             return False
-        if (
-            b'"' in block
-            or b"\0" in block
-            or text.count_byte(block, self._separator.encode()) != (width - 1) * line_count
-        ):
+        separators = text.count_byte(block, self._separator.encode())
+        if b'"' in block or b"\0" in block or separators != (width - 1) * line_count:
             return False
         import polars as pl
 
@@ -264,11 +261,8 @@ class DelimitedDecoder(LineDecoder):
 
     def take_unfinished(self, line: str, number: int) -> None:
         cells = split(line, self._separator)
-        is_cut = (
-            len(cells) < len(self._names)
-            or line.count('"') % 2
-            or (line[-1] != '"' and text.may_be_cut(cells[-1], self._last_cells))
-        )
+        is_number_cut = line[-1] != '"' and text.may_be_cut(cells[-1], self._last_cells)
+        is_cut = len(cells) < len(self._names) or line.count('"') % 2 or is_number_cut
         if self._names and self._open_row is None and is_cut and any(map(_is_numeric, cells)):
             self.flaw("torn-tail", "the last row is unfinished", number)
         else:

@@ -23,6 +23,7 @@ VERSION = 2  # version 1 lacks some keys, which take their defaults
 LINE_COLUMN = "_line"
 
 _NOT_STORED = ("source", "format", "table", "series", "beside", "inputs")
+_STORED = [each.name for each in fields(Log) if each.name not in _NOT_STORED]
 
 
 @cache
@@ -32,15 +33,14 @@ def _adapter(name: str) -> "TypeAdapter[Any]":
     return TypeAdapter(Log.__annotations__[name])
 
 
-def _stored() -> list[str]:
-    return [each.name for each in fields(Log) if each.name not in _NOT_STORED]
-
-
 def describe(log: Log, computed: list[str], odd: dict[str, dict[int, Cell | None]]) -> str:
-    """`computed` names the columns that reading derives again; `odd` holds, by row, what a column's type cannot."""
+    """Return the metadata as JSON.
+
+    `computed` names the columns that reading derives again. `odd` holds, by row, what a column's type cannot.
+    """
     facts = {
         name: _adapter(name).dump_python(getattr(log, name), exclude_none=name == "samples", warnings=False)
-        for name in _stored()
+        for name in _STORED
     }
     return json.dumps({"version": VERSION, **hide_throughout(facts), "computed": computed, "odd": odd})
 
@@ -53,7 +53,7 @@ def restored(log: Log, metadata: str) -> Log:
                 f"{log.source}: this export has format version {about['version']}, "
                 f"and this runlog reads up to {VERSION}. Upgrade runlog."
             )
-        facts = {name: _adapter(name).validate_python(about[name]) for name in _stored() if about.get(name) is not None}
+        facts = {name: _adapter(name).validate_python(about[name]) for name in _STORED if about.get(name) is not None}
         return replace(log, table=_table(log.table, about), **facts)
     except (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError) as error:
         reason = excerpt(" ".join(str(error).split()), 80)
@@ -66,9 +66,8 @@ def _table(columns: Table, about: dict[str, Any]) -> Table:
     table.numbers = {key: column for key, column in columns.numbers.items() if key not in dropped}
     table.texts = {key: column for key, column in columns.texts.items() if key not in dropped}
     for key, cells in about["odd"].items():
-        if numbers := {
-            int(row): NULL if cell is None else cell for row, cell in cells.items() if not isinstance(cell, str)
-        }:
+        numbers = {int(row): NULL if cell is None else cell for row, cell in cells.items() if not isinstance(cell, str)}
+        if numbers:
             values = table.dense(key).copy()
             values[list(numbers)] = list(numbers.values())
             table.numbers[key] = Column(values)

@@ -1,7 +1,6 @@
 """Parquet: any table of steps, and runlog's own export, whose metadata holds the rest of the run."""
 
 import io
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -24,7 +23,8 @@ def _add(table: Table, key: str, series: pl.Series) -> None:
             _add(table, f"{key}/{part.name}", part)
     elif isinstance(dtype, pl.Datetime | pl.Duration):
         per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}[dtype.time_unit]
-        key += "(s)" if isinstance(dtype, pl.Duration) else ""
+        if isinstance(dtype, pl.Duration):
+            key += "(s)"
         from_polars.add_numbers(table, key, series.to_physical() / per_second)
     elif dtype.is_numeric():
         numbers = series.cast(pl.Float64)
@@ -43,7 +43,7 @@ def _leaves_and_depth(dtype: object) -> tuple[int, int]:
     return sum(leaves for leaves, _ in parts), 1 + max((depth for _, depth in parts), default=0)
 
 
-def read(content: Content) -> Iterator[Log]:
+def read(content: Content) -> list[Log]:
     data = content.whole(limits.PARQUET_BYTES)
     try:
         shapes = {name: _leaves_and_depth(dtype) for name, dtype in pl.read_parquet_schema(io.BytesIO(data)).items()}
@@ -62,4 +62,4 @@ def read(content: Content) -> Iterator[Log]:
             _add(table, series.name, series)
     flaws = [Flaw("unreadable-line", content.name, f"the column {excerpt(name)} is {TooDeep()}") for name in deep]
     log = Log(content.name, "parquet", table, flaws=flaws)
-    yield from [export_metadata.restored(log, about)] if about else reshape.runs_in(log)
+    return [export_metadata.restored(log, about)] if about else reshape.runs_in(log)

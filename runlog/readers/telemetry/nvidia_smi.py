@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from runlog.model.telemetry import NO_INDEX, THROTTLE_BITS, GpuSample, throttle_names
 from runlog.model.units import MIB, excerpt
@@ -17,6 +16,7 @@ _DMON_HEADER = re.compile(r"#.*\bgpu\b.*\b(pwr|sm|fb|gtemp|pclk)\b")
 _TABLE_BANNER = "| NVIDIA-SMI "
 _TABLE_NAME = re.compile(r"\|\s+(\d{1,3})\s+(\S.{0,60}?)\s+(?:On|Off|WDDM|TCC|MCDM|N/A|ERR!)\s+\|\s*([\w:.]*)")
 _TABLE_VALUES = re.compile(r"\|\s*\S+\s+(\S+)\s+\S+\s+(\S+)\s*/\s*(\S+)\s*\|([^|]*)\|\s*(\S+)[^|]*\|")
+_TABLE_FIELDS = "temperature_c power_w power_limit_w memory_used_bytes memory_total_bytes util_pct".split()
 _TABLE_DATE = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d \d{4}")
 _NO_HANDLE = re.compile(
     r"Unable to determine the device handle for gpu ?(?:(?P<index>\d{1,3}): )?(?:[0-9a-f]{1,8}:(?P<bus>\w\w:\w\w\.\w))?"
@@ -47,24 +47,24 @@ _REASONS = {
     "hw_power_brake_slowdown": "power_brake",
     "gpu_idle": "idle",
 } | {name: name for name in THROTTLE_BITS.values()}
-_SAME_ROUND_S = 0.1  # one query stamps its GPUs a few milliseconds apart
+_SAME_ROUND_S = 0.05  # one query stamps its GPUs a few milliseconds apart
 
 
-def _answers(head: Head) -> Iterator[str]:
+def _output_lines(head: Head) -> Iterator[str]:
     return (line for line in head.lines if line.strip() and not _NO_HANDLE.match(line))
 
 
 def detect(head: Head) -> bool:
-    opening = [line.strip()[:4000] for line in itertools.islice(_answers(head), 5)]
+    opening = [line.strip()[:4000] for line in itertools.islice(_output_lines(head), 5)]
     if not opening:
         return bool(head.opening)
     if any(_DMON_HEADER.match(line) or (_QUERY_HEADER.search(line) and "--query" not in line) for line in opening):
         return not opening[0].startswith("{") and not re.search(r"\b(step|loss)\b", opening[0])
-    return _TABLE_BANNER in head.text and _are_tables(_answers(head), head.text.count(_TABLE_BANNER))
+    return _TABLE_BANNER in head.text and _are_tables(_output_lines(head), head.text.count(_TABLE_BANNER))
 
 
 def _are_tables(lines: Iterator[str], count: int) -> bool:
-    """One table at the start of a training log is not telemetry."""
+    """Tell whether the file is mostly tables. One table at the start of a training log is not telemetry."""
     others = [line for line in lines if line[0] not in "|+" and not _TABLE_DATE.match(line)]
     return len(others) <= 3 * count - 3 and not any("loss" in line.lower() for line in others)
 
@@ -73,8 +73,8 @@ def _number(cell: str) -> float | None:
     return float(match[1].replace(",", ".")) if (match := _NUMBER.fullmatch(cell)) else None
 
 
-def _set(sample: GpuSample, field: str, cell: str) -> None:
-    value: Any = _number(cell)
+def _set_once(sample: GpuSample, field: str, cell: str) -> None:
+    value = _number(cell)
     if value is not None and field.endswith(("_bytes", "corrected")):
         value = round(value * (MIB if field.endswith("_bytes") else 1))
     if getattr(sample, field) is None:
@@ -82,12 +82,12 @@ def _set(sample: GpuSample, field: str, cell: str) -> None:
 
 
 def _text(row: dict[str, str], *columns: str) -> str | None:
-    """An error or an N/A stands in brackets."""
+    """Return the first of these cells that has a value. An error or an N/A stands in brackets."""
     return next((cell for cell in map(row.get, columns) if cell and cell[0] != "["), None)
 
 
 def _is_lost(row: dict[str, str]) -> bool:
-    """One unknown error is a sensor's. In most of the readings, it is the GPU's."""
+    """Tell whether the row shows a lost GPU. An unknown error is a sensor's, unless most readings have it."""
     if any(row.get(column) in answers for column, answers in _ASKS_FOR_RESET.items()):
         return True
     if _IS_LOST.search(",".join(row.values())):
@@ -117,8 +117,10 @@ class NvidiaSmiDecoder(LineDecoder):
     def take(self, block: bytes, first_line: int) -> None:
         for number, line in numbered(block, first_line):
             line = line.rpartition("\0")[2].strip()[:4000]
-            if (no_handle := _NO_HANDLE.match(line)) or (line == "No devices were found" and self._latest):
-                self._take_lost(*no_handle.group("index", "bus") if no_handle else ())
+            if no_handle := _NO_HANDLE.match(line):
+                self._take_lost(no_handle["index"], no_handle["bus"])
+            elif line == "No devices were found" and self._latest:
+                self._take_lost()
             elif line.startswith("#") and not _QUERY_HEADER.search(line):
                 if _DMON_HEADER.match(line):
                     self._columns, self._separator = line[1:].lower().split(), " "
@@ -149,7 +151,7 @@ class NvidiaSmiDecoder(LineDecoder):
         self.log.add_sample(sample)
 
     def _take_lost(self, index: str | None = None, bus: str | None = None) -> None:
-        """The message has no time, and older drivers give only the GPU's bus address in it."""
+        """Record a lost GPU. The message has no time, and older drivers give only the GPU's bus address in it."""
         known = int(index) if index else self._index_at_bus.get((bus or "").upper())
         time_s = self.log.samples[-1].time if self.log.samples else None
         if known is not None:
@@ -172,23 +174,25 @@ class NvidiaSmiDecoder(LineDecoder):
         for column, cell in row.items():
             reason = column.partition("reasons.")[2]
             if column in _FIELD_OF:
-                _set(sample, _FIELD_OF[column], cell)
+                _set_once(sample, _FIELD_OF[column], cell)
             elif reason == "active" and re.fullmatch("0x[0-9a-fA-F]{1,16}", cell):
                 sample.throttle = throttle_names(int(cell, 16))
-            elif reason in _REASONS and "active" in cell.lower():
-                sample.throttle = sorted({*(sample.throttle or []), *[_REASONS[reason]] * (cell.lower() == "active")})
+            elif reason in _REASONS and cell.lower() == "active":
+                sample.throttle = sorted({*(sample.throttle or []), _REASONS[reason]})
+            elif reason in _REASONS and "active" in cell.lower():  # "Not Active" shows that the reasons are known
+                sample.throttle = sorted(sample.throttle or [])
         sample.lost = _is_lost(row)
         sample.after_gap, self._is_new_file = self._is_new_file, False
         self._add(sample, _text(row, "pci.bus_id"))
 
     def _index(self, row: dict[str, str], time_s: float | None) -> int:
-        """Without an index or an id, rows stamped together are different GPUs."""
+        """Return the row's GPU index. Without an index or an id, rows that are stamped together are different GPUs."""
         if (index := _number(row.get("index") or row.get("gpu") or "")) is not None:
             return int(index)
         if identity := _text(row, "uuid", "pci.bus_id", "serial"):
             return self._indices.setdefault(identity, len(self._indices))
         last = self.log.samples[-1] if self.log.samples else None
-        together = last and last.time is not None and time_s is not None and abs(time_s - last.time) < _SAME_ROUND_S / 2
+        together = last and last.time is not None and time_s is not None and abs(time_s - last.time) < _SAME_ROUND_S
         return last.index + 1 if last and together else 0
 
     def _take_table_line(self, line: str) -> None:
@@ -199,16 +203,8 @@ class NvidiaSmiDecoder(LineDecoder):
             self._table_bus_id = named[3]
         elif self._table_gpu and (values := _TABLE_VALUES.match(line)):  # its first percentage is the fan
             used, _, total = values[4].partition("/")
-            fields = (
-                "temperature_c",
-                "power_w",
-                "power_limit_w",
-                "memory_used_bytes",
-                "memory_total_bytes",
-                "util_pct",
-            )
-            for field, cell in zip(fields, (values[1], values[2], values[3], used, total, values[5])):
-                _set(self._table_gpu, field, cell)
+            for field, cell in zip(_TABLE_FIELDS, (values[1], values[2], values[3], used, total, values[5])):
+                _set_once(self._table_gpu, field, cell)
             self._table_gpu.lost = line.count("ERR!") > 2  # one or two are the fan's and the power meter's
             self._add(self._table_gpu, self._table_bus_id)
             self._table_gpu = None

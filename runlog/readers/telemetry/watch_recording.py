@@ -1,6 +1,5 @@
 """What `runlog watch --record` writes."""
 
-import math
 import re
 from typing import Any
 
@@ -19,12 +18,12 @@ def detect(head: Head) -> bool:
 
 
 def _checked(key: str, value: Any) -> Any:
-    """A value of the wrong type is unknown."""
+    """Return the value if its type suits the key, or else None."""
     if key in _LISTS:
         return [each for each in value if type(each) is _LISTS[key]] if isinstance(value, list) else None
     if key in _SCALARS:
         return value if type(value) is _SCALARS[key] else None
-    return value if type(value) in (int, float) and abs(value) < 1e30 and math.isfinite(value) else None
+    return value if type(value) in (int, float) and abs(value) < 1e30 else None  # NaN fails too
 
 
 class RecordingDecoder(EventDecoder):

@@ -6,13 +6,14 @@ Protobuf reads one event at a time, and NumPy reads many events of one layout at
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from runlog.readers.trackers.protobuf import DecodeError, message_class
 from runlog.records.log import as_params
-from runlog.records.markers import Array
+from runlog.records.markers import Floats, Indices, Mask, Octets
 
 HPARAMS_TAG = b"_hparams_/session_start_info"
 
@@ -28,12 +29,14 @@ def _tensor_value(tensor: Any) -> float | None:
     raw = struct.pack("<H", tensor.halves[0] & 0xFFFF) if tensor.halves else tensor.content
     if listed:
         return float(listed[0]) if len(listed) == 1 else None
-    dtype, raw = ("<f4", b"\0\0" + raw) if tensor.dtype == _BFLOAT16 else (_RAW_TYPES.get(tensor.dtype), raw)
+    dtype = _RAW_TYPES.get(tensor.dtype)
+    if tensor.dtype == _BFLOAT16:  # the upper half of a float32
+        dtype, raw = "<f4", b"\0\0" + raw
     return float(np.frombuffer(raw, dtype)[0]) if dtype and len(raw) == np.dtype(dtype).itemsize else None
 
 
 def scalars(payload: bytes) -> list[tuple[bytes, float, float, float]]:
-    """Tag, step, value and time of each scalar in one event. Raises `DecodeError`."""
+    """Return the tag, step, value and time of each scalar in one event, or raise `DecodeError`."""
     event = message_class("Event").FromString(payload)
     found = []
     for entry in event.summary.values:
@@ -47,7 +50,7 @@ def scalars(payload: bytes) -> list[tuple[bytes, float, float, float]]:
 class EventLayout:
     """Where one scalar event keeps its step, tag and value. Events that match in every other byte share it."""
 
-    template: Array
+    template: Octets
     step_bytes: int
     tag: slice
     value: slice
@@ -66,7 +69,7 @@ class EventLayout:
         if not step_bytes or not tag or tag_at < 2:
             return None
         # The value stands wherever writing a probe changes it, and nothing else.
-        for code, start in ((code, start) for start in range(tag_at + len(tag), len(payload)) for code in "fd"):
+        for start, code in product(range(tag_at + len(tag), len(payload)), "fd"):
             probe = struct.pack("<" + code, 1234.5678)
             try:
                 altered = scalars(payload[:start] + probe + payload[start + len(probe) :])
@@ -77,7 +80,7 @@ class EventLayout:
                 return cls(np.frombuffer(payload, np.uint8), step_bytes, *spans)
         return None
 
-    def matches(self, rows: Array) -> Array:
+    def matches(self, rows: Octets) -> Mask:
         fixed = np.full(len(self.template), 0xFF, np.uint8)
         fixed[1 : _STEP_AT - 1] = fixed[self.tag] = fixed[self.value] = 0
         fixed[_STEP_AT : _STEP_AT + self.step_bytes] = 0x80  # only the bit that says another byte follows
@@ -86,8 +89,8 @@ class EventLayout:
             differs |= (rows[:, at] ^ self.template[at]) & fixed[at]
         return np.asarray(differs == 0)
 
-    def extract(self, rows: Array) -> Iterator[tuple[bytes, Array, Array]]:
-        """For each tag: which rows have it, and their steps, values and times."""
+    def extract(self, rows: Octets) -> Iterator[tuple[bytes, Indices, Floats]]:
+        """Yield each tag with the rows that have it, and their steps, values and times."""
         points = np.zeros((3, len(rows)))
         for at in range(self.step_bytes):
             points[0] += (rows[:, _STEP_AT + at] & 0x7F) * 128.0**at
@@ -107,7 +110,7 @@ class EventLayout:
 
 
 def _plain(value: Any) -> Any:
-    """Every number is stored as a double, so a whole one is shown without its point."""
+    """Convert a protobuf value to Python. Every number is stored as a double, so a whole one becomes an int."""
     if value.HasField("number"):
         return int(value.number) if value.number.is_integer() and abs(value.number) < 2**53 else value.number
     if value.HasField("text"):
@@ -124,7 +127,7 @@ def _by_name(message: Any) -> dict[str, Any]:
 
 
 def hparams(payload: bytes) -> dict[str, str]:
-    """Raises `DecodeError`."""
+    """Return the params that the hparams plugin keeps in an event, or raise `DecodeError`."""
     params: dict[str, str] = {}
     for entry in message_class("Event").FromString(payload).summary.values:
         if entry.tag == HPARAMS_TAG:

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from runlog.readers.streams.content import read_text
 from runlog.readers.trackers import params_file, point_files
 from runlog.records import system_metrics
 from runlog.records.log import Log, status_named
+from runlog.records.markers import Floats
 from runlog.records.series import Series
 from runlog.records.table import check_key_count
 
@@ -29,7 +30,7 @@ _SILENT_S, _SILENT_GAPS = 3600, 3  # a live run has logged within an hour, or wi
 
 
 def _silence_s(series: dict[str, Series]) -> float | None:
-    """The time since the run's last value, if that is too long for a live run."""
+    """Return the time since the run's last value, if that is too long for a live run."""
     stamps = [each.times_s for each in series.values() if each.times_s is not None]
     times_s = np.sort(np.concatenate([np.empty(0), *stamps]))
     if not len(times_s):
@@ -68,25 +69,25 @@ def read_database(database: "sqlite3.Connection", source: str) -> Iterator[Log]:
         yield _filled(log, series)
 
 
-def _about(folder: str, notes: list[str]) -> dict[str, str]:
+def _read_meta(folder: str, notes: list[str]) -> dict[str, str]:
     return params_file.read(os.path.join(folder, "meta.yaml"), notes)
 
 
 def is_folder(folder: str, names: Collection[str]) -> bool:
-    """A kill can leave `meta.yaml` empty or missing, so the folder's own name counts too."""
+    """Detect a run's folder. A kill can leave `meta.yaml` empty or missing, so the folder's name counts too."""
     if "metrics" not in names or not os.path.isdir(os.path.join(folder, "metrics")):
         return False
     is_named_by_id = _RUN_ID.fullmatch(os.path.basename(os.path.abspath(folder))) and "params" in names
-    return bool(is_named_by_id) or not _about(folder, []).keys().isdisjoint(("run_id", "run_uuid"))
+    return bool(is_named_by_id) or not _read_meta(folder, []).keys().isdisjoint(("run_id", "run_uuid"))
 
 
-def _are_steps(column: Any) -> bool:
+def _are_steps(column: Floats) -> bool:
     return bool(np.all(np.isfinite(column) & (column >= 0) & (np.floor(column) == column)))
 
 
 def read_folder(folder: str, reading: ReadOptions) -> list[Log]:
     log = Log(folder, "mlflow")
-    about = _about(folder, log.notes)
+    about = _read_meta(folder, log.notes)
     if about.get("lifecycle_stage") == "deleted":
         return []
     if not about and not log.notes:

@@ -13,7 +13,7 @@ _MOST_ALIASES = 20  # they can make a small file expand without bound
 
 
 def _parse(path: str) -> dict[str, str]:
-    """Tags such as `!!python/object` are passed over, never built."""
+    """Parse the YAML file. Tags such as `!!python/object` are passed over, never built."""
     import yaml
 
     if os.path.getsize(path) > _LARGEST_BYTES:
@@ -38,7 +38,7 @@ def _parse(path: str) -> dict[str, str]:
 
 
 def read(path: str, notes: list[str]) -> dict[str, str]:
-    """The settings as flat text. A file that cannot be read costs a note, and never the run."""
+    """Return the settings as flat text. A file that cannot be read costs a note, and never the run."""
     try:
         return _parse(path) if os.path.isfile(path) else {}
     except RunlogError as error:

@@ -13,7 +13,7 @@ from runlog.records.table import TooManyKeys, check_key_count
 
 
 def under(root: Path) -> Iterator[tuple[str, str]]:
-    """Each file's key and path. A slash in a key makes subfolders."""
+    """Yield each file's key and path. A slash in a key makes subfolders."""
     paths = [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
     for path in sorted(filter(os.path.isfile, paths), key=lambda path: path.split(os.sep)):
         yield path[len(str(root)) + 1 :].replace(os.sep, "/"), path
@@ -29,7 +29,7 @@ def metrics_under(root: Path) -> list[tuple[str, str]]:
 
 
 def read(path: str, flaws: list[Flaw], columns: Sequence[str] | None = None) -> Series:
-    """`columns` orders `timestamp` (in ms), `step` and `value`. Without it, the first line names them."""
+    """Read one metric. `columns` orders `timestamp` (in ms), `step` and `value`, or else the first line does."""
     *lines, tail = read_text(path).split("\n")
     if max(lengths := [*map(len, lines), len(tail)]) > limits.LINE_BYTES:
         number, limit = lengths.index(max(lengths)) + 1, units.size(limits.LINE_BYTES)

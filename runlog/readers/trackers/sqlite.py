@@ -16,8 +16,11 @@ from runlog.records.log import Log
 
 @contextlib.contextmanager
 def _connected(path: str) -> Iterator[sqlite3.Connection]:
-    """Even a read-only connection creates files beside a database in WAL mode, and an immutable one misses
-    the rows in the write-ahead log. So a database with a live journal is read from a copy."""
+    """Connect to the database, or to a copy if it has a live journal.
+
+    Even a read-only connection creates files beside a database in WAL mode, and an immutable one misses the rows in the
+    write-ahead log.
+    """
     path = os.path.realpath(path)
     journals = [each for each in ("-wal", "-journal") if os.path.isfile(path + each) and os.path.getsize(path + each)]
     with contextlib.ExitStack() as stack:

@@ -12,7 +12,7 @@ from runlog.readers.trackers import events, tfrecords
 from runlog.readers.trackers.protobuf import DecodeError
 from runlog.readers.trackers.tfrecords import FRAME_BYTES, HEADER_BYTES
 from runlog.records.log import Log
-from runlog.records.markers import Array
+from runlog.records.markers import Floats, Indices, Mask
 from runlog.records.series import Series
 from runlog.records.table import check_key_count
 
@@ -29,8 +29,8 @@ class TensorBoardDecoder(Decoder):
         self._offset = 0  # of `_pending` in the file
         self._skip_bytes = 0
         self._is_searching = False
-        self._points: dict[bytes, list[Array]] = {}  # by tag: matrices of step, value and time
-        self._found: dict[bytes, list[tuple[Array, Array]]] = {}  # in the present piece, with their positions
+        self._points: dict[bytes, list[Floats]] = {}  # by tag: matrices of step, value and time
+        self._found: dict[bytes, list[tuple[Indices, Floats]]] = {}  # in the present piece, with their positions
 
     def feed(self, data: bytes) -> None:
         skipped = min(self._skip_bytes, len(data))
@@ -40,7 +40,7 @@ class TensorBoardDecoder(Decoder):
         self._read(data, starts, lengths)
         self._pending, self._offset = data[consumed:], self._offset + consumed
 
-    def _walk(self, data: bytes) -> tuple[Array, Array, int]:
+    def _walk(self, data: bytes) -> tuple[Indices, Indices, int]:
         """Follow the chain of records: through runs of short ones at once, over the others one by one."""
         starts, lengths = tfrecords.short_records(data)
         ends = starts + lengths + FRAME_BYTES
@@ -70,12 +70,12 @@ class TensorBoardDecoder(Decoder):
         starts, lengths = np.concatenate(chain, axis=1)
         return starts, lengths, position
 
-    def _read(self, data: bytes, starts: Array, lengths: Array) -> None:
+    def _read(self, data: bytes, starts: Indices, lengths: Indices) -> None:
         unread = np.ones(len(starts), bool)
-        counts = np.bincount(lengths[lengths < tfrecords.SHORT_BYTES])
+        counts = np.bincount(lengths[(lengths > 0) & (lengths < tfrecords.SHORT_BYTES)])
         for length in np.flatnonzero(counts >= _MANY_RECORDS).tolist():
             members = np.flatnonzero(lengths == length)
-            unread[members] = self._read_alike(data, starts[members], length) if length else True
+            unread[members] = self._read_alike(data, starts[members], length)
         singles: dict[bytes, list[tuple[float, ...]]] = {}
         for start, length in zip(starts[unread].tolist(), lengths[unread].tolist()):
             payload = data[start + HEADER_BYTES : start + HEADER_BYTES + length]
@@ -100,7 +100,7 @@ class TensorBoardDecoder(Decoder):
             self._points.setdefault(tag, []).append(points)
         self._found = {}
 
-    def _read_alike(self, data: bytes, starts: Array, length: int) -> Array:
+    def _read_alike(self, data: bytes, starts: Indices, length: int) -> Mask:
         """Read the records of one length that share a layout, and say which are left."""
         rows, sound = tfrecords.payloads(data, starts, length)
         unread, untried = np.ones(len(rows), bool), sound

@@ -6,8 +6,9 @@ from functools import cache
 import google_crc32c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from runlog.records.markers import Array
+from runlog.records.markers import Indices, Mask, Octets
 
 HEADER_BYTES, FRAME_BYTES = 12, 16
 SHORT_BYTES = 512  # a scalar's record is shorter than this
@@ -19,7 +20,7 @@ def checksum(data: bytes) -> int:
 
 
 def length_at(data: bytes, start: int) -> int | None:
-    """The payload's length, if a sound header stands at `start`."""
+    """Return the payload's length, if a sound header stands at `start`."""
     if start + HEADER_BYTES > len(data):
         return None
     length, check = struct.unpack_from("<QI", data, start)
@@ -27,7 +28,7 @@ def length_at(data: bytes, start: int) -> int | None:
 
 
 def next_header(data: bytes, start: int) -> int | None:
-    """After damage: the next sound header. A length's upper four bytes are zero, which narrows the search."""
+    """Find the next sound header after damage. A length's upper four bytes are zero, which narrows the search."""
     while (zeros := data.find(b"\0\0\0\0", start + 4)) >= 0:
         start = zeros - 4
         if length_at(data, start) is not None:
@@ -37,12 +38,12 @@ def next_header(data: bytes, start: int) -> int | None:
 
 
 @cache
-def _header_checksums() -> Array:
+def _header_checksums() -> NDArray[np.uint32]:
     return np.array([checksum(struct.pack("<Q", length)) for length in range(SHORT_BYTES)], np.uint32)
 
 
-def short_records(data: bytes) -> tuple[Array, Array]:
-    """The start and payload length of everything that looks like a short, whole record."""
+def short_records(data: bytes) -> tuple[Indices, Indices]:
+    """Return the start and payload length of everything that looks like a short, whole record."""
     size = len(data) - FRAME_BYTES
     if size < 0:
         return np.empty(0, int), np.empty(0, int)
@@ -51,15 +52,14 @@ def short_records(data: bytes) -> tuple[Array, Array]:
     starts = np.flatnonzero(pair[2 : size + 3] & pair[4 : size + 5] & pair[6 : size + 7])
     lengths = np.ndarray(size + 1, "<u2", data, strides=1)[starts].astype(int)
     checks = np.ndarray(size + 1, "<u4", data, offset=8, strides=1)[starts]
-    sound = (
-        (lengths < SHORT_BYTES) & (_header_checksums()[lengths % SHORT_BYTES] == checks) & (starts + lengths <= size)
-    )
+    sound = (lengths < SHORT_BYTES) & (starts + lengths <= size)
+    sound &= _header_checksums()[lengths % SHORT_BYTES] == checks
     return starts[sound], lengths[sound]
 
 
 @cache
-def _crc_tables() -> tuple[Array, Array]:
-    """CRC-32C advanced by one byte, and by two."""
+def _crc_tables() -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """Return the tables that advance CRC-32C by one byte, and by two."""
     crc = np.arange(2**16, dtype=np.uint32)
     tables = []
     for _ in range(2):
@@ -69,14 +69,14 @@ def _crc_tables() -> tuple[Array, Array]:
     return tables[0][:256], tables[1]
 
 
-def payloads(data: bytes, starts: Array, length: int) -> tuple[Array, Array]:
-    """Records of one length as rows of a matrix, and whether each one's checksum holds.
+def payloads(data: bytes, starts: Indices, length: int) -> tuple[Octets, Mask]:
+    """Return records of one length as rows of a matrix, and whether each one's checksum holds.
 
     The checksums are computed side by side, since a library call for each record would take most of the read.
     """
     rows = sliding_window_view(np.frombuffer(data, np.uint8), length + 4)[starts + HEADER_BYTES]
     by_byte, by_pair = _crc_tables()
-    crc = np.full(len(rows), 0xFFFFFFFF, np.uint32)
+    crc: NDArray[np.integer] = np.full(len(rows), 0xFFFFFFFF, np.uint32)
     for pair in np.ascontiguousarray(rows[:, : length - length % 2].view("<u2").T):
         crc = by_pair.take(crc.astype(np.uint16) ^ pair) ^ (crc >> 16)
     if length % 2:

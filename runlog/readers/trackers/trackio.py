@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 
 class _Run:
-    def __init__(self, source: str, run_id: Any, name: Any) -> None:
+    def __init__(self, source: str, run_id: object, name: object) -> None:
         self._log = Log(source, "trackio", name=str(name or run_id), run_id=str(run_id))
         self._rows: list[tuple[int, dict[str, Cell]]] = []
         self._system: list[tuple[float, str, float]] = []
 
-    def add(self, metrics: Any, stamp: Any, step: Any = None, line: int = 0) -> None:
-        """Without a step, these are system metrics."""
+    def add(self, metrics: Any, stamp: object, step: Any = None, line: int = 0) -> None:
+        """Add a row of metrics. Without a step, they are system metrics."""
         try:
             cells = to_cells(metrics if isinstance(metrics, dict) else nesting.loads(metrics))
         except (ValueError, TypeError, AttributeError) as error:
@@ -73,7 +73,7 @@ def detect_inbox(head: Head) -> bool:
 
 
 class InboxDecoder(EventDecoder):
-    """The fragments of an inbox are fed to one decoder, since a record may be sent twice."""
+    """Reads an inbox. All its fragments go to one decoder, since a record may be sent twice."""
 
     format = "trackio"
 

@@ -18,7 +18,8 @@ from runlog.records.table import Table
 
 _BLOCK_BYTES, _HEADER_BYTES = 32768, 7  # the file's own header is as long as a chunk's
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
-_INTERRUPTED = 255  # the exit code that wandb records for Ctrl-C
+_STATUS_BY_EXIT_CODE = {0: "finished", 255: "killed"}  # wandb records 255 for Ctrl-C
+_GPU_NAMES = {"utilization": "gpu", "used_bytes": "memoryAllocatedBytes", "temperature": "temp", "power": "powerWatts"}
 
 
 def _text(data: bytes) -> str:
@@ -71,11 +72,8 @@ class WandbDecoder(Decoder):
             elif end > len(data) and end - at <= room:
                 break
             elif end - at > room or zlib.crc32(data[at + _HEADER_BYTES - 1 : end]) != check:
-                self.flaw(
-                    "unreadable-line",
-                    "a record is damaged, and the rest of its 32 KiB block is lost",
-                    offset=self._next_chunk,
-                )
+                reason = "a record is damaged, and the rest of its 32 KiB block is lost"
+                self.flaw("unreadable-line", reason, offset=self._next_chunk)
                 self._next_chunk, self._parts = self._next_chunk + room, None
             else:
                 self._take_chunk(kind, data[at + _HEADER_BYTES : end])
@@ -114,12 +112,13 @@ class WandbDecoder(Decoder):
             self._take_stats(record.stats)
         elif record.HasField("exit"):
             code = record.exit.code
-            log.status = "finished" if code == 0 else "killed" if code == _INTERRUPTED else "failed"
+            log.status = _STATUS_BY_EXIT_CODE.get(code, "failed")
             log.status_detail = f"exit code {code}" if code else None
         elif record.HasField("run"):
             log.run_id = _text(record.run.id) or log.run_id
             log.name = _text(record.run.name) or log.name or log.run_id
-            log.tags |= {"project": _text(record.run.project)} if record.run.project else {}
+            if record.run.project:
+                log.tags["project"] = _text(record.run.project)
             log.tags |= dict.fromkeys(map(_text, record.run.tags), "")
         config = {_key(item): _json(item.json) for item in (*record.run.config.items, *record.config.items)}
         log.params |= as_params({key: value for key, value in config.items() if not key.startswith("_wandb")})
@@ -129,9 +128,9 @@ class WandbDecoder(Decoder):
         if not values:  # only the typed copy was written
             values["proc.memory.rssMB"] = stats.typed.process.rss_bytes / MIB
             for gpu in stats.typed.accelerators:
-                names = (("utilization", "gpu", 100), ("used_bytes", "memoryAllocatedBytes", 1))
-                for field, name, factor in (*names, ("temperature", "temp", 1), ("power", "powerWatts", 1)):
-                    values |= {f"gpu.{gpu.index}.{name}": getattr(gpu, field) * factor} if gpu.HasField(field) else {}
+                for field, name in _GPU_NAMES.items():
+                    if gpu.HasField(field):
+                        values[f"gpu.{gpu.index}.{name}"] = getattr(gpu, field) * (100 if name == "gpu" else 1)
         time_s = stats.time.seconds + stats.time.nanos / 1e9
         self._system += [(time_s, key, cell) for key, cell in to_cells(values).items() if isinstance(cell, float)]
 

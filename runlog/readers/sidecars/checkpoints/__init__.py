@@ -24,12 +24,12 @@ def _is_described(folder: str, names: Collection[str]) -> bool:
 
 
 def _is_a_described_shard(name: str) -> bool:
-    """Its index or metadata says how many there must be."""
+    """Tell whether this is a shard whose index or metadata says how many there must be."""
     return _SHARD.fullmatch(name) is not None or hub.is_listed_in_an_index(name)
 
 
 def _has_weights_or_optimizer(saved: Collection[str]) -> bool:
-    return any(not naming.is_beside_weights(name) or naming.OPTIMIZER.search(name) for name in saved)
+    return any(not naming.is_training_state(name) or naming.OPTIMIZER.search(name) for name in saved)
 
 
 def is_folder(folder: str, names: Collection[str]) -> bool:
@@ -39,28 +39,25 @@ def is_folder(folder: str, names: Collection[str]) -> bool:
     return _has_weights_or_optimizer(saved) or bool(saved and naming.root_of(folder, names))
 
 
-def _named(folder: str, root: str | None) -> Checkpoint:
-    """A checkpoint is named for the folder that gives its step, which for `step_10/model` is the parent."""
+def _new_checkpoint(folder: str, root: str | None) -> Checkpoint:
+    """Name a checkpoint for the folder that gives its step, which for `step_10/model` is the parent."""
     checkpoint = Checkpoint(folder, os.path.basename(os.path.abspath(root or folder)), root=root or folder)
     if root:
-        naming.number(checkpoint)
+        naming.set_numbers(checkpoint)
         checkpoint.series = naming.masked(checkpoint.name)
     return checkpoint
 
 
-def _whole_folder(folder: str, root: str | None, names: Collection[str], saved: Collection[str]) -> Checkpoint:
-    checkpoint, done = _named(folder, root), list[str]()
+def _inspect_folder(folder: str, root: str | None, names: Collection[str], saved: Collection[str]) -> Checkpoint:
+    checkpoint, done = _new_checkpoint(folder, root), list[str]()
     if kind := next((kind for kind in _KINDS if kind.detect(folder, names)), None):
-        with files.noting(checkpoint):
+        with files.noting_damage(checkpoint):
             done += kind.inspect(checkpoint, names)
     own = [name for name in names if os.path.isfile(os.path.join(folder, name))]
     listed = [name for name in own if not _is_a_described_shard(name)]
     is_all_state = root is not None or trainers.detect(names)  # or else it may be a project's folder
-    rest = [
-        name
-        for name in listed
-        if name not in done and (name in saved or (is_all_state and naming.is_surely_torch(name)))
-    ]
+    unchecked = [name for name in listed if name not in done]
+    rest = [name for name in unchecked if name in saved or (is_all_state and naming.is_surely_torch(name))]
     state.inspect(checkpoint, [os.path.join(folder, name) for name in rest])
     trainers.inspect(checkpoint, names)
     paths = [os.path.join(folder, name) for name in listed if not _NO_STATE.search(name)]
@@ -75,7 +72,7 @@ def _log(path: str, checkpoints: list[Checkpoint]) -> Log:
 
 
 def _is_one_save(root: str, saved: Collection[str]) -> bool:
-    """A folder named for a seed or a setting has a number too, but its files have steps of their own."""
+    """Tell whether a numbered folder is one save. In a folder named for a seed, files have steps of their own."""
     name = os.path.basename(os.path.abspath(root))
     numbers = {naming.numbers_in(each) for each in saved}
     others = {each.any for each in numbers if each.bare is None or name.isdecimal()}
@@ -83,24 +80,24 @@ def _is_one_save(root: str, saved: Collection[str]) -> bool:
 
 
 def read_folder(folder: str, reading: ReadOptions) -> list[Log]:
-    """The folder as one checkpoint, or each of the saves that lie in it, or both."""
+    """Read the folder as one checkpoint, or as each of the saves that lie in it, or as both."""
     names = sorted(os.listdir(folder))
     root, is_described = naming.root_of(folder, names), _is_described(folder, names)
     saved = loose.saved_state(folder, [name for name in names if not _is_a_described_shard(name)])
     if root and (is_described or _is_one_save(root, saved)):
-        return [_log(folder, [_whole_folder(folder, root, names, saved)])]
+        return [_log(folder, [_inspect_folder(folder, root, names, saved)])]
     if is_described:
         apart = [name for name in saved if naming.numbers_in(name)[:2] != (None, None)]
-        whole = _whole_folder(folder, None, [name for name in names if name not in apart], saved)
+        whole = _inspect_folder(folder, None, [name for name in names if name not in apart], saved)
         return [_log(folder, [whole, *loose.inspect(folder, apart, names)])]
     return [_log(folder, loose.inspect(folder, saved, names))]
 
 
 def named_file(path: str, document: dict[str, Any]) -> Log:
-    """A `metadata.json` on its own is checked for layout only. An index stands for its folder."""
+    """Check a JSON file that the user named: a `metadata.json` for layout only, or an index with its folder."""
     if "weight_map" in document:
         folder = os.path.dirname(path) or "."
-        checkpoint = _named(folder, naming.root_of(folder, ()))
+        checkpoint = _new_checkpoint(folder, naming.root_of(folder, ()))
         hub.inspect_index(checkpoint, path, document)
     else:
         checkpoint = Checkpoint(path, os.path.basename(path), layout_only=True)
@@ -123,7 +120,7 @@ def read_file(content: Content) -> list[Log]:
     if is_part_of_dcp and dcp.detect(folder, os.listdir(folder)):
         return read_folder(folder, ReadOptions())
     checkpoint = Checkpoint(content.name, os.path.basename(content.name), is_file=True)
-    naming.number(checkpoint)
+    naming.set_numbers(checkpoint)
     with content.on_disk() as path:
         if is_torch:
             state.inspect(checkpoint, [path])

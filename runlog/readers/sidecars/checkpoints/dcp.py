@@ -15,6 +15,9 @@ _METADATA = ".metadata"
 _RANKS_METADATA = re.compile(r"__(\d{1,9})\.metadata")
 _SHARD = re.compile(r"__(\d{1,9})_\d+\.distcp")
 
+Offsets = tuple[int, ...]
+ChunkFiles = dict[tuple[str, Offsets | None], str]  # by tensor and offsets
+
 
 def detect(folder: str, names: Collection[str]) -> bool:
     path = os.path.join(folder, _METADATA)
@@ -27,7 +30,7 @@ def detect(folder: str, names: Collection[str]) -> bool:
 
 
 def _mapping(value: Any) -> dict[Any, Any]:
-    """A dictionary, an object's attributes, or the items of a mapping class."""
+    """Return a dictionary, an object's attributes, or the items of a mapping class."""
     state = value.state if isinstance(value, pickles.Inert) else value
     if not isinstance(state, dict):
         raise TypeError
@@ -41,8 +44,9 @@ def _size(value: Any) -> tuple[int, ...]:
 def _item_bytes(properties: Any) -> int | None:
     state = properties.state
     name = (state["dtype"] if isinstance(state, dict) else state[0]).name
-    bits = re.search(r"\d+", name)
-    return 1 if name == "bool" else max(1, int(bits[0]) // 8) if bits else None
+    if bits := re.search(r"\d+", name):
+        return max(1, int(bits[0]) // 8)
+    return 1 if name == "bool" else None
 
 
 def _rank_of(name: str) -> int | None:
@@ -58,14 +62,14 @@ def _as_metadata(path: str) -> Iterator[None]:
 
 
 def _metadata_names(names: Collection[str]) -> list[str]:
-    """Saved without collectives, each rank describes its own chunks."""
+    """List the metadata files. In a save without collectives, each rank describes its own chunks."""
     if _METADATA in names or not any(map(_RANKS_METADATA.fullmatch, names)):
         return [_METADATA]
     return [f"__{rank}{_METADATA}" for rank in sorted({rank for rank in map(_rank_of, names) if rank is not None})]
 
 
 def inspect(checkpoint: Checkpoint, names: Collection[str]) -> Collection[str]:
-    stored: dict[tuple[str, Any], str] = {}
+    stored: ChunkFiles = {}
     ends: dict[str, int] = {}
     entries: dict[Any, list[Any]] = {}
     for path in (os.path.join(checkpoint.path, name) for name in _metadata_names(names)):
@@ -83,16 +87,16 @@ def inspect(checkpoint: Checkpoint, names: Collection[str]) -> Collection[str]:
     ranks = [rank for rank in map(_rank_of, [*ends, *names]) if rank is not None]
     checkpoint.num_ranks = max(ranks) + 1 if ranks else None
     for name, end in sorted(ends.items()):
-        with files.noting(checkpoint, _rank_of(name)):
+        with files.noting_damage(checkpoint, _rank_of(name)):
             file = files.inside(checkpoint.path, name, path)
             if (size := files.size_of(file)) < end:
                 raise Damaged("corrupt", file, f"the file is cut short: {size:,} bytes where {end:,} are needed")
     return ends
 
 
-def _storage(storage_data: Any) -> tuple[dict[tuple[str, Any], str], dict[str, int]]:
-    """The file of each chunk, by tensor and offsets, and the size that each file must have."""
-    stored: dict[tuple[str, Any], str] = {}
+def _storage(storage_data: Any) -> tuple[ChunkFiles, dict[str, int]]:
+    """Return the file of each chunk, and the size that each file must have."""
+    stored: ChunkFiles = {}
     ends: dict[str, int] = {}
     for index, place in _mapping(storage_data).items():
         index, place = _mapping(index), _mapping(place)
@@ -105,12 +109,12 @@ def _storage(storage_data: Any) -> tuple[dict[tuple[str, Any], str], dict[str, i
 
 
 def _chunks(entries: list[Any]) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """Offsets and sizes. Every rank that describes a replicated chunk lists it."""
+    """Return each chunk's offsets and sizes once, though every rank that describes a replicated chunk lists it."""
     chunks = (_mapping(chunk) for entry in entries for chunk in entry.state["chunks"])
     return list(dict.fromkeys((_size(chunk["offsets"]), _size(chunk["sizes"])) for chunk in chunks))
 
 
-def _check_tensors(checkpoint: Checkpoint, path: str, entries: dict[Any, Any], stored: dict[Any, str]) -> None:
+def _check_tensors(checkpoint: Checkpoint, path: str, entries: dict[Any, list[Any]], stored: ChunkFiles) -> None:
     tensors = elements = 0
     are_sizes_known = True
     for name, (entry, *others) in entries.items():

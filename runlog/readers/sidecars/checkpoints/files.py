@@ -26,8 +26,8 @@ class Damaged(Exception):
 
 
 @contextlib.contextmanager
-def noting(checkpoint: Checkpoint, rank: int | None = None) -> Iterator[None]:
-    """Damage ends the block, and becomes one of the checkpoint's faults."""
+def noting_damage(checkpoint: Checkpoint, rank: int | None = None) -> Iterator[None]:
+    """End the block at any damage, and add that to the checkpoint's faults."""
     try:
         yield
     except Damaged as damage:
@@ -42,7 +42,7 @@ class Tensor:
 
 
 def inside(folder: str, name: Any, named_by: str) -> str:
-    """The path of a file that metadata names. The name may not climb out, though a link may: hub caches use them."""
+    """Return the path of a file that metadata names. The name may not climb out, but a hub cache's link may."""
     parts = name.replace("\\", "/").split("/") if isinstance(name, str) else [""]
     if not parts[0] or ".." in parts or not all(part.isprintable() for part in parts):
         raise Damaged("layout", named_by, f"it names {excerpt(repr(name))}, which is no file inside its folder")
@@ -56,7 +56,7 @@ def size_of(path: str) -> int:
 
 
 def written_s(path: str) -> float:
-    """The file's time. A running job may just have deleted the file, which then counts as the oldest."""
+    """Return the file's time. A running job may just have deleted the file, which then counts as the oldest."""
     try:
         return os.path.getmtime(path)
     except OSError:
@@ -88,7 +88,7 @@ def read_json(path: str) -> dict[str, Any]:
 
 
 def whole_numbers(values: Any) -> tuple[int, ...]:
-    """Raises TypeError for anything but a short list of 64-bit integers."""
+    """Return a list of 64-bit integers as a tuple, and raise TypeError for anything else."""
     if not isinstance(values, list | tuple) or any(type(each) is not int or abs(each) >= 2**64 for each in values):
         raise TypeError
     return tuple(values)
@@ -138,6 +138,6 @@ def _tiled_bytes(spans: list[tuple[int, int]], path: str) -> int:
 
 
 def _bits_of(dtype: str) -> int | None:
-    """F32, BF16, F8_E4M3 and the like carry their width in their name."""
+    """Return the width that F32, BF16, F8_E4M3 and the like carry in their name."""
     width = dtype.split("_")[0].lstrip("BFIUC")
     return int(width) if width in ("8", "16", "32", "64") else None

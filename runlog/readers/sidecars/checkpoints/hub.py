@@ -18,7 +18,7 @@ _RANK_SHARD = re.compile(r"shard-\d+-model-\d+-of-\d+\.safetensors")  # torch.di
 
 
 def _shards(names: Collection[str]) -> list[re.Match[str]]:
-    """A data set's `.bin` files may be numbered in the same way."""
+    """Match the names of a model's shards. A data set's `.bin` files may be numbered in the same way."""
     matches = filter(None, map(_SHARD.fullmatch, names))
     return [match for match in matches if match["kind"] == "safetensors" or "model" in match["stem"]]
 
@@ -29,7 +29,10 @@ def detect(folder: str, names: Collection[str]) -> bool:
 
 
 def _loaded_first(names: Collection[str]) -> re.Match[str] | None:
-    """As `from_pretrained` chooses. An index may be left from an earlier save, or be fetched without its shards."""
+    """Choose the file that `from_pretrained` would load.
+
+    An index may be left from an earlier save, or be fetched without its shards.
+    """
     shards = _shards(names)
 
     def order(match: re.Match[str]) -> tuple[bool, ...]:
@@ -37,26 +40,25 @@ def _loaded_first(names: Collection[str]) -> re.Match[str] | None:
         is_bare = is_index and not any(each["kind"] == match["kind"] and variant in each[0] for each in shards)
         return is_bare, bool(variant), match["kind"] == "bin", is_index, match[0].startswith("adapter")
 
-    return min(
-        filter(None, (_SINGLE.fullmatch(name) or _INDEX.fullmatch(name) for name in names)), key=order, default=None
-    )
+    matches = (_SINGLE.fullmatch(name) or _INDEX.fullmatch(name) for name in names)
+    return min(filter(None, matches), key=order, default=None)
 
 
 def inspect(checkpoint: Checkpoint, names: Collection[str]) -> Collection[str]:
-    """Returns the names that it has dealt with."""
+    """Check the weights, and return the names of the files that were checked."""
     first, shards = _loaded_first(names), [match[0] for match in _shards(names)]
     if first and first.re is _SINGLE:
         inspect_files(checkpoint, [os.path.join(checkpoint.path, first[0])])
         return [first[0], *shards]
     if first or shards:  # the index is written last, so shards without one are a save that did not finish
         index = first[0] if first else "{stem}.{kind}.index.json".format(**_shards(names)[0].groupdict())
-        with files.noting(checkpoint):
+        with files.noting_damage(checkpoint):
             path = os.path.join(checkpoint.path, index)
             inspect_index(checkpoint, path, files.read_json(path))
         return shards
     slices = list(filter(_RANK_SHARD.fullmatch, names))
     for name in slices:
-        with files.noting(checkpoint):
+        with files.noting_damage(checkpoint):
             tensors = files.read_safetensors(os.path.join(checkpoint.path, name))
             checkpoint.shard_bytes[name] = sum(tensor.size_bytes for tensor in tensors.values())
     checkpoint.num_ranks = len(slices)
@@ -83,13 +85,14 @@ def inspect_index(checkpoint: Checkpoint, index: str, document: dict[str, Any]) 
 
 
 def _check_gathered(path: str, tensors: Mapping[str, files.Tensor]) -> None:
-    """Small tensors are not partitioned, so some may be whole. Transformer Engine's extra state is rightly empty."""
+    """Raise `Damaged` if a partitioned model was saved without being gathered.
+
+    Small tensors are not partitioned, so some may be whole. Transformer Engine's extra state is rightly empty.
+    """
     empty = [name for name, tensor in tensors.items() if tensor.shape == (0,) and not name.endswith("_extra_state")]
     if 2 * len(empty) > len(tensors) or any(name.endswith("weight") for name in empty):
-        reason = (
-            f"{len(empty):,} of its {len(tensors):,} tensors are empty, as when a partitioned model is not gathered"
-        )
-        raise Damaged("missing", path, reason)
+        reason = f"{len(empty):,} of its {len(tensors):,} tensors are empty"
+        raise Damaged("missing", path, f"{reason}, as when a partitioned model is not gathered")
     if not any(tensor.size_bytes for tensor in tensors.values()):
         raise Damaged("missing", path, files.NOT_GATHERED)
 
@@ -97,19 +100,19 @@ def _check_gathered(path: str, tensors: Mapping[str, files.Tensor]) -> None:
 def inspect_files(checkpoint: Checkpoint, paths: Sequence[str], wanted: Mapping[str, list[str]] | None = None) -> None:
     shapes: list[tuple[int, ...]] = []
     for path in paths:
-        with files.noting(checkpoint):
+        with files.noting_damage(checkpoint):
             if path.endswith(".bin"):
                 sizes = torch_files.read(path).storages
                 if sizes and not any(sizes):
                     raise Damaged("missing", path, files.NOT_GATHERED)
-                checkpoint.shard_bytes |= {os.path.basename(path): sum(sizes)} if sizes else {}
+                if sizes:
+                    checkpoint.shard_bytes[os.path.basename(path)] = sum(sizes)
                 continue
             tensors = files.read_safetensors(path)
             _check_gathered(path, tensors)
-            absent = [name for name in (wanted or {}).get(path, []) if name not in tensors]
-            checkpoint.faults += [
-                ShardFault("missing", path, "the file lacks this tensor", tensor=each) for each in absent
-            ]
+            for name in (wanted or {}).get(path, []):
+                if name not in tensors:
+                    checkpoint.faults.append(ShardFault("missing", path, "the file lacks this tensor", tensor=name))
             checkpoint.shard_bytes[os.path.basename(path)] = sum(tensor.size_bytes for tensor in tensors.values())
             shapes += [tensor.shape for tensor in tensors.values()]
     checkpoint.num_ranks = len(paths)

@@ -13,12 +13,12 @@ _ROLE = re.compile(
     r"(?<![a-z])(model|ema|state|train(er|ing)|[gd]|generator|discriminator|actor|critic)(?![a-z])", re.I
 )
 _META = re.compile(r"(meta|(trainer_)?state)\w*\.json")
-_MOST_SNIFFED = 20  # kinds of name in one folder
+_MOST_TRIES = 20  # kinds of name in one folder whose files are opened to see what they are
 _SCAN_BYTES = 4 * 2**20  # of pickle in one folder, newest first: about a second
 
 
 def _holds_state(paths: Sequence[str]) -> bool:
-    """Weights alone may be a pretrained model, unless there is a series of them."""
+    """Tell whether the files hold training state. Weights alone may be a pretrained model, unless in a series."""
     for path in paths[:2]:
         try:
             archive = torch_files.read(path)
@@ -29,44 +29,45 @@ def _holds_state(paths: Sequence[str]) -> bool:
 
 
 def _was_begun(path: str) -> bool:
-    """A save that failed can leave no bytes, or only zeros. A `.bin` of zeros may be anything."""
+    """Tell whether a save was begun here. A failed one can leave no bytes or zeros, but so can any `.bin`."""
     return torch_files.is_known(path) or (not path.endswith(".bin") and not files.read_start(path, 64).strip(b"\0"))
 
 
 def saved_state(folder: str, names: Collection[str]) -> list[str]:
-    """The files that are a checkpoint's, and not data. Those named alike are judged as one, so a damaged one counts."""
-    families: dict[str, list[str]] = {}
+    """List the files that are a checkpoint's. Those named alike are judged as one, so a damaged one counts."""
+    named_alike: dict[str, list[str]] = {}
     for name in sorted(filter(naming.STATE_SUFFIX.search, names)):
         if not name.startswith("."):
-            families.setdefault(re.sub(r"\d+", "*", naming.masked(name)), []).append(name)
+            named_alike.setdefault(re.sub(r"\d+", "*", naming.masked(name)), []).append(name)
     is_for_checkpoints = naming.is_for_checkpoints(folder)
     kept, doubtful = list[str](), list[str]()
-    sniffs = 0 if naming.says_otherwise(os.path.basename(os.path.abspath(folder))) else _MOST_SNIFFED
-    for members in families.values():
+    tries_left = 0 if naming.says_other_data(os.path.basename(os.path.abspath(folder))) else _MOST_TRIES
+    for members in named_alike.values():
         first = members[0]
         paths = (path for name in members[:3] if os.path.isfile(path := os.path.join(folder, name)))
-        if naming.says_checkpoint(first) or (is_for_checkpoints and not naming.says_otherwise(first)):
-            kept += members if any(map(_was_begun, paths)) else []
+        if naming.says_checkpoint(first) or (is_for_checkpoints and not naming.says_other_data(first)):
+            if any(map(_was_begun, paths)):
+                kept += members
             doubtful += filter(naming.is_surely_torch, members)
-        elif (sniffs := sniffs - 1) >= 0 and _holds_state(list(paths)):
+        elif (tries_left := tries_left - 1) >= 0 and _holds_state(list(paths)):
             kept += members
     return sorted(name for name in {*kept, *doubtful} if _is_own_file(folder, name)) if kept else []
 
 
 def _is_own_file(folder: str, name: str) -> bool:
-    """Not a link such as `latest.pt` to a file beside it."""
+    """Tell whether this is a file, and not a link such as `latest.pt` to a file beside it."""
     path = os.path.join(folder, name)
     is_alias = os.path.islink(path) and os.path.dirname(os.path.realpath(path)) == os.path.realpath(folder)
     return os.path.isfile(path) and not is_alias
 
 
 def _save_of(name: str) -> tuple[str, int | None]:
-    """What the files of one save share."""
+    """Return the tag and the number that the files of one save share."""
     return tag[0].lower() if (tag := _TAG.search(name)) else "", naming.numbers_in(name).any
 
 
-def is_marked(name: str) -> bool:
-    """Whether the name tells its save from others in the folder."""
+def _is_marked(name: str) -> bool:
+    """Tell whether the name sets its save apart from others in the folder."""
     return _save_of(name) != ("", None)
 
 
@@ -75,21 +76,21 @@ def _stem(name: str) -> str:
 
 
 def _groups(saved: Sequence[str], names: Collection[str]) -> list[list[str]]:
-    """The files of each save, newest first, each beginning with its weights."""
+    """Group the files by save, newest first. Each group begins with its weights."""
     by_stem: dict[str, list[str]] = {}
     for name in sorted(saved, key=lambda name: ("ema" in name, name)):
-        if not naming.is_beside_weights(name):
+        if not naming.is_training_state(name):
             # The number keeps `1.5k` and `15k` apart, whose stems are the same.
-            key = f"{_stem(name)} {_save_of(name)[1]}" if is_marked(name) else naming.RANK.sub("", name)
+            key = f"{_stem(name)} {_save_of(name)[1]}" if _is_marked(name) else naming.RANK.sub("", name)
             by_stem.setdefault(key, []).append(name)
     groups = sorted(by_stem.values(), key=lambda group: -(_save_of(group[0])[1] or 2**64))
     by_save = {_save_of(group[0]): group for group in reversed(groups)}
-    for name in (*filter(naming.is_beside_weights, saved), *sorted(filter(_META.fullmatch, names))):
+    for name in (*filter(naming.is_training_state, saved), *sorted(filter(_META.fullmatch, names))):
         if group := by_save.get(_save_of(name)):
             group.append(name)
-        elif naming.OPTIMIZER.search(name) and is_marked(name):
+        elif naming.OPTIMIZER.search(name) and _is_marked(name):
             groups.append(by_save.setdefault(_save_of(name), [name]))
-        elif groups and name in saved and not is_marked(name):  # written anew at each save
+        elif groups and name in saved and not _is_marked(name):  # written anew at each save
             groups[0].append(name)
     return groups
 
@@ -100,11 +101,11 @@ def inspect(folder: str, saved: Sequence[str], names: Collection[str]) -> list[C
         paths = [os.path.normpath(os.path.join(folder, name)) for name in group]
         series = _stem(naming.masked(group[0])) + os.path.splitext(group[0])[1]
         checkpoint = Checkpoint(paths[0], group[0], series=series, is_file=True)
-        checkpoint.files = [naming.masked(name) for name in group if is_marked(name)]
+        checkpoint.files = [naming.masked(name) for name in group if _is_marked(name)]
         checkpoint.written_s = {naming.masked(name): files.written_s(path) for name, path in zip(group, paths)}
         checkpoint.saved_s = state.saved_s(paths)
-        naming.number(checkpoint)
-        if naming.is_beside_weights(group[0]):
+        naming.set_numbers(checkpoint)
+        if naming.is_training_state(group[0]):
             checkpoint.faults.append(ShardFault("missing", paths[0], "no weights were saved with this optimizer state"))
         budget_bytes -= state.inspect(checkpoint, paths, may_scan=budget_bytes > 0)
         checkpoints.append(checkpoint)

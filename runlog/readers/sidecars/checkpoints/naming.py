@@ -16,11 +16,11 @@ def _pattern(text: str) -> re.Pattern[str]:
 STATE_SUFFIX = _pattern(r"\.(pt|pth|bin|ckpt|pth\.tar|safetensors)$")
 RANK = _pattern(r"(?<![a-z])(?:rank|world_size|consolidated)[-_=.]?\d+")
 OPTIMIZER = _pattern(r"optim|(?<![a-z])opt(?=[-_.](?!\d+(\.\d+)?[mb])|$)")
-_BESIDE_WEIGHTS = _pattern(rf"{OPTIMIZER.pattern}|sched|scaler|rng|random_state|loader|sampler|args")
+_TRAINING_STATE = _pattern(rf"{OPTIMIZER.pattern}|sched|scaler|rng|random_state|loader|sampler|args")
 _SAYS_CHECKPOINT = _pattern(
     r"ckpt|checkpoint|model|snapshot|(?<![a-z])(weights?|state|step|iter(ation)?|epoch|last|latest|best|final)(?![a-z])"
 )
-_SAYS_OTHERWISE = _pattern(
+_SAYS_OTHER_DATA = _pattern(
     r"token|embed|feat|cache|activation|logit|pred|sample(?!r)|latent|rollout|hidden|replay|buffer|vocab|pretrained"
     r"|tfevents|(?<![a-z])(data(set)?|batch|grads?|stats|results?|outputs?|metrics|loss(es)?)(?![a-z]|[-_=]?\d+\.\d)"
 )
@@ -57,7 +57,7 @@ class Numbers(NamedTuple):
 
 
 def _count(text: str) -> int:
-    """Reads `2k`, `1.5M` and `1_000`."""
+    """Read a count such as `2k`, `1.5M` or `1_000`."""
     scale = {"k": 10**3, "m": 10**6}.get(text[-1].lower(), 1)
     return int(Decimal(re.sub(r"[^\d.]", "", text)) * scale)
 
@@ -75,42 +75,42 @@ def numbers_in(name: str) -> Numbers:
 
 
 def is_rounded(name: str) -> bool:
-    """Whether the name has a number such as `2k`, which may stand for step 2,048."""
+    """Tell whether the name has a number such as `2k`, which may stand for step 2,048."""
     return re.search(_SCALED, name, re.IGNORECASE) is not None
 
 
 def masked(name: str) -> str:
-    """With a star for each number but a rank's."""
+    """Replace each number in the name with a star, except a rank's."""
     pattern = rf"(?i)({RANK.pattern})|{_SCALED}|\d{{1,3}}(?:_000)+|\d+(?:\.\d+)?"
     plain = _STEP.sub(lambda match: match[0].replace(match[1], "0"), name)
     return re.sub(pattern, lambda match: match[1] or "*", plain)
 
 
 def is_for_checkpoints(folder: str) -> bool:
-    """Such as `checkpoints` or `step_100`, but not `samples/step_100`."""
+    """Tell whether a folder is named like `checkpoints` or `step_100`, but not like `samples/step_100`."""
     parent, name = os.path.split(os.path.abspath(folder))
-    is_of_a_step = _STEP.search(name) is not None and not says_otherwise(os.path.basename(parent))
+    is_of_a_step = _STEP.search(name) is not None and not says_other_data(os.path.basename(parent))
     return is_of_a_step or _CHECKPOINT_FOLDER.search(name) is not None
 
 
 def is_surely_torch(name: str) -> bool:
-    """Under such a name in a checkpoint, any content but a sound archive is damage."""
-    return _TORCH_NAME.fullmatch(name) is not None and not says_otherwise(name)
+    """Tell whether, under this name in a checkpoint, any content but a sound archive is damage."""
+    return _TORCH_NAME.fullmatch(name) is not None and not says_other_data(name)
 
 
-def is_beside_weights(name: str) -> bool:
-    return _BESIDE_WEIGHTS.search(name) is not None and not re.search("model|ckpt|checkpoint", name)
+def is_training_state(name: str) -> bool:
+    return _TRAINING_STATE.search(name) is not None and not re.search("model|ckpt|checkpoint", name)
 
 
 def says_checkpoint(name: str) -> bool:
-    return not says_otherwise(name) and bool(_SAYS_CHECKPOINT.search(name) or _BESIDE_WEIGHTS.search(name))
+    return not says_other_data(name) and bool(_SAYS_CHECKPOINT.search(name) or _TRAINING_STATE.search(name))
 
 
-def says_otherwise(name: str) -> bool:
-    return _SAYS_OTHERWISE.search(name) is not None and not name.endswith(".ckpt")
+def says_other_data(name: str) -> bool:
+    return _SAYS_OTHER_DATA.search(name) is not None and not name.endswith(".ckpt")
 
 
-def number(checkpoint: Checkpoint) -> None:
+def set_numbers(checkpoint: Checkpoint) -> None:
     """Give the checkpoint the numbers that its name holds."""
     numbers = numbers_in(checkpoint.name)
     checkpoint.step, checkpoint.epoch = numbers.step if numbers.bare is None else numbers.bare, numbers.epoch
@@ -121,28 +121,26 @@ def number(checkpoint: Checkpoint) -> None:
 
 
 def _holds_a_run(names: Collection[str]) -> bool:
-    """A number in the name of a run's own folder is a seed, a job or a setting."""
+    """Tell whether these are the files of a run's own folder, whose number is a seed, a job or a setting."""
     return any(map(_OF_A_RUN.search, names)) and "trainer_state.json" not in names
 
 
 def root_of(folder: str, names: Collection[str]) -> str | None:
-    """The numbered folder that `folder` is, or is a part of, as in `iter_0000100/mp_rank_00`."""
+    """Return the numbered folder that `folder` is, or is a part of, as in `iter_0000100/mp_rank_00`."""
     own = os.path.basename(os.path.abspath(folder))
     if _holds_a_run(names):
         return None
-    is_numbered = bool(
-        _STEP.search(own) or _EPOCH.search(own) or re.search(r"^\d+k?$|(checkpoint|ckpt)s?[-_=]?\d", own)
-    )
-    root, above = folder if is_numbered or own.endswith(".ckpt") else None, folder
+    is_numbered = _STEP.search(own) or _EPOCH.search(own) or re.search(r"^\d+k?$|(checkpoint|ckpt)s?[-_=]?\d", own)
+    root = folder if is_numbered or own.endswith(".ckpt") else None
+    above = folder
     for level in (1, 2):
         above = os.path.normpath(os.path.join(above, os.pardir))
         name = os.path.basename(os.path.abspath(above))
+        is_enclosing = _ENCLOSING.search(name) is not None
         if root is None:
-            is_root = bool(
-                _ENCLOSING.search(name) or (level == 1 and name.isdecimal() and not _CHECKPOINT_FOLDER.search(own))
-            )
+            is_root = is_enclosing or (level == 1 and name.isdecimal() and not _CHECKPOINT_FOLDER.search(own))
         else:  # DeepSpeed's `checkpoint-100/global_step100`
-            is_root = bool(_ENCLOSING.search(name)) and own.startswith("global_step")
+            is_root = is_enclosing and own.startswith("global_step")
         if is_root and os.access(above, os.R_OK) and not _holds_a_run(os.listdir(above)):
             return above
         if root:

@@ -20,7 +20,7 @@ _ITEM_BYTES = {
 
 
 def tokens(stream: IO[bytes]) -> Iterator[tuple[str, Any, int]]:
-    """Each opcode's name, its text or number if it pushes one, and how deep it is. Raises ValueError at damage."""
+    """Yield each opcode's name, its text or number if it pushes one, and its depth. Raise ValueError at damage."""
     memo: dict[int, Any] = {}
     depth, value = 0, None
     for opcode, argument, _ in pickletools.genops(stream):
@@ -35,7 +35,7 @@ def tokens(stream: IO[bytes]) -> Iterator[tuple[str, Any, int]]:
 
 
 def outer_numbers(stream: IO[bytes]) -> dict[str, int]:
-    """The whole numbers of the outermost dictionary, by key."""
+    """Return the whole numbers of the outermost dictionary, by key."""
     found: dict[str, int] = {}
     key, last = None, None
     for name, value, depth in tokens(stream):
@@ -49,7 +49,7 @@ def outer_numbers(stream: IO[bytes]) -> dict[str, int]:
 
 
 def storage_bytes(stream: IO[bytes]) -> list[int] | None:
-    """The size of each storage that the pickle of a legacy `torch.save` refers to. None if a type is unknown."""
+    """Return the size of each storage in a legacy `torch.save` pickle, or None if a type is unknown."""
     sizes: dict[str, int | None] = {}
     parts: list[Any] | None = None  # of ("storage", type, key, device, elements, view)
     for name, value, _ in tokens(stream):
@@ -80,7 +80,7 @@ class Inert:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Lets an OrderedDict, or any other mapping, be filled."""
+        """Let an OrderedDict, or any other mapping, be filled."""
         if not isinstance(self.state, dict):
             self.state = {}
         self.state[key] = value
@@ -92,7 +92,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_inert(data: bytes) -> Any:
-    """Raises ValueError for anything that is not a plain, whole pickle."""
+    """Unpickle with `Inert` for every class and function. Raise ValueError for anything but a plain, whole pickle."""
     try:
         # The unpickler sizes buffers by lengths and memo indices that it has not checked against the input.
         for opcode, argument, _ in pickletools.genops(data):

@@ -25,7 +25,7 @@ def detect(folder: str, names: Collection[str]) -> bool:
 
 
 def check_layout(checkpoint: Checkpoint, file: str, document: dict[str, Any]) -> ShardMetadata:
-    """The metadata without its impossible tensors, which are added to the checkpoint's faults."""
+    """Return the metadata without its impossible tensors, and add those to the checkpoint's faults."""
     num_ranks, described = document.get("num_ranks"), document.get("tensor_specs")
     if type(num_ranks) is not int or not isinstance(described, dict):
         checkpoint.faults.append(ShardFault("layout", file, "it needs a whole num_ranks and an object tensor_specs"))
@@ -51,8 +51,10 @@ def check_layout(checkpoint: Checkpoint, file: str, document: dict[str, Any]) ->
 def inspect(checkpoint: Checkpoint, names: Collection[str]) -> Collection[str]:
     file = os.path.join(checkpoint.path, _METADATA)
     metadata = check_layout(checkpoint, file, files.read_json(file))
+    if not metadata.tensor_specs:
+        return ()
     dtypes: dict[str, tuple[int, str]] = {}
-    for rank in range(metadata.num_ranks if metadata.tensor_specs else 0):
+    for rank in range(metadata.num_ranks):
         path = os.path.join(checkpoint.path, f"rank_{rank}.safetensors")
         try:
             tensors = files.read_safetensors(path)

@@ -9,15 +9,15 @@ from runlog.readers.sidecars.checkpoints.files import Damaged
 
 
 def _is_weights(name: str) -> bool:
-    """DeepSpeed's stage 3 rightly saves empty tensors there, and the weights with the optimizer."""
-    return not naming.is_beside_weights(name) and not name.endswith("_model_states.pt")
+    """Tell whether a file must hold weights. DeepSpeed's stage 3 keeps them with the optimizer instead."""
+    return not naming.is_training_state(name) and not name.endswith("_model_states.pt")
 
 
 def saved_s(paths: Iterable[str]) -> float | None:
-    """When a save was made: the time of its oldest weights or optimizer state, since others may be added later."""
+    """Return the time of a save's oldest weights or optimizer state, since other files may be added later."""
     names = {path: os.path.basename(path) for path in paths}
     state = [path for path, name in names.items() if naming.STATE_SUFFIX.search(name) or name.endswith(".distcp")]
-    weights = [path for path in state if not naming.is_beside_weights(names[path])]
+    weights = [path for path in state if not naming.is_training_state(names[path])]
     return min(map(files.written_s, weights or state), default=None)
 
 
@@ -41,11 +41,14 @@ def _take_step(checkpoint: Checkpoint, archive: torch_files.TorchFile) -> None:
 
 
 def inspect(checkpoint: Checkpoint, paths: Iterable[str], may_scan: bool = True) -> int:
-    """Where its name gives no sure step, the first file of weights may. Returns the bytes of pickle scanned for it."""
+    """Check the files, and return the bytes of pickle that were scanned.
+
+    If the checkpoint's name gives no sure step, the first file of weights is scanned for one.
+    """
     data_bytes = scanned_bytes = 0
     for path in paths:
         name = os.path.basename(path)
-        with files.noting(checkpoint):
+        with files.noting_damage(checkpoint):
             if name.endswith(".json"):
                 files.read_json(path)
                 continue
@@ -54,7 +57,7 @@ def inspect(checkpoint: Checkpoint, paths: Iterable[str], may_scan: bool = True)
             checkpoint.has_optimizer |= archive.has_optimizer or naming.OPTIMIZER.search(name) is not None
             if archive.storages and not any(archive.storages) and _is_weights(name):
                 raise Damaged("missing", path, files.NOT_GATHERED)
-            if may_scan and _is_step_unsure(checkpoint) and not scanned_bytes and not naming.is_beside_weights(name):
+            if may_scan and _is_step_unsure(checkpoint) and not scanned_bytes and not naming.is_training_state(name):
                 _take_step(checkpoint, archive)
                 scanned_bytes = len(archive.pickle)
     if data_bytes and not checkpoint.shard_bytes and checkpoint.num_ranks is None:

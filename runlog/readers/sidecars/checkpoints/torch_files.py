@@ -4,7 +4,7 @@ import io
 import zipfile
 import zlib
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 from runlog.model import limits
 from runlog.model.errors import reason_of
@@ -28,7 +28,7 @@ class TorchFile:
         return b"param_groups" in self.pickle
 
     def position(self) -> tuple[int | None, int | None, bool]:
-        """The stored step and epoch, and whether the step's key says that it counts through all epochs."""
+        """Return the stored step and epoch, and whether the step's key says that it counts through all epochs."""
         try:
             found = pickles.outer_numbers(io.BytesIO(self.pickle))
         except ValueError:
@@ -38,7 +38,7 @@ class TorchFile:
 
 
 class _Bounded(io.BufferedReader):
-    """A damaged length may claim gigabytes, which zipfile and pickletools would read."""
+    """Refuses a huge read. A damaged length may claim gigabytes, which zipfile and pickletools would read."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if (size or 0) > limits.HEADER_BYTES:
@@ -57,7 +57,7 @@ def is_torch(start: bytes) -> bool:
 
 
 def is_known(path: str) -> bool:
-    """Whether the file begins as saved state does. Token data, for one, does not."""
+    """Tell whether the file begins as saved state does. Token data, for one, does not."""
     try:
         start = files.read_start(path, 16)
     except Damaged:
@@ -71,7 +71,7 @@ def is_known(path: str) -> bool:
 
 
 def _read_zip(file: IO[bytes], path: str) -> TorchFile:
-    """The directory is written last. The last entry is looked for too, since a failed copy can leave a hole."""
+    """Read the directory, which is written last, and find the last entry, since a failed copy can leave a hole."""
     try:
         archive = zipfile.ZipFile(file)
         entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
@@ -93,7 +93,10 @@ def _skip_pickle(file: IO[bytes]) -> None:
 
 
 def _read_legacy(file: IO[bytes], path: str) -> TorchFile:
-    """A magic number, a version and the machine; the object; its storages' keys; each storage after its length."""
+    """Read the format from before PyTorch 1.6.
+
+    It holds a magic number, a version, the machine, the object, its storages' keys, and each storage after its length.
+    """
     size = files.size_of(path)
     try:
         for _ in range(3):
@@ -109,13 +112,12 @@ def _read_legacy(file: IO[bytes], path: str) -> TorchFile:
 
 
 def read(path: str) -> TorchFile:
-    """Raises `Damaged`."""
+    """Read the file's structure, or raise `Damaged`."""
     size, start = files.size_of(path), files.read_start(path, 30)
     if path.endswith(".safetensors") or is_safetensors(start):
         return TorchFile([tensor.size_bytes for tensor in files.read_safetensors(path).values()])
     try:
-        with _Bounded(io.FileIO(path)) as opened:
-            file: Any = opened
+        with _Bounded(io.FileIO(path)) as file:
             if start.startswith(_ZIP):
                 return _read_zip(file, path)
             if start.startswith(_PICKLES) and _LEGACY in start:

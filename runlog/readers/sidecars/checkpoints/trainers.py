@@ -22,7 +22,10 @@ def detect(names: Collection[str]) -> bool:
 
 
 def _needed_by_trainer(checkpoint: Checkpoint, names: Collection[str]) -> Iterator[str]:
-    """Trainer writes its state last. Lacking optimizer or scheduler, it resumes with neither, in silence."""
+    """Yield the files that Hugging Face's Trainer needs.
+
+    It writes its state last. If it lacks the optimizer or the scheduler, it resumes with neither, in silence.
+    """
     if re.search(r"checkpoint-\d+$", os.path.abspath(checkpoint.path)) and "training_args.bin" in names:
         yield STATE
     if STATE not in names and "training_args.bin" not in names:
@@ -33,18 +36,19 @@ def _needed_by_trainer(checkpoint: Checkpoint, names: Collection[str]) -> Iterat
     if "scheduler.pt" in names and not has_parts and not any(map(naming.OPTIMIZER.search, names)):
         yield "optimizer.pt"
     weights = (name for name in names if naming.STATE_SUFFIX.search(name) or ".index." in name)
-    if not has_parts and all(map(naming.is_beside_weights, weights)):
+    if not has_parts and all(map(naming.is_training_state, weights)):
         yield "model.safetensors"
 
 
 def _needed_by_ranks(names: Collection[str]) -> Iterator[str]:
-    """A node may hold only its own ranks' files, so only a gap shows that one is missing."""
+    """Yield the files that the ranks need. A node may hold only its own ranks', so only a gap shows a loss."""
     ranks: dict[tuple[str, str], list[int]] = {}
     for match in filter(None, map(_BY_RANK.fullmatch, names)):
         ranks.setdefault((match[1], match[3]), []).append(int(match[2]))
         if match[3].endswith("_model_states.pt"):  # stage 3 keeps the weights with the optimizer
             needed = match[0].replace("_model_", "_optim_")
-            yield from [needed] if f"bf16_{needed}" not in names else []
+            if f"bf16_{needed}" not in names:
+                yield needed
     for (before, after), found in ranks.items():
         yield from (f"{before}{rank}{after}" for rank in range(min(found), max(found)))
 
@@ -76,7 +80,7 @@ def inspect(checkpoint: Checkpoint, names: Collection[str]) -> None:
     for name in dict.fromkeys(needed):
         if name not in names:
             checkpoint.faults.append(ShardFault("missing", os.path.join(checkpoint.path, name), files.MISSING))
-    with files.noting(checkpoint):
+    with files.noting_damage(checkpoint):
         if STATE in names and "training_args.bin" in names:
             _read_state(checkpoint, os.path.join(checkpoint.path, STATE))
         elif STATE in names:
