@@ -10,10 +10,9 @@ from runlog.metrics.quantiles import median
 from runlog.model.units import number
 from runlog.records.markers import Array, is_number
 from runlog.rules.checks.record import placeholder_rows
-from runlog.rules.defect import Defect
+from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, rule
 from runlog.rules.detectors.loss_curve import resolution_of, spacing_of
-from runlog.rules.episodes import Episodes
 from runlog.timeline.rows import Rows
 
 _ZEROS, _FROZEN = 3, 10  # rows in a row

@@ -11,9 +11,8 @@ from runlog.model.finding import Place
 from runlog.model.settings import Settings
 from runlog.model.units import number
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, Episodes, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes, place_of
 from runlog.timeline.columns import ATTEMPT, IS_PLACED, SURVIVES
 from runlog.timeline.evaluations import EvaluationSeries
 from runlog.timeline.rows import Rows

@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.finding import Place
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import place_from
 from runlog.timeline.columns import SPAN
 from runlog.timeline.run import Run
 

@@ -8,9 +8,8 @@ import numpy as np
 from runlog.metrics.host import readings
 from runlog.model.units import GIB, duration, size
 from runlog.records.host import AVAILABLE_KEY, DISK_FREE_KEY, DISK_SIZE_KEY, LIMIT_KEY, STALL_KEY
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import place_of
 
 _NEARLY_FULL_SHARE = 0.05
 _AMPLE_DISK_BYTES = 50 * GIB  # a cluster's file system can be 99% full and have terabytes free

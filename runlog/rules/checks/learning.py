@@ -11,10 +11,9 @@ from runlog.model.text import sentence
 from runlog.model.units import number, plural
 from runlog.records.keys import is_held_out, is_loss, normalise
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import LossCurve, noise_of
-from runlog.rules.episodes import place_from
 from runlog.timeline.frames import key_by_step
 from runlog.timeline.run import Run
 

@@ -12,10 +12,9 @@ from runlog.model.text import sentence
 from runlog.model.units import size
 from runlog.records.keys import normalise
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, Episodes, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.gpu_alarms import LEAST_GROWTH
-from runlog.rules.episodes import Episodes, place_from, place_of
 from runlog.timeline.columns import ATTEMPT
 from runlog.timeline.rows import Rows
 

@@ -9,9 +9,8 @@ from runlog.model.units import number
 from runlog.records.markers import Array, is_number
 from runlog.rules.checks.optimizer import SEARCH_STEPS, is_scale_falling
 from runlog.rules.checks.record import every_value
-from runlog.rules.defect import Defect
+from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, rule
-from runlog.rules.episodes import Episodes
 from runlog.timeline.columns import ATTEMPT, WARMUP
 from runlog.timeline.run import Run
 

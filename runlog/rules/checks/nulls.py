@@ -7,9 +7,8 @@ import numpy as np
 
 from runlog.records.keys import HELD_OUT
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, Episodes, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes
 from runlog.timeline.columns import HAS_STEP, ROW, SURVIVES, TRAINING
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run

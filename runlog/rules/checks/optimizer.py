@@ -9,10 +9,9 @@ from runlog.model.text import sentence
 from runlog.model.units import number, plural
 from runlog.records.markers import Array
 from runlog.rules.checks.learning import has_fallen
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import resolution_of
-from runlog.rules.episodes import place_from, place_of
 from runlog.timeline.columns import ATTEMPT, SPAN, WARMUP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run

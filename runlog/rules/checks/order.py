@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect
+from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, TRAINING
 from runlog.timeline.run import Run
 

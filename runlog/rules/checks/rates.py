@@ -7,9 +7,8 @@ import numpy as np
 from runlog.metrics.quantiles import median, quantile
 from runlog.model.units import duration, number
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, Episodes, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes, place_of
 from runlog.timeline.columns import LOGGED_RATE, WARMUP
 from runlog.timeline.derive import clock_of, increase
 from runlog.timeline.rows import Rows
@@ -76,12 +75,12 @@ def _against_stated(context: Context, tokens: float) -> Iterator[Defect]:
     is_share = (run.rate_is_per_gpu or run.ranks > 1) and _is_whole_ratio(tokens / implied, _TOKEN_TOLERANCE)
     if hits.any() and not is_share:
         episodes = Episodes(run, rows, hits, "tokens_per_sec", seen=usable)
-        yield episodes.defect(
-            lambda i: (
-                f"tokens_per_sec x wall_ms gives {number(implied[episodes.first[i]])} tokens "
-                f"{episodes.when(i)}, not {number(tokens)}"
-            )
-        )
+
+        def say(index: int) -> str:
+            given = number(implied[episodes.first[index]])
+            return f"tokens_per_sec x wall_ms gives {given} tokens {episodes.when(index)}, not {number(tokens)}"
+
+        yield episodes.defect(say)
 
 
 def _own_running_average(rows: Rows, clock: str) -> Array:

@@ -13,9 +13,8 @@ from runlog.model.step import F32_MAX, VALUE_FIELDS, describe_range
 from runlog.model.units import excerpt, number
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
 from runlog.rules.checks.reading import flaw_defects
-from runlog.rules.defect import Defect
+from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes
 from runlog.timeline.attempts import order_key
 from runlog.timeline.columns import ATTEMPT, FILE, HAS_STEP, LINE, ROW, STEP_CELL, TRAINING, line_of
 from runlog.timeline.origin import map_option

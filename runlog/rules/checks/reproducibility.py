@@ -6,9 +6,8 @@ import numpy as np
 
 from runlog.model.errors import RunlogError
 from runlog.records.markers import Array, is_null, is_number
-from runlog.rules.defect import Defect
+from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes
 from runlog.timeline.run import Run
 
 STEPS = 100

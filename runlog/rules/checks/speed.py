@@ -9,9 +9,8 @@ from runlog.metrics.lost_time import steady_times, stragglers
 from runlog.metrics.quantiles import median
 from runlog.model.text import sentence
 from runlog.model.units import duration, number
-from runlog.rules.defect import Defect, single
+from runlog.rules.defect import Defect, Episodes, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.episodes import Episodes, place_from
 from runlog.timeline.columns import WARMUP
 
 AT_LEAST = "at least "  # marks a cost that may be higher

@@ -11,10 +11,9 @@ from runlog.metrics.quantiles import median, quantile, row_medians
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect
+from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors import spikes
-from runlog.rules.episodes import Episodes
 from runlog.timeline.rows import Rows
 
 _BRIDGE_ROWS = 5

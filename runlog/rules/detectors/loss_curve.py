@@ -18,7 +18,7 @@ _BLOCKS = 50
 _FEWEST_BLOCK_ROWS = 3
 _MOST_ROWS = 8192  # a longer curve is sampled
 _RESTART_FACTOR = 3
-_MAD_PER_SIGMA = 0.6745
+MAD_PER_SIGMA = 0.6745
 # The words that give a kind away, in any key of the log. Preference comes first, since DPO logs rewards too.
 _WORDS: dict[Kind, str] = {
     "preference": "dpo|orpo|kto|simpo|chosen|rejected|rewards?_(?:margins?|accuracies)",
@@ -44,7 +44,7 @@ def kind_of(loss_key: str, keys: Iterable[str]) -> Kind:
 
 def noise_of(values: Array) -> float:
     """Estimate the standard deviation of a value about its neighbours' level."""
-    return median(np.abs(np.diff(values))) / _MAD_PER_SIGMA / 2**0.5
+    return median(np.abs(np.diff(values))) / MAD_PER_SIGMA / 2**0.5
 
 
 def resolution_of(values: Array, most_digits: int = 6) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from runlog.metrics.quantiles import median, row_medians
 from runlog.records.markers import Array
+from runlog.rules.detectors.loss_curve import MAD_PER_SIGMA
 
 FEWEST_ROWS = 20
 _WINDOW_ROWS = 128
@@ -13,7 +14,6 @@ _STEEP_WINDOW_ROWS = 32
 _STEEP_MARGIN = 1.5  # a short window's spread is itself uncertain
 _EARLY_ROWS = 1024
 _SCALE_FLOOR = 0.01
-_MAD_PER_SIGMA = 0.6745
 _CHUNK_ROWS = 2**14
 _MOST_CANDIDATES = 50_000
 
@@ -29,7 +29,7 @@ class Spikes:
 
 def _centre_and_scale(windows: Array, is_log: bool) -> tuple[Array, Array]:
     centre = row_medians(windows)
-    spread = row_medians(np.abs(windows - centre[:, None])) / _MAD_PER_SIGMA
+    spread = row_medians(np.abs(windows - centre[:, None])) / MAD_PER_SIGMA
     return centre, np.maximum(spread, _SCALE_FLOOR if is_log else _SCALE_FLOOR * np.abs(centre) + 1e-12)
 
 
