@@ -8,14 +8,14 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
-from runlog.callbacks.steps import PathText, Steps, harmless, token_count
+from runlog.callbacks.steps import PathText, StepWriter, harmless, token_count
 from runlog.records.keys import HELD_OUT
 
 _FETCH = "train_dataloader_next"
 
 
 def _grad_norm(trainer: Any, optimizer: Any) -> Any:
-    """Before clipping. None where this process holds only a shard of the gradients, or holds them still scaled."""
+    """Return the norm before clipping, or None if this process holds only a shard of the gradients, or scaled ones."""
     strategy = trainer.strategy
     is_whole = isinstance(strategy, SingleDeviceStrategy | DDPStrategy) and not isinstance(strategy, DeepSpeedStrategy)
     scaler = getattr(trainer.precision_plugin, "scaler", None)
@@ -69,7 +69,7 @@ class RunlogCallback(Callback):  # type: ignore[misc]
         tokens: Callable[[Any], int | None] = token_count,
     ) -> None:
         self._path, self._sync, self._tokens = path, sync, tokens
-        self._steps: Steps | None = None  # made in the process that trains, since `ddp_spawn` pickles callbacks
+        self._steps: StepWriter | None = None  # made in the process that trains, since `ddp_spawn` pickles callbacks
         self._fetches: _Fetches | None = None
         self._losses: list[Any] = []
         self._optimizer_fields: dict[str, Any] = {}
@@ -78,7 +78,7 @@ class RunlogCallback(Callback):  # type: ignore[misc]
 
     @harmless
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._steps = Steps(self._path, trainer.global_rank, trainer.world_size, self._sync)
+        self._steps = StepWriter(self._path, trainer.global_rank, trainer.world_size, self._sync)
         self._last_step, self._losses = trainer.global_step, []
         self._fetches = _Fetches(trainer.profiler)
         total = trainer.estimated_stepping_batches
@@ -148,5 +148,5 @@ class RunlogCallback(Callback):  # type: ignore[misc]
     @harmless
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         if self._steps is None and trainer.state.fn == "fit":  # before the first step
-            self._steps = Steps(self._path, trainer.global_rank, trainer.world_size, None)
+            self._steps = StepWriter(self._path, trainer.global_rank, trainer.world_size, None)
         self._end(exception)

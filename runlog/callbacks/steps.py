@@ -16,7 +16,7 @@ PathText = str | os.PathLike[str]
 
 
 def harmless(hook: Hook) -> Hook:
-    """A trainer changes from one release to the next. That may cost a record, but never the training."""
+    """Turn a hook's exception into a warning. A new release of a trainer may cost a record, but never the training."""
 
     @functools.wraps(hook)
     def guarded(*arguments: Any, **named: Any) -> None:
@@ -29,7 +29,7 @@ def harmless(hook: Hook) -> Hook:
 
 
 def token_count(batch: Any) -> int | None:
-    """Padding included: leaving it out would mean reading the mask from the GPU."""
+    """Count a batch's tokens with the padding, since leaving it out would mean reading the mask from the GPU."""
     ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
     return int(ids.numel()) if isinstance(ids, torch.Tensor) else None
 
@@ -38,15 +38,15 @@ def _is_on_gpu(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and bool(value.is_cuda)
 
 
-class Steps:
-    """A step's time is that of its batches, and of the gaps before them."""
+class StepWriter:
+    """Times and writes steps. A step's time is that of its batches, and of the gaps before them."""
 
     def __init__(self, path: PathText | None, rank: int, world_size: int, sync: Callable[[], object] | None) -> None:
         self._log = StepLogger(path, rank=rank)
         self._sync = sync
         # Each rank counts its own tokens, which are not the job's.
         self._rate_key = "tokens_per_sec" if world_size == 1 else "tokens_per_sec_per_gpu"
-        self._waiting: deque[tuple[int, dict[str, Any], Any]] = deque()
+        self._waiting: deque[tuple[int, dict[str, Any], torch.cuda.Event | None]] = deque()
         self._idle_since_s: float | None = None
         self._began_s = self._work_s = self._gaps_s = 0.0
         self._lacks_a_gap = False
@@ -58,11 +58,11 @@ class Steps:
         return time.perf_counter()
 
     def idle(self) -> None:
-        """From now until the next batch begins, the trainer prepares that batch."""
+        """Note that the trainer prepares the next batch from now until that batch begins."""
         self._idle_since_s = time.perf_counter()
 
     def busy(self) -> None:
-        """The trainer does something else, and will not say when it is done. So the next gap is unknown."""
+        """Note that the trainer does other work and will not say when it is done, so the next gap is unknown."""
         self._idle_since_s = None
 
     def begin_batch(self) -> None:
@@ -81,7 +81,7 @@ class Steps:
         self._work_s += self._idle_since_s - self._began_s
 
     def timing(self) -> dict[str, Any]:
-        """The fields of the step that has just ended. Unless the trainer says better, the gaps were waits for data."""
+        """Return the timed fields of the step that has just ended. Its gaps count as waits for data."""
         wall_s = self._work_s + self._gaps_s
         fields = {
             "wall_ms": 1000 * wall_s,
@@ -94,7 +94,7 @@ class Steps:
         return fields
 
     def write(self, step: int, fields: dict[str, Any]) -> None:
-        """`item()` would wait for all queued GPU work. So a value is copied in the background, and written later."""
+        """Copy the values from the GPU in the background and write them later, since `item()` would wait for it."""
         copied = None
         if copies := {key: each.to("cpu", non_blocking=True) for key, each in fields.items() if _is_on_gpu(each)}:
             copied = torch.cuda.Event()

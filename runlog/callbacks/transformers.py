@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from transformers import TrainerCallback
 
-from runlog.callbacks.steps import PathText, Steps, harmless, token_count
+from runlog.callbacks.steps import PathText, StepWriter, harmless, token_count
 
 _FIELD_NAMES = {"loss": "train_loss", "learning_rate": "lr", "eval_loss": "val_loss"}
 _RUNNING_TOTALS = ("num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
@@ -20,7 +21,7 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(self, path: PathText | None = None, *, sync: Callable[[], object] | None = None) -> None:
         self._path, self._sync = path, sync
-        self._steps: Steps | None = None
+        self._steps: StepWriter | None = None
         self._held: tuple[int, dict[str, Any]] | None = None  # a step that waits for its loss
         self._lr: Any = None
         self._tokens_seen = 0
@@ -39,7 +40,7 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
     def _hear_of_exceptions(self) -> None:
         before = sys.excepthook
 
-        def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
             self.end(error)
             before(kind, error, traceback)
 
@@ -64,7 +65,7 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
         while self._undo:  # `train` is called again after an exception
             self._undo.pop()()
         self._write_held()
-        self._steps = Steps(self._path, args.process_index, args.world_size, self._sync)
+        self._steps = StepWriter(self._path, args.process_index, args.world_size, self._sync)
         self._hear_of_exceptions()
         self._tokens_seen = state.num_input_tokens_seen
         # A hook that counts would be compiled anew at every step.
@@ -78,7 +79,7 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
 
     @harmless
     def on_step_begin(self, args: Any, state: Any, control: Any, optimizer: Any = None, **_: Any) -> None:
-        """Trainer has by now fetched every batch of the step."""
+        """Begin the step's time. Trainer has by now fetched every batch of the step."""
         if self._steps:
             self._write_held()
             self._steps.begin_batch()
@@ -121,7 +122,7 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
 
 
 class _TokenHook:
-    """A copy of the model, such as a moving average or a pickle, gets a hook that does nothing."""
+    """Counts a model's tokens. A copy of the model, such as a moving average or a pickle, gets an idle hook."""
 
     def __init__(self, count: Callable[..., None] | None = None) -> None:
         self._count = count

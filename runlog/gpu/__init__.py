@@ -1,1 +1,1 @@
-"""NVML behind one door."""
+"""Reads NVIDIA GPUs. No other package calls NVML."""

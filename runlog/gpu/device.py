@@ -1,5 +1,6 @@
 """Reading one GPU. An unsupported field costs that field alone; a lost GPU is news."""
 
+from operator import attrgetter
 from typing import Any
 
 import pynvml
@@ -21,7 +22,7 @@ def _scaled(value: float | None, divisor: float) -> float | None:
 
 
 class Device:
-    """Identity is read once, because a lost GPU no longer answers even to its name."""
+    """Reads one GPU. Its identity is read once, because a lost GPU no longer answers even to its name."""
 
     def __init__(self, index: int) -> None:
         self.own_slice: str | None = None  # under MIG, the one that the job runs on
@@ -38,13 +39,13 @@ class Device:
 
     @property
     def lost(self) -> bool:
-        """A dead GPU often gives only unknown errors. So does a sound one at times, but not for most readings."""
+        """Say whether the GPU is dead. That may show only as unknown errors, which a sound one gives just at times."""
         vital = [self._results.get(function) for function in _VITAL]
         is_mute = vital.count(pynvml.NVML_ERROR_UNKNOWN) > vital.count(pynvml.NVML_SUCCESS)
         return self._is_dead or is_mute or any(code in _LOST for code in self._results.values())
 
     def call(self, function: str, *arguments: Any) -> Any:
-        """The one wrapper around pynvml: its answer, or None. A call that cannot work is not made again."""
+        """Call pynvml, and return its answer or None. A call that cannot work is not made again."""
         key = (function, *(each if isinstance(each, int) else id(each) for each in arguments))
         if key in self._unsupported:
             return None
@@ -65,12 +66,12 @@ class Device:
         return None if handle is None else self.call(f"nvmlDeviceGet{what}", handle, *arguments)
 
     def _first(self, *queries: tuple[Any, ...], handle: Any = None) -> Any:
-        """The first answer among the newer and older spellings of one query."""
+        """Return the first answer among the newer and older spellings of one query."""
         answers = (self._get(*query, handle=handle) for query in queries)
         return next((answer for answer in answers if answer is not None), None)
 
     def _mig_slices(self, parent_uuid: str | None) -> dict[str, Any]:
-        """Each slice's handle, by the name that CUDA_VISIBLE_DEVICES has for it."""
+        """Return each slice's handle, by the name that CUDA_VISIBLE_DEVICES has for it."""
         slices = {}
         for slot in range(self._get("MaxMigDeviceCount") or 0):
             if handle := self._get("MigDeviceHandleByIndex", slot):
@@ -86,29 +87,32 @@ class Device:
         return None if rates is None else reading("util_pct", rates.gpu)
 
     def memory_bytes(self) -> tuple[int | None, int | None]:
-        """Used and total. Under MIG they are the job's slice's, and unknown where that is: the rest is others'."""
+        """Return the used and total memory. Under MIG that is the job's slice, or unknown, as the rest is others'."""
         if self.own_slice:
             return self._memory_bytes(self._slices[self.own_slice])
         return (None, None) if self._is_partitioned else self._memory_bytes(self.handle)
 
     def _memory_bytes(self, handle: Any) -> tuple[int | None, int | None]:
-        """Version 2 leaves out the driver's reservation, as nvidia-smi does. An old pynvml has only version 1."""
+        """Read the memory without the driver's reservation, as nvidia-smi does. An old pynvml can only include it."""
         memory = self._first(("MemoryInfo", getattr(pynvml, "nvmlMemory_v2", None)), ("MemoryInfo",), handle=handle)
         if memory is None or not reading("memory_total_bytes", memory.total):
             return None, None
         return memory.used if memory.used <= memory.total else None, memory.total
 
+    def _slice_memory(self, uuid: str) -> dict[str, Any]:
+        used_bytes, total_bytes = self._memory_bytes(self._slices[uuid])
+        return {"uuid": uuid, "memory_used_bytes": used_bytes, "memory_total_bytes": total_bytes}
+
     def _running(self, handle: Any = None) -> Any:
         return self._first(*((f"ComputeRunningProcesses{version}",) for version in ("_v3", "_v2", "")), handle=handle)
 
     def processes(self) -> list[dict[str, Any]] | None:
-        """PIDs are the host's, so in a container they may match nothing."""
+        """List the GPU's processes. Their ids are the host's, so in a container they may match nothing."""
         if (running := self._running(self._slices.get(self.own_slice or ""))) is None:
             return None
         return [
-            {"pid": each.pid, "name": self.call("nvmlSystemGetProcessName", each.pid), "memory_used_bytes": used}
-            for each in running
-            for used in [each.usedGpuMemory]
+            {"pid": pid, "name": self.call("nvmlSystemGetProcessName", pid), "memory_used_bytes": used_bytes}
+            for pid, used_bytes in map(attrgetter("pid", "usedGpuMemory"), running)
         ]
 
     def slice_holding(self, pid: int) -> str | None:
@@ -118,16 +122,16 @@ class Device:
         )
 
     def _needs_reset(self) -> bool:
-        """Such a GPU may go on giving readings, though no new job can use it."""
+        """Say whether the driver asks for a reset. Such a GPU may go on giving readings, but no new job can use it."""
         fields = self._get("FieldValues", _RECOVERY_FIELD) or ()
         return any(not each.nvmlReturn and each.value.uiVal in _NEEDS_RESET for each in fields)
 
     def _activity_pct(self, now: float) -> tuple[float | None, float | None]:
-        """SM and tensor activity since the last sample, on GPUs from Hopper on."""
+        """Return the SM and tensor activity since the last sample, on GPUs from Hopper on."""
         if self._activity_samples is None:
             support = self.call("nvmlGpmQueryDeviceSupport", self.handle)
             offered = support is not None and support.isSupportedDevice
-            self._activity_samples = [self.call("nvmlGpmSampleAlloc") for _ in range(2 if offered else 0)]
+            self._activity_samples = [self.call("nvmlGpmSampleAlloc") for _ in range(2)] if offered else []
         before = self._activity_time
         if not self._activity_samples or None in self._activity_samples:
             return None, None
@@ -167,11 +171,7 @@ class Device:
         sample.ecc_corrected, sample.ecc_uncorrected = (self._get("TotalEccErrors", kind, 0) for kind in (0, 1))
         sample.sm_active_pct, sample.tensor_active_pct = self._activity_pct(now)
         sample.processes = self.processes()
-        sample.mig = [
-            {"uuid": uuid, "memory_used_bytes": used, "memory_total_bytes": total}
-            for uuid, handle in self._slices.items()
-            for used, total in [self._memory_bytes(handle)]
-        ] or None
+        sample.mig = [self._slice_memory(uuid) for uuid in self._slices] or None
         sample.lost = self._needs_reset() or self.lost
         sample.drop_placeholders()
         return sample

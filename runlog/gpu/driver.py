@@ -1,13 +1,15 @@
-"""NVML, started once, and the GPUs behind it."""
+"""Starting NVML, sampling its GPUs, and finding the one that this process trains on."""
 
 import contextlib
 import os
+import sys
 from typing import Any
 
 import pynvml
 
 from runlog.gpu import visibility
 from runlog.gpu.device import Device
+from runlog.gpu.visibility import CudaDevice
 from runlog.model.errors import RunlogError
 from runlog.model.telemetry import GpuSample
 
@@ -58,7 +60,7 @@ class Driver:
             self.devices = [device for device in self.devices if device.identity.index in indices]
 
     def is_visible(self, device: Device) -> bool | None:
-        """False keeps a GPU out of the run's figures, so it is never said of one that was asked for by name."""
+        """Say whether CUDA sees the GPU. False keeps it out of the figures, so one named by `--gpu` never gets it."""
         if not self._is_restricted:
             return None
         if any(each and each.gpu == device.identity for each in self.cuda_order):
@@ -66,7 +68,7 @@ class Driver:
         return None if None in self.cuda_order or self._is_chosen else False
 
     def _xids(self, device: Device) -> list[int] | None:
-        """Each GPU has an event set of its own, because one lost GPU fails every wait on a set that holds it."""
+        """Take the GPU's new Xids. Each has its own event set, since a lost GPU fails every wait on a set with it."""
         index = device.identity.index
         if index not in self._xid_sets:
             events = device.handle and device.call("nvmlEventSetCreate")
@@ -96,3 +98,44 @@ class Driver:
                 device.call("nvmlEventSetFree", events)
         with contextlib.suppress(Exception):
             pynvml.nvmlShutdown()
+
+
+def own_device(driver: Driver) -> Device | None:
+    """Find the GPU or slice that this process trains on, or None, since another's figures would be wrong."""
+    if (own := _named_by_torch(driver) or _holding_this_process(driver) or _by_number(driver)) is None:
+        return None
+    device = next((each for each in driver.devices if each.identity == own.gpu), None)
+    if device is not None:
+        device.own_slice = own.mig_uuid or device.own_slice or device.slice_holding(os.getpid())
+    return device
+
+
+def _named_by_torch(driver: Driver) -> CudaDevice | None:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return None
+    uuid = getattr(torch.cuda.get_device_properties(torch.cuda.current_device()), "uuid", None)
+    identities = [device.identity for device in driver.devices]
+    return visibility.by_uuid(f"GPU-{uuid}", identities) or visibility.by_uuid(f"MIG-{uuid}", identities)
+
+
+def _holding_this_process(driver: Driver) -> CudaDevice | None:
+    pid = os.getpid()
+    holding = []
+    for device in driver.devices:
+        if driver.is_visible(device) is False:
+            continue
+        uuid = device.slice_holding(pid)
+        if uuid or any(each["pid"] == pid for each in device.processes() or []):
+            holding.append(CudaDevice(device.identity, uuid))
+    return holding[0] if len(holding) == 1 else None
+
+
+def _by_number(driver: Driver) -> CudaDevice | None:
+    torch, seen = sys.modules.get("torch"), driver.cuda_order
+    if torch is not None and not torch.cuda.is_initialized():
+        return None  # training on the CPU, so far
+    if len(seen) == 1:
+        return seen[0]
+    ordinal = str(torch.cuda.current_device()) if torch is not None else os.environ.get("LOCAL_RANK", "0")
+    return seen[int(ordinal)] if ordinal.isdecimal() and int(ordinal) < len(seen) else None

@@ -9,7 +9,7 @@ from runlog.model.errors import RunlogError
 
 @dataclass(frozen=True)
 class Identity:
-    """A GPU that was already dead when the driver started has an index and nothing else."""
+    """Names a GPU. One that was already dead when the driver started has an index and nothing else."""
 
     index: int
     uuid: str | None = None
@@ -23,7 +23,7 @@ class CudaDevice(NamedTuple):
 
 
 def by_uuid(entry: str, gpus: Sequence[Identity]) -> CudaDevice | None:
-    """A unique prefix will do. Drivers before R470 call a slice MIG-<GPU's UUID>/<instance>/<instance>."""
+    """Find a device by a unique prefix of its UUID. Before R470, a slice is MIG-<GPU's UUID>/<instance>/<instance>."""
     matches = [CudaDevice(gpu, uuid) for gpu in gpus for uuid in gpu.mig_uuids if uuid.startswith(entry)]
     whole = entry.removeprefix("MIG-").split("/")[0] if entry.startswith("MIG-GPU-") else entry
     matches = matches or [_whole(gpu) for gpu in gpus if (gpu.uuid or "").startswith(whole)]
@@ -39,7 +39,7 @@ def _is_index(entry: str) -> bool:
 
 
 def _numbered_alike(gpus: Sequence[Identity], environment: Mapping[str, str]) -> int:
-    """For how many of the first GPUs CUDA's order is NVML's.
+    """Count the first GPUs for which CUDA's order is NVML's.
 
     CUDA puts the fastest model first, may number slices in place of GPUs, and may or may not count a dead GPU.
     """
@@ -50,9 +50,9 @@ def _numbered_alike(gpus: Sequence[Identity], environment: Mapping[str, str]) ->
 
 
 def seen_by_cuda(gpus: Sequence[Identity], environment: Mapping[str, str]) -> list[CudaDevice | None]:
-    """CUDA's devices in its order, with None for one that could be any of `gpus`, which are those the user may open.
+    """List CUDA's devices in its order, with None for one that could be any of `gpus`.
 
-    As in CUDA, an invalid entry ends the list.
+    `gpus` are those that the user may open. As in CUDA, an invalid entry ends the list.
     """
     setting = environment.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(gpus)))))
     certain, found = _numbered_alike(gpus, environment), list[CudaDevice | None]()
@@ -69,11 +69,12 @@ def seen_by_cuda(gpus: Sequence[Identity], environment: Mapping[str, str]) -> li
 
 
 def chosen(setting: str, gpus: Sequence[Identity]) -> set[int]:
-    """The indices that `--gpu` names. They are NVML's own."""
+    """Return NVML's indices of the GPUs that `--gpu` names."""
     indices, known = set(), [gpu.index for gpu in gpus]
     for entry in map(str.strip, setting.split(",")):
-        named = by_uuid(entry, gpus)
-        index = int(entry) if _is_index(entry) else named.gpu.index if named else None
+        index = int(entry) if _is_index(entry) else None
+        if named := by_uuid(entry, gpus):
+            index = named.gpu.index
         if index is None or index not in known:
             raise RunlogError(
                 f"--gpu {entry!r} names no single GPU. Give an index ({', '.join(map(str, known))}) or a UUID."

@@ -37,7 +37,7 @@ def ends_at_prompt(output: bytes) -> bool:
 
 
 def _counts(tail: bytes) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """The label and the counts of each line that shows progress. A bar's clock is left out: it ticks in a hang too."""
+    """Yield the label and counts of each line that shows progress, but no bar's clock, which ticks in a hang too."""
     for whole_line in _ESCAPE.sub("", tail.decode(errors="replace").replace(_ERASE_LINE, "\n")).splitlines():
         line = whole_line[:_LONGEST_LINE]
         if _WAITING.search(line):
@@ -61,7 +61,7 @@ class Activity:
         self._known = None
 
     def is_alive(self, tails: Mapping[str, bytes]) -> bool:
-        """Whether a bar in the end of any of these outputs is new or has moved, or one of them ends at a prompt."""
+        """Say whether a bar at the end of one of these outputs is new or has moved, or one ends at a prompt."""
         before = self._known
         now = {(name, label): counts for name, tail in tails.items() for label, counts in _counts(tail)}
         self._known = (before or {}) | now

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from runlog.model.finding import SEVERITY_RANK, Finding, Place
 from runlog.rules.contract import Contract
@@ -13,11 +12,12 @@ from runlog.rules.engine import finding_of, outcomes, severity_of
 _NEWEST_EPISODES = 10  # of one defect in one refresh: more would be a flood
 _REMEMBERED = 200
 
-Extent = tuple[Any, float, float]  # an attempt or a file, and a range of steps or lines in it
+Extent = tuple[int | str | None, float, float]  # an attempt or a file, and a range of steps or lines in it
+Subject = tuple[str | int | None, ...]  # a rule, and the field, GPU, rank and tensor that it speaks of
 
 
 def defects_of(context: Context, kinds: tuple[str, ...]) -> list[tuple[Rule, Defect]]:
-    """What the rules of these kinds find."""
+    """Run the rules of these kinds, and list what they find."""
     checked = [(rule, defects) for rule, defects in outcomes(context, kinds) if not isinstance(defects, str)]
     return [(rule, defect) for rule, defects in checked for defect in defects]
 
@@ -33,10 +33,10 @@ class Announcer:
     def __init__(self, contract: Contract) -> None:
         self._contract = contract
         self._death: object = None
-        self._said: dict[tuple[Any, ...], list[tuple[Extent, int]]] = {}
+        self._said: dict[Subject, list[tuple[Extent, int]]] = {}
 
-    def _is_news(self, key: tuple[Any, ...], extent: Extent, severity: str) -> bool:
-        """An episode that overlaps a known one is that one, and news only if it has become graver."""
+    def _is_news(self, key: Subject, extent: Extent, severity: str) -> bool:
+        """Remember an episode, and say whether it is news. One that overlaps a known one is news only if graver."""
         known, (scope, start, end), rank = self._said.setdefault(key, []), extent, SEVERITY_RANK[severity]
         for index, ((its_scope, its_start, its_end), its_rank) in enumerate(known):
             if its_scope == scope and start <= its_end and its_start <= end:
@@ -61,13 +61,11 @@ class Announcer:
             yield from (finding_of(rule, defect, self._contract, each) for each in news)
 
     def news(self, context: Context, defects: list[tuple[Rule, Defect]], attempts_before: int = 0) -> list[Finding]:
-        """The findings among these defects that have not been said yet."""
+        """Return the findings among these defects that have not been announced yet."""
         log = context.run.log
         # A job may die again after a restart, and a later line may give the real cause.
-        if (
-            context.is_whole
-            and (death := (log.status, log.ending and log.ending.cause, len(log.restarts))) != self._death
-        ):
+        death = (log.status, log.ending and log.ending.cause, len(log.restarts))
+        if context.is_whole and death != self._death:
             self._death = death
             self._said = {key: known for key, known in self._said.items() if key[0] != "run-status"}
         return [each for rule, defect in defects for each in self._news_of(rule, defect, attempts_before)]

@@ -32,7 +32,7 @@ class Alerts:
         self._sent.append(pool.submit(self._run, payload))
 
     def _run(self, payload: bytes) -> None:
-        """Text from the log reaches the command on its standard input only. Its own session spares it a Ctrl-C."""
+        """Run the command, with the log's text on its standard input only. Its own session spares it a Ctrl-C."""
         try:
             process = subprocess.Popen(
                 self._command,

@@ -23,8 +23,8 @@ _KEPT_FINDINGS = 100
 
 
 @dataclass
-class Memory:
-    """What was found, and is not in the log as it now stands."""
+class PastFindings:
+    """Keeps what the watch found that is not in the log as it now stands."""
 
     stalls: list[Defect] = field(default_factory=list)
     said: list[Finding] = field(default_factory=list)
@@ -44,7 +44,7 @@ def last_run(follower: Follower | None, plan: WatchPlan, reading: ReadOptions, h
         name = follower.source.label if follower and follower.source else plan.path or "watch"
         return build(Log(plan.path or "", "" if follower else "nvml", is_step_log=bool(follower)), reading, name)
     log = loading.with_telemetry(follower.whole_log(), reading)
-    follower.let_go()
+    follower.free_rows()
     if has_own_gpus and not follower.folder and reading.telemetry is None and log.is_step_log:
         log = replace(log, samples=[])
     run = build(log, reading, follower.source.label, is_growing=True)
@@ -57,30 +57,28 @@ def last_run(follower: Follower | None, plan: WatchPlan, reading: ReadOptions, h
 def _without_steps(findings: list[Finding], run: Run) -> list[Finding]:
     if any(not key.startswith("_") for key in run.log.table.key_names()):  # then the rule has keys to suggest
         return findings
-    message, hint = (
-        "no step was seen, so training was not checked",
-        "Check the path. `runlog inspect` shows how a log is read.",
-    )
+    message = "no step was seen, so training was not checked"
+    hint = "Check the path. `runlog inspect` shows how a log is read."
     return [replace(each, message=message, hint=hint) if each.rule == "no-steps" else each for each in findings]
 
 
-def summary(run: Run, contract: Contract, settings: Settings, gpus: Gpus, memory: Memory) -> Summary:
+def summary(run: Run, contract: Contract, settings: Settings, gpus: Gpus, past: PastFindings) -> Summary:
     if run.log.is_step_log and not run.surviving.size:
         run.notes.append("No step was seen in the log, so training was not checked.")
-    goes_on = not run.surviving.size or (memory.earlier_step or 0) < run.surviving["step"][0]
-    if memory.earlier_step is not None and run.surviving.size and goes_on:
+    goes_on = not run.surviving.size or (past.earlier_step or 0) < run.surviving["step"][0]
+    if past.earlier_step is not None and run.surviving.size and goes_on:
         run.notes.append(
-            f"The log was rotated after step {memory.earlier_step}, and the figures cover only the steps since then."
+            f"The log was rotated after step {past.earlier_step}, and the figures cover only the steps since then."
         )
-    if memory.earlier and not goes_on:
-        rules = ", ".join(dict.fromkeys(each.rule for each in memory.earlier))
+    if past.earlier and not goes_on:
+        rules = ", ".join(dict.fromkeys(each.rule for each in past.earlier))
         run.notes.append(f"Before the log was begun anew, these rules had findings: {rules}.")
     report = summary_of(run, contract, settings, telemetry=None if run.samples else gpus.totals)
     watched = [] if run.format == "run" else [(RULES[name], each) for name in RULES for each in gpus.defects(name)]
-    if (stalls := memory.stalls) and all(each.rule != "stall" for each in report.findings):
+    if (stalls := past.stalls) and all(each.rule != "stall" for each in report.findings):
         watched.append((RULES["stall"], replace(stalls[0], places=[each.places[0] for each in stalls])))
-    findings = [
-        finding for rule, defect in watched if (finding := finding_of(rule, defect, contract)).severity != "off"
-    ]
-    findings += memory.earlier if goes_on else []
+    findings = [finding_of(rule, defect, contract) for rule, defect in watched]
+    findings = [each for each in findings if each.severity != "off"]
+    if goes_on:
+        findings += past.earlier
     return replace(report, findings=by_gravity(_without_steps(report.findings, run) + findings))

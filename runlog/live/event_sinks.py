@@ -20,8 +20,8 @@ def event_line(event: Event) -> str:
     return strict_json.dumps(event.to_dict())
 
 
-def _refuse_others(record: str, inputs: list[str]) -> None:
-    """A run reads more files than were named, and may come to read new ones. So only a recording is appended to."""
+def _require_recording(record: str, inputs: list[str]) -> None:
+    """Refuse to append to anything but a recording, since a run may read more files than were named."""
     refuse_input(record, [each for each in inputs if not os.path.isdir(each)])
     if LAUNCH_NAME.fullmatch(os.path.basename(os.path.dirname(os.path.realpath(record)))):
         raise RunlogError(f"{record} is part of a run folder, and inputs are never changed. Choose another name.")
@@ -37,7 +37,7 @@ def _refuse_others(record: str, inputs: list[str]) -> None:
 
 
 class EventSinks:
-    """A full disk costs samples and the exit code, but never the watch."""
+    """Records events and sends alerts. A full disk costs samples and the exit code, but never the watch."""
 
     def __init__(
         self, record: str | None, alerts: Alerts | None, inputs: list[str], say: Callable[[str], None]
@@ -46,7 +46,7 @@ class EventSinks:
         self._appender: LineAppender | None = None
         if record:
             try:
-                _refuse_others(record, inputs)
+                _require_recording(record, inputs)
                 self._appender = LineAppender(record)
             except OSError as error:
                 raise RunlogError(f"--record {record}: {reason_of(error)}. Choose another place.") from error

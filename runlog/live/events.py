@@ -18,13 +18,7 @@ class Started:
     gpus: list[dict[str, Any]]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "type": "start",
-            "time": self.time,
-            "schema": RECORDING_SCHEMA,
-            "driver": self.driver,
-            "gpus": self.gpus,
-        }
+        return {"type": "start", "time": self.time, "schema": RECORDING_SCHEMA} | asdict(self)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from runlog.live.throttle import Throttle
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.run_folder.folder import RunFolder
+from runlog.readers.run_folder.launch import Launch
 from runlog.readers.streams.content import STDIN
 from runlog.recording.run_folder import OUTPUT
 from runlog.records.log import Log
@@ -22,7 +23,7 @@ _SEARCH_EVERY_S = 1.0
 
 
 class Follower:
-    """`launch` names the one launch of a run folder to follow."""
+    """Reads what is new in one run. `launch` names the one launch of a run folder to follow."""
 
     def __init__(self, path: str, reading: ReadOptions, say: Callable[[str], None], launch: str | None = None) -> None:
         self._path, self._reading, self._say, self._launch = path, reading, say, launch
@@ -46,8 +47,8 @@ class Follower:
             if isinstance(file, GrowingFile):
                 file.close()
 
-    def let_go(self) -> None:
-        """Of the rows that were read file by file."""
+    def free_rows(self) -> None:
+        """Close the files that were followed one by one, and free their rows."""
         self.close()
         self._files = {path: file for path, file in self._files.items() if isinstance(file, GrowingPipe)}
         self._parts = []
@@ -61,7 +62,7 @@ class Follower:
         return [path for path, file in self._files.items() if file.is_replaced]
 
     def begin_again(self) -> None:
-        """Leave what was read for the successor, or for the files that have taken the place of `replaced`."""
+        """Move on to the successor, or to the files that have taken the place of `replaced`."""
         if self.successor:
             self._follow(self.successor)
         else:
@@ -74,7 +75,7 @@ class Follower:
                 file.begin()
 
     def modified_s(self) -> float | None:
-        """When the log was last written to, in Unix seconds."""
+        """Return when the log was last written to, in Unix seconds."""
         if self.folder:  # its samples go on while the job hangs
             launches = [each for attempt in self.folder.attempts() for each in attempt]
             paths = [log.source for each in launches for log in each.recorded().values()]
@@ -82,10 +83,15 @@ class Follower:
             return max(filter(None, times_s), default=None)
         return written_s(self.source) if self.source and self._path != STDIN else None
 
+    def latest_launches(self) -> list[Launch]:
+        """List the launches of a run folder's latest attempt. Any other log has none."""
+        attempts = self.folder.attempts() if self.folder else []
+        return attempts[-1] if attempts else []
+
     def tails(self) -> dict[str, bytes]:
-        """The last bytes of each file that the job may draw a progress bar in."""
+        """Return the last bytes of each file that the job may draw a progress bar in."""
         if self.folder:
-            paths = [os.path.join(each.path, OUTPUT) for each in (self.folder.attempts() or [[]])[-1]]
+            paths = [os.path.join(each.path, OUTPUT) for each in self.latest_launches()]
         else:
             paths = paths_of(self.source) if self.source else []
         pipes = {path: file.tail for path, file in self._files.items() if isinstance(file, GrowingPipe)}
@@ -138,36 +144,40 @@ class Follower:
         return True
 
     def _poll_files(self, source: Source, is_last: bool) -> bool:
-        for path in (path for path in source.files if path not in self._files):
-            is_file = path != STDIN and os.path.isfile(path)
-            self._files[path] = (GrowingFile if is_file else GrowingPipe)(path, self._reading)
+        for path in source.files:
+            if path not in self._files:
+                reader = GrowingFile if path != STDIN and os.path.isfile(path) else GrowingPipe
+                self._files[path] = reader(path, self._reading)
         files = [self._files[path] for path in source.files]
         has_changed = any([file.poll() for file in files])  # noqa: C419 - each must be polled
         if not all(file.stream.appends or isinstance(file, GrowingPipe) for file in files):
             self._read_anew()  # a document is rewritten as a matter of course
             self._parts = self._parts or []
             return self._read_again(source, is_last)
-        for file in files if is_last else ():
-            file.stream.finish()
-        self._parts = None if has_changed or is_last else self._parts
+        if is_last:
+            for file in files:
+                file.stream.finish()
+        if has_changed or is_last:
+            self._parts = None
         return has_changed
 
     def poll(self, may_move_on: bool = False, is_last: bool = False) -> bool:
-        """Read what is new, and say whether there was any. Then see `replaced` and `successor`."""
+        """Read what is new, and say whether there was any. This also updates `replaced` and `successor`."""
         self._find_source(may_move_on, is_last)
         if (source := self.source) is None:
             return False
         if self.folder:
-            self._parts = None if (has_changed := self.folder.poll()) else self._parts
+            if has_changed := self.folder.poll():
+                self._parts = None
             return has_changed
         if source.kind == "files" and not (source.others or source.other_stream):
             return self._poll_files(source, is_last)
         if self._files:  # a job with several logs is read as a whole, since each says what the others lack
-            self.let_go()
+            self.free_rows()
         return self._read_again(source, is_last)
 
     def parts(self) -> list[Log]:
-        """A log for each file. Making them can cost time in proportion to the rows so far."""
+        """Return a log for each file. Making them can cost time in proportion to the rows so far."""
         if self._parts is None and self.folder:
             self._parts = [self.folder.log()]
         elif self._parts is None:
@@ -176,7 +186,7 @@ class Follower:
         return self._parts
 
     def whole_log(self) -> Log:
-        """With the checkpoints and other files that are this run's."""
+        """Return the run's log, with the checkpoints and other files that belong to it."""
         assert self.source is not None
         source = self.source.of_several_runs() if self._is_one_of_many else self.source
         log = self.folder.whole_log() if self.folder else self.assembled(self.parts())

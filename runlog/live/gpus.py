@@ -29,7 +29,7 @@ class Gpus:
     def take(
         self, samples: Sequence[GpuSample], node: str | None = None, is_one_of_many: bool = False
     ) -> Iterator[tuple[str, Defect]]:
-        """The episodes that begin with these samples, each with its rule's name."""
+        """Keep these samples, and yield the episodes that begin with them, each with its rule's name."""
         self.totals.add(samples)
         alarms = self._alarms.setdefault(node, GpuAlarms())
         for sample in samples:
@@ -41,7 +41,7 @@ class Gpus:
             self.lasting |= {(name, sample.index): defect for name, defect in alarms.lasting}
 
     def forget(self) -> None:
-        """For a new attempt, which may have other nodes. The totals go on."""
+        """Drop the history and alarms for a new attempt, which may have other nodes. The totals go on."""
         self.history.clear()
         self._alarms.clear()
 

@@ -18,7 +18,7 @@ _PROOF_BYTES = 256
 
 
 class GrowingFile:
-    """Once `is_replaced`, the stream holds all that could be had of the old file, until `begin` is called."""
+    """Reads a file's new bytes. Once `is_replaced`, the stream holds the old file until `begin` is called."""
 
     has_ended = False
 
@@ -38,7 +38,7 @@ class GrowingFile:
         self._held = None
 
     def _continues(self, file: IO[bytes]) -> bool:
-        """A file that was rewritten may be as long as before, so its first and latest bytes are checked."""
+        """Say whether the file holds the first and latest bytes that were read. A rewritten one may be as long."""
         return (
             os.pread(file.fileno(), len(self._start), 0) == self._start
             and os.pread(file.fileno(), len(self._end), self._offset - len(self._end)) == self._end
@@ -57,7 +57,7 @@ class GrowingFile:
             self.stream.feed(data)
 
     def _read_the_rest(self) -> None:
-        """From the old file itself, or from the copy that logrotate makes before it truncates one."""
+        """Finish the old file, from the file itself or from the copy that logrotate makes before it truncates one."""
         if self._held and self._continues(self._held):
             return self._read(self._held)
         for path in filter(os.path.isfile, glob.glob(f"{glob.escape(os.path.splitext(self._path)[0])}?*")):
@@ -90,7 +90,7 @@ class GrowingFile:
 
 
 class GrowingPipe:
-    """A thread drains the pipe, so that the trainer never blocks on a slow sampling interval."""
+    """Drains a pipe from a thread, so that the trainer never blocks on a slow sampling interval."""
 
     is_replaced = False
 

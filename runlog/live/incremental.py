@@ -69,7 +69,7 @@ class _WindowMeasures(_FoldedMeasures):
 
     @cached_property
     def device_growth(self) -> tuple[Trend, Rows] | None:
-        return self._past.device_trend and (self._past.device_trend, Rows(0, {}))
+        return (self._past.device_trend, Rows(0, {})) if self._past.device_trend else None
 
     @cached_property
     def peaks(self) -> Peaks:

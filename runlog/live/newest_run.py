@@ -11,13 +11,13 @@ from runlog.records.log import Log
 
 
 def paths_of(source: Source) -> list[str]:
-    """Those of the job's logs. Its checkpoints say nothing about its steps."""
+    """List the paths of the job's logs. Its checkpoints are left out, since they say nothing about its steps."""
     others = [path for other in source.others for path in paths_of(other)]
     return [*(source.files or [source.path]), *filter(None, [source.other_stream]), *others]
 
 
 def stamps_of(source: Source) -> list[tuple[int, int]]:
-    """When each of its files was last written to, in nanoseconds, and its size."""
+    """List the time of the last write, in nanoseconds, and the size of each of the run's files."""
     paths = paths_of(source)
     files = [os.path.join(folder, name) for path in paths for folder, _, names in os.walk(path) for name in names]
     stamps = []
@@ -37,7 +37,7 @@ def _is_same(one: Source, other: Source) -> bool:
 
 
 class RunChooser:
-    """A successor is a run that was first written to after the followed one fell silent. Runs side by side are none."""
+    """Finds the newest run in a folder, and later the run that succeeds it."""
 
     def __init__(self, folder: str, reading: ReadOptions) -> None:
         self._folder, self._reading = folder, reading
@@ -57,19 +57,20 @@ class RunChooser:
             if each.files or (each.kind in KINDS and KINDS[each.kind].is_run)
         ]
         self._runs = [each for each in found if loading.is_chosen(self._reading, Log("", ""), each.label)] or found
-        for run in (each for each in self._runs if each.path not in self._woke_s):
+        for run in self._runs:
             if self._is_first:
                 self._resting_s[run.path] = written_s(run)
-            elif self._resting_s.get(run.path) != (last_s := written_s(run)):
+            elif run.path not in self._woke_s and self._resting_s.get(run.path) != (last_s := written_s(run)):
                 self._woke_s[run.path] = last_s
         self._is_first = False
 
     def current(self, followed: Source | None) -> Source | None:
-        """The followed run with the files that it has now. At first, the newest."""
+        """Return the followed run with the files that it has now, or the newest run if none is followed yet."""
         kept = [each for each in self._runs if followed is None or _is_same(each, followed)]
         return kept[0] if len(kept) == 1 else max(kept, key=written_s, default=followed)
 
     def successor(self, followed: Source) -> Source | None:
+        """Return a run that was first written to after the followed one fell silent, and so did not run beside it."""
         others = [each for each in self._runs if each.path in self._woke_s and not _is_same(each, followed)]
         last_s = written_s(followed) if others else 0
         if chosen := max((each for each in others if self._woke_s[each.path] > last_s), key=written_s, default=None):

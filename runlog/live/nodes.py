@@ -40,7 +40,9 @@ def nodes_of(run: Run, launches: Sequence[Launch]) -> list[Node]:
 
 
 def laggards(nodes: Sequence[Node]) -> str:
-    """A clause for the message of a stall."""
+    """Name the nodes that are behind, in a clause for the message of a stall."""
     behind = sorted((each for each in nodes if each.behind_steps), key=lambda each: each.step or 0)
-    others = f", and so are {len(behind) - 1} more" * (len(behind) > 1)
-    return f"; node {behind[0].node} is behind, at step {behind[0].step}{others}" if behind else ""
+    if not behind:
+        return ""
+    others = f", and so are {len(behind) - 1} more" if len(behind) > 1 else ""
+    return f"; node {behind[0].node} is behind, at step {behind[0].step}{others}"

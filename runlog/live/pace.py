@@ -53,19 +53,18 @@ class StepPace:
         self._activity = Activity()
         self._looked_s = self._worked_s = -math.inf
         self._place = Place()
-        self._total: int | None = None
+        self.total_steps: int | None = None
         self._is_over = self.is_stalled = False
 
     @property
     def step(self) -> int | None:
         return self._place.step
 
-    @property
-    def total_steps(self) -> int | None:
-        return self._total
-
     def observe(self, run: Run, now_s: float, age_s: float = 0, is_done: bool = False) -> None:
-        """`age_s` is how long ago the log was last written to. A job that `is_done` may still be saving its model."""
+        """Note the run's latest step.
+
+        `age_s` is how long ago the log was last written to. A job that `is_done` may still be saving its model.
+        """
         was_over, self._is_over = self._is_over, is_done or run.status in ("finished", "failed", "killed")
         if not run.surviving.size:
             self._is_over |= was_over and run.status is None
@@ -74,11 +73,11 @@ class StepPace:
         step, stated = int(rows["step"][-1]), run.params.get("max_steps", "")
         if self.step is not None and step < self.step:  # it may be another run, with a total and a pace of its own
             self._forget_advances()
-            self._total, self._logged_step_s = None, None
-        self._total = run.total_steps or (int(stated) if stated.isdecimal() else None) or self._total
+            self.total_steps, self._logged_step_s = None, None
+        self.total_steps = run.total_steps or (int(stated) if stated.isdecimal() else None) or self.total_steps
         # A log that has every tenth step ends before its total. An epoch's end may be the run's, unless it runs on.
-        if self._total is not None and not (run.total_may_be_an_epoch and run.status == "running"):
-            self._is_over |= step <= self._total <= step + (run.cadence or 1)
+        if self.total_steps is not None and not (run.total_may_be_an_epoch and run.status == "running"):
+            self._is_over |= step <= self.total_steps <= step + (run.cadence or 1)
         self.is_stalled &= not self._is_over
         if was_over and not self._is_over:  # a new attempt, which cannot stall before its first step
             self._forget_advances()
@@ -90,17 +89,13 @@ class StepPace:
         self._buffered_s.append(now_s - since_s if is_burst else 0)
         self._advances.append((now_s, step))
         self._activity.forget()
-        self._place, self.is_stalled = (
-            Place(run.file_of(int(rows[FILE][-1])), int(rows[LINE][-1]) or None, step, step),
-            False,
-        )
+        self._place = Place(run.file_of(int(rows[FILE][-1])), int(rows[LINE][-1]) or None, step, step)
+        self.is_stalled = False
         clock = clock_of(rows)
         gaps_s, steps = increase(rows, clock) if clock else (rows.get("wall_ms") * rows[SPAN] / 1000, rows[SPAN])
         if (known := np.isfinite(gaps_s) & (gaps_s > 0)).any():
-            self._logged_gap_s, self._logged_step_s = (
-                float(gaps_s[known].max()),
-                float(gaps_s[known].sum() / steps[known].sum()),
-            )
+            self._logged_gap_s = float(gaps_s[known].max())
+            self._logged_step_s = float(gaps_s[known].sum() / steps[known].sum())
 
     def _forget_advances(self) -> None:
         if self._advances:
@@ -111,11 +106,11 @@ class StepPace:
         return now_s - self._advances[-1][0] + self._age_at_start_s if self._advances else None
 
     def idle_s(self, now_s: float) -> float:
-        """The time that was watched since the last step or other work."""
+        """Return the time that was watched since the last step or other work."""
         return now_s - max(self._advances[-1][0], self._worked_s) if self._advances else 0
 
     def look_for_work(self, now_s: float, tails: Callable[[], Mapping[str, bytes]]) -> None:
-        """While no step comes, a progress bar that advances in the job's output shows that it does not hang."""
+        """Look for a progress bar that advances while no step comes, which shows that the job does not hang."""
         if not self._advances or self._is_over:
             return
         spacing_s = min(self._limit_s(), _LEAST_LIMIT_S) / _LOOKS_A_LIMIT
@@ -126,14 +121,16 @@ class StepPace:
                 self._worked_s, self.is_stalled = now_s, False
 
     def remaining_s(self) -> float | None:
-        """By the log's own recent pace, or else by the pace that was seen."""
-        if self._total is None or self.step is None or self._is_over or self.is_stalled or self.step >= self._total:
+        """Estimate the time to go from the log's own recent pace, or else from the pace that was seen."""
+        if self.total_steps is None or self.step is None or self.step >= self.total_steps:
+            return None
+        if self._is_over or self.is_stalled:
             return None
         step_s = self._logged_step_s
         if step_s is None and len(self._advances) > 2:
             (first_s, first), (last_s, last) = self._advances[1], self._advances[-1]
             step_s = (last_s - first_s) / (last - first)
-        return None if step_s is None else step_s * (self._total - self.step)
+        return None if step_s is None else step_s * (self.total_steps - self.step)
 
     def _longest_gap_s(self) -> float:
         times_s = [time_s for time_s, _ in self._advances]
@@ -145,17 +142,17 @@ class StepPace:
         return max(limit_s, _BURST_FACTOR * max(self._buffered_s, default=0))
 
     def is_quiet(self, now_s: float) -> bool:
-        """Long before a stall is called, there is reason to look for a newer run."""
+        """Say whether the run is silent enough to look for a newer one. That is long before a stall is called."""
         silence_s = self.silence_s(now_s)
         limit_s = max(_LEAST_QUIET_S, _QUIET_FACTOR * self._longest_gap_s())
         return self._is_over or silence_s is None or silence_s >= limit_s
 
     def excuse(self, seconds: float) -> None:
-        """Time in which no step could have been seen."""
+        """Leave out of the silence a time in which no step could have been seen."""
         self._advances = deque(((time_s + seconds, step) for time_s, step in self._advances), _RECENT_ROWS)
 
     def stall(self, now_s: float, samples: Sequence[GpuSample], more: str = "") -> Defect | None:
-        """Once for each stall. Only time that was watched counts, so an old log does not alarm at once."""
+        """Return each stall once. Only time that was watched counts, so an old log does not alarm at once."""
         if not self._advances or self.is_stalled or self._is_over or self.idle_s(now_s) < self._limit_s():
             return None
         self.is_stalled, silence_s = True, self.silence_s(now_s) or 0

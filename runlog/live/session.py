@@ -26,6 +26,7 @@ from runlog.model.settings import ReadOptions, Settings
 from runlog.model.step import VALUE_FIELDS
 from runlog.readers import formats
 from runlog.readers.run_folder.folder import RunFolder
+from runlog.readers.run_folder.launch import Launch
 from runlog.recording.run_folder import holds_launches
 from runlog.records.markers import is_number
 from runlog.rules.contract import Contract
@@ -48,8 +49,9 @@ class Clock:
 
 
 class Watch:
-    """`say` takes what is worth telling a person and is no event. `other_tails` gives the output of unwatched nodes.
+    """Samples the GPUs and reads the log in rounds, and yields what happens as events.
 
+    `say` takes what is worth telling a person and is no event. `other_tails` gives the output of unwatched nodes.
     After each round, `lasting` holds the faults in the log that the round showed to be still going on, and
     `is_up_to_date` says whether the round saw all that the job had written.
     """
@@ -78,8 +80,8 @@ class Watch:
         self._analysis = Throttle(self._share, is_strict=bool(plan.launch), forgives_once=True)
         self.gpus, self.pace = Gpus(), StepPace(plan.stall_after_s, clock.monotonic_s())
         self.nodes: list[Node] = []
-        self._attempt: str | None = None  # the first launch of it
-        self._memory = closing.Memory()
+        self._attempt: str | None = None  # the path of the latest attempt's first launch
+        self._past_findings = closing.PastFindings()
         self._announcers: dict[str, Announcer] = {}
         self._is_stale = self.has_failed = self.has_found_nothing = False
         self._metrics_line = ""
@@ -120,7 +122,7 @@ class Watch:
         yield from self._found_all(begun)
 
     def _take_samples(self, folder: RunFolder) -> Iterator[Event]:
-        """Of each node's new rounds, all are judged and the latest is shown."""
+        """Judge every new round of samples in a run folder, and show each node's latest."""
         *earlier, launches = folder.attempts() or [[]]
         if launches and self._attempt not in [each.path for each in launches]:
             self._attempt = launches[0].path
@@ -133,7 +135,7 @@ class Watch:
             yield from (Sampled(each.time_s, gpu, launch.node) for each in rounds[-1:] for gpu in each.gpus)
             yield from self._found_all(begun)
 
-    def _analysed(self, follower: Follower, live: LiveRun, is_forced: bool) -> list[Event]:
+    def _refresh(self, follower: Follower, live: LiveRun, is_forced: bool) -> list[Event]:
         if not (parts := follower.parts()):
             self._is_stale = False
         if not parts or not live.refresh(parts, is_forced) or live.measures is None:
@@ -144,7 +146,7 @@ class Watch:
         self.pace.observe(run, self.clock.monotonic_s(), max(0, now_s - modified_s) if modified_s else 0, is_done)
         events: list[Event] = []
         if not self.plan.launch:
-            events += self._progress(live.measures, follower.folder)
+            events += self._progress(live.measures, follower.latest_launches())
         kinds = ("episodes", "once") if live.is_whole else ("episodes",)
         context = Context(live.measures, self._contract, is_live=True)
         defects = defects_of(context, kinds)
@@ -154,24 +156,24 @@ class Watch:
             if is_lasting(rule, defect, context)
         ]
         news = self._announcer.news(context, defects, live.attempts_before)
-        self._memory.remember(news)
+        self._past_findings.remember(news)
         return events + [event for finding in news for event in self._found(finding)]
 
-    def _progress(self, measures: Measures, folder: RunFolder | None) -> Iterator[Event]:
+    def _progress(self, measures: Measures, launches: list[Launch]) -> Iterator[Event]:
         metrics, last = measures.figures(), measures.run.surviving.take(slice(-1, None))
         if (line := strict_json.dumps(metrics)) != self._metrics_line:
             self._metrics_line = line
             given = (name for name in VALUE_FIELDS if name in last and is_number(last[name]).any())
             yield Stepped(self.clock.unix_s(), metrics, {name: float(last[name][0]) for name in given})
-        if folder and (nodes := nodes_of(measures.run, (folder.attempts() or [[]])[-1])) != self.nodes:
+        if launches and (nodes := nodes_of(measures.run, launches)) != self.nodes:
             self.nodes = nodes
             yield NodesSeen(self.clock.unix_s(), nodes)
 
-    def _analyse(self, follower: Follower, is_forced: bool = False) -> list[Event]:
+    def _refresh_if_due(self, follower: Follower, is_forced: bool = False) -> list[Event]:
         if not (self._is_stale and self.live and (is_forced or self._analysis.is_due())):
             return []
         with self._analysis.turn():
-            events = self._analysed(follower, self.live, is_forced)
+            events = self._refresh(follower, self.live, is_forced)
             self.live.free_rows()
         return events
 
@@ -180,12 +182,13 @@ class Watch:
             self._say(f"Following {follower.successor.path}, which began after {follower.source.path} fell silent.")
             self._announcers[follower.source.path] = self._announcer
             self._begin_log(self._announcers.get(follower.successor.path))
-            self._memory, self.pace = closing.Memory(), StepPace(self.plan.stall_after_s, self.clock.monotonic_s())
+            self._past_findings = closing.PastFindings()
+            self.pace = StepPace(self.plan.stall_after_s, self.clock.monotonic_s())
         else:
             self._say(f"{follower.replaced[0]} was truncated or replaced, so it is read from its start.")
             is_one_of_many = len(follower.parts()) > len(follower.replaced)
             self._begin_log(self._announcer if is_one_of_many else None)
-            self._memory.set_aside(self.pace.step)
+            self._past_findings.set_aside(self.pace.step)
         follower.begin_again()
 
     def _poll(self, follower: Follower, is_last: bool = False) -> Iterator[Event]:
@@ -193,7 +196,7 @@ class Watch:
         with self._polling.turn():
             self._is_stale |= follower.poll(may_move_on, is_last)
         if follower.successor or follower.replaced:
-            yield from self._analyse(follower, is_forced=True)  # its last lines may hold the cause
+            yield from self._refresh_if_due(follower, is_forced=True)  # its last lines may hold the cause
             self._begin_again(follower)
             self._is_stale = follower.poll(is_last=is_last) or bool(follower.parts())
         if follower.folder:
@@ -207,14 +210,13 @@ class Watch:
         if follower is None or not self._polling.is_due():
             return
         yield from self._poll(follower)
-        yield from self._analyse(follower)
+        yield from self._refresh_if_due(follower)
         self.pace.look_for_work(self.clock.monotonic_s(), lambda: follower.tails() | dict(self._other_tails()))
         self.is_up_to_date = not self._is_stale
-        stall = self.is_up_to_date and self.pace.stall(
-            self.clock.monotonic_s(), self.gpus.latest(), laggards(self.nodes)
-        )
-        if stall:
-            self._memory.stalls.append(stall)
+        if not self.is_up_to_date:
+            return
+        if stall := self.pace.stall(self.clock.monotonic_s(), self.gpus.latest(), laggards(self.nodes)):
+            self._past_findings.stalls.append(stall)
             yield from self._found_all([("stall", stall)])
 
     def _end(self, was_stopped: bool) -> Iterator[Event]:
@@ -223,27 +225,27 @@ class Watch:
             self.has_found_nothing = follower.source is None
         self.live = None  # its memory is needed for the last pass
         run = closing.last_run(follower, self.plan, self._reading, has_own_gpus=self.driver is not None)
-        summary = closing.summary(run, self._contract, self._settings, self.gpus, self._memory)
+        summary = closing.summary(run, self._contract, self._settings, self.gpus, self._past_findings)
         # What needs a finished run is no alarm when the watch was stopped early.
         is_over = not was_stopped or run.status in ("finished", "failed", "killed")
         kinds = ("episodes", "once", "end") if is_over else ("episodes", "once")
-        told = {"stall", "no-steps", *([] if follower and follower.has_ended else ["torn-tail"])}
+        left_to_summary = {"stall", "no-steps"}
+        if not (follower and follower.has_ended):  # the last line may still be finished
+            left_to_summary.add("torn-tail")
         if not self.has_failed:
             measures = Measures(replace(run, samples=[], samples_after=[]), self._settings)
             context = Context(measures, self._contract, is_live=not is_over)
             for finding in self._announcer.news(context, defects_of(context, kinds)):
-                yield from self._found(finding) if finding.rule not in told else ()
+                if finding.rule not in left_to_summary:
+                    yield from self._found(finding)
         self.has_failed |= any(map(self.plan.fails_on, summary.findings))
         yield Ended(self.clock.unix_s(), summary)
 
     def _describe_gpus(self) -> list[dict[str, Any]]:
         if (driver := self.driver) is None:
             return []
-        return [
-            {"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "visible": driver.is_visible(device)}
-            for device in driver.devices
-            for gpu in [device.identity]
-        ]
+        gpus = [(device.identity, driver.is_visible(device)) for device in driver.devices]
+        return [{"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "visible": visible} for gpu, visible in gpus]
 
     def events(self) -> Iterator[Event]:
         plan, clock = self.plan, self.clock

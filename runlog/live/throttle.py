@@ -8,7 +8,10 @@ CHEAP_S = 0.05
 
 
 class Throttle:
-    """With `is_strict`, even cheap work is spaced out. With `forgives_once`, one costly turn causes no pause."""
+    """Pauses after each turn of some work, so that the work takes at most `share` of a core.
+
+    With `is_strict`, even cheap work is spaced out. With `forgives_once`, one costly turn causes no pause.
+    """
 
     def __init__(self, share: float, least_s: float = 0, is_strict: bool = False, forgives_once: bool = False) -> None:
         self._share, self._least_s, self._is_strict, self._forgives_once = share, least_s, is_strict, forgives_once

@@ -111,7 +111,7 @@ STATUS_KEY, EXCEPTION_KEY, MESSAGE_KEY = "run_status", "run_exception", "run_mes
 
 @dataclass(frozen=True)
 class Ending:
-    """None is what the log does not settle. A reader may leave the steps out: the timeline fills them in."""
+    """Says how a job died, with None for what the log does not settle. The timeline fills in the steps."""
 
     cause: Cause
     evidence: str | None = None
@@ -123,7 +123,7 @@ class Ending:
     total_steps: int | None = None
     is_sigkill: bool = False
     is_echo: bool = False  # all that is known is that something died: an exit code, or a launcher's word
-    is_doubtful: bool = False  # an ordinary exception that other output follows, so it may have been caught
+    is_doubtful: bool = False  # an unconfirmed failure that other output follows, so it may have been caught
 
     @property
     def status(self) -> str:
@@ -135,14 +135,14 @@ class Ending:
 
     @property
     def quotation(self) -> str:
-        """The evidence, with the exception's name before it."""
+        """Return the evidence, with the exception's name before it."""
         return ": ".join(dict.fromkeys(filter(None, (self.exception, self.evidence))))
 
     def without_secrets(self) -> "Ending":
         return replace(self, evidence=self.evidence and hide(self.evidence))
 
     def summary(self, step_unit: str) -> str:
-        """Such as `rank 3 ran out of GPU memory after step 4,120 of 9,000`."""
+        """Say what happened, as in `rank 3 ran out of GPU memory after step 4,120 of 9,000`."""
         who = "the run" if self.rank is None else f"rank {self.rank}"
         what = "was killed" if self.is_echo and self.status == "killed" else CAUSES[self.cause].happened
         total = f" of {self.total_steps:,}" if self.total_steps else ""
@@ -150,11 +150,9 @@ class Ending:
 
     @staticmethod
     def root_of(deaths: "Sequence[Ending]") -> "Ending":
-        """Of one death as several ranks or files tell it, the account that explains the others."""
-        return min(
-            deaths,
-            key=lambda each: 3 if each.is_echo else {"cancelled": 2, "signal": 2, "collective": 1}.get(each.cause, 0),
-        )
+        """Pick the account that explains the others, where several ranks or files tell of one death."""
+        remoteness = {"collective": 1, "cancelled": 2, "signal": 2}  # these often follow from another rank's death
+        return min(deaths, key=lambda each: 3 if each.is_echo else remoteness.get(each.cause, 0))
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if not key.startswith("is_")}

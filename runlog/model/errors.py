@@ -60,14 +60,14 @@ class TrackingIOError(TrackingError):
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
+    """Return the known name that `name` is most likely a misspelling of."""
     from difflib import get_close_matches
 
     return next(iter(get_close_matches(name, list(known), n=1)), None)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else the first few."""
+    """Write a sentence that offers the nearest known name, or else the first few."""
     names = list(known)
     if close := nearest(name, names):
         return f"Did you mean {close}?"

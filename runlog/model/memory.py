@@ -8,7 +8,7 @@ from runlog.model.units import size
 
 @dataclass(frozen=True, slots=True)
 class MemoryStats:
-    """Counts add field by field, so a parent is the sum of its parts."""
+    """Holds a component's memory. Counts add field by field, so a parent is the sum of its parts."""
 
     device_parameter_bytes: int = 0
     device_state_bytes: int = 0
@@ -44,7 +44,7 @@ class MemoryStats:
         return self.total_device_bytes + self.total_host_bytes
 
     def rows(self) -> list[tuple[str, int, int]]:
-        """Category, device bytes and host bytes, ending with the total."""
+        """List each category with its device bytes and host bytes, ending with the total."""
         return [
             ("Parameters", self.device_parameter_bytes, self.host_parameter_bytes),
             ("State", self.device_state_bytes, self.host_state_bytes),
@@ -62,7 +62,7 @@ MEMORY_TOTALS = ("total_device_bytes", "total_host_bytes", "total_bytes")
 
 
 def component_tree(components: Mapping[str, MemoryStats]) -> list[tuple[tuple[str, ...], MemoryStats]]:
-    """Every node of the dotted names with its parts included: parents first, the largest sibling first."""
+    """List every node of the dotted names with its parts included: parents first, the largest sibling first."""
     totals: dict[tuple[str, ...], MemoryStats] = {}
     for name, own in components.items():
         parts = tuple(name.split(".", 32))

@@ -37,7 +37,7 @@ _VOCABULARY = re.compile(r"<.*>|\[.*\]|\W{,2}", re.DOTALL)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16}")
 
 
-class _Says(Enum):
+class _NameMeans(Enum):
     SECRET = auto()
     SECRET_UNLESS_A_NUMBER = auto()
     TOKEN = auto()
@@ -54,45 +54,45 @@ def _words(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _what_it_says(name: str) -> _Says:
+def _meaning_of(name: str) -> _NameMeans:
     words = _words(name)
     if not words or words[-1] in _ABOUT:
-        return _Says.NOTHING
+        return _NameMeans.NOTHING
     *before, last = words
     if _ALWAYS.fullmatch(last):
-        return _Says.SECRET
+        return _NameMeans.SECRET
     is_alone_in_its_section = name.endswith((f".{last}", f"/{last}"))  # `output.token` is no `output_token`
     if last in ("token", "key") and before and before[-1] in _OF_TRAINING and not is_alone_in_its_section:
-        return _Says.NOTHING
+        return _NameMeans.NOTHING
     if last in ("token", "key", "pass", "pwd", "pw", "pat", "auth", "webhook") and _ISSUERS.intersection(before[-2:]):
-        return _Says.SECRET
+        return _NameMeans.SECRET
     is_issued = any(first in _ISSUERS and second in ("token", "key", "keys") for first, second in pairwise(words))
     if is_issued or any(map(_ALWAYS.fullmatch, before)):
-        return _Says.SECRET_UNLESS_A_NUMBER
+        return _NameMeans.SECRET_UNLESS_A_NUMBER
     if last == "token":
-        return _Says.TOKEN
-    return _Says.SECRET_IF_RANDOM if last in _DOUBTFUL else _Says.NOTHING
+        return _NameMeans.TOKEN
+    return _NameMeans.SECRET_IF_RANDOM if last in _DOUBTFUL else _NameMeans.NOTHING
 
 
 def looks_random(value: str) -> bool:
-    """Letters and digits as a machine mixes them, and not as in `val/top1_acc`."""
+    """Say whether letters and digits are mixed as a machine mixes them, and not as in `val/top1_acc`."""
     has_both_cases = value not in (value.lower(), value.upper())
     is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
     return is_mixed and len(value) >= 8 and " " not in value and (has_both_cases or bool(_LONG_RUN.search(value)))
 
 
 def may_be_secret(name: str) -> bool:
-    """Whether any value could be a secret under this name."""
-    return _what_it_says(name) is not _Says.NOTHING
+    """Say whether any value could be a secret under this name."""
+    return _meaning_of(name) is not _NameMeans.NOTHING
 
 
 def is_secret(name: str, value: str) -> bool:
-    """True for `hf_token`, `--api-key` or `db.password`, but not for `eos_token`, `max_tokens` or `sort_key`."""
-    says = _what_it_says(name)
-    if says is _Says.NOTHING or _NO_VALUE.fullmatch(value):
+    """Say whether a setting is a secret. `hf_token` and `db.password` are, but not `eos_token` or `sort_key`."""
+    meaning = _meaning_of(name)
+    if meaning is _NameMeans.NOTHING or _NO_VALUE.fullmatch(value):
         return False
-    if says is _Says.SECRET_IF_RANDOM:
+    if meaning is _NameMeans.SECRET_IF_RANDOM:
         return looks_random(value)
-    if says is _Says.TOKEN and _VOCABULARY.fullmatch(value):
+    if meaning is _NameMeans.TOKEN and _VOCABULARY.fullmatch(value):
         return False
-    return says is _Says.SECRET or not _NUMBER.fullmatch(value)
+    return meaning is _NameMeans.SECRET or not _NUMBER.fullmatch(value)

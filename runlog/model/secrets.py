@@ -128,7 +128,7 @@ def hide_command(words: Sequence[str]) -> list[str]:
 
 
 def hide_throughout(document: Any) -> Any:
-    """A copy of nested lists and mappings, with the secrets in each of their texts hidden."""
+    """Copy nested lists and mappings, with the secrets in each of their texts hidden."""
     if isinstance(document, str):
         return hide(document)
     if isinstance(document, dict):

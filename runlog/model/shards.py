@@ -19,7 +19,7 @@ class TensorShardSpec:
         return tuple(shape)
 
     def layout_problem(self, num_ranks: int) -> str | None:
-        """Why this cannot describe a tensor over `num_ranks` ranks, if it cannot."""
+        """Say why this cannot describe a tensor over `num_ranks` ranks, or return None if it can."""
         if not 0 <= self.shard_dim < len(self.full_shape):
             return f"shard_dim {self.shard_dim} is outside the shape {list(self.full_shape)}"
         if len(self.shard_sizes) != num_ranks:
@@ -39,7 +39,7 @@ class ShardMetadata:
     tensor_specs: Mapping[str, TensorShardSpec] = field(default_factory=dict)
 
     def layout_problems(self) -> list[tuple[str | None, str]]:
-        """Each impossible part, as the tensor's name (None for the whole) and the reason."""
+        """List each impossible part, as the tensor's name (None for the whole) and the reason."""
         if self.num_ranks < 1:
             return [(None, f"num_ranks is {self.num_ranks}, but a checkpoint needs at least one rank")]
         problems = ((name, spec.layout_problem(self.num_ranks)) for name, spec in self.tensor_specs.items())

@@ -21,12 +21,12 @@ def _spelled(value: Any) -> Any:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    """A report or an event, with the secrets in its texts hidden."""
+    """Encode a report or an event, with the secrets in its texts hidden."""
     return verbatim(hide_throughout(value), indent)
 
 
 def verbatim(value: Any, indent: int | None = None) -> str:
-    """A log's own record, or anything else that is to be written as it is."""
+    """Encode a log's own record, or anything else that is to be written with nothing hidden."""
     if indent is None:
         try:
             return _encode_line(value)
@@ -36,5 +36,5 @@ def verbatim(value: Any, indent: int | None = None) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """A user's metric may return a NumPy value, or anything else."""
+    """Convert what JSON cannot hold, since a user's metric may return a NumPy value or anything else."""
     return _spelled(value.tolist()) if hasattr(value, "tolist") else str(value)

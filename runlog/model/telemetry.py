@@ -42,7 +42,7 @@ _POSSIBLE = {
 
 
 def reading(name: str, value: _Number) -> _Number | None:
-    """The value of this field, or None if it is a placeholder."""
+    """Return the value of this field, or None if it is a driver's placeholder."""
     low, high = _POSSIBLE[name]
     return value if low <= value < high else None
 
@@ -54,7 +54,7 @@ def throttle_names(mask: int) -> list[str]:
 
 @dataclass(slots=True)
 class GpuSample:
-    """None is unknown: a field that the GPU or the log does not offer is never 0."""
+    """Holds one GPU's readings at one moment. One that the GPU or the log does not offer is None, never 0."""
 
     index: int
     time: float | None = None
@@ -83,12 +83,12 @@ class GpuSample:
 
     @property
     def is_throttled(self) -> bool:
-        """For a harmful reason. A power cap is usual under load."""
+        """Say whether the GPU is throttled for a harmful reason. A power cap is usual under load."""
         return not HARMFUL_THROTTLES.isdisjoint(self.throttle or ())
 
     @property
     def held_bytes(self) -> int | None:
-        """Where the GPU has no figure of its own, what its processes hold."""
+        """Return the used memory, or what the GPU's processes hold where it has no figure of its own."""
         if self.memory_used_bytes is None and self.processes:
             return sum(each["memory_used_bytes"] or 0 for each in self.processes) or None
         return self.memory_used_bytes

@@ -29,18 +29,20 @@ _UNITS = {unit: unit for unit in MS_PER | BYTES_PER | PERCENT_PER} | {
 
 
 def unit_named(text: str) -> str | None:
-    """The unit that `text` spells, such as `s` for `Seconds`."""
+    """Return the unit that `text` spells, such as `s` for `Seconds`."""
     return _UNITS.get(text.lower())
 
 
 def number(value: float, digits: int = 4) -> str:
-    if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def quantity(value: float) -> str:
-    """A count, shortened from a million up."""
+    """Write a count, shortened from a million up."""
     for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M")):
         if size <= abs(value) < 1e15:
             return f"{value / size:.4g}{suffix}"
@@ -79,6 +81,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def excerpt(text: str, length: int = 60) -> str:
-    """The start of a text, for quoting. Secrets are hidden first, since half of one is no longer recognised."""
+    """Cut a text short for quoting. Secrets are hidden first, since half of one is no longer recognised."""
     text = hide(text[: length + _LONGEST_SECRET])
     return text if len(text) <= length else text[: length - 3] + "..."

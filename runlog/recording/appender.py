@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 class LineAppender:
-    """Each append is one unbuffered write, so a kill loses at most that one and writers do not interleave."""
+    """Appends with one unbuffered write each, so a kill loses at most that one and writers do not interleave."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = Path(path).open("ab", buffering=0)  # noqa: SIM115 - lives as long as the appender
@@ -41,7 +41,7 @@ class LineAppender:
         self._mid_line = not part.endswith(b"\n")
 
     def is_at(self, path: str | os.PathLike[str]) -> bool:
-        """False once the file has been deleted or renamed."""
+        """Say whether the open file is still at this path, and was not deleted or renamed."""
         try:
             return os.path.samestat(os.fstat(self._file.fileno()), os.stat(path))
         except OSError:

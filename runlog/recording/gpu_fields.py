@@ -34,7 +34,7 @@ class GpuFields:
             return self._fields
         self._fields = {}
         try:
-            from runlog.gpu.own_device import own_device
+            from runlog.gpu.driver import own_device
 
             self._device = device = self._device or own_device(self._driver)
             self._due_s = now_s + (_REFRESH_S if device else _SEARCH_S)

@@ -27,7 +27,7 @@ def launcher_rank() -> int | None:
 
 
 def pid_space() -> str | None:
-    """Where a process id has its meaning: this boot, and this container. A host's name says neither."""
+    """Name this boot and this container, within which a process id has its meaning. A host's name says neither."""
     try:
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
@@ -35,7 +35,7 @@ def pid_space() -> str | None:
 
 
 def _first_new(parent: Path, names: Iterable[str]) -> Path:
-    """Making a folder is atomic, also on a network file system, so two processes never get the same one."""
+    """Make the first of these folders that is new. That is atomic, also on a network file system."""
     parent.mkdir(parents=True, exist_ok=True)
     for name in names:
         try:
@@ -64,12 +64,12 @@ def open_to_append(path: Path) -> int:
 
 
 def discard(launch: Path) -> None:
-    """A command that never started is no attempt."""
+    """Remove the launch of a command that never started, since that is no attempt."""
     shutil.rmtree(launch, ignore_errors=True)
 
 
 def steps_folder() -> Path | None:
-    """Where the job's own records go, under `runlog run`. A container may have been given only the folder."""
+    """Find the folder for the job's own records under `runlog run`. A container may know only the run's folder."""
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return None
     if launch := os.environ.get(LAUNCH_VARIABLE):

@@ -22,8 +22,8 @@ _FILE_CHECK_S = 1.0
 _LONGEST_MESSAGE = 2000
 
 
-def _whole(value: Any) -> Any:
-    """A counter may come as 3.0 or as "3"."""
+def _as_integer(value: Any) -> Any:
+    """Turn a counter that came as 3.0 or as "3" into an integer."""
     is_whole = (isinstance(value, float) and value.is_integer()) or (isinstance(value, str) and value.isdecimal())
     return int(value) if is_whole else value
 
@@ -52,7 +52,7 @@ class StepLogger:
         stop_on_violation: bool = False,
     ) -> None:
         self._warned: set[str] = set()
-        self.rank: int = _whole(self._plain({"rank": rank}).get("rank", run_folder.launcher_rank() or 0))
+        self.rank: int = _as_integer(self._plain({"rank": rank}).get("rank", run_folder.launcher_rank() or 0))
         self.path = Path(os.fsdecode(self._default_path() if path is None else path).replace("{rank}", str(self.rank)))
         self._absolute_path = self.path.absolute()  # the program may change its directory
         self._sync = sync
@@ -80,14 +80,15 @@ class StepLogger:
     def step(self, step: int, *, tokens: Any = None) -> Iterator[Callable[..., None]]:
         """Time the block and write its line. It yields `record(**metrics)`. A block that raises writes nothing."""
         metrics: dict[str, Any] = {}
-        row = self._placed(step)
+        row = self._step_field(step)
         started_s = self._now_s()
         self._depth += 1
         try:
             yield lambda *more, **named: metrics.update(self._copied(dict(*more, **named)))
         finally:
             self._depth -= 1
-            phases_ms, before_ms, self._phases_ms, self._before_step_ms = self._phases_ms, self._before_step_ms, {}, 0
+            phases_ms, before_ms = self._phases_ms, self._before_step_ms
+            self._phases_ms, self._before_step_ms = {}, 0
         # Reading a tensor waits for its GPU work, which belongs to the step.
         row |= phases_ms | self._plain(metrics)
         ended_s = self._now_s()
@@ -110,12 +111,13 @@ class StepLogger:
             self._depth -= 1
         taken_ms = (self._now_s() - started_s) * 1000
         self._phases_ms[f"{name}_ms"] = self._phases_ms.get(f"{name}_ms", 0) + taken_ms
-        self._before_step_ms += 0 if self._depth else taken_ms
+        if not self._depth:
+            self._before_step_ms += taken_ms
 
     def log(self, step: int | None = None, /, **metrics: Any) -> None:
         """Write an untimed line, such as `log(step, val_loss=2.1)`. The step may also be one of the metrics."""
         named_step = metrics.pop("step", None)
-        self._write(self._placed(named_step if step is None else step) | self._plain(metrics))
+        self._write(self._step_field(named_step if step is None else step) | self._plain(metrics))
 
     def end(self, error: BaseException | None = None) -> None:
         """Record that the run finished, or else the exception that ended it."""
@@ -143,17 +145,17 @@ class StepLogger:
             self._warn("`sync` failed, so queued GPU work may not be timed", error)
         return time.perf_counter()
 
-    def _placed(self, step: Any) -> dict[str, Any]:
+    def _step_field(self, step: Any) -> dict[str, Any]:
         if type(step) is int:
             return {"step": step}
-        return {key: _whole(value) for key, value in self._plain({"step": step}).items()}
+        return {key: _as_integer(value) for key, value in self._plain({"step": step}).items()}
 
     def _copied(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
-        """As they are now. A tensor is copied and not read, since reading would wait for the GPU in mid-step."""
+        """Keep the metrics as they are now. A tensor is copied, since reading it would wait for the GPU in mid-step."""
         return self._converted(metrics, lambda value: value.detach().clone() if hasattr(value, "detach") else None)
 
     def _plain(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
-        """Tensors and NumPy scalars as Python numbers."""
+        """Turn tensors and NumPy scalars into Python numbers."""
         return self._converted(metrics, lambda _: None)
 
     def _converted(self, metrics: Mapping[str, Any], deferred: Callable[[Any], Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ PathText = str | os.PathLike[str]
 
 @runtime_checkable
 class ExperimentTracker(Protocol):
-    """One run at a time. Every error is a `TrackingError`."""
+    """Tracks one run at a time. Every error is a `TrackingError`."""
 
     def start_run(self, name: str) -> str: ...
     def log_metric(self, key: str, value: float, step: int) -> None: ...
@@ -39,7 +39,7 @@ class TrackerSummary:
 
 
 class InMemoryTracker:
-    """An ended run stays readable until the next `start_run`, which begins afresh."""
+    """Keeps a run in memory. An ended run stays readable until the next `start_run`, which begins afresh."""
 
     def __init__(self) -> None:
         self._begin(None)
@@ -93,14 +93,14 @@ class InMemoryTracker:
         return self._run_id
 
     def get_metric_history(self, key: str) -> list[tuple[int, float]]:
-        """Pairs of step and value, in the order logged."""
+        """Return pairs of step and value, in the order logged."""
         return list(self._metrics.get(key, []))
 
     def get_param(self, key: str) -> str | None:
         return self._params.get(key)
 
     def metric_count(self) -> int:
-        """How many distinct keys were logged."""
+        """Count the distinct keys that were logged."""
         return len(self._metrics)
 
     def artifacts(self) -> list[str]:
@@ -114,7 +114,7 @@ class InMemoryTracker:
         return TrackerSummary(self._run_id, self.metric_count(), len(self._params), len(self._artifacts), status)
 
     def export_to_json(self, path: PathText | None = None) -> str:
-        """The run as JSON that `runlog.load` reads, with its secrets hidden. With `path`, it is written there too."""
+        """Return the run as JSON that `runlog.load` reads, with secrets hidden. With `path`, write it there too."""
         params, tags = hide_settings(self._params), hide_settings(self._tags)
         about = {"run_id": self._run_id, "status": self._status, "params": params, "tags": tags}
         text = json.dumps(about | {"artifacts": list(map(hide, self._artifacts)), "metrics": self._metrics})

@@ -166,7 +166,7 @@ def test_a_gpu_that_the_job_cannot_see_is_in_no_figure_and_fails_no_gate():
 
 OWN_READINGS = """
 from runlog.gpu.driver import Driver
-from runlog.gpu.own_device import own_device
+from runlog.gpu.driver import own_device
 device = own_device(Driver())
 print(device.identity.uuid[:12], device.utilization_pct(), *(each >> 20 for each in device.memory_bytes()), device.lost)
 """

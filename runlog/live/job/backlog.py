@@ -10,7 +10,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 
 
 class Backlog:
-    """When it must lose some, the oldest lines go, since a job's last words say how it ended.
+    """Holds output in order. If some must be lost, the oldest goes, since a job's last words say how it ended.
 
     It is cut only between lines, as half a number would be read as another number.
     """
@@ -35,7 +35,7 @@ class Backlog:
             self.held_bytes += len(data) + _PIECE_BYTES
 
     def _pop_line(self) -> Piece:
-        """Up to the next end of a line, or the whole of a piece that has none."""
+        """Remove the oldest piece up to its first line end, or all of it if it has none."""
         time_s, data = self._pop()
         end = found.end() if (found := _LINE_END.search(data)) else len(data)
         self._put_back(time_s, data[end:])

@@ -37,7 +37,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def write(path: Path, content: dict[str, Any]) -> None:
-    """Whole or not at all, since appending is not safe on a network file system."""
+    """Write the file whole or not at all, since appending is not safe on a network file system."""
     temporary = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
     with contextlib.suppress(OSError):
         try:
@@ -48,7 +48,7 @@ def write(path: Path, content: dict[str, Any]) -> None:
 
 
 def job_key(environment: Mapping[str, str]) -> str:
-    """A digest of what the scheduler or the launcher calls the job. It is empty if neither names it."""
+    """Return a digest of what the scheduler or the launcher calls the job, or "" if neither names it."""
     names: tuple[str, ...] = next((each for each in _JOB_VARIABLES if environment.get(each[0])), ())
     if not names:
         return ""
@@ -58,7 +58,7 @@ def job_key(environment: Mapping[str, str]) -> str:
 
 
 def _counterpart(launch: Launch, node: str, launches: list[Launch]) -> Launch | None:
-    """The launch of that node which began nearest in time to this one, and had not ended by then."""
+    """Find the launch of that node which began nearest in time to this one, and had not ended by then."""
     candidates = [
         each for each in launches if each.node == node and (each.is_alive or each.last_seen_s >= launch.started_s)
     ]
@@ -73,7 +73,7 @@ class Board:
         write(launch / _JOB, {"key": self._key})
 
     def _may_be_same_job(self, own: Launch, other: Launch) -> bool:
-        """A launch that has yet to write its key may be. It checks the key of each notice itself."""
+        """Say whether `other` may be of this job. One without a key yet may, since it checks each notice's key."""
         if read(Path(other.path, _JOB)).get("key", self._key) != self._key:
             return False
         if self._key or (own.rank is not None and other.rank is not None):
@@ -81,7 +81,7 @@ class Board:
         return _NODE_NUMBER.sub("", own.command) == _NODE_NUMBER.sub("", other.command)
 
     def peers(self) -> list[Path]:
-        """The launches of this job's other nodes, in this attempt."""
+        """List the launches of this job's other nodes, in this attempt."""
         self._folder.poll_events()
         launches = [each for attempt in self._folder.attempts() for each in attempt]
         own = next((each for each in launches if os.path.basename(each.path) == self._launch.name), None)
@@ -96,7 +96,7 @@ class Board:
             write(peer / f".{topic}{self._key}", content | {"id": os.urandom(8).hex()})
 
     def news(self, topic: str) -> dict[str, Any]:
-        """Empty unless another node of this job has posted since the last call."""
+        """Return what another node of this job has posted since the last call, which may be nothing."""
         notice = read(self._launch / f".{topic}{self._key}")
         if not notice or notice == self._known.get(topic):
             return {}

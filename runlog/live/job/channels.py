@@ -20,7 +20,7 @@ _READS_TO_EMPTY = 20  # a terminal holds 68 KiB, and gives 4 KiB at a time
 
 
 class Channel:
-    """One of the job's outputs. It is a terminal if ours is one, so that bars and colours stay."""
+    """Passes on one of the job's outputs. It is a terminal if ours is one, so that bars and colours stay."""
 
     def __init__(self, targets: list[int], record: Callable[[bytes], None], flags: Flags, say: Callable[[str], None]):
         self.targets, self._record, self._flags, self._say = targets, record, flags, say
@@ -32,7 +32,7 @@ class Channel:
         self._thread = threading.Thread(target=self._pump, daemon=True)
 
     def resize(self) -> bool:
-        """Whether a terminal's size has changed."""
+        """Copy a terminal's size, and say whether it had changed."""
         return self._terminal is not None and self._is_open and self._terminal.resize()
 
     def restore_terminal(self) -> None:
@@ -65,7 +65,7 @@ class Channel:
             self._record(data)
 
     def _pass_on(self, data: bytes) -> bool:
-        """False once the reader has gone."""
+        """Write to our own output, and return False if its reader has gone."""
         rest = memoryview(data)
         while rest:
             try:
@@ -90,7 +90,10 @@ class Channel:
             return b""
 
     def _forward(self) -> bool:
-        """False at the end. If our reader has gone, closing the channel tells the job, as it would without runlog."""
+        """Record and pass on one read. Return False at the end, or if our reader has gone.
+
+        Closing the channel then tells the job, as it would be told without runlog.
+        """
         data = self._read()
         if self._terminal:
             self._terminal.share_mode()
@@ -101,7 +104,7 @@ class Channel:
             return self._pass_on(data)
 
     def _await_output(self) -> bool:
-        """False once the job has ended."""
+        """Wait for output, and return False if the job ends first."""
         while True:
             watched = [self.ours, self._job_ended]
             if self._terminal and self._terminal.takes_keys:
@@ -133,13 +136,13 @@ class Channel:
         os.close(self.ours)
 
     def _hand_over(self) -> None:
-        """A process that the job left in the background would die at its next print, were there no reader."""
+        """Leave a `cat` to read the channel, or a process left in the background would die at its next print."""
         moves = [(os.POSIX_SPAWN_DUP2, self.ours, 0), (os.POSIX_SPAWN_DUP2, self._sink, 1), (os.POSIX_SPAWN_CLOSE, 2)]
         with contextlib.suppress(OSError):
             os.posix_spawnp("cat", ["cat"], os.environ, file_actions=moves, setsigmask=())
 
 
 def channels(record: Callable[[bytes], None], flags: Flags, say: Callable[[str], None]) -> list[Channel]:
-    """Outputs that lead to one place share a channel, which keeps their order."""
+    """Make a channel for each output. Outputs that lead to one place share one, which keeps their order."""
     groups = [[1, 2]] if os.path.sameopenfile(1, 2) else [[1], [2]]
     return [Channel(targets, record, flags, say) for targets in groups]

@@ -41,7 +41,7 @@ class Flags(ctypes.Structure):
         self._last_held_s, self._is_suspended = time.monotonic(), is_suspended
 
     def is_holding_job(self, within_s: float) -> bool:
-        """Whether the job is suspended or kept waiting by the reader of its output, or was so that recently."""
+        """Say whether the job is suspended or kept waiting by the reader of its output, or was so that recently."""
         now_s = time.monotonic()
         is_blocked = any(0 < since_s < now_s - _HELD_S for since_s in self._passing_since_s)
         return bool(is_blocked or self._is_suspended or 0 < self._last_held_s > now_s - within_s)

@@ -23,18 +23,17 @@ def _counters(path: Path) -> dict[str, int]:
     return {key: int(value) for key, value in map(str.split, path.read_text().splitlines())}
 
 
-class Memory:
-    """Slurm and containers limit a job through its control group, long before the machine is full."""
+class HostMemory:
+    """Reads the host's memory, and that of the control groups through which Slurm and containers limit a job."""
 
     def __init__(self, membership: str) -> None:
-        self._groups = [
-            (folder, _LAYOUTS[controller])
-            for _, controller, name in (line.split(":", 2) for line in membership.splitlines())
-            if controller in _LAYOUTS
-            for own in [CGROUPS / controller / name.lstrip("/")]
-            for folder in (own, *own.parents)
-            if folder.is_relative_to(CGROUPS) and (folder / _LAYOUTS[controller][0]).exists()
-        ]
+        self._groups: list[tuple[Path, tuple[str, str, str, str]]] = []  # the innermost first
+        for line in membership.splitlines():
+            _, controller, name = line.split(":", 2)
+            if layout := _LAYOUTS.get(controller):
+                own = CGROUPS / controller / name.lstrip("/")
+                folders = [each for each in (own, *own.parents) if each.is_relative_to(CGROUPS)]
+                self._groups += [(each, layout) for each in folders if (each / layout[0]).exists()]
 
     def _limits(self, machine_bytes: int) -> Iterator[tuple[int, int]]:
         for folder, (limit_name, use_name, _, prefix) in self._groups:
@@ -45,12 +44,13 @@ class Memory:
                     yield max(0, limit - int((folder / use_name).read_text()) + cached), limit
 
     def left(self) -> tuple[int, int]:
-        """The bytes that are available, and the limit that leaves the fewest."""
+        """Return the available bytes and the limit, for the limit that leaves the fewest."""
         machine = psutil.virtual_memory()
         return min([(machine.available, machine.total), *self._limits(machine.total)])
 
     def oom_kills(self) -> int:
-        for folder, (_, _, events_name, _) in self._groups[:1]:
+        if self._groups:
+            folder, (_, _, events_name, _) = self._groups[0]
             with contextlib.suppress(OSError, ValueError):
                 return _counters(folder / events_name).get("oom_kill", 0)
         return 0
@@ -68,25 +68,26 @@ class Host:
     def __init__(self, supervisor_pid: int, folder: str) -> None:
         self._supervisor = psutil.Process(supervisor_pid)
         # The working directory of a container may be one that nothing can be written to.
-        self._folders = [folder, *["."] * os.access(".", os.W_OK)]
+        self._folders = [folder, "."] if os.access(".", os.W_OK) else [folder]
         membership = Path("/proc/self/cgroup")
-        self.memory = Memory(membership.read_text() if membership.exists() else "")
+        self.memory = HostMemory(membership.read_text() if membership.exists() else "")
         self._cpu_s, self._peak_bytes = 0.0, 0
         self._walking = Throttle(0.005, is_strict=True)
 
     def _cpu(self, processes: list[psutil.Process]) -> float:
-        """Since the job began. A process that has ended is in the total of the parent that waited for it."""
+        """Return the job's CPU time so far. An ended process is in the total of the parent that waited for it."""
         total_s = 0.0
         for each in (self._supervisor, *processes):
             with contextlib.suppress(psutil.Error):
                 times = each.cpu_times()
                 total_s += times.children_user + times.children_system
-                total_s += 0 if each is self._supervisor else times.user + times.system
+                if each is not self._supervisor:
+                    total_s += times.user + times.system
         self._cpu_s = max(self._cpu_s, round(total_s, 3))
         return self._cpu_s
 
     def _held_bytes(self, processes: list[psutil.Process]) -> int | None:
-        """Loader workers share most pages with their parent. Counting each once is slow, so it is not always done."""
+        """Measure the job's memory, counting shared pages once. That is slow, so it often returns None instead."""
         if len(processes) > 1 and not self._walking.is_due():
             return None
         total = 0

@@ -30,7 +30,7 @@ _LAST_WRITE_S = 30
 
 
 class Journal:
-    """Output that the disk has no room for waits in memory, so a disk that is full for a while costs nothing."""
+    """Writes a launch's files. Output waits in memory, so a disk that is full for a while costs nothing."""
 
     def __init__(self, launch: Path, flags: Flags, say: Callable[[str], None]) -> None:
         self._launch, self._flags, self._say = launch, flags, say
@@ -49,7 +49,7 @@ class Journal:
         self._reserve = tempfile.TemporaryFile(dir=launch, buffering=0)  # noqa: SIM115
 
     def leave_to_parent(self) -> None:
-        """After a fork. The reserve is given back only once nobody holds it."""
+        """Close the reserve in a forked process, since its room is given back only once nobody holds it."""
         self._reserve.close()
 
     def start(self) -> None:
@@ -77,14 +77,14 @@ class Journal:
             self.event(kind)
 
     def _free_bytes(self) -> float:
-        """Infinite on a file system that does not say."""
+        """Return the disk's free space, or infinity on a file system that does not say."""
         with contextlib.suppress(OSError):
             if (usage := shutil.disk_usage(self._launch)).total:
                 return usage.free
         return math.inf
 
     def _room_bytes(self) -> float:
-        """How much more output may be written."""
+        """Return how much more output may be written."""
         return _OUTPUT_SHARE * (self._free_bytes() + self._used_bytes) - self._used_bytes
 
     def _check_samples(self) -> None:
@@ -109,7 +109,7 @@ class Journal:
         return is_all
 
     def write(self) -> OSError | None:
-        """One try at the events, and at the output that has been admitted."""
+        """Try once to write the events and the admitted output, and return the error if there is one."""
         with self._lock:
             self._unwritten[run_folder.EVENTS] += self._events
             self._events.clear()

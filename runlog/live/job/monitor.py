@@ -60,12 +60,12 @@ class Monitor:
         self._stall: Finding | None = None  # the latest
 
     def _peers_tails(self) -> dict[str, bytes]:
-        """One node may evaluate or save while the others wait for it."""
+        """Read the end of the other nodes' output, since one node may evaluate or save while the rest wait for it."""
         paths = (str(each / run_folder.OUTPUT) for each in self._board.peers())
         return {path: tail_of(path) for path in paths}
 
     def _lasting_faults(self) -> Iterator[Finding]:
-        """What is the job's own and is still going on, as of the round that has just ended."""
+        """Yield the faults that are the job's own and were still going on in the round that has just ended."""
         watch = self._watch
         yield from watch.lasting
         for (name, index), defect in watch.gpus.lasting.items():
@@ -90,7 +90,7 @@ class Monitor:
             self._kill(reason)
 
     def _wait(self, seconds: float) -> bool:
-        """Between two rounds of the watch."""
+        """Stop the job if that is due, wait for the next round, and say whether the job has ended."""
         if self._kill_on:
             self._stop_if_due(self._kill_on)
         self._has_ended = self._link.wait(seconds)
@@ -103,7 +103,7 @@ class Monitor:
         return False
 
     def _excuse_own_trouble(self, waited_s: float) -> None:
-        """Neither steps that are not recorded nor a job that a pager holds up must be taken for a stall."""
+        """Keep time out of a stall while steps are not being recorded, or a pager holds the job up."""
         is_held = self._link.flags.is_holding_job(waited_s + 1)
         if is_held:  # the other nodes wait for this one
             self._board.post("held")
@@ -174,7 +174,10 @@ class Monitor:
             self._alerts.send(event.to_dict())
 
     def _of_whole_folder(self, own: Summary, show: Callable[[Found], None]) -> Summary | None:
-        """Of several nodes, the first speaks for all. The folder's story is not told if another job's ends it."""
+        """Summarize all the job's nodes if this is the first of them, and return None on the others.
+
+        If another job has since begun in the folder, return this launch's own summary.
+        """
         if len(list(self._link.folder.glob("node-*-launch-*"))) < 2:
             return own
         reading, contract, settings = self._options
@@ -185,8 +188,9 @@ class Monitor:
         if self._link.launch.name not in latest:
             return own
         if latest[0] != self._link.launch.name:
-            for finding in (each for each in own.findings if each.rule == "run-status"):
-                show(Found(time.time(), finding))
+            for finding in own.findings:
+                if finding.rule == "run-status":
+                    show(Found(time.time(), finding))
             return None
         until_s = time.monotonic() + _PEERS_S
         folder.poll()
@@ -197,7 +201,7 @@ class Monitor:
         return summary_of(build(log, reading, own.name, is_growing=True), contract, settings)
 
     def run(self, show: Callable[[Found], None]) -> Summary | None:
-        """Until the job has ended. `show` is given the warnings and errors that the summary comes too late for."""
+        """Watch until the job has ended. `show` gets the warnings and errors that the summary comes too late for."""
         for event in self._watch.events():
             if isinstance(event, Found) and event.finding.reaches("warning"):
                 self._take(event, show)

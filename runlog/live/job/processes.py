@@ -1,25 +1,27 @@
-"""The job's processes: every descendant of the supervisor that is not runlog's own."""
+"""The job's processes: finding and signalling them, and the open files and environment that they inherit."""
 
 import contextlib
 import ctypes
+import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import psutil
 
 _SET_CHILD_SUBREAPER = 36
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def adopt_orphans() -> None:
-    """A worker whose parent has died becomes our child and not init's, so it can still be found."""
+    """Make a worker whose parent has died our child and not init's, so that it can still be found."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def under(root: int, but: Collection[int | None]) -> "list[psutil.Process]":
-    """Parents before their children. `but` are left out, with all that is under them."""
+    """List the descendants of `root`, parents first. Those in `but` are left out, with all that is under them."""
     import psutil
 
     found: list[psutil.Process] = []
@@ -41,3 +43,28 @@ def send(processes: "list[psutil.Process]", *numbers: int) -> None:
         for each in processes:
             with contextlib.suppress(psutil.Error):
                 each.send_signal(number)
+
+
+def inherited_descriptors() -> list[int]:
+    """List the descriptors above 2 that the caller left open. Python marks its own as not to be inherited."""
+    found = []
+    with contextlib.suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            with contextlib.suppress(OSError):  # one was the listing's own
+                if descriptor > 2 and os.get_inheritable(descriptor):
+                    found.append(descriptor)
+    return found
+
+
+def close_inherited(inherited: Iterable[int]) -> None:
+    """Close our copies and our input, so that a pipe ends or a lock is freed when the job closes its own."""
+    for descriptor in inherited:
+        os.close(descriptor)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
+def ask_for_whole_lines(environment: dict[str, str]) -> None:
+    """Have every Python of the job run `startup/sitecustomize.py`, so that its lines come when they are printed."""
+    given = environment.get("PYTHONPATH")
+    environment["PYTHONPATH"] = f"{_STARTUP}{os.pathsep}{given}" if given else _STARTUP

@@ -66,23 +66,24 @@ class Inbox:
                 self._writer.send(bytes([signal.sigwait(_AWAITED)]))
 
     def leave_to_parent(self) -> None:
-        """In the monitor, which must outlive the signals that the job outlives, and has no more to do with them."""
+        """Stop reporting signals in the monitor's process, which must still outlive those that the job outlives."""
         signal.set_wakeup_fd(-1)
         for number in _OWN:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _IGNORED_BY_PYTHON)  # an alert's command would inherit the block
 
     def restore(self) -> None:
-        """In the job's process, before its command: ignore and block just what runlog's caller did, as nohup does."""
+        """Ignore and block just what runlog's caller did, such as nohup. Call this in the job's process."""
         for number in RELAYED | _OWN:
             signal.signal(number, signal.SIG_IGN if number in self.ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
 
 
 class Witness:
-    """Ctrl-C goes to a whole process group, and Slurm signals every process of a step. `kill PID` does neither.
+    """Tells a signal that was sent to all from one that was sent to runlog alone.
 
-    An idle `cat` stands beside the job. If the signal kills or stops it, the job has had that signal too.
+    Ctrl-C goes to a whole process group, and Slurm signals every process of a step. `kill PID` does neither.
+    So an idle `cat` stands beside the job. If the signal kills or stops it, the job has had that signal too.
     """
 
     def __init__(self, flags: Flags) -> None:
@@ -118,7 +119,7 @@ class Witness:
             self.start()
 
     def has_seen(self, number: int, received_s: float) -> bool | None:
-        """Whether the signal that came at this time was sent to all. None while it is too early to say."""
+        """Say whether the signal that came at this time was sent to all, or return None while it is too early."""
         if abs(self._seen_s.get(number, -math.inf) - received_s) < 2 * _SPREAD_S:
             return True
         return None if time.monotonic() < received_s + _SPREAD_S else False

@@ -43,7 +43,9 @@ def _dump(process: psutil.Process) -> tuple[str, bool]:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_DUMP_S, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error), False
-    return (hide(done.stdout), True) if done.returncode == 0 else (hide(done.stderr or done.stdout), False)
+    if done.returncode:
+        return hide(done.stderr or done.stdout), False
+    return hide(done.stdout), True
 
 
 def _rank(process: psutil.Process, node: str) -> str | None:
@@ -57,7 +59,7 @@ def _rank(process: psutil.Process, node: str) -> str | None:
 
 
 def dump(processes: Sequence[psutil.Process], node: str) -> Dump:
-    """`processes` has parents first, so a rank's children never stand for it."""
+    """Dump the stacks of these processes. Parents must come first, so that a rank's children never stand for it."""
     with ThreadPoolExecutor(8) as pool:
         dumps = list(pool.map(_dump, processes))
     texts, ranks, nameless = [], dict[str, list[str]](), dict[str, list[str]]()
@@ -75,12 +77,12 @@ def dump(processes: Sequence[psutil.Process], node: str) -> Dump:
 
 def _subject(names: list[str]) -> str:
     names = sorted(names, key=lambda name: (len(name), name))
-    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return f"rank {names[0]} is" if len(names) == 1 else f"ranks {', '.join(names[:_MOST_NAMES])}{more} are"
 
 
 def compared(ranks: Mapping[str, Sequence[str]]) -> str:
-    """A clause on who is where, with the fewest first. Each group shows its innermost frame that not all share."""
+    """Say where the ranks are, the fewest first. Each group shows its innermost frame that not all share."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for name, frames in ranks.items():
         groups.setdefault(tuple(frames), []).append(name)

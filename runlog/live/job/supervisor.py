@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runlog.live.job import inheritance, processes, signals
+from runlog.live.job import processes, signals
 from runlog.live.job.channels import channels
 from runlog.live.job.flags import Flags
 from runlog.live.job.journal import Journal
@@ -22,6 +22,9 @@ from runlog.live.job.signals import RELAYED, STOPS, Inbox, Witness
 from runlog.model.errors import RunlogError, reason_of
 from runlog.model.text import printable
 from runlog.recording import run_folder
+
+if TYPE_CHECKING:
+    import psutil
 
 _POLL_S = 0.05
 _UNKILLABLE_S = 10  # a process that is stuck in the driver outlives SIGKILL
@@ -43,7 +46,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Link:
-    """What the monitor is given. It sends a reason to stop the job, and the line closes when the job has ended."""
+    """Connects the monitor to the supervisor. `line` carries a reason to stop the job, and closes at the job's end."""
 
     folder: Path
     launch: Path
@@ -52,11 +55,11 @@ class Link:
     flags: Flags
 
     def wait(self, seconds: float | None) -> bool:
-        """True once the job has ended, or the supervisor has."""
+        """Wait so long at most, and say whether the job or the supervisor has ended."""
         return bool(select.select([self.line], [], [], seconds)[0])
 
     def end_line(self) -> None:
-        """So that runlog's words do not run on from a progress bar."""
+        """End the job's unfinished line, so that runlog's words do not run on from a progress bar."""
         if self.flags.is_mid_line:
             self.flags.is_mid_line = False
             with contextlib.suppress(OSError):
@@ -93,7 +96,7 @@ class Supervisor:
         self._stopped_by: int | None = None
         self._kill_at_s = math.inf
         self._is_impatient = self._has_killed = False
-        self._inherited = inheritance.descriptors()
+        self._inherited = processes.inherited_descriptors()
         self._pid = self._monitor_pid = 0
         self._began_s, self._ended_s = time.monotonic(), 0.0
         self._line, theirs = socket.socketpair()
@@ -130,7 +133,7 @@ class Supervisor:
         }
 
     def _prepare_job(self) -> None:
-        """In the job's process, before its command."""
+        """Set up the outputs and signals in the job's process, before its command runs."""
         for each in self._channels:
             for target in each.targets:
                 os.dup2(each.theirs, target)
@@ -141,7 +144,7 @@ class Supervisor:
         environment[run_folder.FOLDER_VARIABLE] = os.path.abspath(self._link.folder)
         environment[run_folder.LAUNCH_VARIABLE] = self._link.launch.name
         if not os.isatty(1):
-            inheritance.ask_for_whole_lines(environment)
+            processes.ask_for_whole_lines(environment)
         try:
             self._process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=self._prepare_job)
         except OSError as error:
@@ -153,7 +156,7 @@ class Supervisor:
         self._pid = self._process.pid
         for each in self._channels:
             os.close(each.theirs)
-        inheritance.let_go(self._inherited)
+        processes.close_inherited(self._inherited)
 
     def _fork(self, monitor: Callable[[Link], None]) -> None:
         try:
@@ -173,7 +176,7 @@ class Supervisor:
                     os._exit(1)
         self._link.line.close()
 
-    def _processes(self) -> list[Any]:
+    def _processes(self) -> "list[psutil.Process]":
         return processes.under(os.getpid(), but=(self._monitor_pid, self._link.flags.witness_pid))
 
     def _terminate(self) -> None:
@@ -193,8 +196,9 @@ class Supervisor:
                         self._link.flags.suspend(self._stopped_by is not None)
                 elif pid in (self._pid, self._monitor_pid):
                     self._codes[pid] = os.waitstatus_to_exitcode(status)
-                    self._ended_s = time.time() if pid == self._pid else self._ended_s
-                    if pid == self._monitor_pid and self._pid not in self._codes:
+                    if pid == self._pid:
+                        self._ended_s = time.time()
+                    elif not self._has_ended:
                         self._link.say("The job is no longer watched. It goes on, and its output is recorded.")
 
     def _resize(self) -> None:
@@ -231,7 +235,7 @@ class Supervisor:
         self._unrelayed.clear()
 
     def _follow_suspension(self) -> None:
-        """After Ctrl-Z, stop once the job has. If only the job was told to stop, nobody would wake runlog again."""
+        """Stop after Ctrl-Z, once the job has. If only the job was told to stop, nobody would wake runlog again."""
         asked_s = self._received_s.get(signal.SIGTSTP)
         if asked_s is None or self._stopped_by is None or self._unrelayed or self._has_ended:
             return
@@ -249,16 +253,17 @@ class Supervisor:
             os.kill(self._pid, signal.SIGCONT)
 
     def _wait(self, longest_s: float | None) -> None:
-        """Until something happens, and then deal with it."""
+        """Wait until a signal or a word from the monitor comes, and deal with it."""
         watched: list[Inbox | socket.socket] = [self._inbox, self._line] if self._is_line_open else [self._inbox]
         ready = select.select(watched, [], [], longest_s)[0]
-        for number in self._inbox.take() if self._inbox in ready else b"":
-            self._on_signal(number)
+        if self._inbox in ready:
+            for number in self._inbox.take():
+                self._on_signal(number)
         self._reap()
         if self._line in ready:
             reason = self._line.recv(65536).decode(errors="replace")
             self._is_line_open = bool(reason)
-            if reason and self._pid not in self._codes and self._kill_at_s == math.inf:
+            if reason and not self._has_ended and self._kill_at_s == math.inf:
                 self._journal.event("kill", reason=reason)
                 self._has_killed = True
                 self._terminate()

@@ -19,7 +19,7 @@ def _with_output_processing(mode: Mode, is_on: bool) -> Mode:
 
 
 def _has_reader(device: str) -> bool:
-    """Whether a pager waits for keys on this device, and not on its input. Only Linux can tell.
+    """Say whether a pager waits for keys on this device, and not on its input. Only Linux can tell.
 
     less opens the device again, for reading alone. more reads from its standard error, which only its name shows.
     """
@@ -33,8 +33,9 @@ def _has_reader(device: str) -> bool:
 
 
 class Terminal:
-    """The job reads from the real terminal, so Ctrl-C, Ctrl-Z, typing ahead and /dev/tty work without runlog's help.
+    """Keeps the size and mode of the job's pseudo-terminal like those of the real terminal.
 
+    The job reads from the real one, so Ctrl-C, Ctrl-Z, typing ahead and /dev/tty work without runlog's help.
     But curses asks for single keys through its output, so a mode that is set on either terminal is set on both.
     """
 

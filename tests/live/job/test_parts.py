@@ -58,7 +58,7 @@ def test_a_control_groups_limit_counts_and_its_cache_is_available(monkeypatch, m
         write(cache, folder / "memory.stat")
         for events in ("memory.events", "memory.oom_control"):
             write("oom_kill 2\n", folder / events)
-    memory = host.Memory(membership)
+    memory = host.HostMemory(membership)
     assert (memory.left(), memory.oom_kills()) == ((30 * MIB, GIB), 2)
 
 

@@ -11,7 +11,7 @@ import pytest
 from runlog.live.activity import Activity
 from runlog.live.job.board import Board
 from runlog.live.job.monitor import Monitor
-from runlog.live.job.own_gpus import OwnGpus, owner_of
+from runlog.live.job.sampler import OwnGpus, owner_of
 from runlog.live.plan import WatchPlan
 from runlog.model.settings import ReadOptions, Settings
 from runlog.model.telemetry import GpuSample
