@@ -1,4 +1,4 @@
-"""A sweep's runs by setting, and whether the best setting is really ahead."""
+"""Groups a sweep's runs by setting, and tests whether the best setting is really ahead."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from runlog.model.errors import RunlogError, suggest
 
 @dataclass(frozen=True)
 class Spread:
-    """`std` is the sample's, and None for one run. One NaN makes all NaN, so that a diverged seed cannot hide."""
+    """Sums up a figure over runs. `std` is the sample's. One NaN makes all NaN, so that a diverged seed cannot hide."""
 
     mean: float
     std: float | None
@@ -53,7 +53,7 @@ class Group:
         return [value for run in self.runs if isinstance(value := run.metrics.get(key), int | float)]
 
     def unsound(self, key: str) -> int:
-        """How many runs died, ended in NaN or lack this figure. Theirs is from an earlier step, or is not there."""
+        """Count the runs that died, ended in NaN or lack this figure. Theirs is from an earlier step, or is missing."""
         return sum(
             has_died(run) or run.metrics.get(key) is None or not math.isfinite(run.metrics[END_LOSS] or 0)
             for run in self.runs
@@ -71,7 +71,7 @@ class Group:
         return {**self.runs[0].params, **means, "name": self.name, "status": -self.deaths, "finding": worst}
 
     def curve(self, name: str) -> Curve | None:
-        """The mean of its runs' curves, as far as all of them go."""
+        """Average its runs' curves, as far as all of them go."""
         own = [run.curves[name] for run in self.runs if name in run.curves and run.curves[name].xs]
         if not own:
             return None
@@ -92,7 +92,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Lead:
-    """Of the best group over the next. `margin` is half the 95% interval of `gap`, and None without repeats."""
+    """Holds the best group's lead over the next. `margin` is half the 95% interval of `gap`, given repeats."""
 
     order: Order
     best: Group
@@ -148,7 +148,7 @@ def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
 
 
 def grouped(runs: Sequence[Summary], wanted: Sequence[str]) -> list[Group]:
-    """By the values of these params. Spellings of one number, such as 1e-3 and 0.001, are one value."""
+    """Group runs by the values of these params. Spellings of one number, such as 1e-3 and 0.001, are one value."""
     keys = {name: _param_named(name, runs) for name in wanted}
     members: dict[tuple[object, ...], list[Summary]] = {}
     for run in runs:
@@ -159,7 +159,7 @@ def grouped(runs: Sequence[Summary], wanted: Sequence[str]) -> list[Group]:
 
 @dataclass(frozen=True)
 class Sweep:
-    """Many runs as they are shown."""
+    """Holds many runs as they are shown."""
 
     runs: list[Summary]
     groups: list[Group]
@@ -180,7 +180,7 @@ class Sweep:
 
     @cached_property
     def ranked(self) -> list[Group]:
-        """The groups, or else each run as a group of its own, from the best down."""
+        """Order the groups, or else each run as a group of its own, from the best down."""
         groups = self.groups or [Group({}, [run]) for run in self.runs]
         values = [each.sortable if self.groups else each.runs[0].metrics for each in groups]
         return self.merit.sorted(groups, values) if self.merit else groups
@@ -191,6 +191,6 @@ class Sweep:
 
     @property
     def mixed_settings(self) -> list[str]:
-        """The params, other than seeds, that vary within a group."""
+        """List the params, other than seeds, that vary within a group."""
         within = (param_differences.settings([run.params for run in each.runs]) for each in self.groups)
         return list(dict.fromkeys(key for keys in within for key in keys))

@@ -1,4 +1,4 @@
-"""Which params differ between runs, and which of those are settings."""
+"""Finds which params differ between runs, and which of those are settings."""
 
 import math
 import re
@@ -22,14 +22,14 @@ _LABEL = re.compile(
 
 @lru_cache(maxsize=4096)
 def canonical(value: str) -> Decimal | str:
-    """One for all spellings of a value, such as 1e-3 and 0.001, or True and true."""
+    """Give one value for all its spellings, such as 1e-3 and 0.001, or True and true."""
     if (number := to_number(value)) is not None and math.isfinite(number):
         return Decimal(value if value.isascii() and value.isdigit() else repr(number))
     return {"True": "true", "False": "false", "None": "null"}.get(value, value)
 
 
 def in_order(value: Decimal | str) -> tuple[Decimal, list[tuple[int, str]]]:
-    """A sort key that puts numbers first."""
+    """Make a sort key that puts numbers first."""
     return (value, []) if isinstance(value, Decimal) else (Decimal("Infinity"), natural_order(value))
 
 
@@ -38,7 +38,7 @@ def values_of(key: str, runs: Iterable[Params]) -> tuple[Decimal | str | None, .
 
 
 def differing(runs: Sequence[Params]) -> list[str]:
-    """Settings first, then seeds. A label, such as each run's own output folder, is no param worth showing."""
+    """List the params that differ, with seeds last. Labels, such as each run's own output folder, are left out."""
     counts = Counter(key for run in runs for key in run)
     # A param that some runs lack is a difference among runs of one program, and means nothing among those of several.
     is_one_program = 2 * sum(count == len(runs) for count in counts.values()) >= len(counts)
@@ -51,7 +51,7 @@ def differing(runs: Sequence[Params]) -> list[str]:
 
 
 def settings(runs: Sequence[Params]) -> list[str]:
-    """The params that keep these runs from being repeats of one another."""
+    """List the params that keep these runs from being repeats of one another."""
     return [key for key in differing(runs) if not _SEED.search(key)]
 
 
@@ -60,6 +60,6 @@ def short_name(key: str) -> str:
 
 
 def named(wanted: str, keys: Iterable[str]) -> list[str]:
-    """The keys that `wanted` may stand for: `optim/lr` answers to `optim.lr`, and to `lr` if no key is called that."""
+    """Find the keys that `wanted` may mean: `optim/lr` answers to `optim.lr`, and to `lr` if no key is called that."""
     known, tail = list(keys), "/" + wanted.replace(".", "/")
     return [wanted] if wanted in known else [key for key in known if f"/{key.replace('.', '/')}".endswith(tail)]

@@ -1,4 +1,4 @@
-"""The figures by which many runs are told apart, and putting runs in order."""
+"""Adds the figures by which many runs are told apart, and puts runs in order."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _END_SHARE = 20
 
 
 def end_loss(run: Run) -> float | None:
-    """The mean over the last twentieth of the rows. One batch is too noisy to rank runs by."""
+    """Take the mean over the last twentieth of the rows. One batch is too noisy to rank runs by."""
     losses = run.surviving.get("train_loss")
     losses = losses[is_number(losses)]
     if not len(losses) or not math.isfinite(losses[-1]):
@@ -39,7 +39,7 @@ def end_loss(run: Run) -> float | None:
 
 
 def _ends_without_a_loss(summary: Summary) -> bool:
-    """The 0 that a trainer logs for a NaN would otherwise be the best loss of a sweep."""
+    """Tell whether the loss ends as a stand-in. The 0 that a trainer logs for a NaN would otherwise win a sweep."""
     lasting = (each for each in summary.findings if each.bad_from_step is not None and each.reaches("warning"))
     return any(
         each.rule in ("placeholder-loss", "lasting-null") or (each.rule == "dead-loss" and each.value == 0)
@@ -49,14 +49,14 @@ def _ends_without_a_loss(summary: Summary) -> bool:
 
 
 def column_key(wanted: str) -> str:
-    """The metric key of what `--metric` names."""
+    """Return the metric key of what `--metric` names."""
     return wanted if wanted in KEYS or wanted == END_LOSS else LOGGED + wanted
 
 
 def entry_of(
     run: Run, contract: Contract, settings: Settings, keys: Sequence[str], with_curves: bool, with_trends: bool
 ) -> Summary:
-    """A summary, with what a table of runs needs as well. A run that lacks one of `keys` gets a note."""
+    """Summarize a run, with what a table of runs needs as well. A run that lacks one of `keys` gets a note."""
     summary = summary_of(run, contract, settings, with_curves=with_curves)
     summary.metrics[END_LOSS] = None if _ends_without_a_loss(summary) else end_loss(run)
     series = {
@@ -79,7 +79,7 @@ def entry_of(
 
 
 def unknown_keys(runs: Sequence[Summary], keys: Sequence[str]) -> list[str]:
-    """An error for each of `keys` that no run logged."""
+    """Give an error for each of `keys` that no run logged."""
     lacking = [key for key in keys if column_key(key) != key and not any(key in run.key_curves for run in runs)]
     return [note for key in lacking for run in runs[:1] for note in run.notes if f"--metric {key}: " in note]
 
@@ -113,7 +113,7 @@ class Order:
 
     @classmethod
     def of_merit(cls, runs: Sequence[Summary], asked: "Order | None") -> "Order | None":
-        """The best first: by the figure that was asked for, else by the loss that most runs have."""
+        """Choose the order that puts the best first: by the figure asked for, else by the loss that most runs have."""
         if asked and any(isinstance(run.metrics.get(asked.key), int | float) for run in runs):
             better = FIGURES[asked.key].better if asked.key in FIGURES else None
             return cls(asked.key, better == "higher") if better else asked
@@ -123,7 +123,7 @@ class Order:
         return cls(VAL_LOSS if 2 * counts[VAL_LOSS] > counts[END_LOSS] else END_LOSS)
 
     def sorted(self, items: Sequence[Item], values: Sequence[Figures]) -> list[Item]:
-        """Items without a finite value come last."""
+        """Sort items by their values. Those without a finite value come last."""
         known: list[tuple[tuple[int, object], Item]] = []
         unknown = []
         for item, value in zip(items, (each.get(self.key) for each in values)):

@@ -1,1 +1,1 @@
-"""A run to numbers, through one lifecycle."""
+"""Measures a run."""

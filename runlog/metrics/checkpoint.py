@@ -1,4 +1,4 @@
-"""`checkpoint/`: the newest complete checkpoint, and the one to resume from."""
+"""Finds the newest complete checkpoint and the one to resume from, for the `checkpoint/` figures."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def _complete(found: Sequence[Checkpoint]) -> list[Checkpoint]:
 
 
 def placed(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """The saves with only the steps that can be trusted: the run's own, newest first, and then any others."""
+    """Order the saves, the run's own and the newest first, and keep only those of their steps that can be trusted."""
     if not saves:
         return []
     counted = [each for each in stretches.around(run) if each.unit != "row"]
@@ -40,12 +40,12 @@ def _latest(found: Sequence[Checkpoint]) -> Checkpoint | None:
 
 
 def described(found: Sequence[Checkpoint]) -> Checkpoint | None:
-    """The checkpoint whose figures are shown: the newest complete one, or else the first."""
+    """Choose the checkpoint whose figures are shown: the newest complete one, or else the first."""
     return _latest(found) or next(iter(_complete(found) or found), None)
 
 
 def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> ResumePoint:
-    """The newest whole save that no log shows to be spoilt, and that has optimizer state if any has."""
+    """Find the newest whole save that no log shows to be spoilt, and that has optimizer state if any has."""
     shown, gap_s = stretches.around(run, bad_from_step), save_order.clear_gap_s(found)
     lag = save_order.epoch_lag(run, [each for each in found if not each.why_foreign])
     usable, spoilt = list[Checkpoint](), list[Checkpoint]()
@@ -59,7 +59,7 @@ def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | Non
 
 
 def _steps_lost(run: Run, save: Checkpoint) -> int | None:
-    """Up to the log's last step or, for a save that another submission made, up to the furthest of theirs."""
+    """Count the steps from a save to the log's end or, if another submission made it, to the furthest of their ends."""
     step, own = save_order.position(save, run.step_unit), stretches.of_run(run)
     if step is None or not own:
         return None
@@ -68,7 +68,7 @@ def _steps_lost(run: Run, save: Checkpoint) -> int | None:
 
 
 def path_in_run(checkpoint: Checkpoint, log: Log) -> str:
-    """From the run's folder, which is the innermost that holds both its log and the checkpoint."""
+    """Give a checkpoint's path from the innermost folder that holds both it and the log."""
     if checkpoint.path_in_run:
         return checkpoint.path_in_run
     path = os.path.abspath(checkpoint.root or checkpoint.path)

@@ -1,4 +1,4 @@
-"""`gpu/`: from telemetry."""
+"""Sums up telemetry for the `gpu/` figures."""
 
 import bisect
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _MOST_MARKS = 512
 
 
 class Load:
-    """One GPU's utilization while a job works on it, to be averaged over any span of time.
+    """Keeps one GPU's utilization while a job works on it, to be averaged over any span of time.
 
     A pause of `IDLE_S` or more is left out, since it is a start-up, a restart or the end, or else `gpu-idle`'s to tell.
     """
@@ -48,7 +48,7 @@ class Load:
         return self._marks[-1][0] if self._marks else 0.0
 
     def between(self, first_s: float, last_s: float) -> tuple[float, int, float]:
-        """The mean, and the samples and the seconds that it covers."""
+        """Return the mean, and the samples and the seconds that it covers."""
         start = bisect.bisect_left(self._marks, first_s, key=lambda mark: mark[0])
         end = bisect.bisect_right(self._marks, last_s, key=lambda mark: mark[0]) - 1
         if end <= start:
@@ -58,7 +58,7 @@ class Load:
 
 
 class TelemetryTotals:
-    """Running totals over the samples of the run's GPUs, in constant memory and without Polars, for a watch of days."""
+    """Keeps totals over the samples of the run's GPUs, in constant memory and without Polars, for a watch of days."""
 
     def __init__(self, samples: Iterable[GpuSample] = ()) -> None:
         self.names: dict[str | int, str | None] = {}
@@ -115,7 +115,7 @@ class TelemetryTotals:
 
     @property
     def mean_power_w(self) -> float | None:
-        """Of all GPUs together, over the time that their samples cover."""
+        """Return the power of all GPUs together, over the time that their samples cover."""
         return sum(joules / seconds for joules, seconds in self._energies.values() if seconds) or None
 
     @property
@@ -124,12 +124,12 @@ class TelemetryTotals:
 
     @property
     def capacity_bytes(self) -> int | None:
-        """Of the fullest GPU."""
+        """Return the capacity of the fullest GPU."""
         return self._peak.memory_total_bytes if self._peak else None
 
 
 def _energy_between(before: GpuSample, after: GpuSample) -> float | None:
-    """From the GPU's own counter, which a driver reload resets. Without one, mean power times time."""
+    """Take energy from the GPU's own counter, which a driver reload resets, or else as mean power times time."""
     if before.time is None or after.time is None or after.time < before.time:
         return None
     if before.energy_j is not None and after.energy_j is not None:

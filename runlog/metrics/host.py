@@ -1,4 +1,4 @@
-"""`host/`: from the samples of `runlog run`."""
+"""Works out the `host/` figures from the samples of `runlog run`."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from runlog.timeline.run import Run
 
 
 def readings(run: Run, key: str) -> Array:
-    """One for each of `run.records`, or none at all."""
+    """Return a key's value for each of `run.records`, or nothing if the log lacks the key."""
     return run.log.table.dense(key)[run.records[ROW]] if key in run.log.table.numbers else np.empty(0)
 
 

@@ -1,4 +1,4 @@
-"""The one lifecycle of every metric: `init`, `update` for each batch, `process`, `get`."""
+"""Defines the one lifecycle of every metric: `init`, `update` for each batch, `process`, `get`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Metric(ABC):
-    """State is immutable data, and the methods are pure: each returns a new state and leaves the old one usable.
+    """Measures steps in batches. State is immutable: each method returns a new state and leaves the old one usable.
 
     class Rows(runlog.Metric):
         def init(self, settings): return 0
@@ -21,19 +21,19 @@ class Metric(ABC):
 
     @abstractmethod
     def init(self, settings: Settings) -> Any:
-        """The state before any step."""
+        """Return the state before any step."""
 
     @abstractmethod
     def update(self, state: Any, batch: "pl.DataFrame") -> Any:
-        """The state after these steps. `batch` is a frame like `run.steps`."""
+        """Return the state after these steps. `batch` is a frame like `run.steps`."""
 
     def process(self, state: Any) -> Any:
-        """Work that is done once, after the last batch."""
+        """Do the work that is needed once, after the last batch."""
         return state
 
     @abstractmethod
     def get(self, state: Any) -> dict[str, Any]:
-        """The results by key. None is unknown."""
+        """Return the results by key. None is unknown."""
 
 
 class MultiMetric(Metric):

@@ -1,4 +1,4 @@
-"""Everything that is measured of one run. Each part is worked out once, when a rule or a summary first asks."""
+"""Gathers all that is measured of one run. Each part is worked out once, when a rule or a summary first asks."""
 
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from runlog.timeline.run import Run
 
 
 class Measures:
-    """`telemetry` stands in for the run's own samples."""
+    """Measures one run. `telemetry` stands in for the run's own samples."""
 
     def __init__(self, run: Run, settings: Settings, telemetry: TelemetryTotals | None = None) -> None:
         self.run, self.settings, self._telemetry = run, settings, telemetry
@@ -39,7 +39,7 @@ class Measures:
 
     @cached_property
     def over_steps(self) -> Numbers:
-        """The results of the built-in metrics. They need Polars, which is slow to import, so most rules do without."""
+        """Run the built-in metrics. They need Polars, which is slow to import, so most rules do without."""
         if not self.run.surviving.size:
             return {"steps/count": 0} if self.run.log.is_step_log else {}
         from runlog.metrics.over_steps.built_in import BuiltIn
@@ -49,7 +49,7 @@ class Measures:
 
     @cached_property
     def shape(self) -> Numbers:
-        """The figures that need the whole run at once. A watch carries them over to its windows."""
+        """Return the figures that need the whole run at once. A watch carries them over to its windows."""
         run = self.run
         counts: Numbers = {
             "steps/cadence": run.cadence,
@@ -94,7 +94,7 @@ class Measures:
         return rate * productive_s / wall_s if rate and productive_s and wall_s else None
 
     def _gpu(self) -> Numbers:
-        """Energy for each token is mean power over the wall-clock rate, so telemetry need not cover the whole run."""
+        """Give the GPU figures. Energy a token is mean power over the wall-clock rate, so telemetry may be partial."""
         run, figures, wall_rate = self.run, self.telemetry.figures(), self._wall_tokens_per_sec()
         power_w = self.telemetry.mean_power_w if run.samples else None
         if power_w and wall_rate and run.ranks == 1 and not run.rate_is_per_gpu:
@@ -102,7 +102,7 @@ class Measures:
         return figures
 
     def figures(self, bad_from_step: int | None = None) -> Figures:
-        """Every built-in key. Of two sources for one, the first that knows it counts."""
+        """Give every built-in figure. Of two sources for one, the first that knows it counts."""
         with np.errstate(all="ignore"):
             sources: tuple[Figures | Numbers, ...] = (
                 {"time/goodput_pct": goodput_pct(self.over_steps.get("time/goodput_pct"), self.shape)},

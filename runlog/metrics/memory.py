@@ -1,4 +1,4 @@
-"""`memory/`: peaks over every record, the breakdown at its last report, and growth."""
+"""Measures memory: peaks over every record, the breakdown at its last report, and growth."""
 
 import itertools
 import statistics
@@ -29,7 +29,7 @@ def _breakdown_total(rows: Rows, place: str) -> Array | None:
 
 
 def device_bytes(rows: Rows) -> Array | None:
-    """Allocated or used if logged, else reserved, else the breakdown's device total."""
+    """Return the memory allocated or used if logged, else that reserved, else the breakdown's device total."""
     for name in ("memory_bytes", "memory_reserved_bytes"):
         if name in rows and np.isfinite(rows[name]).any():
             return rows[name]
@@ -41,7 +41,7 @@ def host_bytes(rows: Rows) -> Array | None:
 
 
 def _peak(values: Array | None) -> tuple[int | None, int]:
-    """The largest value and its row."""
+    """Return the largest value and its row."""
     if values is None or not (usable := np.isfinite(values) & (values >= 0)).any():
         return None, 0
     row = int(np.where(usable, values, -1).argmax())
@@ -49,7 +49,7 @@ def _peak(values: Array | None) -> tuple[int | None, int]:
 
 
 def breakdown(run: Run) -> MemoryStats | None:
-    """The components' sum, or else the last step that reported any count."""
+    """Sum the components, or else take the last step that reported any count."""
     if run.log.components:
         return sum(run.log.components.values(), MemoryStats())
     for rows in (run.surviving, run.records):
@@ -61,7 +61,7 @@ def breakdown(run: Run) -> MemoryStats | None:
 
 @dataclass(frozen=True)
 class Trend:
-    """How a series moved over its blocks' medians."""
+    """Says how a series moved over its blocks' medians."""
 
     slope: float  # 0 unless the rise is sustained
     first: float
@@ -69,7 +69,7 @@ class Trend:
 
 
 def trend(xs: Sequence[float], levels: Sequence[float], noise: float = 0) -> Trend:
-    """A rise is sustained if most blocks add to it and the last ones still do. One jump and a plateau is not."""
+    """Fit a trend. A rise is sustained if most blocks add to it and the last still do, unlike a jump and a plateau."""
     rises = [after - before for before, after in itertools.pairwise(levels)]
     total = levels[-1] - levels[0]
     rising = sum(rise > max(0, 0.25 * total / len(rises)) for rise in rises)
@@ -83,7 +83,7 @@ def trend(xs: Sequence[float], levels: Sequence[float], noise: float = 0) -> Tre
 
 
 def growth(run: Run, on_host: bool = False) -> tuple[Trend, Rows] | None:
-    """The trend in bytes a step, and its rows. A restart frees memory, so it is of the last attempt or the longest."""
+    """Fit the trend in bytes a step. A restart frees memory, so it is of the last attempt or the longest."""
     rows = run.steady
     values = (host_bytes if on_host else device_bytes)(rows)
     if values is None or not rows.size:
@@ -106,7 +106,7 @@ def _trend_over(rows: Rows, values: Array) -> tuple[Trend, Rows]:
 
 @dataclass(frozen=True)
 class Peaks:
-    """The highest readings on any record of a log's last run."""
+    """Holds the highest readings on any record of a log's last run."""
 
     device_bytes: int | None
     step: int | None  # of that reading
@@ -142,7 +142,7 @@ class Peaks:
 
 
 def figures(peaks: Peaks, stats: MemoryStats | None, telemetry: TelemetryTotals) -> Numbers:
-    """The peak is the log's own reading, or else the telemetry's, or else the sum of a breakdown."""
+    """Give the `memory/` figures. The peak is the log's own reading, else the telemetry's, else a breakdown's sum."""
     counts = asdict(stats) | {name: getattr(stats, name) for name in MEMORY_TOTALS} if stats else {}
     peak_bytes, step = peaks.device_bytes, peaks.step
     if telemetry.peak_bytes is not None and (peak_bytes is None or not peaks.is_measured):

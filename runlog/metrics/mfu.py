@@ -1,4 +1,4 @@
-"""Model FLOPs utilization: FLOPs a token x tokens/s / (GPUs x peak). Never guessed."""
+"""Works out model FLOPs utilization: FLOPs a token x tokens/s / (GPUs x peak). It is never guessed."""
 
 import re
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def peak_tflops(name: str) -> float | None:
 
 
 def estimate(run: Run, settings: Settings, tokens_per_sec: float | None, telemetry: TelemetryTotals) -> Mfu | None:
-    """None unless the user has said how large the model is."""
+    """Work out the MFU, if the user has said how large the model is."""
     flops = settings.flops_per_token or _FLOPS_PER_PARAMETER * (settings.model_params or 0)
     if not flops:
         return None

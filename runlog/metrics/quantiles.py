@@ -1,4 +1,4 @@
-"""Exact quantiles of a sample that grows."""
+"""Works out exact quantiles of a sample that grows."""
 
 import math
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from runlog.records.markers import Array
 
 @dataclass(frozen=True)
 class Quantiles:
-    """A large sorted part and a small recent one, so that adding a few values never sorts the many again."""
+    """Keeps a large sorted part and a small recent one, so that adding a few values never sorts the many again."""
 
     settled: Array = field(default_factory=lambda: np.empty(0))
     recent: Array = field(default_factory=lambda: np.empty(0))
@@ -37,7 +37,7 @@ class Quantiles:
         return float(np.partition(near, n - skipped)[n - skipped])
 
     def quantile(self, q: float) -> float | None:
-        """Linear between the two nearest values, as NumPy's default is."""
+        """Interpolate between the two nearest values, as NumPy does by default."""
         if not len(self):
             return None
         place = q * (len(self) - 1)
@@ -46,7 +46,7 @@ class Quantiles:
 
 
 def quantile(values: Array, q: float) -> float:
-    """Of finite values, of which there is at least one. `np.quantile` is several times slower on a small array."""
+    """Take a quantile of one or more finite values. `np.quantile` is several times slower on a small array."""
     place = q * (len(values) - 1)
     low = math.floor(place)
     parted = np.partition(values, low)
@@ -63,10 +63,10 @@ def row_medians(matrix: Array) -> Array:
 
 
 def block_medians(values: Array, block_rows: int) -> Array:
-    """The median of each whole block. What is left over is at the start, so the last block is the latest."""
+    """Take the median of each whole block. What is left over is at the start, so the last block is the latest."""
     return row_medians(values[len(values) % block_rows :].reshape(-1, block_rows))
 
 
 def crossing(values: Array, level: float) -> int:
-    """The row from which noisy values are above `level`, having been below it. There are two values or more."""
+    """Find the row from which noisy values are above `level`, having been below it. There are two values or more."""
     return 1 + int(np.argmin(np.cumsum(np.where(values > level, 1, -1))[:-1]))

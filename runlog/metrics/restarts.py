@@ -1,4 +1,4 @@
-"""What each restart cost, from all of a run's steps."""
+"""Measures what each restart cost, from all of a run's steps."""
 
 from dataclasses import dataclass, field
 
@@ -67,7 +67,7 @@ def restarts_of(run: Run) -> Restarts:
 
 
 def cost_s(run: Run, restarts: Restarts, death: Ending) -> float | None:
-    """The time down after an earlier death, and the time of the steps that had to be done again."""
+    """Add the time down after an earlier death, and the time of the steps that had to be done again."""
     rows, row = run.all_steps, row_before(run, death)
     if row is None or row + 1 == rows.size:
         return None

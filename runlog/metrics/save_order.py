@@ -1,4 +1,4 @@
-"""Which of two saves is the later: by their steps, else their names' numbers, else file times, else a word."""
+"""Tells which of two saves is the later: by their steps, else their names' numbers, else file times, else a word."""
 
 import itertools
 import re
@@ -17,17 +17,17 @@ _WORDS = {"best": -1, "last": 1, "latest": 1, "final": 2}  # where each stands a
 
 
 def clear_gap_s(saves: Sequence[Checkpoint]) -> float:
-    """How far apart two file times must be to show an order. Copying the saves would spread them over this long."""
+    """Say how far apart two file times must be to show an order. Copying the saves would spread them over this long."""
     return _LEAST_GAP_S + sum(sum(each.shard_bytes.values()) for each in saves) / _SLOW_COPY_BYTES_PER_S
 
 
 def position(save: Checkpoint, unit: str) -> int | None:
-    """Where the save stands in a log that counts in `unit`."""
+    """Find where the save stands in a log that counts in `unit`."""
     return {"row": None, "epoch": save.epoch}.get(unit, save.step)
 
 
 def by_series(saves: Sequence[Checkpoint]) -> list[list[Checkpoint]]:
-    """The saves that are named alike, in the order of their numbers."""
+    """Group the saves that are named alike, in the order of their numbers."""
     series: dict[str, list[Checkpoint]] = {}
     for each in sorted(saves, key=lambda each: each.counts):
         series.setdefault(each.series or each.path, []).append(each)
@@ -35,7 +35,7 @@ def by_series(saves: Sequence[Checkpoint]) -> list[list[Checkpoint]]:
 
 
 def _are_bare_numbers_steps(series: Sequence[Checkpoint], last: int | None) -> bool:
-    """They are if they keep up with the log to its end, which counts of epochs or of saves do not.
+    """Tell whether bare numbers are steps: these keep up with the log to its end, unlike counts of epochs or saves.
 
     Up to half of them may be far beyond it, left from a longer run.
     """
@@ -49,7 +49,7 @@ def _are_bare_numbers_steps(series: Sequence[Checkpoint], last: int | None) -> b
 
 
 def _may_count_within_epochs(series: Sequence[Checkpoint], last: int | None) -> bool:
-    """Steps that start again do. So may any others, if the log is long enough for that many epochs of that length."""
+    """Tell whether steps may count within epochs: they start again, or the log is long enough for such epochs."""
     pairs = [(each.epoch, each.step) for each in series if each.epoch is not None and each.step is not None]
     if not pairs or pairs[-1][0] == 0:
         return False
@@ -61,7 +61,7 @@ def _may_count_within_epochs(series: Sequence[Checkpoint], last: int | None) -> 
 
 
 def epoch_lag(run: Run, saves: Sequence[Checkpoint]) -> int:
-    """1 if the saves may count epochs from 0 while the log counts from 1, as `print(epoch + 1)` makes it."""
+    """Return 1 if the saves may count epochs from 0 while the log counts from 1, as `print(epoch + 1)` makes it."""
     logged = run.all_steps["step"] if run.step_unit == "epoch" else run.all_steps.get("epoch")
     logged, named = logged[np.isfinite(logged)], [each.epoch for each in saves if each.epoch is not None]
     if not len(logged) or not named or logged.min() < 1:
@@ -70,7 +70,7 @@ def epoch_lag(run: Run, saves: Sequence[Checkpoint]) -> int:
 
 
 def _count_unlike_the_log(run: Run, saves: Sequence[Checkpoint]) -> bool:
-    """Whether the log reaches a save's step epochs too early, as when it counts batches and the saves count updates."""
+    """Tell whether the log reaches a save's step epochs too early, as if it counts batches and not updates."""
     rows = run.surviving.where(np.isfinite(run.surviving.get("epoch")))
     if run.step_unit != "step" or not rows.size:
         return False
@@ -82,7 +82,7 @@ def _count_unlike_the_log(run: Run, saves: Sequence[Checkpoint]) -> bool:
 
 
 def with_sure_steps(run: Run, saves: Sequence[Checkpoint], unit: str, last: int | None) -> list[Checkpoint]:
-    """The saves without any step that may count something else. `last` is the furthest that a log reaches."""
+    """Drop from the saves any step that may count something else. `last` is the furthest that a log reaches."""
     sure = []
     for series in by_series(saves):
         are_steps = _are_bare_numbers_steps([each for each in series if each.is_step_guessed], last)
@@ -102,14 +102,14 @@ def with_sure_steps(run: Run, saves: Sequence[Checkpoint], unit: str, last: int 
 
 
 def _word(save: Checkpoint) -> int:
-    """A model in the run's own folder is an export, and like `best` is not what a job goes on from."""
+    """Rank a save by a word in its name. A model in the run's own folder is an export, and ranks like `best`."""
     if save.series is None and not save.is_file and not save.has_optimizer and save.name not in _WORDS:
         return -1
     return next((_WORDS[word] for word in re.findall("[a-z]+", save.name.lower()) if word in _WORDS), 0)
 
 
 def _lead(one: Checkpoint, other: Checkpoint, gap_s: float | None) -> float | None:
-    """Positive if `one` is the later, zero if they are of one step, and None if nothing tells."""
+    """Compare two saves: positive if `one` is the later, zero if they are of one step, and None if nothing tells."""
     if one.step is not None and other.step is not None:
         return one.step - other.step
     if one.series == other.series and one.counts and other.counts and one.counts != other.counts:
@@ -124,7 +124,7 @@ def _lead(one: Checkpoint, other: Checkpoint, gap_s: float | None) -> float | No
 
 
 def _trusted_gap_s(saves: Sequence[Checkpoint]) -> float | None:
-    """None if file times contradict the numbers of a series, as after a copy, and so say nothing of the rest."""
+    """Return the gap that shows an order, or None if file times contradict a series' numbers, as after a copy."""
     gap_s = clear_gap_s(saves)
     for series in by_series(saves):
         times_s = [each.saved_s for each in series if each.counts and each.saved_s]
@@ -134,19 +134,19 @@ def _trusted_gap_s(saves: Sequence[Checkpoint]) -> float | None:
 
 
 def newest_first(saves: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """Of two at one step, the one whose name will not be written over comes first."""
+    """Sort saves from the newest. Of two at one step, the one whose name will not be written over comes first."""
     gap_s = _trusted_gap_s(saves)
 
     def compare(one: Checkpoint, other: Checkpoint) -> int:
         lead = _lead(one, other, gap_s) or 0
-        return -1 if lead > 0 else int(lead < 0)
+        return -int(np.sign(lead))
 
     preferred = sorted(saves, key=lambda each: (_word(each) < 0, _word(each) > 0, each.name))
     return sorted(preferred, key=cmp_to_key(compare))
 
 
 def newest(saves: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """The save that is known to be no older than any other. Failing that, two whose order cannot be told."""
+    """Find the save that is known to be no older than any other. Failing that, two whose order cannot be told."""
     ordered, gap_s = newest_first(saves), _trusted_gap_s(saves)
     if not ordered:
         return []

@@ -1,4 +1,4 @@
-"""Telling a run's own saves from a model that it began with, and from what an earlier run left behind."""
+"""Tells a run's own saves from a model that it began with, and from what an earlier run left behind."""
 
 import itertools
 import os
@@ -27,7 +27,7 @@ Reasons = Iterator[tuple[Checkpoint, str]]
 
 
 def _borrowed(saves: Sequence[Checkpoint], paths: Sequence[str], has_log: bool) -> Reasons:
-    """A run may give its own saves such a name, but then they are a series and there are no others."""
+    """Find saves named as a model that is only read. They are the run's own if they are a series and all it has."""
     named = [save for save, path in zip(saves, paths) if any(map(_BORROWED.fullmatch, path.split(os.sep)))]
     if len(named) < len(saves) or (has_log and len(by_series(named)) == len(named)):
         for save in named:
@@ -35,14 +35,14 @@ def _borrowed(saves: Sequence[Checkpoint], paths: Sequence[str], has_log: bool) 
 
 
 def _clock_s(run: Run) -> list[float]:
-    """The first and the last date that the log has, if it has any."""
+    """Return the first and the last date that the log has, if it has any."""
     times_s = run.all_steps.get("timestamp")
     dates_s = times_s[np.isfinite(times_s) & (times_s > FIRST_DATE_S)]
     return [float(dates_s.min()), float(dates_s.max())] if len(dates_s) else []
 
 
 def _before_the_first_step(run: Run, saves: Sequence[Checkpoint], shown: Sequence[Stretch]) -> Reasons:
-    """What a run was resumed from is rightly older than its log."""
+    """Find saves that are older than the run. What it was resumed from is rightly older than its log."""
     if not (clock_s := _clock_s(run)) or not shown or saves[0].other_logs:
         return
     began_s = clock_s[0] - (_TIME_ZONES_S if run.format in ("console", "csv", "jsonl") else 0) - _EARLIER_RUN_S
@@ -56,7 +56,7 @@ def _before_the_first_step(run: Run, saves: Sequence[Checkpoint], shown: Sequenc
 
 
 def _older_than_an_earlier_save(run: Run, saves: Sequence[Checkpoint], gap_s: float) -> Reasons:
-    """A save that was touched after the job had ended is no witness, nor is a conversion of the weights."""
+    """Find saves older than an earlier one. One touched after the job ended is no witness, nor is a conversion."""
     ends_s = [saves[0].log_ended_s, *(each.ended_s for each in saves[0].other_logs), *_clock_s(run)[1:]]
     ended_s = max(filter(None, ends_s), default=0)
     by_step = sorted((each for each in saves if each.step is not None), key=lambda each: each.step or 0)
@@ -71,7 +71,7 @@ def _older_than_an_earlier_save(run: Run, saves: Sequence[Checkpoint], gap_s: fl
 
 
 def _beyond_the_log(saves: Sequence[Checkpoint], shown: Sequence[Stretch], gap_s: float) -> Reasons:
-    """A log may lag behind the saves, by a little, or by more if it fell silent before they were written."""
+    """Find saves beyond the log. It may lag a little, or by more if it fell silent before they were written."""
     if not shown:
         return
     furthest = max(shown, key=lambda each: each.last)
@@ -95,7 +95,7 @@ def _beyond_the_log(saves: Sequence[Checkpoint], shown: Sequence[Stretch], gap_s
 def with_foreign_marked(
     run: Run, saves: Sequence[Checkpoint], paths: Sequence[str], shown: Sequence[Stretch]
 ) -> list[Checkpoint]:
-    """The saves, with `why_foreign` set on those that the run did not make. `paths` are from the run's folder."""
+    """Set `why_foreign` on the saves that the run did not make. `paths` are from the run's folder."""
     reasons = {save.path: reason for save, reason in _borrowed(saves, paths, run.log.is_step_log)}
     if rest := [each for each in saves if each.path not in reasons]:
         gap_s = clear_gap_s(rest)

@@ -1,4 +1,4 @@
-"""A run's checkpoints as wholes: the folders of one save joined, and each held against the saves before it."""
+"""Joins the folders of each save, and checks its files against the saves before it."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _SHARDED_WEIGHTS = re.compile(r"model_states\.pt$|model_optim_rng\.pt$")
 
 
 def _joined(parts: list[Checkpoint]) -> Checkpoint:
-    """The figures are those of the part that is most likely the model."""
+    """Join the parts of one save. The figures are those of the part that is most likely the model."""
     main = min(parts, key=lambda part: ("optim" in os.path.basename(part.path), part.tensors is None, len(part.path)))
     numbered = min(parts, key=lambda part: (part.step is None, part.is_step_guessed))
     return replace(
@@ -39,7 +39,7 @@ def _joined(parts: list[Checkpoint]) -> Checkpoint:
 
 
 def _expected(older: Checkpoint, newer: Checkpoint) -> list[str]:
-    """The files of `older` that `newer` lacks, allowing for a step in their names."""
+    """List the files of `older` that `newer` lacks, allowing for a step in their names."""
 
     def renumbered(digits: re.Match[str]) -> str:
         return str(newer.step).zfill(len(digits[0])) if digits[0].lstrip("0") == str(older.step) else digits[0]
@@ -54,7 +54,7 @@ def _kind(name: str) -> str:
 
 
 def _was_added_later(name: str, older: Checkpoint, newer: Checkpoint) -> bool:
-    """Whether a file that only the older save has is a conversion or an evaluation, by its name or its time."""
+    """Tell whether a file that only the older save has is a conversion or an evaluation, by its name or its time."""
     if "optim" in name or _kind(name) in map(_kind, newer.files):
         return False
     stem, suffix = os.path.splitext(name)
@@ -70,7 +70,7 @@ def _was_added_later(name: str, older: Checkpoint, newer: Checkpoint) -> bool:
 
 
 def _lacking(checkpoint: Checkpoint, older: Sequence[Checkpoint], following: Checkpoint | None) -> list[str]:
-    """`older` are the two whole saves before it. Someone may have added a file to one of them, but no optimizer's."""
+    """List the files that the two whole saves before it have. One may have gained a file, but not an optimizer's."""
     lacking, earlier = _expected(older[-1], checkpoint), _expected(older[0], checkpoint)
     lacking = [name for name in lacking if name in earlier or "optim" in name]
     lacking = [name for name in lacking if not _was_added_later(name, older[-1], checkpoint)]
@@ -95,7 +95,7 @@ def _compare(series: list[Checkpoint]) -> None:
 
 
 def whole(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """One for each save."""
+    """Give one checkpoint for each save, with a fault for each file that it lacks."""
     parts: dict[str, list[Checkpoint]] = {}
     for each in checkpoints:
         parts.setdefault(os.path.normpath(each.root or each.path), []).append(each)

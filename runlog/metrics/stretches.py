@@ -1,4 +1,4 @@
-"""The steps that the logs around a run's checkpoints show, and whether a save may be from after a lasting fault."""
+"""Finds the steps that the logs around a run's checkpoints show, and whether a save may follow a lasting fault."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ def _last_of(steps: Array) -> int:
 
 
 def _attempt_ended_s(run: Run, attempt: Rows, log_ended_s: float | None) -> float | None:
-    """By the log's clock. That may be in any time zone, so it is set by the log's file time where there is one."""
+    """Find when an attempt ended. The log's clock may be in any time zone, so its file time sets it where known."""
     own_s, all_s = (
         times_s[np.isfinite(times_s)] for times_s in (attempt.get("timestamp"), run.all_steps.get("timestamp"))
     )
@@ -29,7 +29,7 @@ def _attempt_ended_s(run: Run, attempt: Rows, log_ended_s: float | None) -> floa
 
 
 def _abandoned(run: Run, last: int, log_ended_s: float | None) -> Iterator[Stretch]:
-    """Each attempt that the run was taken back from. Its saves stay until they are written over.
+    """Yield each attempt that the run was taken back from. Its saves stay until they are written over.
 
     Without a clock to tell by, a save is taken to have been written over once the run has passed its step again.
     """
@@ -52,7 +52,7 @@ def _last_whole_epoch(run: Run, last_sound: int | None) -> int | None:
 
 
 def of_run(run: Run, bad_from_step: int | None = None, ended_s: float | None = None) -> list[Stretch]:
-    """The run's surviving steps first. A fault may have begun anywhere after the last step that was logged sound."""
+    """List a run's stretches, the surviving first. A fault may have begun anywhere after the last sound step."""
     if not run.surviving.size:
         return []
     steps, ending = run.surviving["step"], run.log.ending
@@ -64,13 +64,13 @@ def of_run(run: Run, bad_from_step: int | None = None, ended_s: float | None = N
 
 
 def around(run: Run, bad_from_step: int | None = None) -> list[Stretch]:
-    """Those of the run itself, and of the other submissions that share its checkpoints."""
+    """List the stretches of the run itself, and of the other submissions that share its checkpoints."""
     first = run.log.checkpoints[0]  # each says the same of the logs
     return [*of_run(run, bad_from_step, first.log_ended_s), *first.other_logs]
 
 
 def _writers(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float) -> list[Stretch]:
-    """The stretches during which the save may have been written."""
+    """Find the stretches during which the save may have been written."""
 
     def holds(stretch: Stretch) -> bool:
         step = position(save, stretch.unit)
@@ -86,7 +86,7 @@ def _writers(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float) -> li
 
 
 def may_have_spoilt(stretches: Sequence[Stretch], save: Checkpoint, gap_s: float, epoch_lag: int) -> bool:
-    """Whether any log that may have written the save had gone bad by then. Its epoch may be `epoch_lag` too low."""
+    """Tell whether a log that may have written the save had gone bad by then. Its epoch may be `epoch_lag` too low."""
 
     def is_sound(stretch: Stretch) -> bool:
         if stretch.last_sound is None:

@@ -1,4 +1,4 @@
-"""A comparison as text."""
+"""Lays out a comparison as text."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -25,7 +25,7 @@ _MOST_PARAMS = 20
 
 
 def _percent(value: float | None, largest: float = 0) -> str:
-    """`largest` is the largest of the figures that it stands with."""
+    """Write a change. `largest` is the largest of those beside it, so that all have the same decimals."""
     if value is None:
         return ""
     text = f"{value:+.{2 if max(abs(value), largest) < 2 else 1}f}%" if abs(value) < 1000 else f"{value:+.3g}%"
@@ -62,7 +62,7 @@ def _label(key: str) -> str:
 
 
 def _with_verdict(comparison: Comparison, verdict: str) -> dict[str, Change]:
-    """The mean speaks for the median and the tail where they agree with it."""
+    """Find the deciding figures with this verdict. The mean speaks for the quantiles that agree with it."""
     found = {key: change for key, change in comparison.deciding.items() if change.verdict == verdict}
     return {key: found[key] for key in found if speed.MEAN not in found or key not in speed.QUANTILES}
 
@@ -81,7 +81,7 @@ def _reproduction(comparison: Comparison) -> str:
 
 
 def _faults(comparison: Comparison) -> Iterator[str]:
-    """Words for the findings that make the candidate a regression."""
+    """Describe the findings that make the candidate a regression."""
     known = {each.rule for summary in comparison.sides[0].summaries for each in summary.findings}
     if ruins := dict.fromkeys(each.rule for each in comparison.ruins):
         yield f"the candidate went bad for good ({', '.join(ruins)})"
@@ -91,7 +91,7 @@ def _faults(comparison: Comparison) -> Iterator[str]:
 
 
 def headline(comparison: Comparison) -> str:
-    """The verdict with its reason."""
+    """Give the verdict with its reason."""
     if comparison.reproducible and not (comparison.has_died or comparison.ruins):
         return _reproduction(comparison)
     causes, tolerance = _with_verdict(comparison, comparison.verdict), f"{comparison.tolerance_pct:g}%"
@@ -128,7 +128,7 @@ def _way_to_settle(comparison: Comparison) -> Iterator[str]:
 
 
 def conclusions(comparison: Comparison) -> list[str]:
-    """What the headline leaves out, and what to do next."""
+    """Say what the headline leaves out, and what to do next."""
     said = []
     if not (comparison.reproducible or comparison.has_died or comparison.ruins):
         same = {
@@ -165,7 +165,7 @@ def remarks(comparison: Comparison) -> list[str]:
 
 
 def _plots(key: str, overlay: Overlay) -> list[plots.Plot]:
-    """Both sides, and beside them the candidate's change from the base."""
+    """Plot both sides, and beside them the candidate's change from the base."""
     figure, base, candidate = FIGURES[key], overlay.base, overlay.candidate
     x_text = (lambda share: f"{share:.0f}%") if overlay.unit == "share" else plots.short
     points = [(x, 100 * (new - old) / abs(old)) for x, old, new in zip(base.xs, base.ys, candidate.ys) if old]
@@ -186,7 +186,7 @@ def _plots(key: str, overlay: Overlay) -> list[plots.Plot]:
 
 
 def _drawn(comparison: Comparison, canvas: Canvas) -> list[Line]:
-    """One figure of speed and one of loss."""
+    """Plot one figure of speed and one of loss."""
     overlays = comparison.overlays
     speeds = [speed.MEAN, *compared_by("rate")]
     if any(each.unit == "token" for each in overlays.values()):

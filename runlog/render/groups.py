@@ -1,4 +1,4 @@
-"""A sweep's groups for programs: in JSON and as CSV."""
+"""Writes a sweep's groups as JSON and as CSV."""
 
 import csv
 import io

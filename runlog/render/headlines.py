@@ -179,7 +179,7 @@ def not_logged(summary: Summary) -> list[str]:
 
 
 def verdict(summary: Summary) -> tuple[str, str]:
-    """A word on soundness, and the gravest severity behind it. A log that proves nothing gets no tick."""
+    """Give a word on soundness, and the gravest severity behind it. A log that proves nothing gets no tick."""
     worst = summary.findings[0].severity if summary.findings else "note"
     if ending := summary.ending:
         return ending.status.capitalize() + ("" if ending.is_echo else f", {CAUSES[ending.cause].label}"), "error"

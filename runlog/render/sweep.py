@@ -1,4 +1,4 @@
-"""Many runs as a table with a row for each run or each group, what it shows, and their curves."""
+"""Lays out many runs as a table with a row for each run or each group, what it shows, and their curves."""
 
 import itertools
 import math
@@ -68,7 +68,7 @@ def _figure_cell(run: Summary, key: str) -> str:
 
 
 def _differing_params(sweep: Sweep) -> list[str]:
-    """The one that the runs are sorted by comes first."""
+    """List the params that differ, starting with the one that the runs are sorted by."""
     keys = param_differences.differing([run.params for run in sweep.runs])
     return sorted(keys, key=lambda key: not (sweep.order and key == sweep.order.key))
 
@@ -103,7 +103,7 @@ def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
 
 
 def _spread_text(spread: Spread | None, write: Callable[[float], str], canvas: Canvas) -> str:
-    """The deviation has the mean's decimals, or is a share of a mean that has a unit."""
+    """Write a mean with its deviation, which has the mean's decimals or is a share of a mean that has a unit."""
     if spread is None or not spread.std or not math.isfinite(spread.std):
         return write(spread.mean) if spread else ""
     mean = write(spread.mean)
@@ -132,7 +132,7 @@ def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
 
 
 def table(sweep: Sweep, canvas: Canvas) -> list[Column]:
-    """A column with nothing in it is left out."""
+    """Make the table's columns, leaving out those with nothing in them."""
     first, *others = (_group_columns if sweep.groups else _run_columns)(sweep, canvas)
     return [first, *(each for each in others if any(text for text, _ in each.cells))]
 
@@ -181,7 +181,7 @@ def _best_run(sweep: Sweep, merit: Order) -> Iterator[str]:
 
 
 def conclusions(sweep: Sweep) -> list[str]:
-    """What the table shows, as paragraphs."""
+    """Say what the table shows, as paragraphs."""
     said = []
     if causes := Counter(cause_of(run) or "of unknown cause" for run in sweep.runs if has_died(run)):
         counts = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
@@ -216,7 +216,7 @@ def _from(start: float, curve: Curve) -> Curve:
 
 
 def _where_losses_differ(plot: plots.Plot) -> plots.Plot:
-    """The steep start, or one run's spike, would press the ends of all the curves into one line."""
+    """Leave out a steep start or one run's spike, which would press the ends of all the curves into one line."""
     curves = plot.curves
     drawn = [each for each in curves if each.xs]
     start = 0.85 * min(each.xs[0] for each in drawn) + 0.15 * max(each.xs[-1] for each in drawn)
@@ -228,7 +228,7 @@ def _where_losses_differ(plot: plots.Plot) -> plots.Plot:
 
 
 def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
-    """The best few, with one legend for all the plots."""
+    """Plot the best few, with one legend for all the plots."""
     keys = list(dict.fromkeys([END_LOSS, VAL_LOSS, *sweep.columns]))
     having = [each for each in sweep.ranked if any(TREND + key in run.curves for run in each.runs for key in keys)]
     shown, drawn = having[: len(plots.OVERLAID)], []

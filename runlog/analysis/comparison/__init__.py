@@ -1,1 +1,1 @@
-"""Whether a candidate is worse than its base."""
+"""Judges whether a candidate is worse than its base."""

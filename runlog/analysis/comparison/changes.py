@@ -1,4 +1,4 @@
-"""How a figure changed between two sides, and the verdict on that."""
+"""Judges how a figure changed between two sides."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _F32_ROUNDING = 2e-7
 
 @dataclass(frozen=True)
 class Change:
-    """`low_pct` and `high_pct` bound the change with 95% confidence, where the evidence allows."""
+    """Holds a figure's change. `low_pct` and `high_pct` bound it with 95% confidence, where the evidence allows."""
 
     base: float
     candidate: float
@@ -62,7 +62,7 @@ class Judge:
     higher_is_better: bool = False
 
     def within(self, base: float, candidate: float, low_pct: float, high_pct: float, noise: Noise | None) -> Change:
-        """Regressed or improved only if the whole interval is beyond the tolerance, the same only if all is within.
+        """Judge a change by its interval, which must be wholly beyond the tolerance or wholly within it to settle.
 
         `noise` is relative to the base.
         """
@@ -78,21 +78,21 @@ class Judge:
         return replace(found, verdict="inconclusive", runs_needed=needed)
 
     def ratio(self, base: float, candidate: float, noise: Noise | None) -> Change:
-        """Of positive figures. `noise` is relative to their ratio."""
+        """Judge two positive figures. `noise` is relative to their ratio."""
         if noise is None or not base:
             return unsettled(base, candidate, TOO_FEW)
         ratio, factor = candidate / base, math.exp(min(20.0, noise.margin))
         return self.within(base, candidate, 100 * (ratio / factor - 1), 100 * (ratio * factor - 1), noise)
 
     def difference(self, base: float, candidate: float, noise: Noise | None) -> Change:
-        """Of figures of any sign. `noise` is in their unit."""
+        """Judge two figures of any sign. `noise` is in their unit."""
         if noise is None or (change := _change_pct(base, candidate)) is None:
             return unsettled(base, candidate, None if noise else TOO_FEW)
         relative = Noise(noise.margin / abs(base), noise.spread / abs(base))
         return self.within(base, candidate, change - 100 * relative.margin, change + 100 * relative.margin, relative)
 
     def ratio_of_runs(self, base: Sequence[float], candidate: Sequence[float]) -> Change:
-        """From each run's positive figure. One reading a side is no estimate, so its interval has no width."""
+        """Judge each run's positive figure. One reading a side is no estimate, so its interval has no width."""
         means = float(np.mean(base)), float(np.mean(candidate))
         noise = intervals.between(np.divide(base, means[0]), np.divide(candidate, means[1]))
         return self.ratio(*means, noise or Noise(0, 0))

@@ -1,4 +1,4 @@
-"""Whether a candidate is worse than its base. Each side is one run, or several repeats."""
+"""Judges whether a candidate is worse than its base. Each side is one run, or several repeats."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +34,7 @@ _CHANCE_IN_SPEED_PCT = 1.0
 
 @dataclass(frozen=True)
 class Overlay:
-    """One figure on both sides, at the same places."""
+    """Holds one figure on both sides, at the same places."""
 
     unit: str
     base: Curve
@@ -43,7 +43,7 @@ class Overlay:
 
 @dataclass(kw_only=True)
 class Comparison:
-    """Public: `verdict`, `ok`, `metrics`, `params`, `findings`, `notes`, and the summaries `base` and `candidate`."""
+    """Holds a verdict. Public: `verdict`, `ok`, `metrics`, `params`, `findings`, `notes`, `base` and `candidate`."""
 
     verdict: Verdict
     metrics: dict[str, Change]
@@ -63,7 +63,7 @@ class Comparison:
 
     @property
     def base(self) -> Summary:
-        """Of the side's first run."""
+        """Return the summary of the base's first run."""
         return self.sides[0].summaries[0]
 
     @property
@@ -89,7 +89,7 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        """False for a regression, and under `strict` where one could not be ruled out."""
+        """Tell whether the candidate passes. Under `strict` it fails where a regression could not be ruled out."""
         return self.verdict != "regressed" and not (self.strict and self.lacks_evidence)
 
     def to_dict(self) -> dict[str, Any]:
@@ -249,7 +249,7 @@ def _reproduced(result: Comparison, runs: Sides[Run], contract: Contract) -> Com
 
 
 def _of_a_ruined_candidate(result: Comparison) -> Comparison:
-    """What looks like a gain may be no more than the work that it never did, or a loss that means nothing."""
+    """Withdraw every gain, since it may be only work that was never done, or a loss that means nothing."""
     metrics = {
         key: replace(change, verdict="inconclusive", is_real=False) if change.verdict == "improved" else change
         for key, change in result.metrics.items()

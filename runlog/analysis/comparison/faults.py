@@ -1,4 +1,4 @@
-"""What is wrong with a candidate apart from its figures: faults that the base has less of, and an early stop."""
+"""Finds what is wrong with a candidate apart from its figures: new or worse faults, and an early stop."""
 
 import math
 import statistics
@@ -30,7 +30,7 @@ def _is_lasting_nan(run: Run, finding: Finding) -> bool:
 
 
 def _like(finding: Finding, summaries: Sequence[Summary]) -> list[Finding]:
-    """The findings of the same rule and field."""
+    """Find the findings of the same rule and field."""
     every = (each for summary in summaries for each in summary.findings)
     return [each for each in every if (each.rule, each.field) == (finding.rule, finding.field)]
 
@@ -40,7 +40,7 @@ def _ruins(finding: Finding) -> bool:
 
 
 def _is_worse(finding: Finding, base: Side, candidate: Side) -> bool:
-    """Whether it is new, graver, more lasting or far more frequent than in the base."""
+    """Tell whether a finding is new, graver, more lasting or far more frequent than in the base."""
     before, after = _like(finding, base.summaries), _like(finding, candidate.summaries)
     if not any(each.reaches(finding.severity) for each in before):
         return True
@@ -54,7 +54,7 @@ def _is_worse(finding: Finding, base: Side, candidate: Side) -> bool:
 
 
 def worse_findings(base: Side, candidate: Side) -> tuple[list[Finding], list[Finding]]:
-    """The findings that count against the candidate, and those of them that ruin a run for good.
+    """Find the findings that count against the candidate, and those of them that ruin a run for good.
 
     A lasting NaN counts whatever the base had. Of a finding that several repeats have, the worst is given.
     """
@@ -72,7 +72,7 @@ def worse_findings(base: Side, candidate: Side) -> tuple[list[Finding], list[Fin
 
 
 def _usual_reach(runs: Sequence[Run], pairing: Pairing) -> float:
-    """How far a side's runs got, in the unit by which they are paired."""
+    """Measure how far a side's runs got, in the unit by which they are paired."""
     return statistics.median(
         float(pairing.places(run, run.surviving["step"][-1:])[0]) if run.surviving.size else 0 for run in runs
     )
@@ -101,7 +101,7 @@ def _how_short(run: Run, measured: Sides[Run], pairing: Pairing) -> str | None:
 
 
 def shortfall(candidate: Side, measured: Sides[Run], pairing: Pairing) -> str | None:
-    """Words for a candidate that stops far short of its total, or else of the base. Any of its repeats may."""
+    """Say how a candidate stops far short of its total, or else of the base. Any of its repeats may."""
     short = [(run, how) for run in candidate.runs if (how := _how_short(run, measured, pairing))]
     if not short:
         return None

@@ -1,4 +1,4 @@
-"""95% confidence intervals: within a pair of runs, whose steps are correlated, and between repeats.
+"""Estimates 95% confidence intervals: within a pair of runs, whose steps are correlated, and between repeats.
 
 Neighbouring steps are alike, so a plain test finds far too many differences. Long contiguous batches are nearly
 independent of each other, and the spread between batches gives an honest error.
@@ -23,7 +23,7 @@ _SHORTEST_SHARE, _SHORTEST_CELLS = 1 / 15, 3  # anything shorter is a stall, whi
 
 
 def student_t(freedom: float) -> float:
-    """Two-sided, at 95%. Its logarithm is nearly linear in 1 / freedom."""
+    """Interpolate the two-sided t value at 95%. Its logarithm is nearly linear in 1 / freedom."""
     return math.exp(np.interp(1 / freedom, [1 / each for each in _STUDENT_T], np.log(list(_STUDENT_T.values()))))
 
 
@@ -33,13 +33,13 @@ class Noise:
     spread: float  # the standard deviation of the difference between one run and one run
 
     def runs_needed(self, distance: float, runs: int) -> int | None:
-        """The fewest runs a side, above `runs`, whose margin would be under `distance`. None is too many."""
+        """Find the fewest runs a side, above `runs`, whose margin would be under `distance`. None is too many."""
         counts = range(runs + 1, MOST_RUNS + 1)
         return next((each for each in counts if student_t(2 * each - 2) * self.spread < distance * each**0.5), None)
 
 
 def stretches(values: Array) -> list[slice]:
-    """The stretches between lasting shifts in level, where those stand far out of the noise. Else the whole."""
+    """Cut a series at the lasting shifts in level that stand far out of the noise, if there are any."""
 
     def scatter(cuts: list[int]) -> float:
         explained = sum((sums[end] - sums[start]) ** 2 / (end - start) for start, end in pairwise(cuts))
@@ -60,7 +60,7 @@ def stretches(values: Array) -> list[slice]:
 
 
 def along(values: Array, weights: Array, levels: Sequence[slice] = (slice(None),)) -> Noise | None:
-    """The noise in a series' weighted mean, from how it strays from the mean of each of `levels`."""
+    """Estimate the noise in a series' weighted mean, from how it strays from the mean of each of `levels`."""
     if len(values) < FEWEST_ROWS:
         return None
     errors = weights / weights.sum()
@@ -76,13 +76,13 @@ def along(values: Array, weights: Array, levels: Sequence[slice] = (slice(None),
 
 
 def of_one_reading(readings: Array) -> Noise:
-    """The noise in the last of some readings, from the usual step between neighbours."""
+    """Estimate the noise in the last of some readings, from the usual step between neighbours."""
     error = float(np.median(np.abs(np.diff(readings)))) / (0.6745 * math.sqrt(2))
     return Noise(student_t(len(readings) - 1) * error, error)
 
 
 def between(base: Array, candidate: Array) -> Noise | None:
-    """The noise in the difference of two means, by Welch. A lone run is taken to vary as the other side's do."""
+    """Estimate the noise in the difference of two means, by Welch. A lone run is taken to vary as the others do."""
     repeated = [side for side in (base, candidate) if len(side) > 1]
     if not repeated:
         return None

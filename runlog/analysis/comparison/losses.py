@@ -1,4 +1,4 @@
-"""How training and validation loss changed."""
+"""Judges how training and validation loss changed."""
 
 import math
 from dataclasses import replace

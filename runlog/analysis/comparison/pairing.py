@@ -1,4 +1,4 @@
-"""Lining runs up, so that whatever they share, such as a schedule, cancels."""
+"""Lines runs up, so that whatever they share, such as a schedule, cancels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ _LIKE_LENGTH = 1.25
 
 @dataclass(frozen=True)
 class Points:
-    """One run's values at rising places, each with its weight in a mean."""
+    """Holds one run's values at rising places, each with its weight in a mean."""
 
     xs: Array
     values: Array
@@ -43,7 +43,7 @@ class Points:
         return float(np.average(self.values, weights=self.weights))
 
     def cells(self, ends: Array) -> "Points":
-        """The mean up to each of `ends`. An empty cell has no weight."""
+        """Take the mean up to each of `ends`. An empty cell has no weight."""
         cell = np.minimum(np.searchsorted(ends, self.xs), len(ends) - 1)
         weights = np.bincount(cell, self.weights, len(ends))
         return Points(ends, np.bincount(cell, self.weights * self.values, len(ends)) / weights, weights)
@@ -54,14 +54,14 @@ def split(items: Sequence[Item], like: Sides[object]) -> Sides[Item]:
 
 
 def even_ends(every: Sequence[Points], most: int) -> Array:
-    """Places that cut the sparsest series into equal parts."""
+    """Find places that cut the sparsest series into equal parts."""
     xs = min(every, key=len).xs
     count = min(most, len(xs))
     return xs[np.arange(1, count + 1) * len(xs) // count - 1]
 
 
 def in_cells(sides: Sides[Points]) -> tuple[Points, Points]:
-    """Each side's mean in the same few stretches, leaving out those in which a run has no row."""
+    """Take each side's mean in the same few stretches, leaving out those in which a run has no row."""
     every = [*sides[0], *sides[1]]
     cells = [each.cells(even_ends(every, _CELLS)) for each in every]
     is_filled = np.all([each.weights > 0 for each in cells], axis=0)
@@ -73,7 +73,7 @@ def in_cells(sides: Sides[Points]) -> tuple[Points, Points]:
 
 
 def _tokens(run: Run) -> Array | None:
-    """Tokens trained on by the end of each kept step."""
+    """Count the tokens trained on by the end of each kept step."""
     rows = run.surviving
     if "tokens_seen" in rows and np.isfinite(rows["tokens_seen"]).all() and (np.diff(rows["tokens_seen"]) >= 0).all():
         return rows["tokens_seen"]
@@ -88,7 +88,7 @@ def _tokens(run: Run) -> Array | None:
 
 
 def _batches_differ(runs: Sequence[Run], tokens: Sequence[Array]) -> bool:
-    """Over the steps that all have, since a batch that grows on a schedule is larger in the longer run."""
+    """Tell whether batch sizes differ over the shared steps. A batch that grows ends larger in the longer run."""
     steps = [run.surviving["step"].astype(float) for run in runs]
     ends = max(each[0] for each in steps), min(each[-1] for each in steps)
     batches = []
@@ -105,7 +105,7 @@ def has_reached_its_total(run: Run) -> bool:
 
 @dataclass(frozen=True)
 class Pairing:
-    """By step; by tokens where the batch sizes differ; by share where whole runs were planned a little differently."""
+    """Pairs runs by step, by tokens where batch sizes differ, or by share where their totals differ a little."""
 
     by: Literal["step", "token", "share"]
     step_unit: str | None  # None where one log counts steps and another epochs or rows
@@ -124,7 +124,7 @@ class Pairing:
 
     @property
     def unit(self) -> str | None:
-        """None where the runs have no axis in common."""
+        """Name the axis that the runs have in common, if there is one."""
         return self.by if self.by == "token" or (self.by == "share" and self.step_unit) else self.step_unit
 
     def places(self, run: Run, steps: Array) -> Array:
@@ -147,14 +147,14 @@ def _at_the_same_places(every: Sequence[Points]) -> list[Points]:
 
 
 def _over_the_same_stretch(every: Sequence[Points]) -> list[Points]:
-    """A row stands for the steps since the row before, so the stretch opens one row before the first."""
+    """Cut to the shared stretch. It opens a row early, since a row stands for the steps since the row before."""
     start = max(2 * each.xs[0] - each.xs[1] if len(each) > 1 else each.xs[0] - 1 for each in every)
     end = min(each.xs[-1] for each in every)
     return [each.take((each.xs > start) & (each.xs <= end)) for each in every]
 
 
 def paired(sides: Sides[Points], unit: str | None, rows_are_alike: bool) -> tuple[Sides[Points], str]:
-    """Each series cut to what all have, and the unit of its places. With too little in common, each is taken whole."""
+    """Cut each series to what all have, and name the unit of its places. With too little in common, take each whole."""
     every = [*sides[0], *sides[1]]
     fewest_rows, least_extent = min(FEWEST_ROWS, *map(len, every)), min(np.ptp(each.xs) for each in every) / 2
     if unit:

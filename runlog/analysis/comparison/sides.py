@@ -1,4 +1,4 @@
-"""The runs on one side of a comparison, and which of them count as repeats."""
+"""Holds the runs on one side of a comparison, and which of them count as repeats."""
 
 import os
 import statistics
@@ -22,7 +22,7 @@ def has_died(run: Run | Summary) -> bool:
 
 
 def cause_of(summary: Summary) -> str | None:
-    """None where only the death is known."""
+    """Name the cause of a death, unless only the death is known."""
     return summary.ending.cause if summary.ending and not summary.ending.is_echo else None
 
 
@@ -31,7 +31,7 @@ def last_step(run: Run) -> float:
 
 
 def _is_a_copy(run: Run, other: Run) -> bool:
-    """Two runs of one seed may share their losses, but never their times as well."""
+    """Tell whether a run is a copy. Two runs of one seed may share their losses, but never their times as well."""
     return run.surviving.size == other.surviving.size and all(
         np.allclose(run.surviving.get(name), other.surviving.get(name), rtol=2e-7, atol=0, equal_nan=True)
         for name in ("wall_ms", "tokens_per_sec", "train_loss")
@@ -44,7 +44,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _repeats(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
-    """The runs to measure, and why the others are not. One short run would cut every run down to its length."""
+    """Choose the runs to measure, and say why others are left out. One short run would cut all down to its length."""
     kept, notes = list(runs), []
     faults: dict[str, Callable[[Run], bool]] = {
         "without steps": lambda run: not run.surviving.size,
@@ -78,7 +78,7 @@ class Side:
 
     @property
     def source(self) -> str:
-        """The one run's, or the folder that holds them all."""
+        """Return the one run's source, or the folder that holds them all."""
         sources = list(dict.fromkeys(each.source for each in self.summaries))
         if len(sources) == 1:
             return sources[0]
@@ -90,7 +90,7 @@ class Side:
         return list(filter(has_died, self.summaries))
 
     def param(self, key: str) -> str | None:
-        """Its value, or the values that it takes."""
+        """List the values that a param takes on this side."""
         values = {
             param_differences.canonical(each.params[key]): each.params[key]
             for each in self.summaries

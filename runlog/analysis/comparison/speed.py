@@ -1,4 +1,4 @@
-"""How step time and throughput changed."""
+"""Judges how step time and throughput changed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ _COARSEST_TICK = 0.25  # a wider gap between values is a schedule's, and not the
 
 @dataclass(frozen=True)
 class Costs:
-    """The time that each step or token took in each run, paired."""
+    """Holds the time that each step or token took in each run, paired."""
 
     sides: Sides[Points]
     unit: str
@@ -57,7 +57,7 @@ def _positive(name: str, values: Array) -> Array:
 
 
 def _steps_a_row(run: Run) -> int:
-    """How many steps each step time is the mean of."""
+    """Count how many steps each step time is the mean of."""
     return (run.cadence or 1) * run.derived.averaged_rows if run.is_derived("wall_ms") else 1
 
 
@@ -112,7 +112,7 @@ def rate_costs(runs: Sides[Run], pairing: Pairing, how: Compared, given_per_step
 
 
 def _paired_noise(costs: Costs, tolerance_pct: float) -> tuple[Noise | None, str | None]:
-    """The relative noise in the ratio of two runs' means, and words for a lasting change in a part of them."""
+    """Estimate the relative noise in the ratio of two runs' means, and describe a lasting change in a part of them."""
     base, candidate = in_cells(costs.sides)
     ratios, weights = candidate.values / base.values, base.values * base.weights
     if len(ratios) < intervals.FEWEST_ROWS:
@@ -128,7 +128,7 @@ def _paired_noise(costs: Costs, tolerance_pct: float) -> tuple[Noise | None, str
 
 
 def _mean(costs: Costs, judge: Judge) -> Change:
-    """Of the costs, or of the rate that they amount to where higher is better."""
+    """Judge the mean cost, or the rate that it amounts to where higher is better."""
     base, candidate = costs.of_each(lambda each: 1000 / each.mean if judge.higher_is_better else each.mean)
     if costs.are_copies:
         return changes.unchanged(float(np.mean(base)), float(np.mean(candidate)))
@@ -140,7 +140,7 @@ def _mean(costs: Costs, judge: Judge) -> Change:
 
 
 def _tick(values: Array, at: float) -> float:
-    """The clock's resolution near a value, as a share of it. It is 0 unless steps tie there."""
+    """Estimate the clock's resolution near a value, as a share of it. It is 0 unless steps tie there."""
     distances = np.abs(values / at - 1)
     is_tied = distances < 1e-4
     tick = float(distances[~is_tied].min(initial=1))
@@ -148,7 +148,7 @@ def _tick(values: Array, at: float) -> float:
 
 
 def _noise_in_share(base: Points, candidate: Points, levels: tuple[float, float]) -> Noise | None:
-    """Of the difference between the shares of their steps that are under their levels."""
+    """Estimate the noise in the difference between the shares of two runs' steps that are under their levels."""
     is_under = [
         Points(each.xs, (each.values <= level).astype(float), np.ones(len(each)))
         for each, level in zip((base, candidate), levels)
@@ -159,7 +159,7 @@ def _noise_in_share(base: Points, candidate: Points, levels: tuple[float, float]
 
 
 def _noise_in_batches(base: Points, candidate: Points, q: float) -> Noise | None:
-    """Of the logarithm of the ratio of their quantiles."""
+    """Estimate the noise in the logarithm of the ratio of two runs' quantiles."""
     ends = even_ends((base, candidate), intervals.BATCHES)[:-1]
     batches = zip(*(np.split(each.values, np.searchsorted(each.xs, ends, "right")) for each in (base, candidate)))
     ratios = [quantile(theirs, q) / quantile(ours, q) for ours, theirs in batches if len(ours) and len(theirs)]
@@ -167,7 +167,7 @@ def _noise_in_batches(base: Points, candidate: Points, q: float) -> Noise | None
 
 
 def _paired_quantile(costs: Costs, q: float, judge: Judge) -> Change:
-    """The wider of two intervals. Batches show a slow spell, and Woodruff's a quantile where steps are few."""
+    """Judge a quantile by the wider of two intervals: batches show a slow spell, and Woodruff's suits few steps."""
     (base,), (candidate,) = costs.sides
     before, after = quantile(base.values, q), quantile(candidate.values, q)
     in_share, in_batches = _noise_in_share(base, candidate, (before, after)), _noise_in_batches(base, candidate, q)

@@ -1,1 +1,1 @@
-"""The few sentences that open a summary: what went wrong, and where the time went."""
+"""Writes the few sentences that open a summary: what went wrong, and where the time went."""

@@ -1,4 +1,4 @@
-"""What holds a run back."""
+"""Tells what holds a run back."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _COMMUNICATION = "Accumulate gradients over more micro-batches, overlap it with 
 
 @dataclass(frozen=True)
 class Bottleneck:
-    """`share` is of the wall clock where the log has one, else of step time. It is None where no time was measured."""
+    """Holds one loss of time. `share` is of the wall clock, else of step time, and None where no time was measured."""
 
     what: str
     share: float | None
@@ -31,7 +31,7 @@ class Bottleneck:
 
     @property
     def speedup(self) -> float | None:
-        """At most, if this took no time at all and nothing else took its place."""
+        """Return the greatest gain: if this took no time at all, and nothing else took its place."""
         return 1 / (1 - self.share) if self.share is not None and self.share < 0.995 and not self.is_least else None
 
 
@@ -85,7 +85,7 @@ def _measured(metrics: Numbers, found: Mapping[str, Finding]) -> Iterator[Bottle
 
 
 def bottlenecks(figures: Figures, findings: Sequence[Finding]) -> list[Bottleneck]:
-    """The largest losses of time first, and then those that no time was measured for."""
+    """List the largest losses of time first, and then those that no time was measured for."""
     found = {each.rule: each for each in reversed(findings)}
     timed = [each for each in _measured(numbers(figures), found) if (each.share or 0) >= _LEAST_SHARE]
     untimed = {"gpu-unused": "GPUs that do no work", "gpu-throttled": "a throttled GPU"}
@@ -99,7 +99,7 @@ def bottlenecks(figures: Figures, findings: Sequence[Finding]) -> list[Bottlenec
 
 
 def _throttling(run: Run, slowdown: Finding) -> Iterator[str]:
-    """Whether the slow stretch is also the throttled one."""
+    """Say whether the slow stretch is also the throttled one."""
     times_s = run.surviving.get("timestamp")[run.surviving["step"] >= (slowdown.step or 0)]
     samples = [sample for sample in run.samples if sample.time is not None and sample.throttle is not None]
     if not samples or not np.isfinite(times_s).any():

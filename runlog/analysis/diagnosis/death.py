@@ -1,4 +1,4 @@
-"""How a run ended, what led up to it, and where to go on from."""
+"""Tells how a run ended, what led up to it, and where to go on from."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _LEAKING_FIELDS = {"gpu-oom": "memory_bytes", "host-oom": "memory_host_bytes"}  
 
 
 def bad_from_step(findings: Sequence[Finding]) -> int | None:
-    """The first step of a fault that lasts to the end of the run."""
+    """Find the first step of a fault that lasts to the end of the run."""
     steps = (each.bad_from_step for each in findings if each.reaches("warning"))
     return min((step for step in steps if step is not None), default=None)
 

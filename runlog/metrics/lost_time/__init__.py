@@ -1,1 +1,1 @@
-"""What takes a run's time: the phases of a step, stalls, a slowdown and stragglers."""
+"""Measures what takes a run's time: the phases of a step, stalls, a slowdown and stragglers."""

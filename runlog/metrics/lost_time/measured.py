@@ -1,4 +1,4 @@
-"""All that holds one run back, for rules and figures alike."""
+"""Gathers all that holds one run back, for rules and figures alike."""
 
 from functools import cached_property
 
@@ -36,7 +36,7 @@ class LostTime:
         return rank_times_of(self._run)
 
     def _waits(self) -> Numbers:
-        """The shares of step time in which the run waited. No wait is in two of them."""
+        """Return the shares of step time in which the run waited. No wait is in two of them."""
         phases, stalls, data = self.phases, self.stalls, None
         if phases and not phases.is_data_between_steps:
             data = phases.shares.get("data")
@@ -59,6 +59,6 @@ class LostTime:
 
 
 def goodput_pct(in_steps_pct: float | None, figures: Numbers) -> float | None:
-    """The share of the clock that surviving steps took, less the waits inside them."""
+    """Return the share of the clock that surviving steps took, less the waits inside them."""
     waiting_pct = sum(figures.get(f"time/{name}_pct") or 0 for name in ("data_wait", "stall", "straggler"))
     return in_steps_pct and float(in_steps_pct * max(0, 1 - waiting_pct / 100))

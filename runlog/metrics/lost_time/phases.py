@@ -1,4 +1,4 @@
-"""`phase/`: the shares of steady step time. Each is total time over total time, so a rare long wait counts in full."""
+"""Divides steady step time into phases. A share is total time over total time, so a rare long wait counts in full."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _SLACK = 0.05  # timers are rounded, and are not read at the same instant
 
 
 class Phases(NamedTuple):
-    """`shares` has `other` only if the timed phases fit in the step. If they do not, some of them overlap."""
+    """Holds each phase's share. There is an `other` only if the timed phases fit in the step, and so do not overlap."""
 
     shares: dict[str, float]
     rows: Rows  # those that the shares are of
@@ -26,7 +26,7 @@ class Phases(NamedTuple):
 
 
 def _typical_rows(run: Run) -> Rows:
-    """A log of every Nth step also has each epoch's first, whose wait for the loader to start stands for no other."""
+    """Keep the timed rows, but in a sampled log not an epoch's first, whose wait for the loader stands for no other."""
     rows = run.steady.where(is_valid("wall_ms", run.steady["wall_ms"]) & (run.steady["wall_ms"] > 0))
     if (run.cadence or 1) > 1 and (starts := epoch_starts(rows)).sum() < 0.9 * (rows.size - 1):
         return rows.where(~starts)
@@ -34,7 +34,7 @@ def _typical_rows(run: Run) -> Rows:
 
 
 def _is_data_between_steps(run: Run, rows: Rows) -> bool:
-    """Whether the clock agrees with step time plus data time, and not with step time alone."""
+    """Tell whether the clock agrees with step time plus data time, and not with step time alone."""
     if "data_ms" not in rows or run.is_derived("wall_ms") or not (clock := clock_of(rows)):
         return False
     by_clock_ms = 1000 * np.divide(*increase(rows, clock))

@@ -1,4 +1,4 @@
-"""A step time that rose and stayed there, with no more work in a step to explain it."""
+"""Finds a step time that rose and stayed there, with no more work in a step to explain it."""
 
 import re
 from typing import NamedTuple
@@ -27,14 +27,14 @@ class Slowdown(NamedTuple):
 
 
 def _best_split(levels: Array) -> int:
-    """Where two means fit best, with the later one higher."""
+    """Find where two means fit best, with the later one higher."""
     before = np.arange(1, len(levels))
     sums = np.cumsum(levels - levels.mean())[:-1]
     return 1 + int(np.argmax(-sums / np.sqrt(before * (len(levels) - before))))
 
 
 def _rose_and_stayed(before: Array, after: Array, latest: float) -> bool:
-    """Both are medians of blocks."""
+    """Tell whether the level rose and stayed up. `before` and `after` are medians of blocks."""
     if len(before) < 2 or len(after) < 2:
         return False
     base, level = median(before), median(after)
@@ -45,7 +45,7 @@ def _rose_and_stayed(before: Array, after: Array, latest: float) -> bool:
 
 
 def _steps_grew(run: Run, steady: SteadyTimes, early_rows: int, late_rows: int, slowing: float) -> bool:
-    """Whether a rate held, or a larger batch or longer sequences account for the time."""
+    """Tell whether a rate held, or a larger batch or longer sequences account for the time."""
     rows = steady.rows
 
     def growth(steps: Array, values: Array) -> float:

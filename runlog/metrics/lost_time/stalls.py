@@ -1,4 +1,4 @@
-"""Slow steps at a fixed spacing, and what the log shows to run at that spacing."""
+"""Finds slow steps at a fixed spacing, and what the log shows to run at that spacing."""
 
 from typing import Literal, NamedTuple
 
@@ -35,7 +35,7 @@ class Stalls(NamedTuple):
 
 
 def _period(steps: Array, first_step: int, last_step: int, cadence: int, slow_share: float) -> tuple[int, Array] | None:
-    """The spacing that explains these slow steps, and which of them keep to it."""
+    """Find the spacing that explains these slow steps, and which of them keep to it."""
     gaps, counts = np.unique(np.concatenate([steps[lag:] - steps[:-lag] for lag in (1, 2, 3)]), return_counts=True)
     likeliest = np.argsort(-counts, kind="stable")[:6]
     for period in np.sort(gaps[likeliest[counts[likeliest] >= 2]]).tolist():
@@ -56,7 +56,7 @@ def _period(steps: Array, first_step: int, last_step: int, cadence: int, slow_sh
 
 
 def _loose_period(steps: Array, span_steps: int, cadence: int) -> tuple[int, Array] | None:
-    """A spacing that is no multiple of the log's cadence shows as gaps that differ by up to a row."""
+    """Find a spacing that is no multiple of the log's cadence, and so shows as gaps that differ by up to a row."""
     gaps = np.diff(steps)
     keeps = np.abs(gaps - (usual := median(gaps))) <= cadence
     if cadence == 1 or usual < 5 * cadence or keeps.sum() < max(4, 0.8 * len(gaps), span_steps / usual / 2):
@@ -72,7 +72,7 @@ def _evaluation_steps(run: Run) -> Array:
 
 
 def _schedule(run: Run, rows: Rows, steps: Array, period: int) -> Cause | None:
-    """What comes with most of the stalls that begin at `steps`, and not much more often than they do."""
+    """Find what comes with most of the stalls that begin at `steps`, and not much more often than they do."""
     reach = min(2 * (run.cadence or 1), period // 3)
 
     def comes_with(events: Array) -> bool:
@@ -90,7 +90,7 @@ def _schedule(run: Run, rows: Rows, steps: Array, period: int) -> Cause | None:
 
 
 def _are_means(run: Run, rows: Rows, hits: Array) -> bool:
-    """A time that is logged for every Nth step may be that step's own, and then the stall is only that long."""
+    """Tell whether the slow rows' times are means. If a time is one step's own, the stall is only that long."""
     if run.is_derived("wall_ms") or (run.cadence or 1) == 1:
         return True
     claimed_ms = (rows["wall_ms"] * rows[SPAN])[hits].sum()
@@ -98,13 +98,13 @@ def _are_means(run: Run, rows: Rows, hits: Array) -> bool:
 
 
 def _is_one_tick(row_ms: Array, excess_ms: Array) -> bool:
-    """Steps of 1.25 s on a clock of whole seconds read 1, 1, 1, 2."""
+    """Tell whether a coarse clock explains the stalls: steps of 1.25 s read 1, 1, 1, 2 in whole seconds."""
     ticks = row_ms[-1000:] / (tick_ms := 10 ** np.round(np.log10(median(excess_ms))))
     return bool(median(excess_ms) < 1.01 * tick_ms and np.allclose(ticks, ticks.round(), 0, 1e-3))
 
 
 def _find(run: Run, rows: Rows, times_ms: Array, is_between_steps: bool) -> Stalls | None:
-    """Of all slow rows, and then of the slowest alone, since frequent short stalls can hide rare long ones."""
+    """Seek stalls in all slow rows, and then in the slowest, since frequent short ones can hide rare long ones."""
     block_rows, stride = min(101, rows.size), max(1, rows.size // 20_000)
     if times_ms.max() < _STALL_FACTOR * times_ms[::stride].min() or rows["step"][-1] >= 2**62:
         return None

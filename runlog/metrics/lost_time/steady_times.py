@@ -1,4 +1,4 @@
-"""The time of each steady step."""
+"""Gives the time of each steady step."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ FIELDS = ("wall_ms", "tokens_per_sec")
 
 
 class SteadyTimes(NamedTuple):
-    """Without a step time, the time of a token stands in."""
+    """Holds the time of each steady step. Without a step time, the time of a token stands in."""
 
     rows: Rows
     times: Array
@@ -33,7 +33,7 @@ def steady_times_of(run: Run) -> SteadyTimes | None:
 
 
 def epoch_starts(rows: Rows) -> Array:
-    """True on the first row of each epoch but the first."""
+    """Mark the first row of each epoch but the first."""
     if "epoch" not in rows:
         return np.zeros(rows.size, bool)
     return np.asarray(np.diff(np.floor(rows["epoch"]), prepend=np.nan) > 0)

@@ -1,4 +1,4 @@
-"""Ranks whose own work takes longer than the others'."""
+"""Finds ranks whose own work takes longer than the others'."""
 
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ class RankTimes(NamedTuple):
 
 
 def _rank_medians(rows: Rows, name: str) -> dict[int, float]:
-    """Over the steps that every rank timed, since a run's pace may change."""
+    """Take each rank's median over the steps that every rank timed, since a run's pace may change."""
     rows = rows.where(is_valid("wall_ms", rows[name]))
     group = np.cumsum(starts_of_runs(rows[ATTEMPT], rows["step"]))
     ranks_of_step = np.bincount(group)[group]

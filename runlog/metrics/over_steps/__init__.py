@@ -1,1 +1,1 @@
-"""The built-in metrics: Polars expressions over batches of surviving steps."""
+"""Holds the built-in metrics: Polars expressions over batches of surviving steps."""

@@ -40,7 +40,7 @@ class Steps(Folding):
 
 
 class Loss(Folding):
-    """First and last are as logged, so a diverged run ends in NaN."""
+    """Takes the first and last loss as logged, so a diverged run ends in NaN."""
 
     parts: ClassVar = {
         "first": first(_LOSS),
@@ -64,7 +64,7 @@ class GradNorm(Folding):
 
 
 class Latency(Folding):
-    """A row that stands for N steps counts N times in the mean, and once in the quantiles."""
+    """Measures step time. A row that stands for N steps counts N times in the mean, and once in the quantiles."""
 
     parts: ClassVar = {
         "steady": sample(WALL_MS, _IS_TIMED & ~WARMUP),
@@ -92,7 +92,7 @@ class Latency(Folding):
 
 
 def _samples_per_sec(state: State, steps_per_sec: float | None) -> float | None:
-    """From a logged rate, or else from a counter that was never reset, or else from the batch size."""
+    """Take the rate as logged, or else from a counter that was never reset, or else from the batch size."""
     if rate := ratio(state, "rated_samples", "sample_rated_ms") or ratio(state, "sampled_steps", "steps_over_samples"):
         return rate
     if steps_per_sec and state.get("samples_last", 0) > state.get("samples_first", 0) and not state["samples_reset"]:

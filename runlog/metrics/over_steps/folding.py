@@ -1,4 +1,4 @@
-"""A metric as Polars expressions, each with the way in which one batch's result joins the ones before."""
+"""Defines a metric as Polars expressions, each with the way in which one batch's result joins the ones before."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ State = Mapping[str, Any]
 
 
 class Part:
-    """One value of a state. It is absent until a batch has its columns and gives it a value."""
+    """Defines one value of a state. It is absent until a batch has its columns and gives it a value."""
 
     def __init__(self, expression: pl.Expr, join: Callable[[Any, Any], Any]) -> None:
         self.expression, self.join, self.columns = expression, join, frozenset(expression.meta.root_names())
@@ -34,7 +34,7 @@ def last(values: pl.Expr) -> Part:
 
 
 def sample(values: pl.Expr, where: pl.Expr) -> Part:
-    """Every value, for exact quantiles."""
+    """Keep every value, for exact quantiles."""
     return Part(values.filter(where).implode(), Quantiles.joined)
 
 
@@ -43,7 +43,7 @@ def finite(values: pl.Expr) -> pl.Expr:
 
 
 def is_valid(values: pl.Expr, field: str = "wall_ms") -> pl.Expr:
-    """Polars sorts NaN above every number, so a lower bound alone would let it pass."""
+    """Mark the values in a field's range. Polars sorts NaN above every number, so a lower bound alone lets it pass."""
     return values.is_finite() & values.is_between(*RANGES[field])
 
 
@@ -62,7 +62,7 @@ class Folding(Metric):
 
 
 def update_together(metrics: Sequence[Folding], states: Sequence[State], batch: pl.DataFrame) -> list[State]:
-    """In one query, since starting one costs more than a short run's arithmetic."""
+    """Update several metrics in one query, since starting one costs more than a short run's arithmetic."""
     present, updated = set(batch.columns), [dict(state) for state in states]
     wanted = [
         (state, name, part)
