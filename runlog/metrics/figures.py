@@ -48,7 +48,7 @@ class Compared:
 
     method: Method
     quantile: float | None = None  # of step time; None is the mean
-    rate: str = ""  # the field that holds a rate
+    field: str = ""  # the field that holds a rate, or the name of a series of evaluations
     counter: str = ""  # a field with the work so far, from which the rate follows if it is not logged
     per_step: str = ""  # likewise, a field with the work of one step
     decides: bool = True  # it counts in the verdict
@@ -94,7 +94,8 @@ _DECLARED = (
     Figure(END_LOSS, "End loss", "loss", "lower", sort_name="end_loss", column=4, in_summary=False),
     Figure("loss/min", "Min loss", "loss", "lower", "min {}"),
     Figure("loss/non_finite", "Non-finite losses", better="lower"),
-    Figure(VAL_LOSS, "Val loss", "loss", "lower", sort_name="val_loss", column=3, compared=Compared("last_evaluation")),
+    Figure(VAL_LOSS, "Val loss", "loss", "lower", sort_name="val_loss", column=3,
+           compared=Compared("last_evaluation", field="val_loss")),
     Figure("loss/val_best", "Best val loss", "loss", "lower"),
     Figure("loss/val_best_step", "Step of best val loss"),
     Figure("grad_norm/p50", "Grad norm p50", phrase="{} median"),
@@ -113,14 +114,14 @@ _DECLARED = (
            heading="Step time", compared=Compared("step_time", quantile=0.5)),
     Figure("latency/steady_p99_ms", "Step time p99", "ms", "lower", compared=Compared("step_time", quantile=0.99)),
     Figure("throughput/tokens_per_sec", "Tokens/s", better="higher", sort_name="tokens", column=8,
-           compared=Compared("rate", rate="tokens_per_sec")),
+           compared=Compared("rate", field="tokens_per_sec")),
     Figure("throughput/p50_tokens_per_sec", "Tokens/s p50", better="higher"),
     Figure("throughput/tokens", "Tokens", "quantity", "higher"),
     Figure("throughput/steps_per_sec", "Steps/s", better="higher"),
     Figure("throughput/wall_tokens_per_sec", "Wall-clock tokens/s", better="higher"),
     Figure("throughput/mfu_pct", "MFU", "pct", "higher"),
     Figure("throughput/samples_per_sec", "Samples/s", better="higher", phrase="{} samples/s", compared=Compared(
-           "rate", rate="samples_per_sec", counter="samples_seen", per_step="batch_size", is_expected=False)),
+           "rate", field="samples_per_sec", counter="samples_seen", per_step="batch_size", is_expected=False)),
     Figure("phase/data_pct", "Data share", "pct", "lower"),
     Figure("phase/forward_pct", "Forward share", "pct"),
     Figure("phase/backward_pct", "Backward share", "pct"),

@@ -94,5 +94,7 @@ def test_a_figure_may_be_shown_without_deciding(idle, monkeypatch):
     assert idle.key in said.metrics and idle.key not in said.deciding
 
 
-def test_every_compared_figure_has_a_better_direction():
-    assert all(figure.better for figure in FIGURES.values() if figure.compared)
+def test_every_compared_figure_has_a_direction_or_takes_its_series():
+    assert all(
+        figure.better for figure in FIGURES.values() if figure.compared and figure.compared.method != "last_evaluation"
+    )

@@ -163,7 +163,7 @@ class _Changes:
             given_per_step = settings.tokens_per_step if key == speed.TOKEN_RATE else None
             if costs := speed.rate_costs(self.runs, self.pairing, how, given_per_step):
                 self.costs = self.costs or costs
-                self.metrics[key] = speed.rate(costs, self.runs, how.rate, self._judge(key))
+                self.metrics[key] = speed.rate(costs, self.runs, how.field, self._judge(key))
                 if self.metrics[key].change_pct is not None:
                     self._draw(key, costs.unit, costs.sides, is_rate=True)
 
@@ -182,9 +182,11 @@ class _Changes:
             if pairing.unit and (trained := losses.training_curves(runs, pairing)):
                 self.metrics[key] = losses.training(trained, pairing.unit, self._judge(key, self.tolerance_pct))
                 self._draw(key, pairing.unit, trained)
-        for key in compared_by("last_evaluation"):
-            if evaluated := losses.validation_curves(runs, pairing):
-                self.metrics[key] = losses.validation(*evaluated, self._judge(key, self.tolerance_pct))
+        for key, how in compared_by("last_evaluation").items():
+            if evaluated := losses.validation_curves(runs, pairing, how.field):
+                series = runs[0][0].series[how.field]  # a score's direction is known only from the run
+                judge = replace(self._judge(key, self.tolerance_pct), higher_is_better=series.higher_is_better)
+                self.metrics[key] = losses.validation(*evaluated, judge)
                 self._draw(key, evaluated[1], evaluated[0])
 
 

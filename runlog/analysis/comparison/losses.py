@@ -10,10 +10,7 @@ from runlog.analysis.comparison.changes import Change, Judge
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells, split, stretch_text
 from runlog.model.units import quantity
 from runlog.records.markers import Array
-from runlog.timeline.evaluations import VALIDATION_LOSS
 from runlog.timeline.run import Run
-
-TRAINING, VALIDATION = "loss/last", "loss/val_last"
 
 _FEWEST_ROWS = 10
 _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 4, 10  # for the noise in one of them
@@ -63,9 +60,7 @@ def _evaluations(run: Run, name: str, pairing: Pairing) -> tuple[Points, str | N
     return _points(pairing.places(run, steps), values), pairing.unit
 
 
-def validation_curves(
-    runs: Sides[Run], pairing: Pairing, name: str = VALIDATION_LOSS.name
-) -> tuple[Sides[Points], str] | None:
+def validation_curves(runs: Sides[Run], pairing: Pairing, name: str) -> tuple[Sides[Points], str] | None:
     """Keep the evaluations that every run made at the same place. They are too far apart to interpolate."""
     curves, units = zip(*(_evaluations(run, name, pairing) for run in (*runs[0], *runs[1])))
     if len(set(units)) > 1 or units[0] is None or not all(map(len, curves)):
@@ -73,7 +68,7 @@ def validation_curves(
     xs = np.unique(min(curves, key=len).xs)
     # Of evaluations at one place, the last counts. One trainer's step 99 is another's step 100.
     nearest = [np.searchsorted((each.xs[1:] + each.xs[:-1]) / 2, xs, "right") for each in curves]
-    reach = np.maximum(_SAME_PLACE * xs, units[0] == "step")
+    reach = np.maximum(_SAME_PLACE * xs, 1 if units[0] == "step" else 0)
     is_shared = np.all([np.abs(each.xs[at] - xs) <= reach for each, at in zip(curves, nearest)], axis=0)
     # An evaluation in the first half, such as the one before training, says nothing of how the runs ended.
     if not is_shared.any() or xs[is_shared][-1] <= min(each.xs[-1] for each in curves) / 2:

@@ -88,8 +88,10 @@ def step_costs(runs: Sides[Run], pairing: Pairing) -> Costs | None:
 
 def rate_costs(runs: Sides[Run], pairing: Pairing, how: Compared, given_per_step: float | None) -> Costs | None:
     """Pair the time that a unit of work took. All runs use one field, since two may count different things."""
-    shared = (name for name in (how.rate, how.counter, how.per_step) if all(name in run.steady for run in chain(*runs)))
-    source = next(shared, how.rate)
+    shared = (
+        name for name in (how.field, how.counter, how.per_step) if all(name in run.steady for run in chain(*runs))
+    )
+    source = next(shared, how.field)
 
     def rates_of(rows: Rows) -> Array:
         if source == how.counter:
