@@ -31,7 +31,7 @@ def _run_command(arguments: list[str]) -> int:
         from typer.rich_utils import rich_format_error
 
         error.message = _without_secrets(error.message, arguments)
-        rich_format_error(error)
+        rich_format_error(error)  # type: ignore[arg-type]  # Typer does not export the subclass that it raises
         return error.exit_code
 
 

@@ -11,7 +11,7 @@ _SHORTEST_NAME = 14
 
 
 @dataclass(eq=False)
-class Column:
+class TableColumn:
     heading: str
     cells: list[Span]
     rank: int  # where the screen is narrow, the highest gives way first
@@ -27,7 +27,7 @@ class Column:
         return f"{self.heading} {text}", style
 
 
-def _fitted(columns: Sequence[Column], canvas: Canvas) -> tuple[dict[Column, int], int]:
+def _fitted(columns: Sequence[TableColumn], canvas: Canvas) -> tuple[dict[TableColumn, int], int]:
     """Return the width of each column that stays in the table, and the gap between them."""
     first = columns[0]
     widths = {
@@ -50,7 +50,7 @@ def _fitted(columns: Sequence[Column], canvas: Canvas) -> tuple[dict[Column, int
     return widths | {first: min(whole_width, room_for_first(gap))}, gap
 
 
-def lines_of(columns: Sequence[Column], canvas: Canvas) -> list[Line]:
+def lines_of(columns: Sequence[TableColumn], canvas: Canvas) -> list[Line]:
     """Lay out the table. A column that does not fit goes under each row, or under the table if it never varies."""
     widths, gap = _fitted(columns, canvas)
     moved = [each for each in columns if each not in widths and not each.is_ornament]

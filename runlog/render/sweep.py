@@ -19,7 +19,7 @@ from runlog.metrics.figures import END_LOSS, FIGURES, VAL_LOSS, Figure, in_a_sen
 from runlog.model.units import excerpt, number, plural
 from runlog.render import columns, plots
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
-from runlog.render.columns import Column
+from runlog.render.columns import TableColumn
 
 # How soon a column gives way on a narrow screen. `Figure.column` is on the same scale.
 _ASKED, _FATE, _PARAM, _FINDING, _LEAST = 0, 1, 2, 5, 10
@@ -51,7 +51,7 @@ def _writer(key: str) -> Callable[[float], str]:
     return plots.short if figure.column and figure.unit == "number" else figure.text
 
 
-def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator[Column]:
+def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator[TableColumn]:
     ranks = {key: figure.column for key, figure in FIGURES.items() if figure.column}
     ranks |= dict.fromkeys(sweep.columns, _ASKED)
     if sweep.order and sweep.order.key in sweep.runs[0].metrics:
@@ -59,7 +59,7 @@ def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator
     for key, rank in ranks.items():
         is_named = _figure(key).column or _figure(key).heading  # any other is headed as the user typed it
         heading = _title(key) if is_named else key.removeprefix(LOGGED)
-        yield Column(excerpt(heading, _LONGEST_CELL), [(text, "") for text in cells(key)], rank, is_numeric=True)
+        yield TableColumn(excerpt(heading, _LONGEST_CELL), [(text, "") for text in cells(key)], rank, is_numeric=True)
 
 
 def _figure_cell(run: Summary, key: str) -> str:
@@ -73,31 +73,33 @@ def _differing_params(sweep: Sweep) -> list[str]:
     return sorted(keys, key=lambda key: not (sweep.order and key == sweep.order.key))
 
 
-def _param_columns(sweep: Sweep) -> Iterator[Column]:
+def _param_columns(sweep: Sweep) -> Iterator[TableColumn]:
     keys = _differing_params(sweep)[:_MOST_PARAMS]
     short_names = [param_differences.short_name(key) for key in keys]
     for index, (key, short) in enumerate(zip(keys, short_names)):
         cells: list[Span] = [(excerpt(run.params.get(key, ""), _LONGEST_CELL), "cyan") for run in sweep.runs]
         heading = excerpt(short if short_names.count(short) == 1 else key, _LONGEST_CELL)
-        yield Column(heading, cells, _PARAM if index < 3 else _FINDING + 1)
+        yield TableColumn(heading, cells, _PARAM if index < 3 else _FINDING + 1)
 
 
-def _fate_columns(runs: Sequence[Summary]) -> Iterator[Column]:
+def _fate_columns(runs: Sequence[Summary]) -> Iterator[TableColumn]:
     statuses = [(run.status or "", "red" if has_died(run) else "") for run in runs]
     is_the_only_sign = any(has_died(run) and not cause_of(run) for run in runs)
-    yield Column("Status", statuses, _FATE if is_the_only_sign else _LEAST)
-    yield Column("Cause", [(cause_of(run) or "", "bold red") for run in runs], _FATE)
+    yield TableColumn("Status", statuses, _FATE if is_the_only_sign else _LEAST)
+    yield TableColumn("Cause", [(cause_of(run) or "", "bold red") for run in runs], _FATE)
 
 
-def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
+def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     runs = sweep.runs
-    yield Column("Run", [(run.name, "bold") for run in runs], _ASKED)
+    yield TableColumn("Run", [(run.name, "bold") for run in runs], _ASKED)
     yield from _param_columns(sweep)
     yield from _fate_columns(runs)
     yield from _figure_columns(sweep, lambda key: [_figure_cell(run, key) for run in runs])
-    yield Column("Loss curve", [(canvas.sparkline(run.loss_trend), "cyan") for run in runs], _ASKED, is_ornament=True)
+    yield TableColumn(
+        "Loss curve", [(canvas.sparkline(run.loss_trend), "cyan") for run in runs], _ASKED, is_ornament=True
+    )
     worst = (next((each for each in run.findings if each.rule != "run-status"), None) for run in runs)
-    yield Column(
+    yield TableColumn(
         "Finding", [(each.rule, SEVERITY_STYLES[each.severity]) if each else ("", "") for each in worst], _FINDING
     )
 
@@ -119,19 +121,21 @@ def _group_cell(group: Group, key: str, canvas: Canvas) -> str:
     return f"{text} ({count} of {len(group.runs)})" if 0 < count < len(group.runs) else text
 
 
-def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[Column]:
+def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     groups = sweep.groups
     for key in groups[0].params:
         values = ("(none)" if (value := each.params[key]) is None else value for each in groups)
-        yield Column(excerpt(key, _LONGEST_CELL), [(excerpt(each, _LONGEST_CELL), "bold") for each in values], _ASKED)
-    yield Column("Runs", [(f"{len(each.runs):,}", "") for each in groups], _FATE, is_numeric=True)
-    yield Column(
+        yield TableColumn(
+            excerpt(key, _LONGEST_CELL), [(excerpt(each, _LONGEST_CELL), "bold") for each in values], _ASKED
+        )
+    yield TableColumn("Runs", [(f"{len(each.runs):,}", "") for each in groups], _FATE, is_numeric=True)
+    yield TableColumn(
         "Died", [(f"{each.deaths:,}" if each.deaths else "", "red") for each in groups], _FATE, is_numeric=True
     )
     yield from _figure_columns(sweep, lambda key: [_group_cell(each, key, canvas) for each in groups])
 
 
-def table(sweep: Sweep, canvas: Canvas) -> list[Column]:
+def table(sweep: Sweep, canvas: Canvas) -> list[TableColumn]:
     """Make the table's columns, leaving out those with nothing in them."""
     first, *others = (_group_columns if sweep.groups else _run_columns)(sweep, canvas)
     return [first, *(each for each in others if any(text for text, _ in each.cells))]
