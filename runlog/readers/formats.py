@@ -174,14 +174,12 @@ def named(name: str) -> Format:
     raise RunlogError(f"--from {name} is not a format. {suggest(name, FORMAT_NAMES)}")
 
 
-def detect(head: Head) -> Format | None:
-    return next((each for each in FORMATS if each.detects(head)), None)
-
-
 def choose(head: Head, name: str | None) -> Format | None:
     """Return the format that the user named, or else the one that the head shows. Refuse an archive."""
     archives.refuse(head)
-    return named(name) if name and head.data else detect(head)
+    if name and head.data:
+        return named(name)
+    return next((each for each in FORMATS if each.detects(head)), None)
 
 
 class NoRecords(RunlogError):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,13 +18,12 @@ from runlog.records.log import Flaw, Log
 from runlog.records.table import Table
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
     from runlog.readers.endings.scanner import Scanner
 
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
 _WORKERS = min(8, 2 + (os.cpu_count() or 1))  # more than the cores, since each waits for the GIL at times
+_POOL = ThreadPoolExecutor(_WORKERS, "runlog-jsonl")  # starts no thread until it is given work
 _FAILURE_WORDS = re.compile(rb"Traceback|Error|error:|Killed|fault|Interrupt|Terminated|CANCELLED|TERM_")
 _RECORD = re.compile(rb'(?m)^[^{\n]*\{".*\}$')
 _DOCUMENT = re.compile(
@@ -34,13 +33,6 @@ _DOCUMENT = re.compile(
 )
 _STEP_FIRST = re.compile(r'[^{]*\{[^{[]*"(?:step|iter\w*)":\s*[-\d"]')
 _PRINTED_STEP = re.compile(r"(?:step|iter|epoch)\w*\W{1,3}\d.{0,200}loss\w*\W{1,3}[-\dn]", re.IGNORECASE)
-
-
-@cache
-def _pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(_WORKERS, "runlog-jsonl")
 
 
 def opens_with_records(head: Head) -> bool:
@@ -119,7 +111,7 @@ class JsonlDecoder(LineDecoder):
             self._collect(0)
             self._add_block(block, first_line, *read_block(block, lines, self.log.source))
         else:
-            self._parsing.append((block, first_line, _pool().submit(read_block, block, lines, self.log.source)))
+            self._parsing.append((block, first_line, _POOL.submit(read_block, block, lines, self.log.source)))
             self._collect(_WORKERS)
 
     def take_unfinished(self, line: str, number: int) -> None:
