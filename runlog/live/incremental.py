@@ -22,7 +22,7 @@ from runlog.metrics import evaluations
 from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.measures import Measures
 from runlog.metrics.memory import Peaks, Trend
-from runlog.metrics.restarts import Restarts, restarts_of
+from runlog.metrics.restarts import Restarts
 from runlog.model.settings import ReadOptions, Settings
 from runlog.records.log import Log
 from runlog.timeline.build import build
@@ -38,26 +38,18 @@ _WHOLE_RUN_SHARE = 0.005  # of a core
 _WHOLE_RUN_EVERY_S = 10  # at the soonest; rules such as `slowdown` need the whole run
 
 
-class _FoldedMeasures(Measures):
-    """Measures whose figures over steps come from a state that is carried from one refresh to the next."""
+class _WindowMeasures(Measures):
+    """The whole run's measures, from a window of its latest rows and from what the last full pass found."""
 
-    def __init__(self, run: Run, settings: Settings, telemetry: TelemetryTotals | None, folded: "_Folded") -> None:
-        super().__init__(run, settings, telemetry)
-        self._folded = folded
+    def __init__(self, window: Run, settings: Settings, folded: "_Folded", past: "_Past") -> None:
+        super().__init__(window, settings, past.telemetry)
+        self._folded, self._past = folded, past
 
     @cached_property
     def over_steps(self) -> dict[str, Any]:
         metric, state = self._folded.metric, self._folded.state
         with np.errstate(all="ignore"):
             return metric.get(metric.process(metric.fold(state, self._folded.rest_of(self.run))))
-
-
-class _WindowMeasures(_FoldedMeasures):
-    """The whole run's measures, from a window of its latest rows and from what the last full pass found."""
-
-    def __init__(self, window: Run, settings: Settings, folded: "_Folded", past: "_Past") -> None:
-        super().__init__(window, settings, past.telemetry, folded)
-        self._past = past
 
     @cached_property
     def shape(self) -> dict[str, Any]:
@@ -92,14 +84,15 @@ class _Past:
 class _Folded:
     """The state of the built-in metrics, with every step below `first_unsettled` folded in."""
 
-    def __init__(self, run: Run, settings: Settings) -> None:
+    def __init__(self, whole: Measures) -> None:
         from runlog.metrics.over_steps.built_in import BuiltIn
 
+        run, settings = whole.run, whole.settings
         # The last step may still gain keys, and a later one has not yet come from every rank.
         recent = run.rank_steps.take(slice(-_OVERLAP_STEPS * run.ranks, None))
         last_steps = [int(recent["step"][recent["rank"] == rank][-1]) for rank in np.unique(recent["rank"])]
         self.first_unsettled = min(last_steps, default=0)
-        self.metric = BuiltIn(restarts_of(run))
+        self.metric = BuiltIn(whole.restarts)
         self.state = self.metric.fold(self.metric.init(settings), run.surviving.take(slice(self._settled_rows(run))))
 
     def _settled_rows(self, run: Run) -> int:
@@ -125,8 +118,8 @@ def _resumes_and_repeats(run: Run) -> tuple[int, int]:
 class _Windows:
     """Builds runs of the latest rows, reading their keys as the last full pass did."""
 
-    def __init__(self, whole: Run, parts: list[Log], assemble: Assemble, reading: ReadOptions) -> None:
-        self._assemble, self._reading, self._choices = assemble, reading, whole.choices
+    def __init__(self, whole: Run, parts: list[Log], folded: _Folded, assemble: Assemble) -> None:
+        self.folded, self._assemble, self._reading, self._choices = folded, assemble, whole.reading, whole.choices
         self._is_derived = {name: whole.is_derived(name) for name in whole.origins}
         self.attempts = len(whole.attempt_starts)
         self._tables, self._key_count = [part.table for part in parts], _key_count(parts)
@@ -156,7 +149,7 @@ class _Windows:
         has_only_grown = all(part.table is known for part, known in zip(parts, self._tables))
         return has_only_grown and new_rows <= max(_WINDOW_ROWS, known_rows // 100, overlap_rows // 2)
 
-    def latest(self, parts: list[Log], folded: _Folded) -> Run | None:
+    def latest(self, parts: list[Log]) -> Run | None:
         """Build the window, or return None if it cannot stand for the whole run, as after a resume."""
         if self._resumes_and_repeats is None:
             self._resumes_and_repeats = _resumes_and_repeats(self._build(parts, as_at_full_pass=True))
@@ -164,8 +157,8 @@ class _Windows:
         is_read_alike = all(window.is_derived(name) == self._is_derived.get(name) for name in window.origins)
         if not is_read_alike or _resumes_and_repeats(window) != self._resumes_and_repeats:
             return None
-        has_overlap = window.surviving.size > 0 and window.surviving["step"][0] < folded.first_unsettled
-        return window if has_overlap and not folded.rest_of(window)[WARMUP].any() else None
+        has_overlap = window.surviving.size > 0 and window.surviving["step"][0] < self.folded.first_unsettled
+        return window if has_overlap and not self.folded.rest_of(window)[WARMUP].any() else None
 
 
 class LiveRun:
@@ -181,7 +174,6 @@ class LiveRun:
         self.attempts_before = 0  # that ended before `measures.run` begins
         # What the last full pass left:
         self._statuses: list[object] | None = None
-        self._folded: _Folded | None = None
         self._windows: _Windows | None = None
         self._past: _Past | None = None
         self._curves: dict[str, Curve] | None = None
@@ -193,12 +185,12 @@ class LiveRun:
     def _full_pass(self, parts: list[Log]) -> None:
         self.measures = self._windows = self._past = self._curves = None  # so that two runs are never in memory
         run = build(self._assemble(parts), self._reading, is_growing=True)
-        self._statuses, self._folded, self.attempts_before = _statuses(parts), _Folded(run, self._settings), 0
-        self.measures = _FoldedMeasures(run, self._settings, None if run.samples else self._watched, self._folded)
+        self._statuses, self.attempts_before = _statuses(parts), 0
+        self.measures = Measures(run, self._settings, None if run.samples else self._watched)
         is_long = run.surviving.size > 0 and sum(part.table.size for part in parts) > _WINDOW_ROWS
         is_narrowed = self._reading.attempt is not None or self._reading.steps is not None
         if is_long and not is_narrowed and not run.is_derived("step") and run.derived.averaged_rows == 1:
-            self._windows = _Windows(run, parts, self._assemble, self._reading)
+            self._windows = _Windows(run, parts, _Folded(self.measures), self._assemble)
 
     def free_rows(self) -> None:
         """Free the memory of a long run's rows, once the rules have seen them."""
@@ -208,14 +200,14 @@ class LiveRun:
 
     def _refresh_window(self, parts: list[Log]) -> bool:
         self.free_rows()
-        if not (self._windows and self._folded and self._past and self._windows.can_hold(parts)):
+        if not (self._windows and self._past and self._windows.can_hold(parts)):
             return False
         self.measures = None  # with many ranks, a window is large too
-        if (window := self._windows.latest(parts, self._folded)) is None:
+        if (window := self._windows.latest(parts)) is None:
             self._windows = None
             return False
         self.attempts_before = self._windows.attempts - len(window.attempt_starts)
-        self.measures = _WindowMeasures(window, self._settings, self._folded, self._past)
+        self.measures = _WindowMeasures(window, self._settings, self._windows.folded, self._past)
         return True
 
     def refresh(self, parts: list[Log], is_forced: bool = False) -> bool:

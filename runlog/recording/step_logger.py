@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from runlog.model import strict_json
 from runlog.model.ending import EXCEPTION_KEY, MESSAGE_KEY, STATUS_KEY
@@ -16,10 +16,60 @@ from runlog.model.step import VALUE_FIELDS, check_value
 from runlog.model.units import excerpt
 from runlog.recording import run_folder
 from runlog.recording.appender import LineAppender
-from runlog.recording.gpu_fields import GpuFields
+
+if TYPE_CHECKING:
+    from runlog.gpu.device import Device
+    from runlog.gpu.driver import Driver
 
 _FILE_CHECK_S = 1.0
 _LONGEST_MESSAGE = 2000
+_GPU_REFRESH_S = 0.1  # NVML averages utilization over 1/6 s or more, so asking more often tells nothing new
+_GPU_SEARCH_S = 1.0
+_GPU_KEYS = ("gpu_util_pct", "memory_used_bytes", "memory_total_bytes")
+_LEFT_OUT = "GPU fields are left out"
+
+
+class GpuFields:
+    """Reads a step's GPU fields. Nothing that a driver, pynvml or a framework raises reaches the training loop."""
+
+    def __init__(self, warn: Callable[[str, object], None]) -> None:
+        self._warn = warn
+        self._driver: Driver | None = None
+        self._device: Device | None = None
+        self._fields: dict[str, float] = {}
+        self._due_s = 0.0
+        try:
+            from runlog.gpu import driver
+
+            self._driver = driver.Driver()
+        except Exception as error:  # another package's `pynvml` can fail even on import
+            if getattr(error, "unexpected", True):
+                warn(_LEFT_OUT, error)
+
+    def read(self, now_s: float) -> dict[str, float]:
+        if self._driver is None or now_s < self._due_s:
+            return self._fields
+        self._fields = {}
+        try:
+            from runlog.gpu.driver import own_device
+
+            self._device = device = self._device or own_device(self._driver)
+            self._due_s = now_s + (_GPU_REFRESH_S if device else _GPU_SEARCH_S)
+            if device is not None:
+                values = (device.utilization_pct(), *device.memory_bytes())
+                self._fields = {key: value for key, value in zip(_GPU_KEYS, values) if value is not None}
+                if device.lost:
+                    self._warn(_LEFT_OUT, f"GPU {device.identity.index} no longer answers")
+        except Exception as error:
+            self._warn(_LEFT_OUT, error)
+            self._due_s = now_s + _GPU_SEARCH_S
+        return self._fields
+
+    def close(self) -> None:
+        if self._driver is not None:
+            with contextlib.suppress(Exception):
+                self._driver.close()
+        self._driver, self._device, self._fields = None, None, {}
 
 
 def _as_integer(value: Any) -> Any:
