@@ -156,7 +156,7 @@ def test_a_gpus_value_is_written_only_once_it_has_arrived(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(steps, "_is_on_gpu", torch.is_tensor)
-    writer = steps.Steps(LOG, rank=1, world_size=2, sync=None)
+    writer = steps.StepWriter(LOG, rank=1, world_size=2, sync=None)
     writer.begin_batch(), writer.count(10), writer.end_batch()
     writer.write(1, {"train_loss": torch.tensor(2.0)} | writer.timing())
     writer.write(1, {"val_loss": 3.0})
@@ -168,7 +168,7 @@ def test_a_gpus_value_is_written_only_once_it_has_arrived(monkeypatch):
 
 
 def test_one_unknown_gap_leaves_the_others_in_the_step(monkeypatch):
-    timer = steps.Steps(LOG, 0, 1, None)
+    timer = steps.StepWriter(LOG, 0, 1, None)
     monkeypatch.setattr(timer, "_now_s", iter([0, 0.01, 0.06, 0.07, 0.12, 0.13]).__next__)
     timer.busy()
     for _ in range(3):
