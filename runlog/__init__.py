@@ -9,66 +9,37 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from runlog.analysis.comparison.comparing import Comparison, compare
-    from runlog.analysis.export.writers import export
-    from runlog.analysis.frames import steps_frame, summary_frame
-    from runlog.analysis.loading import load, load_all
-    from runlog.analysis.reports import Summary, Validation
-    from runlog.analysis.summarizing import summarize
-    from runlog.analysis.validating import validate
-    from runlog.metrics.lifecycle import Metric, MultiMetric
-    from runlog.model.errors import (
-        AlreadyStarted,
-        InvalidValue,
-        NoActiveRun,
-        NumericalInstability,
-        RunlogError,
-        ThroughputOutOfRange,
-        TrackingError,
-        TrackingIOError,
-    )
-    from runlog.model.finding import Finding
-    from runlog.model.memory import MemoryStats
-    from runlog.model.settings import Settings
-    from runlog.model.shards import ShardMetadata, TensorShardSpec
-    from runlog.model.step import StepMetrics
-    from runlog.recording.step_logger import StepLogger
-    from runlog.recording.tracker import ExperimentTracker, InMemoryTracker
-    from runlog.timeline.run import Run
-
-__all__ = [
-    "AlreadyStarted",
-    "Comparison",
-    "ExperimentTracker",
-    "Finding",
-    "InMemoryTracker",
-    "InvalidValue",
-    "MemoryStats",
-    "Metric",
-    "MultiMetric",
-    "NoActiveRun",
-    "NumericalInstability",
-    "Run",
-    "RunlogError",
-    "Settings",
-    "ShardMetadata",
-    "StepLogger",
-    "StepMetrics",
-    "Summary",
-    "TensorShardSpec",
-    "ThroughputOutOfRange",
-    "TrackingError",
-    "TrackingIOError",
-    "Validation",
-    "compare",
-    "export",
-    "load",
-    "load_all",
-    "steps_frame",
-    "summarize",
-    "summary_frame",
-    "validate",
-]
+    from runlog.analysis.comparison.comparing import Comparison as Comparison
+    from runlog.analysis.comparison.comparing import compare as compare
+    from runlog.analysis.export.writers import export as export
+    from runlog.analysis.frames import steps_frame as steps_frame
+    from runlog.analysis.frames import summary_frame as summary_frame
+    from runlog.analysis.loading import load as load
+    from runlog.analysis.loading import load_all as load_all
+    from runlog.analysis.reports import Summary as Summary
+    from runlog.analysis.reports import Validation as Validation
+    from runlog.analysis.summarizing import summarize as summarize
+    from runlog.analysis.validating import validate as validate
+    from runlog.metrics.lifecycle import Metric as Metric
+    from runlog.metrics.lifecycle import MultiMetric as MultiMetric
+    from runlog.model.errors import AlreadyStarted as AlreadyStarted
+    from runlog.model.errors import InvalidValue as InvalidValue
+    from runlog.model.errors import NoActiveRun as NoActiveRun
+    from runlog.model.errors import NumericalInstability as NumericalInstability
+    from runlog.model.errors import RunlogError as RunlogError
+    from runlog.model.errors import ThroughputOutOfRange as ThroughputOutOfRange
+    from runlog.model.errors import TrackingError as TrackingError
+    from runlog.model.errors import TrackingIOError as TrackingIOError
+    from runlog.model.finding import Finding as Finding
+    from runlog.model.memory import MemoryStats as MemoryStats
+    from runlog.model.settings import Settings as Settings
+    from runlog.model.shards import ShardMetadata as ShardMetadata
+    from runlog.model.shards import TensorShardSpec as TensorShardSpec
+    from runlog.model.step import StepMetrics as StepMetrics
+    from runlog.recording.step_logger import StepLogger as StepLogger
+    from runlog.recording.tracker import ExperimentTracker as ExperimentTracker
+    from runlog.recording.tracker import InMemoryTracker as InMemoryTracker
+    from runlog.timeline.run import Run as Run
 
 _HOMES = {
     "analysis.comparison.comparing": "Comparison compare",
@@ -92,6 +63,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a misspelt name
+    __all__ = sorted(name for names in _HOMES.values() for name in names.split())
 
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():
@@ -99,6 +71,5 @@ if not TYPE_CHECKING:  # hidden from type checkers, so that they still catch a m
                 return getattr(import_module(f"runlog.{module}"), name)
         raise AttributeError(f"module 'runlog' has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

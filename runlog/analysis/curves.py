@@ -77,10 +77,6 @@ def key_series(run: Run, wanted: str) -> tuple[Array, Array]:
     raise RunlogError(f"{run.source}: --metric {wanted}: the log has no such numeric key. {suggest(wanted, known)}")
 
 
-def of_key(run: Run, wanted: str) -> Curve:
-    return thinned(*key_series(run, wanted)) or Curve([], [])
-
-
 def smoothed(xs: Array, ys: Array) -> Curve:
     """Take the mean of each bucket. That gives a thin line, of which several fit in one plot."""
     usable = np.isfinite(ys)

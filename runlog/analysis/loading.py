@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import TypedDict, Unpack
 
 from runlog.analysis.submissions import with_other_logs
-from runlog.discovery import overlaps, sources
+from runlog.discovery import sources
 from runlog.discovery.paths import no_runs, sources_in
 from runlog.discovery.sources import Source
 from runlog.model.errors import RunlogError, suggest
@@ -52,7 +52,7 @@ def with_telemetry(log: Log, reading: ReadOptions) -> Log:
     if reading.telemetry is None:
         return log
     found = find([reading.telemetry], ReadOptions())
-    logs = overlaps.with_each_gpu_once([each for source in found for each in sources.read(source)])
+    logs = sources.with_each_gpu_once([each for source in found for each in sources.read(source)])
     samples = [sample for each in logs for sample in each.samples]
     if not samples:
         raise RunlogError(

@@ -8,7 +8,7 @@ import numpy as np
 from runlog.analysis import curves
 from runlog.analysis.diagnosis import bottleneck, death
 from runlog.analysis.loading import PathText
-from runlog.analysis.reports import Summary
+from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.validating import SettingOptions, context_for
 from runlog.metrics import checkpoint
 from runlog.metrics.gpu import TelemetryTotals
@@ -56,7 +56,7 @@ def summary_of(
                 *([measures.mfu.sentence] if measures.mfu else []),
             ],
             curves=curves.standard(run) if with_curves else {},
-            key_curves={key: curves.of_key(run, key) for key in keys},
+            key_curves={key: curves.thinned(*curves.key_series(run, key)) or Curve([], []) for key in keys},
             histogram=curves.step_time_histogram(run) if with_curves else None,
             budget_ms=contract.budget.ms if contract.severities["latency-budget"] != "off" else None,
             loss_trend=curves.loss_trend(run),

@@ -12,13 +12,8 @@ from runlog.model.errors import RunlogError
 @command
 def compare(
     shared: Shared,
-    base: Annotated[
-        str,
-        typer.Argument(metavar="BASE", help="The run, or a folder of repeats, to compare against.", show_default=False),
-    ],
-    candidate: Annotated[
-        str, typer.Argument(metavar="CANDIDATE", help="The run or repeats to judge.", show_default=False)
-    ],
+    base: Annotated[str, typer.Argument(metavar="BASE", help="The run, or a folder of repeats, to compare against.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run or repeats to judge.")],
     tolerance_pct: Annotated[float, typer.Option(metavar="PCT", help="A change within this is the same.")] = 5,
     strict: Annotated[
         bool, flag("--strict", "Also fail if a figure is inconclusive, or speed was not compared.")

@@ -16,11 +16,7 @@ def export(
     target: Annotated[
         str,
         typer.Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="Ends in .parquet, .jsonl, .csv or .json (a tracker export).",
-            show_default=False,
+            "-o", "--output", metavar="FILE", help="Ends in .parquet, .jsonl, .csv or .json (a tracker export)."
         ),
     ],
     force: Annotated[bool, flag("--force", "Replace FILE if it exists.")] = False,

@@ -43,15 +43,9 @@ def _panel(title: str) -> Callable[..., Any]:
 
 _reading, _contract, _mfu = _panel("Reading"), _panel("Contract"), _panel("MFU")
 
-Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH", help="Files, folders, or - for standard input.", show_default=False)
-]
-Dask = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Analyse the runs on this Dask cluster.", show_default=False)
-]
-OnePath = Annotated[
-    str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.", show_default=False)
-]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, folders, or - for standard input.")]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Analyse the runs on this Dask cluster.")]
+OnePath = Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.")]
 TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", metavar="FORMAT", help="text or json.")]
 Save = Annotated[str | None, typer.Option(metavar="FILE", help="Also save the screen as .html or .svg.")]
 NoPlot = Annotated[bool, flag("--no-plot", "Leave out the plots.")]

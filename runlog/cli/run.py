@@ -50,9 +50,7 @@ def _fill_closed_streams() -> None:
 @command
 def run(
     shared: Shared,
-    words: Annotated[
-        list[str], typer.Argument(metavar="COMMAND", help="The job, after --. No shell is used.", show_default=False)
-    ],
+    words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The job, after --. No shell is used.")],
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under runlogs/.")
     ] = None,

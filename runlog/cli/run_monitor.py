@@ -59,7 +59,7 @@ def _print_summary(link: Link, summary: "Summary") -> None:
 def _look_after(
     link: Link, plan: WatchPlan, options: Options, sampler: Sampler, kill_on: str | None, on_alert: str | None
 ) -> None:
-    from runlog.live.alerts import PATIENCE_S, Alerts
+    from runlog.live.event_sinks import PATIENCE_S, Alerts
     from runlog.live.job.monitor import Monitor
 
     environment = GIVEN | {FOLDER_VARIABLE: os.path.abspath(link.folder)}

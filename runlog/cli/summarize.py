@@ -18,8 +18,7 @@ def summarize(
     shared: Shared,
     paths: Paths,
     metric: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY", help="Plot this logged key too. For many runs, also a column.", show_default=False),
+        list[str] | None, typer.Option(metavar="KEY", help="Plot this logged key too. For many runs, also a column.")
     ] = None,
     no_plot: NoPlot = False,
     sort: Annotated[
@@ -31,8 +30,7 @@ def summarize(
         ),
     ] = None,
     group_by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PARAM", help="Average the runs that share this param's value.", show_default=False),
+        list[str] | None, typer.Option(metavar="PARAM", help="Average the runs that share this param's value.")
     ] = None,
     save: Save = None,
     output: Annotated[
@@ -85,14 +83,14 @@ def summarize(
 def _formatted(
     table: "Sweep", output: str, is_alone: bool, errors: list[str], draw: Callable[["Canvas"], list["Line"]]
 ) -> str:
-    from runlog.render import groups, machine, markdown
+    from runlog.render import machine, markdown
     from runlog.render.canvas import Canvas
 
     if output == "text":
         canvas = Canvas.of()
         return canvas.text(draw(canvas))
     if output == "json":
-        return groups.as_json(table, errors) if table.groups else machine.as_json(table.runs, errors)
+        return machine.groups_as_json(table, errors) if table.groups else machine.as_json(table.runs, errors)
     if output == "csv":
-        return groups.as_csv(table) if table.groups else machine.as_csv(table.runs)
+        return machine.groups_as_csv(table) if table.groups else machine.as_csv(table.runs)
     return markdown.of_summary(table.runs[0]) if is_alone else markdown.of_sweep(table)

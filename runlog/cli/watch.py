@@ -1,13 +1,12 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from runlog.cli.options import Shared, TextOrJson, command
 
 
-def alarm(metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=text, rich_help_panel="Alarms")
-    return option
+def alarm(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Alarms")
 
 
 Gpu = Annotated[str | None, typer.Option(metavar="LIST", help="Only these GPUs: indices such as 0,1 or UUIDs.")]

@@ -13,8 +13,7 @@ from runlog.analysis.outputs import named_in
 from runlog.cli.environment import GIVEN
 from runlog.cli.output import complain, emit
 from runlog.cli.wakeups import Stops, waiter
-from runlog.live.alerts import PATIENCE_S, Alerts
-from runlog.live.event_sinks import EventSinks, event_line
+from runlog.live.event_sinks import PATIENCE_S, Alerts, EventSinks, event_line
 from runlog.live.events import Ended, Event
 from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch

@@ -1,11 +1,12 @@
-"""Reading the files of one source into logs."""
+"""Reads the files of one source into logs, counting nothing twice where two of them measure the same thing."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from runlog.discovery import one_after_another, overlaps, params, side_by_side
+from runlog.discovery import one_after_another, params, side_by_side
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
@@ -14,6 +15,59 @@ from runlog.records.log import Log
 from runlog.records.table import TooManyKeys
 
 AS_DETECTED = ReadOptions()
+
+
+@dataclass(frozen=True)
+class _Coverage:
+    source: str
+    first_s: float
+    last_s: float
+    uuids: set[str | None]
+    indices: set[int]
+
+    @classmethod
+    def of(cls, log: Log) -> "_Coverage":
+        times_s = [sample.time for sample in log.samples if sample.time is not None]
+        uuids, indices = {sample.uuid for sample in log.samples}, {sample.index for sample in log.samples}
+        return cls(log.source, min(times_s, default=-math.inf), max(times_s, default=math.inf), uuids, indices)
+
+    def may_repeat(self, other: "_Coverage") -> bool:
+        """Say whether both may show one GPU at one time. Without UUIDs, an index on two machines looks like one."""
+        shared = self.indices & other.indices if None in self.uuids | other.uuids else self.uuids & other.uuids
+        return bool(shared) and self.first_s < other.last_s and other.first_s < self.last_s
+
+
+def with_each_gpu_once(logs: Sequence[Log]) -> list[Log]:
+    """Keep only the fullest log's samples, among logs that may show the same GPUs at the same time."""
+    logs, kept = list(logs), list[_Coverage]()
+    sampled = [(index, log) for index, log in enumerate(logs) if log.samples]
+    if len(sampled) < 2:
+        return logs
+    for index, log in sorted(sampled, key=lambda item: -len(item[1].samples)):
+        coverage = _Coverage.of(log)
+        if fuller := next(filter(coverage.may_repeat, kept), None):
+            note = (
+                f"The GPU samples of {log.source} are left out: {fuller.source} may show the same GPUs at the "
+                "same time. --telemetry FILE picks one."
+            )
+            logs[index] = replace(log, samples=[], samples_are_own=False, notes=[*log.notes, note])
+        else:
+            kept.append(coverage)
+    return logs
+
+
+def with_one_breakdown(logs: Sequence[Log]) -> list[Log]:
+    """Keep only the most detailed memory breakdown, or the largest of equals, since each is of a whole device."""
+
+    def weight(log: Log) -> tuple[int, int]:
+        return len(log.components), sum(stats.total_bytes for stats in log.components.values())
+
+    def without(log: Log) -> Log:
+        note = f"The memory breakdown is that of {kept.source}. Name {log.source} to see its own."
+        return replace(log, components={}, notes=[*log.notes, note])
+
+    kept = max(logs, key=weight)
+    return [without(log) if log.components and log is not kept else log for log in logs]
 
 
 @dataclass(frozen=True)
@@ -147,7 +201,7 @@ def with_sides(source: Source, log: Log) -> Log:
     """Add to `log` the side files and params that lie in its run's folder."""
     log = replace(log, notes=log.notes + list(source.notes), inputs=source.inputs)
     logs = [log, *(each for part in source.sides for each in read(part))]
-    log, *sides = overlaps.with_one_breakdown(overlaps.with_each_gpu_once(logs))
+    log, *sides = with_one_breakdown(with_each_gpu_once(logs))
     for side in sides:
         log = log.with_facts_of(replace(side, name=None))
         log.format = log.format or side.format

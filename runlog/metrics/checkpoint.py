@@ -1,14 +1,115 @@
-"""Finds the newest complete checkpoint and the one to resume from, for the `checkpoint/` figures."""
+"""Finds which checkpoints are the run's, the newest complete one and the one to resume from."""
 
+import itertools
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from runlog.metrics import save_order, save_origin, stretches
+import numpy as np
+
+from runlog.metrics import save_order, stretches
 from runlog.metrics.figures import Figures
-from runlog.model.shards import Checkpoint
+from runlog.metrics.save_order import by_series, clear_gap_s, position
+from runlog.metrics.stretches import FIRST_DATE_S
+from runlog.model.shards import Checkpoint, Stretch
 from runlog.records.log import Log
 from runlog.timeline.run import Run
+
+# A whole file or folder name, so that `vit_base_step_400.pt` is none.
+_FILLER = r"(models?|weights?|ckpt|checkpoint|from|steps?|iter|epoch|pth?|bin|safetensors|\d[km]?|[\W_])*"
+_BORROWED = re.compile(
+    rf"(pre[-_]?trained|teacher).*|{_FILLER}(pre[-_]?trained|teacher|base|init(ial)?|ref(erence)?|backbone){_FILLER}",
+    re.IGNORECASE,
+)
+_EARLIER_RUN_S = 1800  # file times that contradict the steps by less than this are put down to a copy
+_TIME_ZONES_S = 14 * 3600  # a printed time is local, and may be this far ahead
+_UNFLUSHED_SHARE = 0.1  # of its steps, which the log of a killed job may lack
+
+Reasons = Iterator[tuple[Checkpoint, str]]
+
+
+def _borrowed(saves: Sequence[Checkpoint], paths: Sequence[str], has_log: bool) -> Reasons:
+    """Find saves named as a model that is only read. They are the run's own if they are a series and all it has."""
+    named = [save for save, path in zip(saves, paths) if any(map(_BORROWED.fullmatch, path.split(os.sep)))]
+    if len(named) < len(saves) or (has_log and len(by_series(named)) == len(named)):
+        for save in named:
+            yield save, "it is named as a model that the run only reads"
+
+
+def _clock_s(run: Run) -> list[float]:
+    """Return the first and the last date that the log has, if it has any."""
+    times_s = run.all_steps.get("timestamp")
+    dates_s = times_s[np.isfinite(times_s) & (times_s > FIRST_DATE_S)]
+    return [float(dates_s.min()), float(dates_s.max())] if len(dates_s) else []
+
+
+def _before_the_first_step(run: Run, saves: Sequence[Checkpoint], shown: Sequence[Stretch]) -> Reasons:
+    """Find saves that are older than the run. What it was resumed from is rightly older than its log."""
+    if not (clock_s := _clock_s(run)) or not shown or saves[0].other_logs:
+        return
+    began_s = clock_s[0] - (_TIME_ZONES_S if run.format in ("console", "csv", "jsonl") else 0) - _EARLIER_RUN_S
+    first, cadence = int(run.all_steps["step"].min()), shown[0].cadence
+    for save in saves:
+        step = position(save, run.step_unit)
+        is_in_the_log = first <= cadence if step is None else step > first + cadence
+        are_times_real = save.log_ended_s is None or save.log_ended_s > began_s
+        if is_in_the_log and are_times_real and save.saved_s and FIRST_DATE_S < save.saved_s < began_s:
+            yield save, "it is older than the run"
+
+
+def _older_than_an_earlier_save(run: Run, saves: Sequence[Checkpoint], gap_s: float) -> Reasons:
+    """Find saves older than an earlier one. One touched after the job ended is no witness, nor is a conversion."""
+    ends_s = [saves[0].log_ended_s, *(each.ended_s for each in saves[0].other_logs), *_clock_s(run)[1:]]
+    ended_s = max(filter(None, ends_s), default=0)
+    by_step = sorted((each for each in saves if each.step is not None), key=lambda each: each.step or 0)
+    for ordered in (*by_series(saves), [each for each in by_step if each.has_optimizer]):
+        witness_s = 0.0
+        for save in ordered:
+            if save.saved_s and (save.counts or save.step is not None):
+                if save.saved_s + gap_s + _EARLIER_RUN_S < witness_s:
+                    yield save, "it is older than the run's earlier saves"
+                elif save.saved_s <= ended_s + gap_s:
+                    witness_s = max(witness_s, save.saved_s)
+
+
+def _beyond_the_log(saves: Sequence[Checkpoint], shown: Sequence[Stretch], gap_s: float) -> Reasons:
+    """Find saves beyond the log. It may lag a little, or by more if it fell silent before they were written."""
+    if not shown:
+        return
+    furthest = max(shown, key=lambda each: each.last)
+    unit, reach = furthest.unit, furthest.last + furthest.cadence
+    steps = {each.path: step for each in saves if (step := position(each, unit)) is not None}
+    within = [each for each in saves if steps.get(each.path, reach + 1) <= reach]
+    newest_s = max((each.saved_s or 0 for each in within if each.has_optimizer), default=0)
+    for series in by_series(saves):
+        own = sorted(steps[each.path] for each in series if steps.get(each.path, reach + 1) <= reach)
+        interval = max((later - earlier for earlier, later in itertools.pairwise(own[-2:])), default=0)
+        beyond = [each for each in series if steps.get(each.path, 0) > reach]
+        lead = max((steps[each.path] for each in beyond), default=0) - reach
+        for save in beyond:
+            saved_s, ended_s = save.saved_s or 0, furthest.ended_s
+            is_after_the_log = ended_s is not None and saved_s > ended_s + gap_s and steps[save.path] <= 2 * reach
+            is_near = lead <= max(interval, _UNFLUSHED_SHARE * reach) and saved_s + gap_s >= newest_s
+            if not (is_near or is_after_the_log):
+                yield save, f"it is of {unit} {steps[save.path]:,} and the log reaches only {furthest.last:,}"
+
+
+def with_foreign_marked(
+    run: Run, saves: Sequence[Checkpoint], paths: Sequence[str], shown: Sequence[Stretch]
+) -> list[Checkpoint]:
+    """Set `why_foreign` on the saves that the run did not make. `paths` are from the run's folder."""
+    reasons = {save.path: reason for save, reason in _borrowed(saves, paths, run.log.is_step_log)}
+    if rest := [each for each in saves if each.path not in reasons]:
+        gap_s = clear_gap_s(rest)
+        for save, reason in itertools.chain(
+            _before_the_first_step(run, rest, shown), _older_than_an_earlier_save(run, rest, gap_s)
+        ):
+            reasons.setdefault(save.path, reason)
+        rest = [each for each in rest if each.path not in reasons]
+        reasons |= {save.path: reason for save, reason in _beyond_the_log(rest, shown, gap_s)}
+    return [replace(each, why_foreign=reasons.get(each.path)) for each in saves]
 
 
 class ResumePoint(NamedTuple):
@@ -29,7 +130,7 @@ def placed(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
     unit = counted[0].unit if counted else run.step_unit  # another log's, if this one died before its first step
     shown = [each for each in counted if each.unit == unit]
     saves = save_order.with_sure_steps(run, saves, unit, max((each.last for each in shown), default=None))
-    saves = save_origin.with_foreign_marked(run, saves, [path_in_run(each, run.log) for each in saves], shown)
+    saves = with_foreign_marked(run, saves, [path_in_run(each, run.log) for each in saves], shown)
     own = [each for each in saves if not each.why_foreign]
     return save_order.newest_first(own) + [each for each in saves if each.why_foreign]
 

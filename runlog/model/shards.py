@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+# A checkpoint's folder holds a name like this.
+CHECKPOINT_MARK = r".*metadata(\.json)?|.*\.(safetensors.*|distcp|pt|pth|bin|ckpt|pth\.tar)|trainer_state\.json"
+
 
 @dataclass(frozen=True)
 class TensorShardSpec:

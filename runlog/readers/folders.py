@@ -1,12 +1,12 @@
 """The kinds of folder that are read whole, and telling one from the names in it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Protocol, cast
+from typing import Protocol
 
 from runlog.model.settings import ReadOptions
+from runlog.model.shards import CHECKPOINT_MARK
 from runlog.records.log import Log
 
 
@@ -19,30 +19,53 @@ class _FolderReader(Protocol):
 class FolderKind:
     """A kind of folder. Its module is imported on first use."""
 
-    module: str
+    load: Callable[[], _FolderReader]
     mark: str  # the folder holds a name like this
     is_run: bool  # a run of its own, with nothing else inside; or else a side of the run around it
 
-    def _load(self) -> _FolderReader:
-        return cast(_FolderReader, import_module(f"runlog.readers.{self.module}"))
-
     def holds(self, folder: str, names: Collection[str]) -> bool:
-        return any(map(re.compile(self.mark).fullmatch, names)) and self._load().is_folder(folder, names)
+        return any(map(re.compile(self.mark).fullmatch, names)) and self.load().is_folder(folder, names)
 
     def read(self, folder: str, reading: ReadOptions) -> list[Log]:
-        return self._load().read_folder(folder, reading)
+        return self.load().read_folder(folder, reading)
+
+
+def _run() -> _FolderReader:
+    from runlog.readers.run_folder import folder
+
+    return folder
+
+
+def _mlflow() -> _FolderReader:
+    from runlog.readers.trackers import mlflow
+
+    return mlflow
+
+
+def _dvclive() -> _FolderReader:
+    from runlog.readers.trackers import dvclive
+
+    return dvclive
+
+
+def _checkpoint() -> _FolderReader:
+    from runlog.readers.sidecars import checkpoints
+
+    return checkpoints
+
+
+def _epochs() -> _FolderReader:
+    from runlog.readers.sidecars import epochs
+
+    return epochs
 
 
 KINDS = {
-    "run": FolderKind("run_folder.folder", r"node-.+-launch-\d+", is_run=True),
-    "mlflow": FolderKind("trackers.mlflow", "metrics", is_run=True),
-    "dvclive": FolderKind("trackers.dvclive", "plots", is_run=True),
-    "checkpoint": FolderKind(
-        "sidecars.checkpoints",
-        r".*metadata(\.json)?|.*\.(safetensors.*|distcp|pt|pth|bin|ckpt|pth\.tar)|trainer_state\.json",
-        is_run=False,
-    ),
-    "epochs": FolderKind("sidecars.epochs", r"epoch-.*", is_run=False),
+    "run": FolderKind(_run, r"node-.+-launch-\d+", is_run=True),
+    "mlflow": FolderKind(_mlflow, "metrics", is_run=True),
+    "dvclive": FolderKind(_dvclive, "plots", is_run=True),
+    "checkpoint": FolderKind(_checkpoint, CHECKPOINT_MARK, is_run=False),
+    "epochs": FolderKind(_epochs, r"epoch-.*", is_run=False),
 }
 
 

@@ -3,7 +3,9 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from runlog.analysis.reports import SCHEMA, Report, Summary, Validation
@@ -12,23 +14,41 @@ from runlog.model.text import inert_cell, printable
 from runlog.model.units import number
 from runlog.render.findings import location, tally
 
+if TYPE_CHECKING:
+    from runlog.analysis.groups import Sweep
+
 _ANNOTATIONS = {"error": "error", "warning": "warning", "note": "notice"}
 _JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def as_json(reports: Sequence[Report], errors: Sequence[str], ok: bool | None = None) -> str:
+def _document(reports: Sequence[Report], errors: Sequence[str], ok: bool | None = None) -> dict[str, object]:
     verdict = {} if ok is None else {"ok": ok}
-    runs = [report.to_dict() for report in reports]
-    document = {"schema": SCHEMA, **verdict, "runs": runs, "errors": errors}
-    return strict_json.dumps(document, indent=2 if len(runs) < 20 else None) + "\n"
+    return {"schema": SCHEMA, **verdict, "runs": [report.to_dict() for report in reports], "errors": errors}
 
 
-def as_csv(summaries: Sequence[Summary]) -> str:
+def as_json(reports: Sequence[Report], errors: Sequence[str], ok: bool | None = None) -> str:
+    return strict_json.dumps(_document(reports, errors, ok), indent=2 if len(reports) < 20 else None) + "\n"
+
+
+def groups_as_json(sweep: "Sweep", errors: Sequence[str]) -> str:
+    groups = {"groups": [each.to_dict() for each in sweep.groups], "lead": sweep.lead and sweep.lead.to_dict()}
+    return strict_json.dumps(_document(sweep.runs, errors) | groups, indent=2) + "\n"
+
+
+def _csv(rows: Sequence[Mapping[str, object]]) -> str:
     def cell(value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
             return number(value)
         return inert_cell(value) if isinstance(value, str) else value
 
+    keys, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [map(cell, keys), *([cell(row.get(key)) for key in keys] for row in rows)]
+    )
+    return text.getvalue()
+
+
+def as_csv(summaries: Sequence[Summary]) -> str:
     rows = [
         {"name": each.name, "source": each.source, "format": each.format, "status": each.status}
         | {"worst_finding": each.findings[0].rule if each.findings else None}
@@ -37,11 +57,17 @@ def as_csv(summaries: Sequence[Summary]) -> str:
         | {f"params/{key}": value for key, value in each.params.items()}
         for each in summaries
     ]
-    keys, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [map(cell, keys), *([cell(row.get(key)) for key in keys] for row in rows)]
-    )
-    return text.getvalue()
+    return _csv(rows)
+
+
+def groups_as_csv(sweep: "Sweep") -> str:
+    rows = [
+        {f"params/{key}": value for key, value in group.params.items()}
+        | {"runs": len(group.runs), "died": group.deaths}
+        | {f"{key}/{name}": value for key, spread in group.metrics.items() for name, value in asdict(spread).items()}
+        for group in sweep.groups
+    ]
+    return _csv(rows)
 
 
 def _escaped(text: str, is_property: bool = False) -> str:

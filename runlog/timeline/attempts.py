@@ -7,16 +7,7 @@ import numpy as np
 from runlog.model.step import VALUE_FIELDS
 from runlog.records.markers import Array, is_given, is_written
 from runlog.records.series import attempts_of
-from runlog.timeline.columns import (
-    ATTEMPT,
-    HAS_STEP,
-    LINE,
-    RESUMES,
-    SURVIVES,
-    TRAINING,
-    is_measure,
-    line_of,
-)
+from runlog.timeline.columns import ATTEMPT, HAS_STEP, LINE, RESUMES, SURVIVES, TRAINING, is_measure, line_of
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.rows import Rows, constant
 

@@ -11,11 +11,7 @@ from runlog.model.settings import ReadOptions
 from runlog.model.telemetry import GpuSample
 from runlog.records.log import Log
 from runlog.records.markers import Array
-from runlog.timeline.columns import (
-    ATTEMPT,
-    SURVIVES,
-    WARMUP,
-)
+from runlog.timeline.columns import ATTEMPT, SURVIVES, WARMUP
 from runlog.timeline.derive import Derived, cadence_of
 from runlog.timeline.evaluations import VALIDATION_LOSS, EvaluationSeries, series_of
 from runlog.timeline.frames import full_frame

@@ -63,10 +63,10 @@ def test_a_dask_cluster_gives_the_same_output(sweep):
 # The command, with a worker for each two sources, and with `ACTION` done in whichever process reads run7.
 FORKING = """
 import os, signal, sys
-from runlog.analysis import loading, workers
+from runlog.analysis import loading, many
 from runlog.cli.main import main
 
-workers._SOURCES_A_PROCESS, os.sched_getaffinity, command, build = 2, lambda _: {0, 1}, os.getpid(), loading.build
+many._SOURCES_A_PROCESS, os.sched_getaffinity, command, build = 2, lambda _: {0, 1}, os.getpid(), loading.build
 
 def built(log, *more):
     if "run7" in log.source:
@@ -98,7 +98,7 @@ def test_forked_workers_give_the_same_output(forking):
 def test_no_process_is_forked_once_polars_is_loaded(forking, monkeypatch):
     import polars  # noqa: F401
 
-    monkeypatch.setattr("runlog.analysis.workers._SOURCES_A_PROCESS", 2)
+    monkeypatch.setattr("runlog.analysis.many._SOURCES_A_PROCESS", 2)
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("forked"))
     assert len(answer("summarize", "sweep")["runs"]) == 8
 

@@ -13,13 +13,7 @@ from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import ABSENT, Array, is_null, is_number, is_unreadable, is_written
 from runlog.records.table import Column, Table
 from runlog.timeline.attempts import order_key
-from runlog.timeline.columns import (
-    ATTEMPT,
-    HAS_STEP,
-    ROW,
-    STEP_CELL,
-    TRAINING,
-)
+from runlog.timeline.columns import ATTEMPT, HAS_STEP, ROW, STEP_CELL, TRAINING
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.names import competes_for
 from runlog.timeline.run import Run

@@ -12,7 +12,7 @@ from runlog.analysis import loading
 from runlog.analysis.reports import Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.live.activity import tail_of
-from runlog.live.alerts import Alerts
+from runlog.live.event_sinks import Alerts
 from runlog.live.events import Ended, Found
 from runlog.live.job import board, stacks
 from runlog.live.job.sampler import Sampler

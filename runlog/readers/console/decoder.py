@@ -11,7 +11,7 @@ from runlog.readers.console.line_groups import LineGroup, groups_of
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import COLUMN, Kind
 from runlog.readers.console.steps import choose
-from runlog.readers.endings.scanner import Scanner
+from runlog.readers.endings.signatures import Scanner
 from runlog.readers.endings.verdict import with_verdict
 from runlog.readers.sidecars import memory
 from runlog.readers.streams import text

@@ -7,8 +7,7 @@ from enum import IntEnum
 
 from runlog.model.ending import Cause, Ending
 from runlog.model.units import excerpt
-from runlog.readers.endings.scanner import Event
-from runlog.readers.endings.signatures import exception_in
+from runlog.readers.endings.signatures import Event, exception_in
 
 SAME_FAILURE_LINES = 30  # a failure after more ordinary lines than this is another attempt's
 _TRACEBACK_LINES = 12  # an exception's line comes at most this far below its last frame

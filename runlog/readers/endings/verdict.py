@@ -8,7 +8,7 @@ import numpy as np
 
 from runlog.model.ending import Ending
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
-from runlog.readers.endings.scanner import Scanner
+from runlog.readers.endings.signatures import Scanner
 from runlog.records.log import Log
 from runlog.records.markers import Indices
 

@@ -18,7 +18,7 @@ from runlog.records.log import Flaw, Log
 from runlog.records.table import Table
 
 if TYPE_CHECKING:
-    from runlog.readers.endings.scanner import Scanner
+    from runlog.readers.endings.signatures import Scanner
 
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
@@ -93,7 +93,7 @@ class JsonlDecoder(LineDecoder):
 
     def _scan_for_failures(self, block: bytes, first_line: int) -> None:
         """Look between the records for a death, which a job prints there if it prints its records too."""
-        from runlog.readers.endings.scanner import Scanner
+        from runlog.readers.endings.signatures import Scanner
         from runlog.readers.streams.pieces import Pieces
 
         self._scanner = self._scanner or Scanner()

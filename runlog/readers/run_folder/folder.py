@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
+from runlog.model.shards import CHECKPOINT_MARK
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import duration
-from runlog.readers.folders import KINDS
 from runlog.readers.run_folder import outcome, rows
 from runlog.readers.run_folder.launch import Launch
 from runlog.readers.streams.content import unreadable
@@ -180,8 +181,11 @@ class RunFolder:
         """Yield the folder's checkpoints. It may be the trainer's own, or the job may save under $RUNLOG_DIR."""
         for folder, inner, names in os.walk(self.path):
             inner[:] = sorted(name for name in inner if not LAUNCH_NAME.fullmatch(name) and not name.startswith("."))
-            if KINDS["checkpoint"].holds(folder, [*inner, *names]):
-                yield from KINDS["checkpoint"].read(folder, self._reading)
+            if any(re.fullmatch(CHECKPOINT_MARK, name) for name in [*inner, *names]):
+                from runlog.readers.sidecars import checkpoints
+
+                if checkpoints.is_folder(folder, [*inner, *names]):
+                    yield from checkpoints.read_folder(folder, self._reading)
 
     def whole_log(self) -> Log:
         log = self.log(with_samples=True)

@@ -64,7 +64,6 @@ def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
 
 @rule(
     "dead-loss",
-    pretrain="warning",
     health="error",
     finds="A loss that is exactly 0, or frozen, for several rows.",
     why="Hugging Face's Trainer logs a NaN loss as 0. Otherwise every label is masked, "

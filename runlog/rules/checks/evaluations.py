@@ -107,7 +107,6 @@ def _needless_epochs(run: Run, series: EvaluationSeries, patience_epochs: int) -
 @rule(
     "divergence",
     pretrain="error",
-    health="warning",
     gate="GATE-TRAIN-005",
     finds="A validation loss that is over twice the one before or is not finite, or a first one over its cap.",
     why="Training is making the model worse. The first loss is capped only when you say which regime holds: "
@@ -146,7 +145,6 @@ def target_loss(context: Context) -> Iterator[Defect]:
 
 @rule(
     "no-improvement",
-    pretrain="warning",
     health="off",
     gate="GATE-TRAIN-004",
     finds="Training that went on after more than `patience_epochs` (2) epochs without a new best validation loss.",
@@ -161,7 +159,6 @@ def no_improvement(context: Context) -> Iterator[Defect]:
 @rule(
     "epoch-artifacts",
     pretrain="error",
-    health="warning",
     gate="GATE-TRAIN-002",
     finds="An epoch without its checkpoint, or without one of its nine metadata fields.",
     why="The run cannot be resumed from that epoch, or audited at it.",

@@ -128,7 +128,6 @@ def gpu_underused(context: Context) -> Iterator[Defect]:
 
 gpu_lost = rule(
     "gpu-lost",
-    pretrain="warning",
     health="error",
     finds="A GPU that no longer answers the driver, or needs a reset.",
     why="It has fallen off the bus or needs a reset. Any job on it is dead or hung.",
@@ -137,7 +136,6 @@ gpu_lost = rule(
 
 gpu_xid = rule(
     "gpu-xid",
-    pretrain="warning",
     health="error",
     finds="An Xid event: the driver's report of a GPU error.",
     why="Xids 13, 31, 43, 45, 68 and 109 are an application's errors. Any other points to the hardware or the driver. "
@@ -148,7 +146,6 @@ gpu_xid = rule(
 
 gpu_ecc = rule(
     "gpu-ecc",
-    pretrain="warning",
     health="error",
     finds="New uncorrected ECC errors.",
     why="A value in GPU memory was corrupted, so results from then on are in doubt.",

@@ -55,7 +55,6 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
 
 @rule(
     "stall",
-    pretrain="warning",
     health="error",
     finds="In `watch` and `run`: no new step for too long.",
     why="Trackers do not notice a hung run. GPUs that are busy at low power suggest a hung collective; idle ones, a "

@@ -60,7 +60,6 @@ def _lost_before(run: Run) -> Array:
 
 @rule(
     "step-gap",
-    pretrain="warning",
     health="off",
     gate="INV-TRAIN-001",
     finds="Steps that are further apart than `sampling_period_steps` (1).",

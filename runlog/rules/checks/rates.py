@@ -24,7 +24,6 @@ _DEFAULT_BUDGET_HINT = "500 ms was set for a 370M model on an RTX 4090. State yo
 
 @rule(
     "latency-budget",
-    pretrain="warning",
     health="off",
     gate="GATE-GPUTRAIN-004",
     finds="A median step time after warm-up that is not under the budget.",

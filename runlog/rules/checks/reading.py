@@ -56,7 +56,6 @@ def no_steps(context: Context) -> Iterator[Defect]:
 @rule(
     "unreadable-line",
     pretrain="error",
-    health="warning",
     finds="A damaged record. Whole records on the same line or after it are still read.",
     why="A step is missing from every figure. Usually a process died in mid-write, or two wrote to one file.",
     hint="Everything else was read. Write each record with one call, and give each process its own file.",
@@ -67,7 +66,6 @@ def unreadable_line(context: Context) -> Iterator[Defect]:
 
 @rule(
     "torn-tail",
-    pretrain="warning",
     health="note",
     finds="An unfinished last record.",
     why="A run that is still writing, or was killed, leaves one. So does a copy that was cut short.",

@@ -137,7 +137,6 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
 @rule(
     "wrong-type",
     pretrain="error",
-    health="warning",
     gate="GATE-TRAIN-001",
     finds="A value that is not a number or is beyond f32, a step that is no u64, or a byte count that is not whole.",
     why='The value is left out of every figure. Spelling is free: "2.5" for 2.5 and 3.0 for step 3 are fine.',
@@ -153,7 +152,6 @@ def wrong_type(context: Context) -> Iterator[Defect]:
 @rule(
     "out-of-range",
     pretrain="error",
-    health="warning",
     gate="GATE-TRAIN-008",
     finds="tokens_per_sec or wall_ms that is negative or not finite, or gpu_util_pct outside 0 to 100.",
     why="The measurement is broken, so the value is left out of every figure. A contract file can add bounds.",
@@ -185,7 +183,6 @@ def placeholder_rows(rows: Rows) -> Array:
 @rule(
     "placeholder-loss",
     pretrain="error",
-    health="warning",
     gate="GATE-TRAIN-EXHAUST",
     finds="Loss and gradient norm that are both exactly 1.0.",
     why="A trainer that has run out of data logs these in place of real steps, and the loss looks excellent.",

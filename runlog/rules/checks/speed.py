@@ -36,7 +36,7 @@ _WORK = {
 
 def _pace(context: Context) -> steady_times.SteadyTimes:
     name = context.needs(*steady_times.FIELDS)[0]
-    if found := context.measures.lost_time.steady_times:
+    if found := context.measures.steady_times:
         return found
     raise Skipped(f"needs {name} on {steady_times.FEWEST_ROWS} steps after warm-up")
 
@@ -56,7 +56,7 @@ def _pace(context: Context) -> steady_times.SteadyTimes:
 def input_bound(context: Context) -> Iterator[Defect]:
     context.needs("data_ms")
     context.needs("wall_ms")
-    phases, fewest = context.measures.lost_time.phases, _FEWEST_LIVE_DATA_ROWS if context.is_live else _FEWEST_DATA_ROWS
+    phases, fewest = context.measures.phases, _FEWEST_LIVE_DATA_ROWS if context.is_live else _FEWEST_DATA_ROWS
     if not phases or "data" not in phases.shares:
         raise Skipped("data_ms is no part of the step time")
     is_timed = np.isfinite(phases.rows["data_ms"]) & ~phases.rows[WARMUP]
@@ -93,7 +93,7 @@ def input_bound(context: Context) -> Iterator[Defect]:
     live="once",
 )
 def slowdown(context: Context) -> Iterator[Defect]:
-    timed, found = _pace(context), context.measures.lost_time.slowdown
+    timed, found = _pace(context), context.measures.slowdown
     if not found:
         return
     rows, base, level = timed.rows, found.base, found.level
@@ -124,7 +124,7 @@ def slowdown(context: Context) -> Iterator[Defect]:
 def periodic_stall(context: Context) -> Iterator[Defect]:
     context.needs("wall_ms")
     _pace(context)
-    if found := context.measures.lost_time.stalls:
+    if found := context.measures.stalls:
         episodes = Episodes(context.run, found.rows, found.hits, "wall_ms")
         episodes.value_at = lambda _: found.period
         when, hint = _CAUSES[found.cause] if found.cause else (None, None)
@@ -159,7 +159,7 @@ def straggler(context: Context) -> Iterator[Defect]:
     if run.ranks < 2:
         raise Skipped("only one rank")
     context.needs(*stragglers.FIELDS)
-    times = context.measures.lost_time.rank_times
+    times = context.measures.rank_times
     if not times or not times.medians_ms or (context.is_live and times.rows[WARMUP].any()):
         raise Skipped(f"needs {stragglers.FEWEST_STEPS} timed steps on two ranks")
     for each in times.stragglers:

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runlog.live.job import journal
-from runlog.live.job.backlog import Backlog
 from runlog.live.job.flags import Flags
+from runlog.live.job.journal import Backlog
 from tests.support import load
 
 LAUNCH = Path("job/node-0-launch-1")

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runlog.live.job import host, stacks
+from runlog.live.job import sampler, stacks
 from runlog.live.job.channels import Channel
 from runlog.live.job.flags import Flags
 from tests.support import GIB, MIB, cli, write
@@ -51,14 +51,14 @@ def test_a_debuggers_prompt_is_recorded_at_once_where_the_outputs_are_apart():
     ],
 )
 def test_a_control_groups_limit_counts_and_its_cache_is_available(monkeypatch, membership, files):
-    monkeypatch.setattr(host, "CGROUPS", Path.cwd())
+    monkeypatch.setattr(sampler, "CGROUPS", Path.cwd())
     for name, value in files.items():
         folder = write(f"{value}\n", name).parent
         cache = "".join(f"{prefix}{kind}active_file {3 * MIB}\n" for prefix in ("", "total_") for kind in ("", "in"))
         write(cache, folder / "memory.stat")
         for events in ("memory.events", "memory.oom_control"):
             write("oom_kill 2\n", folder / events)
-    memory = host.HostMemory(membership)
+    memory = sampler.HostMemory(membership)
     assert (memory.left(), memory.oom_kills()) == ((30 * MIB, GIB), 2)
 
 
@@ -68,7 +68,7 @@ def test_pages_that_workers_share_count_once():
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         job.stdout.read(4)
         tree = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
-        assert 100 * MIB < host.Host(os.getpid(), ".").sample(tree)["memory_bytes"] < 150 * MIB
+        assert 100 * MIB < sampler.Host(os.getpid(), ".").sample(tree)["memory_bytes"] < 150 * MIB
 
 
 DUMP = """Process 5: python train.py

@@ -146,7 +146,7 @@ def test_pieces_of_any_size_read_as_the_whole(text):
 def test_validate_says_in_two_sentences_that_only_contract_fields_are_lacking():
     shown = " ".join(cli("validate", write(trainer(100) + CLOSING), code=1).stdout.split())
     assert "has no tokens_per_sec, gpu_util_pct, and has train_loss, grad_norm, lr on only some steps" in shown
-    assert "Nothing else failed. To check what is there, pass --contract health." in shown
+    assert "Nothing else failed. To check only what is there, pass --contract health." in shown
 
 
 def test_a_rate_that_counts_the_steps_which_a_resume_skipped_is_not_used():
