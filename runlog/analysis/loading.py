@@ -28,6 +28,7 @@ class LoadOptions(TypedDict, total=False):
     format: str | None  # overrules detection
     map: Mapping[str, str]  # field -> "key" or "key:unit"
     run: str | None  # a name, an id or a glob
+    training: int | None  # from 1, of several in one file
     attempt: int | None  # from 1
     steps: tuple[int | None, int | None] | None  # inclusive
     warmup: int
@@ -170,6 +171,7 @@ def _reading(options: LoadOptions) -> ReadOptions:
         options.get("format"),
         options.get("map") or {},
         options.get("run"),
+        options.get("training"),
         options.get("attempt"),
         options.get("steps"),
         options.get("warmup", WARMUP_STEPS),

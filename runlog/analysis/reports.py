@@ -1,15 +1,30 @@
 """What the library returns: plain data, small enough to send between machines."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from runlog.metrics import training_results
 from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
 from runlog.model.shards import Checkpoint
-from runlog.timeline.run import Run
+from runlog.timeline.run import Run, Training
 
 SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    """The result of one of several trainings in a file."""
+
+    label: str | None
+    line: int | None
+    status: str | None
+    metrics: dict[str, float | None]
+
+    @classmethod
+    def of(cls, training: Training) -> "TrainingReport":
+        return cls(training.label, training.line, training.run.status, training_results.of(training.run))
 
 
 @dataclass(kw_only=True)
@@ -33,6 +48,7 @@ class Report:
     step_unit: str
     total_steps: int | None
     stops_short: bool
+    trainings: list[TrainingReport]
 
     @classmethod
     def of(cls, run: Run, **results: Any) -> Self:
@@ -43,6 +59,7 @@ class Report:
             **{key: getattr(run, key) for key in shared},
             run_id=run.log.run_id,
             step_count=step_count,
+            trainings=[TrainingReport.of(each) for each in run.trainings],
             **results,
         )
 
@@ -52,6 +69,7 @@ class Report:
         return {key: getattr(self, key) for key in keys.split()} | {
             "ending": self.ending and self.ending.to_dict(),
             "restarts": [each.to_dict() | {"cost_s": cost} for each, cost in zip(self.restarts, self.restart_costs_s)],
+            "trainings": [asdict(each) for each in self.trainings],
             "findings": [each.to_dict() for each in self.findings],
         }
 

@@ -9,7 +9,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
 from runlog.callbacks.steps import PathText, StepWriter, harmless, token_count
-from runlog.records.keys import HELD_OUT
+from runlog.records.keys import is_held_out
 
 _FETCH = "train_dataloader_next"
 
@@ -125,7 +125,7 @@ class RunlogCallback(Callback):  # type: ignore[misc]
     @harmless
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self._steps and not trainer.sanity_checking:
-            if held_out := {key: each for key, each in trainer.callback_metrics.items() if HELD_OUT.search(key)}:
+            if held_out := {key: each for key, each in trainer.callback_metrics.items() if is_held_out(key)}:
                 self._steps.write(trainer.global_step, held_out)
             self._steps.idle()
 

@@ -65,6 +65,7 @@ class Shared:
         list[str] | None, _reading("--dialect", "FILE", "Describe your own console lines. See `runlog inspect`.")
     ] = None
     run: Annotated[str | None, _reading("--run", "NAME", "One run of several: a name, id or glob.")] = None
+    training: Annotated[int | None, _reading("--training", "N", "Only this one of a file's trainings, from 1.")] = None
     attempt: Annotated[int | None, _reading("--attempt", "N", "Only this attempt, from 1.")] = None
     steps: Annotated[str | None, _reading("--steps", "A:B", "Only these steps, inclusive.")] = None
     warmup: Annotated[
@@ -114,7 +115,14 @@ class Shared:
         settings = Settings(**{each.name: getattr(self, each.name) for each in fields(Settings)})
         contract = contract_named(self.contract or default_contract, settings, self.ignore or ())
         reading = ReadOptions(
-            self.from_format, mapped, self.run, self.attempt, self._step_range(), self.warmup, self.telemetry
+            self.from_format,
+            mapped,
+            self.run,
+            self.training,
+            self.attempt,
+            self._step_range(),
+            self.warmup,
+            self.telemetry,
         )
         return replace(reading, dialects=tuple(self.dialect or ()), declared=contract.declared), contract, settings
 

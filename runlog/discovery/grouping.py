@@ -11,7 +11,7 @@ from runlog.discovery.one_after_another import RANK_IN_NAME, rank_in
 from runlog.discovery.sources import Source
 from runlog.discovery.walking import FoundLog, natural_order
 from runlog.readers.streams.content import opened
-from runlog.records.keys import HELD_OUT
+from runlog.records.keys import is_held_out
 
 _LOG_FOLDERS = re.compile(
     r"logs?|metrics|tb|tensorboard|tb_logs|runs|train|wandb|files|(offline-)?run-\d.*|lightning_logs|version_\d+|dvclive|vis_data",
@@ -29,7 +29,7 @@ def _job_of(path: str, format_name: str, event_folders: set[str]) -> tuple[str, 
     folder, name = os.path.split(path)
     parent, folder_name = os.path.split(folder)
     if format_name == "tensorboard":
-        is_series = re.search(r"^(train|\d{10}\.\d+)$|_(train|training)$", folder_name) or HELD_OUT.search(folder_name)
+        is_series = re.search(r"^(train|\d{10}\.\d+)$|_(train|training)$", folder_name) or is_held_out(folder_name)
         is_part = is_series and (parent in event_folders or re.fullmatch("[a-z]+", folder_name))
         return parent if is_part or RANK_IN_NAME.fullmatch(folder_name) else folder, format_name
     if format_name == "trackio-jsonl":

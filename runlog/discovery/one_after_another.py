@@ -11,12 +11,13 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import opened
-from runlog.records.keys import HELD_OUT, is_loss
+from runlog.records.keys import is_held_out, is_loss
 from runlog.records.log import FILE_KEY, Log, concatenate
 from runlog.records.markers import Array
 from runlog.records.reshape import STEP_KEYS, find_key
 from runlog.records.series import Series, attempt_starts, attempts_among, pivot
 from runlog.records.table import Column, Table
+from runlog.records.vocabulary import term
 
 RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!lora[-_])(?:rank[-_.=]?|workerlog\.)(\d{1,6})(?!\d)", re.IGNORECASE)
 
@@ -52,7 +53,7 @@ def _series_key(tag: str, folder: str) -> str:
     own = folder.removeprefix(tag.replace("/", "_") + "_")
     if own != folder:
         return f"{tag}/{own}"
-    return f"val/{tag}" if HELD_OUT.fullmatch(folder) and not HELD_OUT.search(tag) else tag
+    return f"val/{tag}" if term("held_out").regex.fullmatch(folder) and not is_held_out(tag) else tag
 
 
 def _from_series(path: str, logs: Sequence[Log]) -> Log:
@@ -82,8 +83,7 @@ def _as_evaluations(log: Log) -> Log:
     """Mark every row as an evaluation, and its `loss` as a validation loss."""
     table = log.table.tail(0)
     table.numbers = {
-        f"val/{key}" if is_loss(key) and not HELD_OUT.search(key) else key: column
-        for key, column in table.numbers.items()
+        f"val/{key}" if is_loss(key) and not is_held_out(key) else key: column for key, column in table.numbers.items()
     }
     table.texts["_split"] = Column(np.full(table.size, "val", object))
     return replace(log, table=table)

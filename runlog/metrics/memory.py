@@ -118,8 +118,6 @@ class Peaks:
     @classmethod
     def of(cls, run: Run) -> "Peaks":
         records = run.records
-        if len(run.starts_over) > 1:
-            records = records.where(records[ATTEMPT] >= run.starts_over[-1])
         peak_bytes, row = _peak(device_bytes(records))
         others = (
             records.optional("memory_reserved_bytes"),

@@ -16,6 +16,7 @@ class ReadOptions:
     format: str | None = None
     map: Mapping[str, str] = field(default_factory=dict)  # field -> "key" or "key:unit"
     run: str | None = None
+    training: int | None = None
     attempt: int | None = None
     steps: tuple[int | None, int | None] | None = None
     warmup: int = WARMUP_STEPS
@@ -29,6 +30,8 @@ class ReadOptions:
             raise RunlogError(f"--warmup is a number of steps, 0 or more, not {self.warmup}.")
         if self.attempt is not None and self.attempt < 1:
             raise RunlogError(f"--attempt counts from 1, so {self.attempt} names none.")
+        if self.training is not None and self.training < 1:
+            raise RunlogError(f"--training counts from 1, so {self.training} names none.")
         first, last = self.steps or (None, None)
         if first is not None and last is not None and first > last:
             raise RunlogError(f"--steps {first}:{last} is empty. Put the lower step first.")

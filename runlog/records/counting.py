@@ -1,8 +1,12 @@
 """Steps that start again in each epoch, counted on from the epochs before."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from runlog.records.markers import Array
+
+Count = TypeVar("Count", float, Array)
 
 
 def first_epoch(epochs: Array) -> int:
@@ -10,9 +14,18 @@ def first_epoch(epochs: Array) -> int:
     return 0 if np.nanmin(epochs) == 0 else 1
 
 
-def epoch_count(epochs: Array, stated: float) -> float:
-    """`Epoch 0/9` may be followed by `Epoch 9/9`, which makes ten."""
-    return stated + (first_epoch(epochs) == 0 and np.nanmax(epochs) == stated)
+def epoch_count(epochs: Array, stated: Count) -> Count:
+    """Give the number of epochs from a stated total. `Epoch 0/9` may be followed by `Epoch 9/9`, which makes ten."""
+    return stated + ((first_epoch(epochs) == 0) & (np.nanmax(epochs) == stated))
+
+
+def falls_like_a_loss(values: Array) -> bool:
+    """Tell whether finite values end clearly below where they began, as a loss does and an accuracy does not."""
+    if len(values) < 3 or not (values % 1).any():
+        return False
+    width = max(1, len(values) // 10)
+    first, last = np.median(values[:width]), np.median(values[-width:])
+    return bool(last < first - 0.05 * abs(first))
 
 
 def note(per_epoch: float) -> str:

@@ -1,55 +1,70 @@
-"""What a key's words say, in any format."""
+"""What a key's words say, in any format. The words themselves are in `vocabulary.toml`."""
 
 import re
 from functools import lru_cache
 from typing import Literal
 
-HELD_OUT = re.compile(
-    r"(?<![a-z])(val|valid|vali|validat(?:ion|ed?|ing)|eval|evaluat(?:ion|ed?|ing)|test(?:ing|ed)?|dev|cv(?=[\W_]*loss))(?![a-z])",
-    re.IGNORECASE,
-)
+from runlog.records.vocabulary import FIELD_WORDS, term
+
+Split = Literal["train", "val", "test"]
+LossKind = Literal["plain", "named", "auxiliary"]
+
+SPLITS: tuple[Split, ...] = ("val", "test", "train")
 RENAMED_GROUP = "original"  # keys are put under this so that they are not taken for a field again
 IS_STEP_KEY = "_is_step"  # 1 or 0, where a reader knows whether a row is a training step
-
-_LOSS = re.compile(r"(?:^|_)(?:[a-z]{0,12}loss(?:es|[a-z]?\d*)|nll|xent|ce$|crossentropy|l_(?:pix|total))(?:_|$)")
-# With one of these, a key is a count, a setting or a statistic of a loss, or another measure that is named after it.
-_NOT_A_LOSS = frozenset(
-    "scale scaler scaling std var variance weight weights min max minimum lowest best z coef coeff lambda num n count "
-    "tokens mask ppl perplexity acc accuracy time ms ratio fn func function type delta diff change gap slope "
-    "improved improvement decreased increased reduction threshold target patience previous prev initial spike spikes "
-    "norm lr frac fraction pct idx epochs steps multiplier factor alpha gamma".split()
-)
-_AUXILIARY = frozenset(
-    "aux auxiliary kl kld entropy reg regularization l2 wd decay value vf critic balance balancing router moe load "
-    "kd mtp commit commitment unscaled sum".split()
-)
-_PLAIN = frozenset(
-    "loss losses nll xent train training trained with trn tr avg average averaged avr mean total overall running "
-    "smooth smoothed current cur batch step iter epoch global reduced lm final last so far the set value data".split()
-)
+TRAINING_KEY = "_training"  # a number that changes where a reader knows that another training begins
 
 
 @lru_cache(maxsize=8192)
 def normalise(key: str) -> str:
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", key).replace("%", "_pct")
+    """Spell a key in lower case with `_` between its words, as `val_loss` for `ValLoss` and `valloss`."""
+    spaced = re.sub(r"(?<=[A-Za-z]{2})(?=[A-Z][a-z]|(?i:loss))|(?<=[a-z]{3})(?=[A-Z]{2})", "_", key).replace(
+        "%", "_pct"
+    )
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
 
 
 @lru_cache(maxsize=8192)
-def loss_kind(key: str) -> Literal["plain", "named", "auxiliary"] | None:
-    """`avg_loss` is plainly the loss, `box_loss` is a named one, and `kl_loss` only ever goes with another."""
-    name = normalise(key).replace("cross_entropy", "xent")
-    words = {word for word in name.split("_") if not HELD_OUT.fullmatch(word) and word != "cv"}
-    if not _LOSS.search(name) or not words.isdisjoint(_NOT_A_LOSS) or re.search(r"(lossless|gloss|blossom)", name):
+def says(key: str, name: str) -> bool:
+    """Tell whether a key holds the vocabulary's term of this name."""
+    return term(name).is_in(normalise(key))
+
+
+def split_of(key: str) -> Split | None:
+    return next((split for split in SPLITS if says(key, split)), None)
+
+
+def is_held_out(key: str) -> bool:
+    return says(key, "held_out")
+
+
+@lru_cache(maxsize=8192)
+def loss_kind(key: str) -> LossKind | None:
+    """Tell the loss itself (`avg_loss`) from a named one (`box_loss`) and one that goes with another (`kl_loss`)."""
+    if not says(key, "loss") or says(key, "not_a_loss"):
         return None
-    if not name.endswith("loss_value") and not words.isdisjoint(_AUXILIARY):
+    name = normalise(key).replace("cross_entropy", "xent")
+    if says(name, "auxiliary_loss") and not name.endswith("loss_value"):
         return "auxiliary"
-    return "plain" if words <= _PLAIN else "named"
+    return "plain" if all(map(term("plain_loss").is_in, name.split("_"))) else "named"
 
 
 def is_loss(key: str) -> bool:
     return loss_kind(key) is not None
 
 
-def is_held_out(key: str) -> bool:
-    return HELD_OUT.search(normalise(key)) is not None
+def without_idle_words(name: str) -> str:
+    return "_".join(word for word in name.split("_") if not term("idle").is_in(word))
+
+
+def is_some_time(key: str) -> bool:
+    """Tell a key that is a running clock or the duration of some stretch of training, such as `Time taken`."""
+    name = without_idle_words(normalise(key.removesuffix("(ms)")))
+    return any(FIELD_WORDS[each].is_in(name) for each in ("likely_a_clock", "likely_a_duration"))
+
+
+def higher_is_better(key: str) -> bool | None:
+    """Give the direction of a score, or None for a key that is no known score."""
+    if is_loss(key) or not says(key, "score"):
+        return None
+    return not says(key, "falling_score")

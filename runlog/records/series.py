@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runlog.records.keys import HELD_OUT, is_loss
+from runlog.records.keys import is_held_out, is_loss, says
 from runlog.records.markers import ABSENT, Array
 from runlog.records.table import Column, Table, check_key_count
 
 STEP_KEY, TIME_KEY = "_step", "_timestamp"
-_BY_ANOTHER_COUNT = (" vs samples", " vs tokens")  # Megatron writes each series again, with these as its step
 
 
 @dataclass(frozen=True)
@@ -76,12 +75,14 @@ def _row_keys(attempts: Array, steps: Array) -> Array:
 def pivot(all_series: Mapping[str, Series]) -> Table:
     """One row for each step of each attempt. The training loss, or else the longest series, says where runs resume."""
     check_key_count(len(all_series))
-    series = {key: each for key, each in all_series.items() if len(each.steps) and not key.endswith(_BY_ANOTHER_COUNT)}
+    series = {
+        key: each for key, each in all_series.items() if len(each.steps) and not says(key, "against_another_count")
+    }
     if not series:
         return Table()
 
     def weight(key: str) -> tuple[bool, bool, int]:
-        return not HELD_OUT.search(key), is_loss(key), len(series[key].steps)
+        return not is_held_out(key), is_loss(key), len(series[key].steps)
 
     anchor = series[max(series, key=weight)]
     starts = attempt_starts(anchor.steps)

@@ -39,6 +39,9 @@ class Column:
     def rows(self) -> Array:
         return np.arange(self.size) if self._rows is None else self._rows[: self.size]
 
+    def rows_at(self, places: Array) -> Array:
+        return places if self._rows is None else np.asarray(self._rows[places])
+
     def extend(self, other: "Column", first_row: int) -> None:
         if self._rows is not None or other._rows is not None or first_row != self.size:
             self._rows = _appended(self.rows if self._rows is None else self._rows, self.size, other.rows + first_row)
@@ -52,11 +55,11 @@ class Column:
         values[self.rows] = self.values
         return values
 
-    def tail(self, first_row: int) -> "Column":
+    def between(self, first_row: int, end_row: int) -> "Column":
         if self._rows is None:
-            return Column(self.values[first_row:])
-        start = int(np.searchsorted(self.rows, first_row))
-        return Column(self.values[start:], self.rows[start:] - first_row)
+            return Column(self.values[first_row:end_row])
+        start, end = np.searchsorted(self.rows, (first_row, end_row))
+        return Column(self.values[start:end], self.rows[start:end] - first_row)
 
 
 class Table:
@@ -175,11 +178,15 @@ class Table:
                     theirs[key] = Column(column.values[kept], places[kept])
         return taken
 
+    def between(self, first_row: int, end_row: int) -> "Table":
+        """Give these rows without copying their values."""
+        table = Table(self.lines[first_row:end_row])
+        for mine, theirs in self._paired(table):
+            theirs |= {key: part for key, column in mine.items() if (part := column.between(first_row, end_row)).size}
+        return table
+
     def tail(self, first_row: int) -> "Table":
-        tail = Table(self.lines[first_row:])
-        for mine, theirs in self._paired(tail):
-            theirs |= {key: part for key, column in mine.items() if (part := column.tail(first_row)).size}
-        return tail
+        return self.between(first_row, self.size)
 
 
 class TooManyKeys(RunlogError):

@@ -1,5 +1,6 @@
 """From a log's records to a run. Every format takes this one path."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,13 +12,13 @@ from runlog.model.settings import ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
 from runlog.records.markers import Array
-from runlog.timeline import attempts, derive, ending, evaluations, notes, other_files, ranks, telemetry
+from runlog.timeline import attempts, derive, ending, evaluations, notes, other_files, ranks, telemetry, trainings
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SPAN, SURVIVES
 from runlog.timeline.mapping import resolve
 from runlog.timeline.origin import KeyChoices
 from runlog.timeline.records import Records, extract
 from runlog.timeline.rows import Rows, by_rank, constant, is_constant, starts_of_runs
-from runlog.timeline.run import Run
+from runlog.timeline.run import Run, Training
 
 
 def _record_survival(placed: attempts.Placed) -> Array:
@@ -89,51 +90,130 @@ def _check_selection(log: Log, timeline: Rows, reading: ReadOptions) -> None:
         )
 
 
+def _build_one(
+    log: Log, reading: ReadOptions, name: str, choices: KeyChoices, records: Records, is_growing: bool
+) -> Run:
+    """Build the run of one training."""
+    if log.beside:
+        whole = ReadOptions(map=reading.map, declared=reading.declared, is_map_optional=True)
+        alone, *others = (build(each, whole) for each in (replace(log, beside=[]), *log.beside))
+        choices = other_files.add_fields(records, choices, alone, others)
+    steps_by_rank, unused, derived = _place_all(records, reading)
+    active = [steps for steps in steps_by_rank if steps.size] or steps_by_rank[:1]
+    logged, timeline = ranks.interleave(active) if len(active) > 1 else (active[0], active[0])
+    rows, has_first_evaluation, is_unbroken = records.rows, True, True
+    if reading.attempt is not None or reading.steps is not None:
+        if not is_growing:
+            _check_selection(log, timeline, reading)
+        has_first_evaluation = _narrowed(evaluations.among(rows, len(active)).take(slice(1)), reading).size > 0
+        timeline[ROW] = np.arange(timeline.size)
+        logged, timeline, rows = (_narrowed(each, reading) for each in (logged, timeline, rows))
+        is_unbroken = bool((np.diff(timeline[ROW]) == 1).all())
+        unused = {name: _narrowed(each, reading) for name, each in unused.items()}
+    run = Run(
+        name=log.name or hide(name),
+        log=log,
+        reading=reading,
+        choices=choices,
+        origins=records.origins | derived.origins,
+        derived=derived,
+        step_unit=records.step_unit,
+        total_steps=records.total_steps,
+        total_may_be_an_epoch=records.total_may_be_an_epoch,
+        records=rows,
+        rank_steps=logged,
+        all_steps=timeline,
+        unused=unused,
+        evaluations=evaluations.among(rows, len(active)),
+        ranks=len(active),
+        notes=[],
+        has_first_evaluation=has_first_evaluation,
+        is_unbroken=is_unbroken,
+    )
+    ending.settle(run)
+    run.notes = list(dict.fromkeys(log.notes + records.notes + list(notes.of(run))))
+    telemetry.join(run)
+    return run
+
+
+def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool) -> Run:
+    """Build one of several trainings, with keys chosen for it alone. `--map` need not fit each of them."""
+    choices = resolve(log, replace(reading, is_map_optional=True))
+    return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
+
+
+def _parts(log: Log, reading: ReadOptions) -> Iterator[trainings.Part]:
+    """Cut a log where its reader saw other trainings, and each piece where its counter shows them."""
+    for part in trainings.cut(log, *trainings.as_the_reader_says(log.table) or (np.zeros(log.table.size, int), [""])):
+        found = extract(part.log, resolve(part.log, replace(reading, is_map_optional=True))).trainings
+        if found:
+            yield from trainings.cut(part.log, found[0], [part.why, *found[1][1:]])
+        else:
+            yield part
+
+
+def _chosen(runs: list[Run], reading: ReadOptions, is_growing: bool) -> tuple[int, int | None]:
+    """Find the place of the training that `reading` asks for, and the attempt within it.
+
+    Without `--training`, attempts are counted through the whole file.
+    """
+    if reading.training is not None:
+        if reading.training > len(runs) and not is_growing:
+            raise RunlogError(
+                f"{runs[0].source}: --training {reading.training}: the log has {plural(len(runs), 'training')}."
+            )
+        return min(reading.training, len(runs)) - 1, reading.attempt
+    if reading.attempt is None:
+        return len(runs) - 1, None
+    counts = [len(each.attempt_starts) for each in runs]
+    if reading.attempt > sum(counts) and not is_growing:
+        raise RunlogError(
+            f"{runs[0].source}: --attempt {reading.attempt}: the log has {plural(sum(counts), 'attempt')}."
+        )
+    place = min(int(np.searchsorted(np.cumsum(counts), reading.attempt)), len(runs) - 1)
+    return place, reading.attempt - sum(counts[:place])
+
+
+def _build_several(parts: list[trainings.Part], reading: ReadOptions, name: str, is_growing: bool) -> Run:
+    whole = replace(reading, training=None, attempt=None, steps=None)
+    runs = [_build_part(each.log, whole, name, is_growing) for each in parts]
+    labels = trainings.labels([each.log.table for each in parts])
+    place, attempt = _chosen(runs, reading, is_growing)
+    # The chosen run is a copy, so that it can hold the list that its original is in.
+    own = replace(parts[place].log, name=parts[-1].log.name, tags=parts[-1].log.tags, inputs=parts[-1].log.inputs)
+    run = replace(runs[place], name=runs[-1].name, log=own, reading=reading, notes=list(runs[place].notes))
+    if attempt is not None or reading.steps is not None:
+        run = _build_part(own, replace(reading, attempt=attempt), name, is_growing)
+    run.trainings = [Training(label, part.why, each) for label, part, each in zip(labels, parts, runs)]
+    run.training_place = place
+    if reading == whole:
+        earlier = [death for each in runs[:-1] for death in (*each.restarts, each.ending) if death]
+        run.restarts = earlier + run.restarts
+    if reading.training is None and reading.attempt is None:
+        run.notes.append(
+            f"The log holds {len(runs)} trainings. The figures are the last one's; --training N picks another."
+        )
+    return run
+
+
 def build(
     log: Log, reading: ReadOptions, name: str = "", choices: KeyChoices | None = None, is_growing: bool = False
 ) -> Run:
-    """A growing log may not yet have the attempt or the steps that `reading` asks for."""
+    """Build the run that a log holds. Of several trainings it is the last, unless `reading` names another.
+
+    With `choices`, the log is a stretch of one whose keys are settled. A growing log may not yet have the training,
+    the attempt or the steps that `reading` asks for.
+    """
     log = log.without_secrets()
     with np.errstate(all="ignore"):  # NaN and infinity are ordinary values here
+        may_be_several = choices is None
         choices = choices or resolve(log, reading)
-        records = extract(log, choices)
-        if log.beside:
-            whole = ReadOptions(map=reading.map, declared=reading.declared, is_map_optional=True)
-            alone, *others = (build(each, whole) for each in (replace(log, beside=[]), *log.beside))
-            choices = other_files.add_fields(records, choices, alone, others)
-        steps_by_rank, unused, derived = _place_all(records, reading)
-        active = [steps for steps in steps_by_rank if steps.size] or steps_by_rank[:1]
-        logged, timeline = ranks.interleave(active) if len(active) > 1 else (active[0], active[0])
-        rows, has_first_evaluation, is_unbroken = records.rows, True, True
-        if reading.attempt is not None or reading.steps is not None:
-            if not is_growing:
-                _check_selection(log, timeline, reading)
-            has_first_evaluation = _narrowed(evaluations.among(rows, len(active)).take(slice(1)), reading).size > 0
-            timeline[ROW] = np.arange(timeline.size)
-            logged, timeline, rows = (_narrowed(each, reading) for each in (logged, timeline, rows))
-            is_unbroken = bool((np.diff(timeline[ROW]) == 1).all())
-            unused = {name: _narrowed(each, reading) for name, each in unused.items()}
-        run = Run(
-            name=log.name or hide(name),
-            log=log,
-            reading=reading,
-            choices=choices,
-            origins=records.origins | derived.origins,
-            derived=derived,
-            step_unit=records.step_unit,
-            total_steps=records.total_steps,
-            total_may_be_an_epoch=records.total_may_be_an_epoch,
-            records=rows,
-            rank_steps=logged,
-            all_steps=timeline,
-            unused=unused,
-            evaluations=evaluations.among(rows, len(active)),
-            ranks=len(active),
-            notes=[],
-            has_first_evaluation=has_first_evaluation,
-            is_unbroken=is_unbroken,
-        )
-        ending.settle(run)
-        run.notes = list(dict.fromkeys(log.notes + records.notes + list(notes.of(run))))
-        telemetry.join(run)
-    return run
+        if may_be_several and trainings.as_the_reader_says(log.table):
+            return _build_several(list(_parts(log, reading)), reading, name, is_growing)
+        records = extract(log, choices, may_be_several)
+        if records.trainings:
+            return _build_several(list(trainings.cut(log, *records.trainings)), reading, name, is_growing)
+        run = _build_one(log, reading, name, choices, records, is_growing)
+        if reading.training is not None:
+            _chosen([run], reading, is_growing)
+        return run

@@ -1,18 +1,20 @@
-"""Putting right a step counter that starts again without the run's doing so."""
+"""Making the step one rising count, as `segments` says that its falls are to be read."""
 
 import numpy as np
 
 from runlog.records import counting
 from runlog.records.markers import Array
+from runlog.timeline import segments
 from runlog.timeline.columns import HAS_STEP, RESUMES, TRAINING
 from runlog.timeline.rows import Rows, by_rank
+from runlog.timeline.segments import Boundary
 
-_LEVEL_ROWS = 20
-_MOST_RESTARTS = 2000
+_MOST_TOKEN_RESETS = 2000
+_MOST_EPOCHS = 10**6
 
 
 def leading_steps(rows: Rows) -> Array:
-    """The places of the training rows of the first rank to log one."""
+    """Find the training rows of the first rank to log one."""
     counted = rows[TRAINING] & rows[HAS_STEP]
     return np.flatnonzero(counted & (rows["rank"] == rows["rank"][counted.argmax()]))
 
@@ -22,87 +24,58 @@ def _add(rows: Rows, offsets: Array) -> None:
     rows["step"], rows[HAS_STEP] = rows["step"] + np.where(placed, offsets, 0).astype(np.uint64), placed
 
 
+def _epoch_lengths(steps: Array, epochs: Array) -> Array:
+    """Estimate the steps of each epoch, counted from 0. Only a log of every step shows that they differ."""
+    lengths = np.full(int(min(epochs.max(), _MOST_EPOCHS)) + 1, steps.max())
+    if np.mean(np.diff(steps) == 1) > 0.5 and epochs.max() < _MOST_EPOCHS:
+        reached = np.zeros(len(lengths))
+        np.maximum.at(reached, epochs.astype(int), steps)
+        lengths = np.where(reached > 0, reached, np.median(reached[reached > 0]))
+    return lengths + (steps.min() == 0)
+
+
 def count_across_epochs(rows: Rows) -> float | None:
-    """A counter that starts again in every epoch is no resume. Returns the steps in an epoch, if it counted on."""
+    """Add the earlier epochs to a counter that starts again in each. Returns the steps in an epoch, if it did."""
     leading = leading_steps(rows)
     own = rows.take(leading)
-    steps, epochs = own["step"].astype(float), own["epoch"]
-    rises = epochs[1:] > epochs[:-1]
-    # One row for each epoch may always show the same step. Among many rows, a repeat is just the epoch's last again.
-    goes_back = np.less_equal if own.size <= 2 * (1 + np.count_nonzero(rises)) else np.less
-    restarts = np.count_nonzero(rises & goes_back(steps[1:], steps[:-1]))
-    if not restarts or restarts < 0.75 * np.count_nonzero(rises) or not np.isfinite(epochs).all() or (epochs % 1).any():
+    steps, epochs, totals = own["step"].astype(float), own["epoch"], own.get("total_steps")
+    if not segments.starts_again_in_each_epoch(steps, epochs):
         return None
-    totals = own.get("total_steps")
-    if is_stated := bool(
-        ((steps <= totals).all() and totals[-1] <= 4 * steps.max() + 4)
-        or ((steps == steps[0]).all() and (steps <= totals).all())
-    ):
-        latest = np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)
-    per_epoch = totals[latest] if is_stated else steps.max() + (steps.min() == 0)
-    _add(rows, (rows["epoch"] - counting.first_epoch(epochs)) * per_epoch)
-    stated = own.get("total_epochs")[-1]
-    rows["total_steps"] = np.full(rows.size, totals[-1] * counting.epoch_count(epochs, stated) if is_stated else np.nan)
-    return float(totals[-1] if is_stated else per_epoch)
+    is_stated = bool((steps <= totals).all() and (totals[-1] <= 4 * steps.max() + 4 or (steps == steps[0]).all()))
+    first_epoch = counting.first_epoch(epochs)
+    if is_stated:
+        per_epoch = totals[np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)]
+        _add(rows, (rows["epoch"] - first_epoch) * per_epoch)
+    else:
+        lengths = _epoch_lengths(steps, epochs - first_epoch)
+        per_epoch = np.full(rows.size, np.median(lengths))
+        _add(rows, np.interp(rows["epoch"] - first_epoch, np.arange(len(lengths) + 1), np.cumsum([0, *lengths])))
+    epoch_counts = counting.epoch_count(epochs, rows.get("total_epochs"))
+    rows["total_steps"] = per_epoch * epoch_counts if is_stated else np.full(rows.size, np.nan)
+    return float(per_epoch[-1])
 
 
-def _carries_on(losses: Array, first: int, begun: int, again: int, end: int) -> bool | None:
-    """Whether the loss after a restart is where it had got to, and not back at its start. None if it is level."""
-    width = max(1, min(_LEVEL_ROWS, (again - begun) // 8))
-    stretches = (
-        losses[first : first + min(width, end - again)],
-        losses[again - width : again],
-        losses[again:end][:width],
-    )
-    if again - first < 8 or not all(np.isfinite(each).all() for each in stretches):
-        return None
-    start, before, after = (float(each.mean()) for each in stretches)
-    noise = float(np.nanmedian(np.abs(np.diff(losses[max(begun, again - 50) : again + 1])))) / np.sqrt(
-        len(stretches[0])
-    )
-    if start - before < max(5 * noise, 0.1 * abs(start)):
-        return None if abs(after - before) < 5 * noise else False
-    return abs(after - before) < min(0.25 * (start - before), 5 * noise + 0.1 * (start - before))
-
-
-def count_across_restarts(rows: Rows, has_epochs: bool) -> tuple[int, int]:
-    """Where the counter goes back to its beginning and the loss does not, the weights were kept.
-
-    Returns how often that began an epoch, and how often it was a resume.
-    """
-    at = leading_steps(rows)
-    steps, losses = rows["step"][at].astype(float), rows["train_loss"][at]
-    cadence = max(1, np.median(np.abs(np.diff(steps)))) if len(steps) > 1 else 1
-    falls = np.flatnonzero((steps[1:] < steps[:-1]) & (steps[1:] <= max(1, min(steps[0], cadence)))) + 1
-    if not 0 < len(falls) <= _MOST_RESTARTS:
-        return 0, 0
-    edges, reached, totals = [0, *falls.tolist(), len(steps)], steps[falls - 1], rows.get("total_steps")[at][falls - 1]
-    is_whole = (reached + 2 * cadence > totals) | (np.count_nonzero(reached == reached[:, None], axis=1) > 1)
-    offsets, resumes, first, offset, epochs = np.zeros(rows.size), np.zeros(rows.size, bool), 0, 0.0, 0
-    for index, again in enumerate(falls.tolist()):
-        carries_on = _carries_on(losses, first, edges[index], again, edges[index + 2])
-        if has_epochs and reached[index] + 2 * cadence > totals[index]:  # a finished run, and then the next one
-            carries_on = False
-        is_epoch = is_whole[index] and not has_epochs and (carries_on or (carries_on is None and len(falls) > 2))
-        if is_epoch or carries_on:
-            offset += (
-                totals[index] if is_epoch and totals[index] >= reached[index] else reached[index] + (steps[again] == 0)
-            )
-            resumes[at[again]], epochs = not is_epoch, epochs + bool(is_epoch)
-        else:
-            first, offset = again, 0.0
-        offsets[at[again] :] = offset
-    if offsets.any():
-        _add(rows, offsets)
-        rows[RESUMES], rows["total_steps"] = resumes, rows.get("total_steps") + (np.nan if epochs else offsets)
-    return epochs, int(np.count_nonzero(resumes))
+def count_across(rows: Rows, boundaries_by_rank: list[tuple[Array, list[Boundary]]]) -> None:
+    """Add what the counter lacks after each boundary. A boundary's `row` is one of `rows` here."""
+    offsets, resumes, has_epochs = np.zeros(rows.size), np.zeros(rows.size, bool), False
+    for own_rows, boundaries in boundaries_by_rank:
+        offset = 0.0
+        for each, end in zip(boundaries, [*(each.row for each in boundaries[1:]), rows.size]):
+            offset = 0.0 if each.kind == "training" else offset + each.added_steps
+            offsets[own_rows[slice(*np.searchsorted(own_rows, (each.row, end)))]] = offset
+            resumes[each.row] = each.kind == "resume" and each.added_steps > 0
+            has_epochs |= each.kind == "epoch"
+    _add(rows, offsets)
+    rows[RESUMES], rows["total_steps"] = resumes, rows.get("total_steps") + (np.nan if has_epochs else offsets)
+    if "total_epochs" in rows and has_epochs:
+        rows.drop("total_epochs")
 
 
 def count_tokens_on(steps: Rows) -> None:
-    """A token counter that starts again on a resume goes on from the step that the run went back to."""
+    """Let a token counter that starts again on a resume go on from the step that the run went back to."""
     at = np.flatnonzero(np.isfinite(steps["tokens_seen"]))
     tokens, step = steps["tokens_seen"][at], steps["step"][at]
-    for row in (np.flatnonzero(tokens[1:] < tokens[:-1])[:_MOST_RESTARTS] + 1).tolist():
+    for row in (np.flatnonzero(tokens[1:] < tokens[:-1])[:_MOST_TOKEN_RESETS] + 1).tolist():
         earlier = np.flatnonzero(step[:row] < step[row])
         if len(earlier) and tokens[row] < tokens[earlier[-1]]:
             end = row + 1 + int(np.append(tokens[row + 1 :] < tokens[row:-1], True).argmax())
@@ -112,7 +85,7 @@ def count_tokens_on(steps: Rows) -> None:
 
 
 def mark_launches(rows: Rows, launches: Array) -> None:
-    """A new start of the job is a resume even where no step goes back."""
+    """Mark each new start of the job as a resume, even where no step goes back."""
     resumes = rows[RESUMES].copy() if RESUMES in rows else np.zeros(rows.size, bool)
     for index in by_rank(rows):
         at = np.arange(rows.size)[index]

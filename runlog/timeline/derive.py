@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from runlog.records.keys import says
 from runlog.records.markers import ABSENT, Array, finite_or_absent
 from runlog.timeline import counter
 from runlog.timeline.columns import ATTEMPT, COVERED_MS, LOGGED_RATE, ROW_MS, SPAN, SURVIVES, WARMUP
@@ -109,7 +110,7 @@ def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
 
 
 def _is_running_average(rows: Rows, origin: Origin, clock: str | None) -> bool:
-    if (origin.key or "").endswith("train_tokens_per_second"):  # Hugging Face's always is
+    if says(origin.key or "", "mean_since_the_start"):
         return True
     if clock != "elapsed_s":
         return False
@@ -186,17 +187,34 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
 
 
 def _add_durations(rows: Rows, clock: str | None) -> None:
-    """The time of all the steps that each row stands for. With `clock`, a sampled step time is held against it."""
+    """Add the time of all the steps that each row stands for. With `clock`, a sampled step time is held against it."""
     sampled_ms = rows["wall_ms"] if is_constant(rows[SPAN]) else rows["wall_ms"] * rows[SPAN]
     rows[ROW_MS] = rows[COVERED_MS] = sampled_ms
-    if clock:  # one sampled step may be a slow one, but its N steps cannot have taken longer than the clock says
-        rise_s, steps = increase(rows, clock)
-        is_bounded = (steps == rows[SPAN]) & (steps > 1) & (rise_s > 0) & np.isfinite(sampled_ms)
-        ticks_in_seconds = (
-            is_bounded.any() and not (rise_s[is_bounded] % 1).any() and np.median(rise_s[is_bounded]) < _TICKS_A_WINDOW
-        )
-        rows[COVERED_MS] = np.where(is_bounded, np.minimum(sampled_ms, (rise_s + ticks_in_seconds) * 1000), sampled_ms)
-        rows[ROW_MS] = np.where(sampled_ms > _REFUTED * rows[COVERED_MS], rows[COVERED_MS], sampled_ms)
+    if not clock:
+        return
+    rise_s, steps = increase(rows, clock)
+    is_bounded = (steps == rows[SPAN]) & (steps > 1) & (rise_s > 0) & np.isfinite(sampled_ms)
+    if not is_bounded.any():
+        return
+    # One sampled step may be a slow one, but its N steps cannot have taken longer than the clock says.
+    ticks_in_seconds = not (rise_s[is_bounded] % 1).any() and np.median(rise_s[is_bounded]) < _TICKS_A_WINDOW
+    capped_ms = np.where(is_bounded, np.minimum(sampled_ms, (rise_s + ticks_in_seconds) * 1000), sampled_ms)
+    rows[ROW_MS] = np.where(sampled_ms > _REFUTED * capped_ms, capped_ms, sampled_ms)
+    # It may as well be a quick one, which does not show that the others were, and that the rest of the time was lost.
+    samples_ms = rows["wall_ms"][is_bounded]
+    usual_ms = np.minimum(samples_ms, np.quantile(samples_ms, 0.95)).mean() * rows[SPAN]
+    rows[COVERED_MS] = np.where(is_bounded, np.maximum(capped_ms, np.minimum(usual_ms, rise_s * 1000)), sampled_ms)
+
+
+def _cover_untimed_rows(rows: Rows, clock: str) -> None:
+    """Count steps that have no time of their own at the usual one, so that theirs is not taken for time between steps."""
+    is_timed = np.isfinite(rows["wall_ms"])
+    if is_timed.all() or not is_timed.any():
+        return
+    has_clock = np.flatnonzero(np.isfinite(rows[clock]))
+    is_untimed = ~is_timed & ~starts_of_runs(rows[ATTEMPT])
+    is_untimed[: has_clock[0] + 1] = is_untimed[has_clock[-1] + 1 :] = False
+    rows[COVERED_MS] = np.where(is_untimed, np.median(rows["wall_ms"][is_timed]) * rows[SPAN], rows[COVERED_MS])
 
 
 def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit: str) -> Derived:
@@ -220,6 +238,10 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
     if "wall_ms" in rows:
         derived.is_checked_by_clock = bool(clock) and by_clock_s is None and not is_constant(rows[SPAN])
         _add_durations(rows, clock if derived.is_checked_by_clock else None)
+        if "wall_ms" in derived.origins and clock and derived.averaged_rows == 1:
+            rows[COVERED_MS] = finite_or_absent(increase(rows, clock)[0] * 1000)  # a row without a clock is in the next
+        elif clock:
+            _cover_untimed_rows(rows, clock)
     _derive_rate(rows, origins, derived, by_clock_s, clock)
     if step_unit == "row" and "tokens_per_sec" in derived.origins and by_clock_s is not None:
         rows[ROW_MS] = finite_or_absent(by_clock_s * 1000)

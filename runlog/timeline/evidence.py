@@ -1,4 +1,4 @@
-"""What a key's first values say about it."""
+"""What a key's values say about it, judged on a sample from the whole log."""
 
 import numpy as np
 
@@ -6,24 +6,33 @@ from runlog.records import clocks
 from runlog.records.markers import Array
 from runlog.records.table import Table
 
-_ROWS = 2000
+# Stretches and not single rows, since most evidence is in how neighbours differ.
+_STRETCHES, _STRETCH_ROWS = 4, 500
+_TEXT_STRETCH_ROWS = 125  # a date takes far longer to read than a number
+
+
+def _spread(size: int, stretch_rows: int) -> Array:
+    """Choose the places of a few evenly spaced stretches, the first and the last row among them."""
+    if size <= _STRETCHES * stretch_rows:
+        return np.arange(size)
+    starts = np.linspace(0, size - stretch_rows, _STRETCHES).astype(int)
+    return (starts[:, None] + np.arange(stretch_rows)).ravel()
 
 
 def rows_and_values(table: Table, key: str) -> tuple[Array, Array]:
-    """Text is read as a duration, or else as a time."""
-    column, texts = table.numbers.get(key), table.texts.get(key)
-    values = column.values[:_ROWS] if column else np.empty(0)
-    if texts and not np.isfinite(values).any():
+    """Sample a key's finite values, with their rows. Text is read as a duration, or else as a time."""
+    rows, values = np.empty(0, int), np.empty(0)
+    if column := table.numbers.get(key):
+        places = _spread(column.size, _STRETCH_ROWS)
+        rows, values = column.rows_at(places), column.values[places]
+    if (texts := table.texts.get(key)) and not np.isfinite(values).any():
         read = clocks.timestamp_s if clocks.duration_s(texts.values[0]) is None else clocks.duration_s
-        column, values = texts, np.array([read(text) for text in texts.values[: _ROWS // 4]], float)
-    rows = column.rows[: len(values)] if column else np.empty(0, int)
+        places = _spread(texts.size, _TEXT_STRETCH_ROWS)
+        rows, values = texts.rows_at(places), np.array([read(text) for text in texts.values[places]], float)
     return rows[np.isfinite(values)], values[np.isfinite(values)]
 
 
 def sample(table: Table, key: str) -> Array:
-    if key not in table.texts and key in table.numbers:
-        values = table.numbers[key].values[:_ROWS]
-        return np.asarray(values[np.isfinite(values)])
     return rows_and_values(table, key)[1]
 
 
@@ -33,11 +42,12 @@ def rising_share(values: Array, lag: int = 1) -> float:
 
 
 def accumulates(values: Array) -> bool:
-    """Looks past the jitter between ranks, and the resets of resumes and epochs."""
-    if len(values) < 2:
-        return True
-    far = rising_share(values, max(1, len(values) // 20))
-    return far >= (0.7 if len(values) > 10 else 0.6) or (len(values) > 10 and rising_share(values) >= 0.78)
+    """Tell a running total, past the jitter between ranks and the resets of resumes and epochs."""
+    if len(values) <= 10:
+        return len(values) < 2 or rising_share(values) >= 0.6
+    # A duration may drift upwards too, but not from next to nothing.
+    grows = values.max() > 5 * values.min() or rising_share(values, len(values) // 10) > 0.97
+    return rising_share(values) >= 0.78 or (rising_share(values, max(1, len(values) // 20)) >= 0.7 and bool(grows))
 
 
 def are_whole(values: Array) -> bool:
@@ -48,20 +58,27 @@ def counts_up(values: Array) -> bool:
     return len(values) > 1 and are_whole(values) and rising_share(values) >= 0.5
 
 
+def _with_steps(table: Table, step_key: str, key: str) -> tuple[Array, Array]:
+    """Sample a key on the rows that also have a step. Returns the steps and the values."""
+    rows, values = rows_and_values(table, key)
+    steps = table.dense(step_key)[rows]
+    return steps[np.isfinite(steps)], values[np.isfinite(steps)]
+
+
 def spacing(table: Table, step_key: str, key: str) -> float | None:
-    """The usual number of steps between the rows that hold `key`."""
-    (rows, steps), (own, _) = rows_and_values(table, step_key), rows_and_values(table, key)
-    gaps = np.diff(steps[np.isin(rows, own)])
+    """Find the usual number of steps between the rows that hold `key`."""
+    gaps = np.diff(_with_steps(table, step_key, key)[0])
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None
 
 
 def pace(table: Table, step_key: str, clock_key: str) -> float | None:
-    """How far the clock usually moves in a step. Taken over long stretches, since it may tick more slowly."""
-    (rows, steps), (own, clock) = rows_and_values(table, step_key), rows_and_values(table, clock_key)
-    _, ours, theirs = np.intersect1d(rows, own, return_indices=True)
-    gaps, rises = np.diff(steps[ours]), np.diff(clock[theirs])
+    """Find how far a clock usually moves in a step. Long stretches are used, since it may tick more slowly."""
+    steps, clock = _with_steps(table, step_key, clock_key)
+    gaps, rises = np.diff(steps), np.diff(clock)
     follows = (gaps > 0) & (rises >= 0)
     if np.count_nonzero(follows) < 2:
         return None
+    # Between two stretches of the sample, a counter may have started again unseen.
+    follows &= gaps <= 20 * np.median(gaps[follows])
     parts = np.array_split(np.flatnonzero(follows), min(9, int(follows.sum())))
     return float(np.median([rises[each].sum() / gaps[each].sum() for each in parts])) or None

@@ -1,7 +1,5 @@
 """The key that fills each field: the one that the user or the format names, or else a guess."""
 
-import re
-
 from runlog.model.errors import RunlogError, suggest
 from runlog.model.settings import ReadOptions
 from runlog.model.units import unit_named
@@ -38,7 +36,7 @@ def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
     if key is None:
         return wanted, None
     own_unit = split_unit(key)[1]
-    per_gpu = name == "tokens_per_sec" and bool(is_per_gpu(key) or re.search("(?i)gpu|device|rank", key))
+    per_gpu = name == "tokens_per_sec" and is_per_gpu(key)
     return wanted, Origin(key, unit or (own_unit if own_unit in units else None), per_gpu=per_gpu, why="it was named")
 
 

@@ -1,88 +1,31 @@
-"""The fields that a key's name could stand for: by an alias, or else by its words."""
+"""The fields that a key's name could stand for: by an exact name, or else by its words."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from runlog.model.units import BYTES_PER, MS_PER, unit_named
-from runlog.records.keys import HELD_OUT, RENAMED_GROUP, is_held_out, loss_kind, normalise
-from runlog.timeline.fields import ALIASES, PER_GPU_RATES
+from runlog.records.keys import RENAMED_GROUP, is_held_out, loss_kind, normalise, says, without_idle_words
+from runlog.records.vocabulary import FIELD_WORDS, term, word_starts
+from runlog.timeline.fields import FIELDS, Field
 from runlog.timeline.origin import PER_SECOND
 
 # What only a key's values can settle.
-CLOCK_OR_DURATION, DURATION_OR_CLOCK, SOME_TOKENS = "clock?", "time?", "tokens?"
+LIKELY_A_CLOCK, LIKELY_A_DURATION, SOME_TOKENS = "likely_a_clock", "likely_a_duration", "some_tokens"
 _COULD_BE = {
-    CLOCK_OR_DURATION: ("elapsed_s", "timestamp", "wall_ms"),
-    DURATION_OR_CLOCK: ("elapsed_s", "timestamp", "wall_ms"),
+    LIKELY_A_CLOCK: ("elapsed_s", "timestamp", "wall_ms"),
+    LIKELY_A_DURATION: ("elapsed_s", "timestamp", "wall_ms"),
     SOME_TOKENS: ("tokens_seen", "step_tokens"),
 }
-# A key under one of these is as good as the bare key. Under any other, it is used only for want of one.
-_PLAIN_GROUPS = frozenset(
-    "train training trainer perf performance metrics metric optim optimizer opt system sys stats timing time speed "
-    "throughput memory gpu loss losses loss_metrics time_metrics general charts progress".split()
-)
-_IDLE_WORDS = re.compile(
-    r"(?<![a-z])(?:avg|average|mean|median|train|training|current|curr?|smoothed|in|the|this|approx|effective|speed)_"
-    r"|_(?:avg|mean|median|in)(?![a-z])"
-)
-_STEP = r"(?:steps?|iters?|iterations?|its?|batch|batches|updates?)"
-_TIME = r"(?:time|timing|cost|duration|dur|latency|dt|runtime|secs?|seconds|s|ms)"
-_A_SECOND = r"_per_(?:s|sec|second)"
-_A_GPU = r"(?:_per)?_(?:gpu|device|chip|rank)"
-_TOKENS = r"(?:(?:total|global|real|interval|throughput|input)_)*(?:tokens?|toks?|words)"
-_PHASE_WORDS = {
-    "forward": "(?:forward|fwd)(?:_pass)?",
-    "backward": "(?:backward|bwd)(?:_pass)?",
-    "optimizer": "(?:optimizer|optim|opt)(?:_step)?",
-    "communication": "communication|comms?|all_?reduce|(?:grad_)?sync",
-}
-_MEMORY = re.compile(r"(?<![a-z])(?:mem|memory|vram)(?![a-z])|gpu_peak|peak_gpu|gpumem|gmem")
-# Each is a field, and the unit of a key that names none.
-_BY_WORDS = [
-    (re.compile(pattern), name, unit)
-    for pattern, name, unit in (
-        (rf"(?:elapsed_)?{_TIME}(?:_m?s)?(?:_per)?_{_STEP}|{_STEP}_{_TIME}", "wall_ms", "s"),
-        (rf"(?:interval_|global_|opt_)?{_STEP}{_A_SECOND}|ups", "wall_ms", PER_SECOND),
-        (rf"{_TOKENS}(?:{_A_SECOND}(?:{_A_GPU})?|{_A_GPU}{_A_SECOND}|_throughput)|wps", "tokens_per_sec", None),
-        (
-            rf"(?:data|reader|dataloader|dataloading|data_load(?:ing)?|data_wait|loader|load)_{_TIME}|time_data",
-            "data_ms",
-            "s",
-        ),
-        *((rf"(?:{words})_{_TIME}|{_TIME}_(?:{words})", f"{phase}_ms", "s") for phase, words in _PHASE_WORDS.items()),
-        (r"lr_?0", "lr", None),
-        (rf"(?:samples?|examples?|images?|imgs?|sequences?|seqs?){_A_SECOND}", "samples_per_sec", None),
-        (
-            r"(?:l2_|global_|total_)?g(?:rad|radient)?s?_?(?:l2_)?norm(?:_(?:l2|pre_?clip|before_clip\w*))?|grad(?:_l2)?",
-            "grad_norm",
-            None,
-        ),
-        (
-            r"(?:total_|cumulative_)?(?:elapsed|wall_?time|wall(?:_clock)?|wallclock|runtime|relative_time|uptime|clock)(?:_time)?"
-            r"|total_(?:\w+_)?time|(?:used|time)_(?:time|elapsed|total|since_start)|time_so_far|bar_elapsed",
-            CLOCK_OR_DURATION,
-            None,
-        ),
-        (
-            r"timer?|duration|took|secs?|seconds|cost|time_(?:taken|cost|used|spent)|(?:cost|spent)_time|interval_runtime",
-            DURATION_OR_CLOCK,
-            None,
-        ),
-        (rf"epoch_{_TIME}|{_TIME}(?:_per)?_epoch", DURATION_OR_CLOCK, None),
-        (r"(?:num_|n_?)?tokens", SOME_TOKENS, None),
-    )
-]
-_SPEAKS_OF_A_FIELD = re.compile(
-    "|".join(sorted({name[:3] for name in ALIASES})).replace("_", ".")
-    + "|ela|wal|run|dur|nto|too|sec|cos|ups|wps|nll|xen|ce$|cro|l_|clo|/|rea|loa|pea|wor|exa|ima|img|syn",
-    re.IGNORECASE,
-)
+BY_WORDS = 50  # the preference of a key that has none of the exact names
+# The doubt of a loss: it is the loss by its words, a part with a name, one that goes with another, or not called one.
+PLAIN_LOSS, NAMED_LOSS, AUXILIARY_LOSS, IMPLIED_LOSS = 1, 2, 3, 4
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A lower `doubt` is better, and then a lower `preference`."""
+    """A key that may fill a field. A lower `doubt` is better, and then a lower `preference`."""
 
     field: str
     key: str
@@ -93,8 +36,35 @@ class Candidate:
     parts: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Form:
+    """One way to read a key: whole or without its groups, and with or without a unit at its end."""
+
+    name: str
+    unit: str | None
+    doubt: int
+
+
+@cache
+def _exact_names() -> dict[str, list[tuple[Field, int, str | None]]]:
+    """Index the fields by their keys, each with its preference and the unit that the key implies."""
+    index: dict[str, list[tuple[Field, int, str | None]]] = {}
+    for field in FIELDS.values():
+        keys = list(FIELD_WORDS[field.name].keys) if field.name in FIELD_WORDS else []
+        if field.name not in keys:
+            # A timestamp's size tells its unit.
+            own_units = [
+                unit for unit, factor in (field.units or {}).items() if factor == 1 and field.name != "timestamp"
+            ]
+            keys.insert(0, ":".join([field.name, *own_units[:1]]))
+        for preference, key in enumerate(keys):
+            name, _, unit = key.partition(":")
+            index.setdefault(name, []).append((field, preference, unit or None))
+    return index
+
+
 def split_unit(key: str) -> tuple[str, str | None]:
-    """`time(s)` and `rss_mb` as a name and a unit."""
+    """Split `time(s)` or `rss_mb` into a name and a unit."""
     name = _name_of(key)
     rest, _, last = name.rpartition("_")
     is_bracketed = key.rstrip().endswith((")", "]"))
@@ -107,89 +77,95 @@ def _name_of(key: str) -> str:
 
 
 @lru_cache(maxsize=8192)
-def _forms_of(key: str) -> tuple[tuple[str, str | None, int], ...]:
-    """Name, unit and doubt: of the key whole, without a leading `train`, and of its last part alone."""
-    forms = [(key, 0)]
-    if trained := re.match(r"\s*train(?:ing)?[\W_]+(.+)", key, re.IGNORECASE):
-        forms.append((trained[1], 0))
+def _forms_of(key: str) -> tuple[_Form, ...]:
+    """Read a key whole, without a leading `train`, and by its last parts alone."""
+    texts = [(key, 0)]
+    if trained := re.match(rf"\s*{term('train').pattern}[\W_]+(.+)", key, re.IGNORECASE):
+        texts.append((trained[1], 0))
     for slash in re.finditer(r"/(?!(?:s|sec|second)\b)|\.(?=[A-Za-z])", key[:200]):
         groups = [normalise(part) for part in re.split(r"[/.]", key[: slash.start()])]
-        if RENAMED_GROUP in groups:
-            return ()
-        if not any(map(HELD_OUT.search, groups)):
-            forms.append((key[slash.end() :], int(not _PLAIN_GROUPS.issuperset(groups))))
-        else:  # `validation_metrics/loss` is a validation loss, and `eval/runtime` is nothing
-            forms.append((f"val_{key[slash.end() :]}", int(len(groups) > 1)))
-    readings = [((_name_of(form), None), split_unit(form), doubt) for form, doubt in forms]
-    return tuple((*each, doubt) for whole, parted, doubt in readings for each in dict.fromkeys((whole, parted)))
+        # Below a score, a name is a class's, such as `IoU.clock`.
+        if RENAMED_GROUP in groups or says(groups[-1], "score"):
+            break
+        if any(map(is_held_out, groups)):  # `validation_metrics/loss` is a validation loss, and `eval/runtime` nothing
+            split = "test" if any(says(each, "test") for each in groups) else "val"
+            texts.append((f"{split}_{key[slash.end() :]}", int(len(groups) > 1)))
+        else:
+            texts.append((key[slash.end() :], int(not all(says(each, "plain_group") for each in groups))))
+    forms = (_Form(*each, doubt) for text, doubt in texts for each in ((_name_of(text), None), split_unit(text)))
+    return tuple(dict.fromkeys(forms))
 
 
 def is_per_gpu(key: str) -> bool:
-    return re.search(rf"{_A_GPU}(?:_|$)", normalise(key)) is not None or any(
-        name in PER_GPU_RATES for name, _, _ in _forms_of(key)
-    )
+    return says(key, "gpu") or any(says(form.name, "per_gpu_rate") for form in _forms_of(key))
 
 
-def is_peak(key: str) -> bool:
-    return re.search("(?i)peak|max", key) is not None
-
-
-def _by_alias(key: str) -> Iterator[Candidate]:
-    for name, unit, doubt in _forms_of(key):
-        for known, preference, default_unit in ALIASES.get(name, ()):
-            if unit is None or unit in (known.units or ()):
-                yield Candidate(
-                    known.name,
-                    key,
-                    unit or default_unit,
-                    doubt + (known.name == "wall_ms" and name in ("step", "iter")),
-                    preference,
-                )
+def _by_exact_name(key: str) -> Iterator[Candidate]:
+    for form in _forms_of(key):
+        for field, preference, default_unit in _exact_names().get(form.name, ()):
+            if form.unit is None or form.unit in (field.units or ()):
+                is_a_counters_name = field.name == "wall_ms" and form.name in FIELD_WORDS["step"].keys
+                yield Candidate(field.name, key, form.unit or default_unit, form.doubt + is_a_counters_name, preference)
 
 
 def _by_words(key: str) -> Iterator[Candidate]:
-    for name, unit, doubt in _forms_of(key) if not is_held_out(key) else ():
-        bare = _IDLE_WORDS.sub("", name)
-        for preference, (pattern, field, default_unit) in enumerate(_BY_WORDS, 50):
-            if pattern.fullmatch(bare) and (unit is None or (unit in MS_PER and default_unit != PER_SECOND)):
-                inside = next(filter(None, map(unit_named, bare.split("_"))), None) if "per_s" not in bare else None
-                if name != "time" and bare == "time" and name.startswith("train"):
-                    field = CLOCK_OR_DURATION
-                yield Candidate(field, key, unit or inside or default_unit, doubt, preference, "by its words")
+    if is_held_out(key):
+        return
+    for form in _forms_of(key):
+        if form.unit is not None and form.unit not in MS_PER:
+            continue
+        bare = without_idle_words(form.name)
+        inner_unit = (
+            None if says(form.name, "per_second") else next(filter(None, map(unit_named, bare.split("_"))), None)
+        )
+        for name, field in FIELD_WORDS.items():
+            if not (field.is_in(form.name) or field.is_in(bare)):
+                continue
+            if name != "steps_per_sec":
+                yield Candidate(name, key, form.unit or inner_unit or field.unit, form.doubt, BY_WORDS, "by its words")
+            elif form.unit is None:
+                yield Candidate("wall_ms", key, PER_SECOND, form.doubt, BY_WORDS, "by its words")
+            break
 
 
 def _as_memory(key: str) -> Iterator[Candidate]:
-    name = normalise(key)
-    if not _MEMORY.search(name) or re.search(
-        r"free|avail|pct|percent|util|ratio|frac|bandwidth|clock|retr|oom|num_|len", name
-    ):
+    if not says(key, "memory") or says(key, "not_memory_in_use") or is_held_out(key):
         return
-    kinds = {"cpu|host|rss|(?<!v)ram|swap": "host", "total|capacity": "total", "reserv|cache": "reserved"}
-    kind = next((f"_{kind}" for pattern, kind in kinds.items() if re.search(pattern, name)), "")
-    unit = next((unit for word in name.split("_") if (unit := unit_named(word)) in BYTES_PER and word != "b"), None)
-    if unit and not (is_held_out(key) or re.search("model|param|weight|optim|grad|activation", name)):
-        yield Candidate(f"memory{kind}_bytes", key, unit, 0 if is_peak(key) else 1, 50, "by its words")
+    fields = {
+        "host_memory": "memory_host_bytes",
+        "memory_capacity": "memory_total_bytes",
+        "reserved_memory": "memory_reserved_bytes",
+    }
+    field = next((field for words, field in fields.items() if says(key, words)), "memory_bytes")
+    units = (unit_named(word) for word in normalise(key).split("_") if word != "b")
+    if unit := next((unit for unit in units if unit in BYTES_PER), None):
+        yield Candidate(field, key, unit, int(not says(key, "peak")), BY_WORDS, "by its words")
 
 
 def _as_loss(key: str) -> Iterator[Candidate]:
-    kind, is_validation = loss_kind(key), is_held_out(key)
-    if kind and not (is_validation and normalise(key).endswith("_step")):  # one batch of an evaluation
-        doubt = 1 if kind == "plain" or "total" in key.lower() else 2 if kind == "named" else 3
-        yield Candidate("val_loss" if is_validation else "train_loss", key, None, doubt, 50, "it is named as a loss")
+    field, kind = "val_loss" if is_held_out(key) else "train_loss", loss_kind(key)
+    if field == "val_loss" and normalise(key).endswith("_step"):  # one batch of an evaluation
+        return
+    if kind:
+        doubts = {"plain": PLAIN_LOSS, "named": NAMED_LOSS, "auxiliary": AUXILIARY_LOSS}
+        doubt = PLAIN_LOSS if says(key, "total") else doubts[kind]
+        yield Candidate(field, key, None, doubt, BY_WORDS, "it is named as a loss")
+    elif says(key, "implied_loss"):
+        yield Candidate(field, key, None, IMPLIED_LOSS, BY_WORDS, "the log names no loss, and its values fall")
 
 
 @lru_cache(maxsize=8192)
 def candidates_of(key: str) -> tuple[Candidate, ...]:
-    if not _SPEAKS_OF_A_FIELD.search(key) or key.startswith(f"{RENAMED_GROUP}/"):
+    if not word_starts().search(key) or key.startswith(f"{RENAMED_GROUP}/"):
         return ()
-    by_alias = tuple(_by_alias(key))
+    exact = tuple(_by_exact_name(key))
     # In `time/step` and `time/forward`, the last part alone would be a counter, or a time with no unit.
-    if all((each.field == "step" or each.field.endswith("_ms")) and not each.unit and "/" in key for each in by_alias):
-        by_words = tuple(_by_words(key)) or tuple(_as_memory(key)) or tuple(_as_loss(key))
-        return by_words if not by_alias or any(each.field.endswith("_ms") for each in by_words) else by_alias
-    return by_alias
+    if not all((each.field == "step" or each.field.endswith("_ms")) and not each.unit and "/" in key for each in exact):
+        return exact
+    by_words = (*_by_words(key), *_as_memory(key), *_as_loss(key))
+    return by_words if not exact or any(each.field.endswith("_ms") for each in by_words) else exact
 
 
 def competes_for(key: str) -> set[str]:
-    """The fields that a key's name could claim."""
+    """List the fields that a key's name could claim."""
     return {name for each in candidates_of(key) for name in _COULD_BE.get(each.field, (each.field,))}

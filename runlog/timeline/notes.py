@@ -9,14 +9,6 @@ from runlog.timeline.columns import SPAN
 from runlog.timeline.run import Run
 
 
-def _several_runs(run: Run) -> Iterator[str]:
-    if run.reading.steps is None and len(run.starts_over) > 1:
-        yield (
-            f"The log starts from the beginning {len(run.starts_over)} times, so it holds several runs. "
-            f"The figures are the last one's; --attempt N (1 to {len(run.attempt_starts)}) picks another."
-        )
-
-
 def _step_times(run: Run) -> Iterator[str]:
     if run.derived.is_clock_too_coarse:
         yield "The clock moves too little over the log to give a step time."
@@ -68,7 +60,6 @@ def of(run: Run) -> Iterator[str]:
     if run.stops_short:
         where = f"{run.step_unit} {run.surviving['step'][-1]:,} of {run.total_steps:,}"
         yield f"The log stops at {where}. The job may still be running, or it died without a word in this log."
-    yield from _several_runs(run)
     yield from _step_times(run)
     yield from _values(run)
     yield from _silent_ranks(run) if run.ranks > 1 else ()

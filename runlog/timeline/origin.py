@@ -31,3 +31,9 @@ class KeyChoices:
     notes: list[str] = field(default_factory=list)  # what was assumed of the step time
     unmatched: set[str] = field(default_factory=set)  # fields whose optional `--map` key is absent
     other_step_keys: list[str] = field(default_factory=list)
+    candidates: dict[str, list[str]] = field(default_factory=dict)  # field -> every key that was weighed for it
+    answers: dict[str, list[str]] = field(default_factory=dict)  # field in doubt -> each `KEY[:UNIT]` that settles it
+
+    def doubt(self, name: str, why: str, *answers: str) -> None:
+        """Record why a field is left empty, and the values of `--map` that would fill it."""
+        self.doubts[name], self.answers[name] = why, list(answers)

@@ -7,18 +7,18 @@ import numpy as np
 from runlog.model.step import VALUE_FIELDS
 from runlog.records import clocks, counting
 from runlog.records.host import LAUNCH_KEY
-from runlog.records.keys import HELD_OUT, IS_STEP_KEY
+from runlog.records.keys import IS_STEP_KEY, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_given, is_null, is_number
 from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
-from runlog.timeline import counter, values, writers
+from runlog.timeline import counter, trainings, values, writers
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, STEP_CELL, TRAINING
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
 _FEWEST_UNCOUNTED = 5
-_SPLIT_KEYS = ("_split", "split", "mode", "phase", "stage", "type", "event", "kind")
+_MOST_ROWS_AN_EPOCH = 8  # with more, the rows say more than their epochs
 
 
 @dataclass
@@ -31,13 +31,16 @@ class Records:
     step_unit: str = "step"  # or "epoch", or "row" where the log has no counter
     total_steps: int | None = None
     total_may_be_an_epoch: bool = False
+    trainings: tuple[Array, list[str]] | None = (
+        None  # where there are several: each row's number, and each one's reason
+    )
 
 
 def _held_out_rows(table: Table) -> Array | None:
     """Rows that say they are an evaluation, as `"split": "val"` does."""
     mask = table.dense(IS_STEP_KEY) == 0 if IS_STEP_KEY in table.numbers else None
-    for column in (column for key, column in table.texts.items() if key.lower() in _SPLIT_KEYS):
-        if words := {text for text in set(column.values) if HELD_OUT.match(text)}:
+    for column in (column for key, column in table.texts.items() if says(key, "split_key")):
+        if words := {text for text in set(column.values) if says(text[:40], "evaluation_heading")}:
             mask = np.zeros(table.size, bool) if mask is None else mask
             mask[column.rows[[text in words for text in column.values]]] = True
     return mask
@@ -56,14 +59,16 @@ def _training_rows(rows: Rows) -> Array:
 
 
 def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
-    """The epochs, if the log has about one training row for each."""
+    """Give the epochs as steps, if the log has one training row for each, or a few."""
     epochs = rows.get("epoch")
     own = epochs[training & np.isfinite(epochs)]
     if not len(own) or (own < 0).any() or (own >= 2.0**63).any() or (np.floor(own) != own).any():
         return None
     is_whole = np.isfinite(epochs) & (epochs >= 0) & (np.floor(epochs) == epochs)
     by_rank = own[np.argsort(rows["rank"][training & np.isfinite(epochs)], kind="stable")]
-    return np.where(is_whole, epochs, ABSENT) if np.count_nonzero(np.diff(by_rank) == 0) <= len(own) // 4 else None
+    epoch_count = 1 + np.count_nonzero(np.diff(by_rank))
+    has_a_few_each = epoch_count >= _FEWEST_UNCOUNTED and len(own) <= _MOST_ROWS_AN_EPOCH * epoch_count
+    return np.where(is_whole, epochs, ABSENT) if has_a_few_each or epoch_count >= 0.75 * len(own) else None
 
 
 def _numbered(rows: Rows, training: Array) -> Array:
@@ -93,7 +98,7 @@ def _place_steps(records: Records, table: Table, choices: KeyChoices, training: 
         steps, cells, records.total_steps = values.of_step(table, origin.key or "")
         steps, cells = values.fill_steps(table, steps, cells, choices.other_step_keys)
         records.step_unit = "epoch" if origin.key == getattr(origins.get("epoch"), "key", None) else "step"
-        if origin.key == STEP_KEY and getattr(origins.get("train_loss"), "key", "") == "epoch_loss":  # Keras
+        if origin.key == STEP_KEY and says(getattr(origins.get("train_loss"), "key", ""), "logged_by_epoch"):
             records.step_unit = "epoch"
     if origin is None or _was_never_given(rows, steps, cells, training):
         counted = training if training.any() else ~is_given(rows.get("val_loss"))
@@ -147,31 +152,49 @@ def _drop_ambiguous_dates(records: Records, table: Table) -> None:
         )
 
 
-def _of_unseen_epochs(rows: Rows) -> str:
-    return " The log does not show its first epoch, which is taken to be 1." * bool(np.nanmin(rows["epoch"]) > 1)
+def _count_across_epochs(records: Records) -> None:
+    rows = records.rows
+    if "epoch" not in rows or records.step_unit != "step" or (per_epoch := counter.count_across_epochs(rows)) is None:
+        return
+    note = counting.note(per_epoch)
+    if np.nanmin(rows["epoch"]) > 1:
+        note += " The log does not show its first epoch, which is taken to be 1."
+    _counted_on(records, note)
 
 
-def _repair(records: Records) -> None:
-    """Everything that makes the training rows one rising count, so far as the run itself went forward."""
+def _counted_on(records: Records, note: str) -> None:
+    records.origins["step"] = Origin(records.origins["step"].key, derived=True, why="counted on where it starts again")
+    records.notes.append(note)
+    records.total_steps = None
+
+
+def _repair(records: Records, log: Log, may_be_several: bool) -> None:
+    """Make the training rows one rising count, so far as the run itself went forward."""
     rows, steps = records.rows, records.rows["step"]
     for name in ("train_loss", "val_loss"):
-        records.notes += writers.drop_placeholders(rows, name) if name in rows else ()
+        if name in rows:
+            records.notes += writers.drop_placeholders(rows, name)
     if (steps[1:] > steps[:-1]).all():
+        epochs = rows["epoch"] if "epoch" in rows else steps[:0]
+        if not (epochs[1:] < epochs[:-1]).any() and not trainings.label_keys(log.table):
+            return
+    elif may_be_several and (found := trainings.side_by_side(log.table, rows)):
+        records.trainings = found
         return
-    per_epoch = counter.count_across_epochs(rows) if "epoch" in rows and records.step_unit == "step" else None
-    records.notes += [] if per_epoch is None else [counting.note(per_epoch) + _of_unseen_epochs(rows)]
+    _count_across_epochs(records)
     records.notes += writers.keep_one_row_a_step(rows)
-    epochs, resumes = counter.count_across_restarts(rows, "epoch" in rows) if "train_loss" in rows else (0, 0)
-    if epochs or resumes:
-        when = "on a resume" if resumes else "in each epoch"
-        records.notes.append(
-            f"The {records.step_unit} starts again {when} while the loss goes on, so the earlier ones are added."
+    by_rank = trainings.boundaries_by_rank(log, rows, records.step_unit)
+    if may_be_several and (found := trainings.numbered(rows, by_rank)):
+        records.trainings = found
+    elif records.step_unit != "row" and (
+        kinds := {each.kind for _, own in by_rank for each in own if each.added_steps}
+    ):
+        counter.count_across(rows, by_rank)
+        when = "on a resume" if "resume" in kinds else "in each pass"
+        _counted_on(
+            records,
+            f"The {records.step_unit} starts again {when} while the loss goes on, so the earlier ones are added.",
         )
-    if per_epoch is not None or epochs or resumes:
-        records.origins["step"] = Origin(
-            records.origins["step"].key, derived=True, why="counted on where it starts again"
-        )
-        records.total_steps = None
 
 
 def _find_total(records: Records, log: Log) -> None:
@@ -193,7 +216,8 @@ def _find_total(records: Records, log: Log) -> None:
         records.total_may_be_an_epoch = len(epochs) > 0 and epochs.min() == epochs.max() and not is_one_of_one
 
 
-def extract(log: Log, choices: KeyChoices) -> Records:
+def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Records:
+    """Read a log's rows as fields. If it turns out to hold several trainings, only `trainings` is of use."""
     table, origins = log.table, dict(choices.origins)
     rows = Rows(
         table.size, {name: values.of_field(table, name, each) for name, each in origins.items() if name != "step"}
@@ -217,7 +241,7 @@ def extract(log: Log, choices: KeyChoices) -> Records:
         training &= True if held_out is None else ~held_out
     rows[TRAINING] = training
     if (training & rows[HAS_STEP]).any():
-        _repair(records)
+        _repair(records, log, may_be_several)
     if LAUNCH_KEY in table.numbers:
         counter.mark_launches(rows, table.dense(LAUNCH_KEY))
     _find_total(records, log)

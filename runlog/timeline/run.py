@@ -11,7 +11,7 @@ from runlog.model.settings import ReadOptions
 from runlog.model.telemetry import GpuSample
 from runlog.records.log import Log
 from runlog.records.markers import Array
-from runlog.timeline.columns import ATTEMPT, SURVIVES, WARMUP
+from runlog.timeline.columns import ATTEMPT, LINE, SURVIVES, WARMUP
 from runlog.timeline.derive import Derived, cadence_of
 from runlog.timeline.evaluations import VALIDATION_LOSS, EvaluationSeries, series_of
 from runlog.timeline.frames import full_frame
@@ -20,6 +20,21 @@ from runlog.timeline.rows import Rows, is_constant, starts_of_runs
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+@dataclass(frozen=True)
+class Training:
+    """One of several trainings in a file. `why` is what told it from the one before."""
+
+    label: str | None
+    why: str
+    run: "Run"
+
+    @property
+    def line(self) -> int | None:
+        """The line of its first step."""
+        lines = self.run.rank_steps[LINE]
+        return int(lines[0]) if len(lines) and lines[0] else None
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +70,8 @@ class Run:
     is_unbroken: bool = True  # false where `--steps` left out rows between the ones that it kept
     samples: list[GpuSample] = field(default_factory=list)
     samples_after: list[GpuSample] = field(default_factory=list)  # just after the last step, where a cause may show
+    trainings: list[Training] = field(default_factory=list)  # all of the file's, if it has several
+    training_place: int = 0  # this one's among them
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r}: {self.format}, {self.surviving.size} steps>"
@@ -115,11 +132,12 @@ class Run:
         """The row of `all_steps` at which each attempt begins."""
         return np.flatnonzero(starts_of_runs(self.all_steps[ATTEMPT]))
 
-    @cached_property
-    def starts_over(self) -> Array:
-        """The attempts, from 1, that begin a run of their own: the first, and those that go back to its first step."""
-        firsts = self.all_steps["step"][self.attempt_starts]
-        return np.flatnonzero(firsts <= np.maximum(firsts[:1], 1)) + 1
+    @property
+    def other_trainings(self) -> list["Run"]:
+        """The earlier trainings of the file, unless the user chose a part of it."""
+        reading = self.reading
+        is_whole = reading.training is None and reading.attempt is None and reading.steps is None
+        return [each.run for each in self.trainings[:-1]] if is_whole else []
 
     @cached_property
     def cadence(self) -> int | None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runlog.model.units import number
+from runlog.model.units import number, plural
 from runlog.records.markers import ABSENT, Array, is_given
+from runlog.timeline import segments
 from runlog.timeline.columns import HAS_STEP, TRAINING
 from runlog.timeline.rows import Rows, by_rank
 
@@ -29,26 +30,6 @@ def drop_placeholders(rows: Rows, name: str) -> Iterator[str]:
             if shares_steps and not has_own_ranks and name == "train_loss":
                 rows[TRAINING] = rows[TRAINING] & ~is_value
             yield f"{name} is {number(value)} on {is_value.sum():,} rows, which is left out as a placeholder."
-
-
-def _behind(steps: Array) -> Array | None:
-    """The rows of writers that lag, if steps go back again and again and then return to the front."""
-    falls = np.flatnonzero(steps[1:] < steps[:-1]) + 1
-    if len(falls) < _FEWEST_ROWS:
-        return None
-    cadence = np.median(np.diff(np.unique(steps)))
-    front, starts = np.maximum.accumulate(steps), [0]
-    for fall in falls[steps[falls] <= steps.min()][:200].tolist():  # a new run, unless the front soon moves on
-        its_front = steps[starts[-1] : fall].max()
-        passes = np.flatnonzero(steps[fall:] > its_front)
-        if its_front > steps.min() + 2 * cadence and (
-            not len(passes) or steps[fall + passes[0] - 1] >= its_front - cadence
-        ):
-            starts.append(fall)
-    front = np.concatenate([np.maximum.accumulate(part) for part in np.split(steps, starts[1:])])
-    returns = np.count_nonzero((steps[1:] >= front[:-1]) & (np.diff(steps) > 1.5 * cadence) & (steps[:-1] < front[:-1]))
-    is_jitter = np.mean(front[falls] - steps[falls] <= cadence) > 0.8 and len(np.unique(steps)) < 0.6 * len(steps)
-    return steps < front if (steps < front).any() and (returns >= max(8, 0.3 * len(falls)) or is_jitter) else None
 
 
 def _shared(rows: Rows, at: Array) -> Array | None:
@@ -86,9 +67,13 @@ def keep_one_row_a_step(rows: Rows) -> Iterator[str]:
         if (steps[1:] > steps[:-1]).all():
             continue
         at, training = np.arange(rows.size)[index][counted], rows[TRAINING].copy()
-        if (behind := _behind(steps.astype(float))) is not None:
+        if (behind := segments.of_lagging_writers(steps.astype(float))) is not None:
             training[at[behind]], at = False, at[~behind]
             yield "Several processes write to this log, and the one ahead is followed. A `rank` key tells them apart."
+        clock_s = rows.get("timestamp" if "timestamp" in rows else "elapsed_s")[at]
+        if (retried := segments.of_retried_steps(rows["step"][at].astype(float), clock_s)) is not None:
+            training[at[retried]], at = False, at[~retried]
+            yield f"{plural(np.count_nonzero(retried), 'step')} came again at once, as skipped steps do. The later row counts."
         if (earlier := _shared(rows, at)) is not None:
             training[earlier] = False
             if behind is None:

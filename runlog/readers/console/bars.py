@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from runlog.readers.console.values import CLOCK_FACE, UNKNOWN, Formula, SampleLine
+from runlog.records.vocabulary import term
 
 COUNT, TOTAL, ELAPSED_S, STEP_S = "@count", "@total", "@elapsed", "@step time"
 
@@ -20,7 +21,6 @@ _BARS = [
         rf"(?: (?P<seconds>[\d.]+)s| (?P<elapsed>{CLOCK_FACE}))?(?:<\S+)?$",
     )
 ]
-_COUNTS_STEPS = re.compile(r"it|iters?|iterations?|steps?|batch(es)?|ba|epochs?|ep|updates?", re.IGNORECASE)
 
 
 def find(sample: SampleLine) -> re.Match[str] | None:
@@ -35,7 +35,7 @@ def cells_of(sample: SampleLine, bar: re.Match[str]) -> dict[str, Formula] | Non
     if (
         found.get("scale")
         or not bar["count"].isdigit()
-        or not _COUNTS_STEPS.fullmatch(bar["unit"] or bar["slow_unit"] or "it")
+        or not term("bar_unit").is_in(bar["unit"] or bar["slow_unit"] or "it")
     ):
         return None
     cells = {COUNT: sample.number(*bar.span("count")), TOTAL: UNKNOWN, ELAPSED_S: UNKNOWN, STEP_S: UNKNOWN}

@@ -3,81 +3,126 @@
 import re
 
 from runlog.readers.console.values import Formula, SampleLine
+from runlog.records.vocabulary import term
 
 EPOCH, EPOCHS = "epoch", "total_epochs"
-# In order of preference. Each is stored as `#word`, and its total as `#word/`.
-STEP_WORDS = {
-    "global": r"global[ _]?(?:steps?|iter\w*)|num_updates|acc_iter|n_updates|opt(?:im(?:izer)?)?[ _]step|gstep"
-    r"|total_timesteps|current_steps|(?<=completed )step",
-    "step": r"(?:train(?:ing)?[ _/]?)?steps?",
-    "iter": r"(?:train(?:ing)?[ _/]?)?(?:iter(?:ation)?s?(?:_num|[ _](?:index|idx))?|itr|it)|updates?",
-    "batch": r"(?:mini-?)?batch(?:es|[ _](?:id|idx|index|num|no))?",
+LABEL = "@label "  # before a word such as `fold`, whose number names a training
+# The vocabulary's term for each counter, in order of preference. A counter's total is stored under its key and a slash.
+_COUNTERS = {
+    "#global": "global_counter",
+    "#step": "step_counter",
+    "#iter": "iteration_counter",
+    "#batch": "batch_counter",
 }
-BARE = "bare"  # a counter without a word, as in `[10/500]`
-COUNTER_KEYS = tuple(f"#{word}" for word in (*STEP_WORDS, BARE))
+BARE = "#bare"  # a counter without a word, as in `[10/500]`
+LEADING = "#leading"  # a number that opens a line, which may as well be a rank
+COUNTER_KEYS = (*_COUNTERS, BARE, LEADING)
 
-_COUNT = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
+_COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
-_OF = rf"(?:\s*(?:/|of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
-_LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*[\[(]?\s*"
+_OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
+_LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*(?:['\"], ?)?[\[(]?\s*"
 _STEPS = {
-    word: re.compile(
-        rf"(?<![\w/.-])(?<!per )(?<!max )(?<!total )(?<!best )"
-        rf"(?:{pattern}){_LINK}(?P<count>{_COUNT})"
-        rf"{_ENDS}{_OF}\]?",
-        re.IGNORECASE,
-    )
-    for word, pattern in STEP_WORDS.items()
+    key: re.compile(rf"(?<![a-z\d_/.-]){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}\]?", re.IGNORECASE)
+    for key, name in _COUNTERS.items()
 }
+_EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
-    r"(?<![\w/-])(?<!best )(?<!per )"
-    r"(?:(?:train(?:ing)?[ _]?|cur(?:rent)?_)?(?:epoch|ep|epo|e(?=\d+\W))|(?<=^\W)epochs)"
+    rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=\d+\W)|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
     rf"{_LINK}(?P<count>\d{{1,9}}(?:\.\d+)?)(?![\w]|\.\d|:\d\d)"
-    r"(?:\]?\s*(?:/|of)\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
+    r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
 )
+# `7 epoch,` and `the 7-th epoch`. The singular shows that it is no count of several.
+_BEFORE_ITS_WORD = {
+    key: re.compile(
+        rf"(?:^[\W_]*|(?<=the )|(?<=after ))(?P<count>\d{{1,9}})(?:-?(?:th|st|nd|rd))?[ -]?{word}(?![\w/])",
+        re.IGNORECASE,
+    )
+    for key, word in ((EPOCH, _EPOCH_WORD), ("#step", term("step").pattern))
+}
+# `Epoch and iter 3 200`, or `epoch/step: 3/200`.
+_BOTH = re.compile(
+    rf"(?<![a-z]){_EPOCH_WORD}(?: and |/|, ?){term('step').pattern}[\s:=\[(]+(?P<epoch>\d{{1,9}})[ /,]+(?P<count>\d{{1,20}})(?![\w.])",
+    re.IGNORECASE,
+)
+_NOT_A_POSITION = re.compile(rf"(?<![a-z]){term('not_a_position').pattern} $", re.IGNORECASE)
 _PERCENT = r"(?:\s*\(\s*[\d.]+%\))?"
 _FRACTION = rf"(?P<count>{_COUNT})\s*/\s*(?P<total>{_COUNT})(?![\w/]|\.\d){_PERCENT}"
 # `Train: 3 [10/500]`, `[3/9][10/500]` and `[3, 200]` give an epoch without the word.
 _BARE_EPOCH = re.compile(
     rf"(?<![\w./])\[?\s*(?P<count>\d{{1,6}})(?:/(?P<total>\d{{1,6}}))?\]?{_PERCENT}(?=\s*\[\s*\d+\s*/\s*\d+)"
-    r"|(?<=\[)\s*(?P<first>\d{1,6})(?=,\s+\d+\])"
+    r"|(?<=\[)\s*(?P<first>\d{1,6})(?=(?:,| :)\s+\d+\])"
 )
+_SPLIT = re.compile(term("split").pattern + "(?![a-z])", re.IGNORECASE)
 _BARE = (
     re.compile(rf"\[\s*{_FRACTION}\s*\]|(?<![\w/.]){_FRACTION.replace('P<', 'P<other_')} batches"),
-    re.compile(rf"^(?:[\W_]|train(?:ing)?|val\w*|eval\w*|test\w*|progress)*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
-    re.compile(r"^[\W_]*(?:\[|\|,)\s*(?P<count>\d{1,12})\]"),
+    re.compile(rf"^(?:[\W_]|{_SPLIT.pattern}|progress)*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
+    re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
+_LEADING = re.compile(r"[\s|]*(?P<count>\d{1,12})(?=[:,)]?\s+[A-Za-z])")
+_LABEL = re.compile(
+    rf"(?<![\w/.-])(?P<word>{term('training_label').pattern})[-\s:=#_\[(]*(?P<count>\d{{1,10}})(?![\w%:-]\w|\w|\.\d)",
+    re.IGNORECASE,
+)
+# In `loss at epoch 7: 1.5`, the counter stands between a key and its value.
+_KEY_BEFORE = re.compile(r"[a-z] (?:at|after|of|for|in|on|@) (?:the )?$", re.IGNORECASE)
+_VALUE_AFTER = re.compile(r"\s*(?:[:=]|is\b|was\b)[\s:=]*(?:[-\d]|nan|tensor)", re.IGNORECASE)
 
 
 def _take(sample: SampleLine, match: re.Match[str], key: str, total_key: str) -> dict[str, Formula]:
+    """Read a counter and its total, and blank them out."""
     cells = {}
     for group, text in match.groupdict().items():
         if text:
             cells[total_key if group.endswith("total") else key] = sample.number(*match.span(group))
-    # A word such as `Train` or `(val)` stays, since it says what kind of line this is.
-    kept = re.search(r"(?i)train(?:ing)?|val\w*|eval\w*|test\w*", match[0])
-    for start, end in ((0, kept.start()), (kept.end(), len(match[0]))) if kept else ((0, len(match[0])),):
-        sample.blank(match.start() + start, match.start() + end)
+    start, end = match.span()
+    if (before := _KEY_BEFORE.search(sample.text, 0, start)) and _VALUE_AFTER.match(sample.text, end):
+        sample.blank(before.start() + 1, end, " ")
+    elif kept := _SPLIT.search(sample.text, start, end):  # a word such as `Train` says what kind of line this is
+        sample.blank(start, kept.start())
+        sample.blank(kept.end(), end)
+    else:
+        sample.blank(start, end)
     return cells
+
+
+def _position(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """Find the first counter that says where the run is, which `best epoch 3` does not."""
+    return next((each for each in pattern.finditer(text) if not _NOT_A_POSITION.search(text, 0, each.start())), None)
 
 
 def peel(sample: SampleLine) -> dict[str, Formula]:
-    """The counters, which are blanked out."""
+    """Read a line's counters, and blank them out."""
     cells: dict[str, Formula] = {}
-    if epoch := _EPOCH.search(sample.text) or _BARE_EPOCH.search(sample.text, 0, 200):
+    if both := _BOTH.search(sample.text):
+        sample.blank(*both.span())
+        return {EPOCH: sample.number(*both.span("epoch")), "#iter": sample.number(*both.span("count"))}
+    epoch = _position(_EPOCH, sample.text) or _BEFORE_ITS_WORD[EPOCH].search(sample.text)
+    if epoch := epoch or _BARE_EPOCH.search(sample.text, 0, 200):
         cells |= _take(sample, epoch, EPOCH, EPOCHS)
-    for word, pattern in _STEPS.items():
-        if match := pattern.search(sample.text):
-            cells |= _take(sample, match, f"#{word}", f"#{word}/")
+    for key, pattern in _STEPS.items():
+        if match := _position(pattern, sample.text):
+            cells |= _take(sample, match, key, f"{key}/")
     if bare := next(filter(None, (pattern.search(sample.text) for pattern in _BARE)), None):
-        cells |= _take(sample, bare, f"#{BARE}", f"#{BARE}/")
+        cells |= _take(sample, bare, BARE, f"{BARE}/")
+    if not cells and (match := _BEFORE_ITS_WORD["#step"].search(sample.text)):
+        cells |= _take(sample, match, "#step", "#step/")
+    if not cells and (match := _LEADING.match(sample.text)):
+        cells |= _take(sample, match, LEADING, "")
     return cells
 
 
+def labels(sample: SampleLine) -> dict[str, Formula]:
+    """Read the numbers that may name a training, as in `Fold 2`."""
+    found = reversed(list(_LABEL.finditer(sample.text, 0, 300)))
+    return {LABEL + each["word"].lower(): sample.number(*each.span("count")) for each in found}
+
+
 def counter_named(key: str) -> str | None:
-    """The counter that a printed dictionary's key stands for."""
+    """Find the counter that a printed dictionary's key, or a table's column, stands for."""
     name = key.split("/max_")[0].rpartition("/")[2].lower().removeprefix("_")
-    if name == EPOCH:
-        return EPOCH
-    return next((f"#{word}" for word, pattern in STEP_WORDS.items() if re.fullmatch(pattern, name)), None)
+    for counter, words in {EPOCH: "epoch_counter", **_COUNTERS}.items():
+        if term(words).regex.fullmatch(name):
+            return counter
+    return None

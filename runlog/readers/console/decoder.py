@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.memory import MemoryStats
+from runlog.readers.console import tables
+from runlog.readers.console.evaluations import marked_by_heading
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup, groups_of
 from runlog.readers.console.planner import Planner, dialects_in
-from runlog.readers.console.plans import COLUMN, Kind
-from runlog.readers.console.steps import choose
+from runlog.readers.console.plans import Kind
+from runlog.readers.console.steps import steps_of
 from runlog.readers.endings.signatures import Scanner
 from runlog.readers.endings.verdict import with_verdict
 from runlog.readers.sidecars import memory
@@ -63,12 +65,10 @@ class ConsoleDecoder(LineDecoder):
     def take(self, block: bytes, first_line: int) -> None:
         pieces = self._pieces(block, first_line)
         found = list(self._planner.read(pieces, self._offset))
-        self._table_widths |= {len(kind.keys) for kind, _ in found if kind.role == "header"}
+        headers = [kind.keys for kind, _ in found if kind.role == "header"]
+        self._table_widths |= {len(each) for names in headers for each in tables.spellings(names)}
         for kind, lines in found:
-            if (
-                kind.role != "table row"
-                or len({key.split()[1] for key in kind.keys if key.startswith(COLUMN)}) in self._table_widths
-            ):
+            if kind.role != "table row" or tables.width_of(kind.keys) in self._table_widths:
                 chunks = self._chunks.setdefault(kind, [])
                 chunks.append(lines)
                 if len(chunks) > _MOST_CHUNKS and chunks[-2].size < 1000:  # a live log comes a few lines at a time
@@ -124,19 +124,19 @@ class ConsoleDecoder(LineDecoder):
 
     def logs(self) -> list[Log]:
         with np.errstate(all="ignore"):
-            groups = groups_of(self._lines_by_kind())
-            choice = choose(groups)
+            groups = marked_by_heading(groups_of(self._lines_by_kind()))
+            steps = steps_of(groups)
         kinds = [self._described(each) for each in sorted(groups, key=lambda each: each.lines[POSITION][0])]
         log = replace(
             self.log,
-            notes=choice.notes,
-            total_steps=choice.total_steps,
-            total_may_be_an_epoch=choice.total_may_be_an_epoch,
+            notes=steps.notes,
+            total_steps=steps.total_steps,
+            total_may_be_an_epoch=steps.total_may_be_an_epoch,
             line_kinds=kinds,
         )
         log.tags = next(({"dialect": each.dialect} for each in kinds if each.use == "steps" and each.dialect), {})
-        log.table = choice.rows.as_table() if choice.rows else log.table
-        log = with_verdict(log, self._scanner, choice.new_step_lines, choice.restart_lines)
+        log.table = steps.rows.as_table() if steps.rows else log.table
+        log = with_verdict(log, self._scanner, steps.new_step_lines, steps.restart_lines)
         if self._memory.counts:
             log.components = {memory.WHOLE: MemoryStats(**self._memory.counts)}
             if not log.table.size and not log.ending:

@@ -15,7 +15,7 @@ from runlog.records.keys import is_held_out, is_loss
 VERSION = 1
 
 _SPLITS = {"ignore": "ignore", "evaluation": "val", "step": "train", "fact": "fact"}
-_SETTINGS = {"samples": list, "rename": dict, "units": dict, "pairs": bool, "one_line_an_epoch": bool}
+_SETTINGS = {"samples": list, "rename": dict, "units": dict, "pairs": bool, "one_line_an_epoch": bool, "words": str}
 _COUNTERS = {"step": "#global", "total_steps": "#global/"}
 
 
@@ -29,6 +29,7 @@ class Dialect:
     reads_pairs: bool = False  # the rest of the line is read by the general rules
     has_one_line_an_epoch: bool = False  # its values are running means, so only an epoch's last redraw counts
     is_built_in: bool = False
+    words: str | None = None  # what its lines hold, where the vocabulary would not let them through the prefilter
 
     def claim(self, sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:
         """The split of the line and the cells that the named groups give, if the line is this dialect's."""
@@ -78,7 +79,7 @@ def _dialect(name: str, table: Any, path: str, is_built_in: bool) -> Dialect:
         {str(key): str(each) for key, each in table.get(name, {}).items()} for name in ("rename", "units")
     )
     flags = table.get("pairs", False), table.get("one_line_an_epoch", False), is_built_in
-    return Dialect(name, patterns, samples, renames, units, *flags)
+    return Dialect(name, patterns, samples, renames, units, *flags, table.get("words") if is_built_in else None)
 
 
 def parse(text: str, path: str, is_built_in: bool = False) -> list[Dialect]:

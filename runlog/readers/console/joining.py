@@ -1,7 +1,5 @@
 """Setting printed records on the steps of a progress bar."""
 
-import re
-
 import numpy as np
 
 from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
@@ -16,7 +14,6 @@ _MOST = 0.8
 _MOST_RECORDS_A_STEP = 70  # one for each rank or micro-batch; with more, the bar counts something else
 _MOST_TRIED = 40  # redraws whose distances are tried as the spacing of records
 _ESTIMATED = "The losses were not printed in step with the bar, so their steps are estimated from their epochs."
-_TIMING = re.compile(r"time|^dt|/s|sec|\(ms\)|tps|elapsed", re.IGNORECASE)
 
 
 def _skips_steps(redraws: LineColumns) -> bool:
@@ -67,7 +64,8 @@ def _late_steps(bar: Bar, at: Array, epochs: Array) -> Array:
     redraws = bar.redraws
     if (exact := _by_redraws(redraws.take(redraws[LIFE] == redraws[LIFE][at[0]]), epochs)) is not None:
         return exact
-    bar.notes += [_ESTIMATED] * (_ESTIMATED not in bar.notes)
+    if _ESTIMATED not in bar.notes:
+        bar.notes.append(_ESTIMATED)
     return _by_epoch(redraws[STEP][at], epochs)
 
 
@@ -108,7 +106,7 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
     """Each record's step on the bar, or None where the records are better left as they are."""
     if STEP in records:
         has_ranks = len(np.unique(records.column("rank")[np.isfinite(records.column("rank"))])) > 1
-        return None if has_ranks or any(map(_TIMING.search, group.measures)) else _own_steps(bar, records, at)
+        return None if has_ranks or group.is_timed else _own_steps(bar, records, at)
     steps, epochs = bar.redraws[STEP][at], records.column(EPOCH)
     is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1]
     if (

@@ -1,57 +1,135 @@
 """Kinds of line that one print statement wrote, gathered into groups, each with its step and its clock."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from runlog.readers.console import prefixes
-from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, counter_named
-from runlog.readers.console.line_columns import POSITION, LineColumns
+from runlog.readers.console import prefixes, tables
+from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, LEADING
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN
-from runlog.readers.console.plans import COLUMN, Kind, Role
-from runlog.readers.console.values import MIB_PER_COUNT
-from runlog.records.keys import is_held_out, is_loss
-from runlog.records.markers import ABSENT, Array
+from runlog.readers.console.plans import Kind
+from runlog.records.counting import falls_like_a_loss
+from runlog.records.keys import higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.markers import ABSENT, Array, is_written
 from runlog.records.series import TIME_KEY
 
 STEP, TOTAL_STEPS = "step", "total_steps"
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
-_CLOSING_KEY = "train_samples_per_second"  # of Hugging Face's summary, whose loss is the whole run's mean
 _ALIKE = 0.6
 _MOST_GROUPS = 300
 
 
 @dataclass(eq=False)
 class LineGroup:
+    """The lines of one print statement."""
+
     kind: Kind  # its commonest
     lines: LineColumns
     split: str | None
-    use: str = "passed over"  # what `inspect` says of it
-    counter: str | None = field(default=None, init=False)
+    counter: str | None = None
+    whole: "LineGroup | None" = None  # the group that this is a part of
+    _use: str = "passed over"
+
+    @property
+    def use(self) -> str:
+        """What `inspect` says that the lines were used for."""
+        return self._use
+
+    @use.setter
+    def use(self, use: str) -> None:
+        self._use = use
+        if self.whole and self.whole.use != "steps":
+            self.whole.use = use
+
+    def part(self, rows: slice) -> "LineGroup":
+        lines = self.lines.take(rows)
+        written = LineColumns({key: each for key, each in lines.items() if key[0] == "@" or is_written(each).any()})
+        return LineGroup(self.kind, written, self.split, self.counter, self)
+
+    @property
+    def first_position(self) -> int:
+        return int(self.lines[POSITION][0])
+
+    @property
+    def last_position(self) -> int:
+        return int(self.lines[POSITION][-1])
+
+    @property
+    def is_record(self) -> bool:
+        return self.kind.role == "record" and self.split != "fact"
+
+    @property
+    def is_users(self) -> bool:
+        """Whether one of the user's own dialects read it."""
+        return self.kind.dialect is not None and not self.kind.dialect.is_built_in
+
+    @cached_property
+    def moves(self) -> int:
+        """How many of its lines tell of a new step."""
+        if STEP not in self.lines:
+            return self.lines.size
+        is_new = (np.diff(self.lines[STEP]) != 0) | (np.diff(self.lines.column(EPOCH)) > 0)
+        is_new |= (self.lines[STEP] == self.lines.column(TOTAL_STEPS))[1:] & (np.diff(self.lines[LINE]) > 1)
+        return 1 + int(np.count_nonzero(is_new))
 
     @cached_property
     def measures(self) -> list[str]:
         return [key for key in self.lines.own_keys() if key not in _PLACES and not key.endswith(MEAN)]
 
+    @property
+    def is_timed(self) -> bool:
+        return any(says(key, "timing") or key.endswith(("(ms)", "/s")) for key in self.measures)
+
+    @property
+    def has_optimizer_state(self) -> bool:
+        return any(says(key, "optimizer_state") for key in self.measures)
+
+    def has_falling(self, key: str) -> bool:
+        return falls_like_a_loss(self.lines[key][np.isfinite(self.lines[key])])
+
     @cached_property
     def losses(self) -> list[str]:
-        return [key for key in self.measures if is_loss(key)]
+        """The keys that are called a loss, or on counted lines without one, those that fall like a loss."""
+        named = [key for key in self.measures if is_loss(key)]
+        if named or not self.lines.keys() & {STEP, EPOCH}:
+            return named
+        return [key for key in self.measures if says(key, "implied_loss") and self.has_falling(key)]
+
+    @cached_property
+    def scores(self) -> list[str]:
+        return [key for key in self.measures if higher_is_better(key) is not None]
 
     @property
     def is_evaluation(self) -> bool:
-        return self.split in ("val", "test") and not any("train" in key.lower() for key in self.losses)
+        return self.split in ("val", "test") and "train" not in map(split_of, self.losses)
 
     @property
     def training_losses(self) -> list[str]:
-        is_closing = _CLOSING_KEY in self.lines
-        return [] if self.is_evaluation or is_closing else [key for key in self.losses if not is_held_out(key)]
+        if self.is_evaluation or any(map(_closes_a_run, self.measures)):
+            return []
+        return [key for key in self.losses if not is_held_out(key)]
+
+    @cached_property
+    def is_a_setting(self) -> bool:
+        """Whether its loss is a line of a printed configuration, which has no counter and never changes."""
+        if self.lines.keys() & {STEP, EPOCH} or any(
+            (self.lines[key] != self.lines[key][0]).any() for key in self.losses
+        ):
+            return False
+        is_one_result = self.lines.size == 1 and not self.training_losses and "plain" in map(loss_kind, self.losses)
+        return self.lines.size <= 20 and not is_one_result
+
+
+def _closes_a_run(key: str) -> bool:
+    """Tell the key of a closing summary, whose loss is the mean of the whole run."""
+    return says(key, "closing_summary")
 
 
 def _signature(kind: Kind) -> tuple[object, ...]:
-    counters = frozenset(key for key in kind.keys if key in (*COUNTER_KEYS, EPOCH, _CLOSING_KEY))
+    counters = frozenset(key for key in kind.keys if key in (*COUNTER_KEYS, EPOCH) or _closes_a_run(key))
     return kind.role, kind.dialect, kind.split, kind.label, kind.is_dictionary, kind.role == "bar" or counters
 
 
@@ -69,32 +147,17 @@ def _are_alike(one: Kind, other: Kind) -> bool:
     )
 
 
-def _cell_named(name: str, unit: str, values: Array) -> dict[str, Array]:
-    name = "total_loss" if name == "total" else name
-    counter = counter_named(name.strip("#s") if name.lower().strip("#s") == EPOCH else name)
-    if unit == "/":
-        return {EPOCHS if counter == EPOCH else f"{counter or '@' + name}/": values}
-    if unit in MIB_PER_COUNT and re.search("(?i)mem", name):
-        return {f"{name}(MiB)": values * MIB_PER_COUNT[unit]}
-    return {counter or (f"{name}({unit})" if unit in ("ms", "MiB") else name): values}
-
-
-def _named_by_header(
-    kind: Kind, lines: LineColumns, headers: list[tuple[Kind, LineColumns]]
-) -> tuple[Kind, LineColumns] | None:
-    """Cells that have only a place take their names from the first header of that width above them."""
-    places = {key.split()[1] for key in kind.keys if key.startswith(COLUMN)}
-    fitting = [each for each in headers if len(each[0].keys) == len(places)]
-    if not fitting:
-        return (kind, lines) if kind.role == "bar" else None
-    header, header_lines = min(fitting, key=lambda each: each[1][POSITION][0])
-    named = LineColumns({key: values for key, values in lines.items() if not key.startswith(COLUMN)})
-    for key in (key for key in kind.keys if key.startswith(COLUMN)):
-        _, place, unit = key.split(" ")
-        named |= _cell_named(header.keys[int(place)], unit, lines[key])
-    named = named.take(named[POSITION] > header_lines[POSITION][0])
-    role: Role = "bar" if kind.role == "bar" else "record"
-    return (Kind(role, tuple(named), "train" if role == "bar" else None, kind.label), named) if named.size else None
+def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineColumns]]:
+    """Turn a table's rows into records. Those without a header are dropped, unless they are on a bar."""
+    headers = [(kind.keys, lines) for kind, lines in parts.items() if kind.role == "header"]
+    for kind, lines in parts.items():
+        named = tables.named(lines, headers) if tables.width_of(kind.keys) else None
+        if named and named.size and kind.role == "bar":
+            yield Kind("bar", tuple(named), "train", kind.label), named
+        elif named and named.size:
+            yield Kind("record", tuple(named)), named
+        elif kind.role not in ("header", "table row"):
+            yield kind, lines
 
 
 def _falls(values: Array) -> tuple[int, int]:
@@ -104,25 +167,51 @@ def _falls(values: Array) -> tuple[int, int]:
 
 def _time_whole_steps(lines: LineColumns) -> None:
     """Where `iter` counts the micro-batches of a step, the time of an iteration is only a part of the step's."""
-    keys = [key for key in lines if re.match("(?i)iter.?time", key)] if "#iter" in lines else []
     iterations, steps = (lines.column(key)[[0, -1]] for key in ("#iter", STEP))
-    for key in keys if steps[1] > steps[0] and iterations[1] > 1.5 * steps[1] else ():
-        lines[key] = lines[key] * round(iterations[1] / steps[1])
+    if steps[1] > steps[0] and iterations[1] > 1.5 * steps[1]:
+        for key in lines.own_keys():
+            if says(key, "iteration_counter") and says(key, "time"):
+                lines[key] = lines[key] * round(iterations[1] / steps[1])
+
+
+def _may_be_the_step(key: str, lines: LineColumns) -> bool:
+    falls, rises = _falls(lines[key])
+    if key == LEADING:  # a rank's number comes again and again, and a count of something else goes up and down
+        return (
+            rises >= 0.8 * (lines.size - 1) > 1 and falls <= 0.2 * rises and np.nanmax(lines[key]) >= 0.1 * lines.size
+        )
+    is_a_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
+    return not is_a_size
+
+
+def _counts_unnamed(key: str, values: Array) -> bool:
+    """Tell a counter under a word that runlog does not know, such as `Generation`: whole, and rising evenly."""
+    if (
+        len(values) < 5
+        or (values % 1 != 0).any()
+        or any(says(key, each) for each in ("timing", "tokens", "memory", "loss"))
+    ):
+        return False
+    gaps = np.diff(values)
+    return bool(np.median(gaps) > 0 and np.mean(gaps == np.median(gaps)) > 0.8)
 
 
 def _choose_counter(group: LineGroup) -> None:
-    """Of several counters, the step is one that rises, and that starts again least often."""
-    lines, ranked = group.lines, []
-    for key in (key for key in COUNTER_KEYS if key in lines):
-        falls, rises = _falls(lines[key])
-        is_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
-        if not is_size:
-            ranked.append((not rises, falls, key))
-    if ranked:
-        group.counter = key = min(ranked, key=lambda each: each[:2])[2]
-        lines[STEP] = lines[key]
-        _time_whole_steps(lines)
-        lines |= {TOTAL_STEPS: lines[f"{key}/"]} if f"{key}/" in lines else {}
+    """Take as the step a counter that rises, and of several the one that starts again least often."""
+    lines = group.lines
+    keys = [key for key in COUNTER_KEYS if key in lines and _may_be_the_step(key, lines)]
+    if not keys and EPOCH not in lines and group.is_record:
+        keys = [key for key in lines.own_keys() if key not in _PLACES][:1]
+        keys = [key for key in keys if _counts_unnamed(key, lines[key])]
+    if not keys:
+        return
+    group.counter = key = min(keys, key=lambda key: (not _falls(lines[key])[1], _falls(lines[key])[0]))
+    lines[STEP] = lines[key] if key in COUNTER_KEYS else lines.pop(key)
+    _time_whole_steps(lines)
+    if f"{key}/" in lines:
+        lines[TOTAL_STEPS] = lines[f"{key}/"]
+    if key == LEADING and np.array_equal(lines.column("rank"), lines[key]):
+        del lines["rank"]
 
 
 def _read_stamps(lines: LineColumns) -> None:
@@ -137,15 +226,9 @@ def _read_stamps(lines: LineColumns) -> None:
 
 
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
-    """The largest first."""
-    headers = [(kind, lines) for kind, lines in parts.items() if kind.role == "header"]
-    named = (
-        _named_by_header(kind, lines, headers) if any(key.startswith(COLUMN) for key in kind.keys) else (kind, lines)
-        for kind, lines in parts.items()
-        if kind.role != "header"
-    )
+    """Gather the kinds of line into groups, the largest first."""
     by_signature: dict[tuple[object, ...], list[tuple[Kind, list[LineColumns]]]] = {}
-    for kind, lines in sorted(filter(None, named), key=lambda each: (-each[1].size, each[1][POSITION][0])):
+    for kind, lines in sorted(_with_names(parts), key=lambda each: (-each[1].size, each[1][POSITION][0])):
         related = by_signature.setdefault(_signature(kind), [])
         if own := next((members for first, members in related[:_MOST_GROUPS] if _are_alike(first, kind)), None):
             own.append(lines)
@@ -162,38 +245,3 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
         _choose_counter(group)
         _read_stamps(group.lines)
     return groups
-
-
-def aligned(source: LineColumns, rows: LineColumns) -> Array:
-    """For each of `rows`, the line of `source` that goes with it: the one above, unless `source` always follows."""
-    above = source.before(rows[POSITION])
-    follows = above[0] < 0 and source[POSITION][-1] > rows[POSITION][-1]
-    return above + 1 if follows else above
-
-
-def _is_a_setting(heading: LineGroup, groups: list[LineGroup]) -> bool:
-    """A lone `epoch: 200` above the lines of earlier epochs says how many there will be."""
-    return heading.lines.size == 1 and any(
-        each.lines[POSITION][0] > heading.lines[POSITION][0] and each.lines[EPOCH][0] < heading.lines[EPOCH][0] - 1
-        for each in groups
-        if EPOCH in each.lines and each.losses
-    )
-
-
-def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """Lines without an epoch take that of the heading above them."""
-    headings = [
-        each
-        for each in groups
-        if each.kind.role == "heading" and EPOCH in each.lines and not each.is_evaluation
-        if not _is_a_setting(each, groups)
-    ]
-    if EPOCH in lines or not headings:
-        return lines
-    heading = max(headings, key=lambda each: (len(set(each.lines[EPOCH].tolist())), EPOCHS in each.lines))
-    heading.use, at = "epoch heading", aligned(heading.lines, lines)
-    lines = LineColumns(lines)
-    for key in (key for key in (EPOCH, EPOCHS) if key in heading.lines):
-        values = heading.lines[key]
-        lines[key] = np.where(at >= 0, values[at], max(0, values[0] - (key == EPOCH)))
-    return lines

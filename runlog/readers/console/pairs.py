@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass, field
 
 from runlog.readers.console import counters
-from runlog.readers.console.values import MIB_PER_COUNT, Formula, SampleLine, Value, value_at, values_in
-from runlog.records.keys import is_held_out, is_loss, loss_kind
+from runlog.readers.console.values import MIB_PER_COUNT, NO_VALUE, Formula, SampleLine, Value, value_at, values_in
+from runlog.records.keys import is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.vocabulary import term
 
 MEAN = "(mean)"  # ends the key of a meter's running mean
+DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for that
 
 # What ends before a key: a separator, or another key's value that is no number.
 _BEFORE_KEY = re.compile(
@@ -15,15 +17,15 @@ _BEFORE_KEY = re.compile(
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )
-_AFTER_KEY = re.compile(r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|\b(?:is|was|of|tensor|array|np\.float\d+)\b)+$")
-_SPLIT = re.compile(
-    r"(?<![\w/.-])(train(?:ing)?|val(?:id\w*)?|eval(?:uat\w*)?|test(?:ing)?|dev|cv)(?![\w/]|[.-]\w)", re.IGNORECASE
+_AFTER_KEY = re.compile(
+    r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|\b(?:is|was|of|tensor|array|np\.float\d+)\b)+$"
 )
+_SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(r"""\[?(?:(?:np\.\w+|tensor|array)\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
-_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}(?!\d))\d")
-_SPLIT_KEYS = ("split", "mode", "phase", "stage", "type", "event")
+# A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
+_HAS_A_COMMA = re.compile(r"-?\d+,\d+(?![\d,]*\.\d|\d)")
 
 
 @dataclass
@@ -33,9 +35,9 @@ class Pairs:
 
 
 def split_named(label: str) -> str | None:
-    """A logger's name or a path does not name one."""
+    """Find the last split that a text names. A logger's name or a path does not name one."""
     words = _SPLIT.findall(label)
-    return {"tr": "train", "te": "test"}.get(words[-1][:2].lower(), "val") if words else None
+    return split_of(words[-1]) if words else None
 
 
 def _label_and_key(text: str) -> tuple[str, str]:
@@ -49,16 +51,16 @@ def _label_and_key(text: str) -> tuple[str, str]:
 def keyed(key: str, value: Value) -> tuple[str, Formula]:
     """A value's unit moves into its key, as `(ms)` or `(MiB)`. A rate is its own key."""
     if value.unit == "ms/step":
-        return "step_time(ms)" if not re.search("(?i)data|load|eval|infer", key) else f"{key}(ms)", value.formula
+        return f"{key}(ms)" if says(key, "other_than_a_step") else "step_time(ms)", value.formula
     if value.unit == "ms/epoch":
         return "epoch_time(ms)", value.formula
     if "/" in value.unit:
         return value.unit, value.formula
-    if value.unit in MIB_PER_COUNT and re.search("(?i)mem|ram", key):
+    if value.unit in MIB_PER_COUNT and (says(key, "memory") or says(key, "host_memory")):
         return f"{key}(MiB)", value.formula * MIB_PER_COUNT[value.unit]
     if value.unit in ("ms", "MiB"):
-        return f"{key or 'time' * (value.unit == 'ms')}({value.unit})", value.formula
-    return key + "%" * (value.unit == "%"), value.formula
+        return f"{'time' if value.unit == 'ms' and not key else key}({value.unit})", value.formula
+    return f"{key}%" if value.unit == "%" else key, value.formula
 
 
 def _shared_unit(text: str) -> str:
@@ -72,30 +74,50 @@ def _group_at(text: str, position: int) -> str:
     return f"{group[1]}/" if group else ""
 
 
-def _is_misread(text: str, key: str, value: Value) -> bool:
-    """A count in prose, or the whole part of a loss that has a decimal comma."""
-    is_prose = re.fullmatch(r" of \d+ [a-z]", text[max(0, value.start - 4) : value.end + 2])
-    return bool(is_prose or (is_loss(key) and _DECIMAL_COMMA.match(text, value.start)))
+def _is_in_prose(text: str, value: Value) -> bool:
+    return re.fullmatch(r" of \d+ [a-z]", text[max(0, value.start - 4) : value.end + 2]) is not None
+
+
+def _is_an_empty_setting(key: str, value: Value) -> bool:
+    """Tell `resume: None` from a loss or a gradient norm that has turned null."""
+    return value.formula is NO_VALUE and not is_loss(key) and not says(key, "optimizer_state")
+
+
+def _under_split(key: str, split: str | None) -> str:
+    """Make a loss after a label such as `Val:` a validation loss."""
+    if split not in ("val", "test") or not is_loss(key) or split_of(key):
+        return key
+    return f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
+
+
+def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
+    """Give a pair's cells: also a meter's mean, and the second value of `train/val loss: 0.5/0.6`."""
+    first, slash, rest = key.partition("/")
+    if value.whole and slash and split_of(first) == "train" and is_held_out(second := rest.split()[0]):
+        return {f"{first}{rest.removeprefix(second)}": formula, rest: value.whole}
+    return {key: formula, key + MEAN: value.mean} if value.mean else {key: formula}
 
 
 def in_text(sample: SampleLine) -> Pairs:
-    """A loss after `Val:` becomes a validation loss."""
+    """Read the pairs of a line of text."""
     pairs, split, position, unit = Pairs(), None, 0, _shared_unit(sample.text)
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         split = split_named(label) or split
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
-        if _is_misread(sample.text, key, value):
+        if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
+            pairs.cells[DECIMAL_COMMA] = Formula()
             continue
-        if is_loss(key) and not any(map(is_loss, pairs.cells)):
+        if _is_in_prose(sample.text, value) or not key[:1].isalpha() or _is_an_empty_setting(key, value):
+            continue
+        has_a_loss = any(map(is_loss, pairs.cells))
+        if is_loss(key) and not has_a_loss:
             pairs.split = split
-        if split in ("val", "test") and is_loss(key) and not is_held_out(key) and "train" not in key.lower():
-            key = f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
-        elif is_held_out(key) and key[:1].isupper():  # `Val Acc 91 Loss 0.3`
-            split = split_named(key) if any(map(is_loss, pairs.cells)) else split
-        if key[:1].isalpha() and (key := key if value.unit else key + unit) not in pairs.cells:
-            pairs.cells[key] = formula
-            pairs.cells |= {key + MEAN: value.mean} if value.mean else {}
+        if has_a_loss and key[:1].isupper() and is_held_out(key):  # `Val Acc 91 Loss 0.3`
+            split = split_named(key)
+        key = _under_split(key, split) + ("" if value.unit else unit)
+        if key not in pairs.cells:
+            pairs.cells |= _cells_of(key, value, formula)
     if not any(map(is_loss, pairs.cells)):
         pairs.split = split_named(sample.text[:200])
     return pairs
@@ -119,9 +141,9 @@ def in_dictionary(sample: SampleLine, start: int) -> Pairs:
             path = path[:-1]
         elif found := _ITEM_VALUE.match(sample.original, position):
             key, position, group = "/".join([*filter(None, path), item["key"]]), found.end(), found.lastgroup or ""
-            if item["key"].lower() in _SPLIT_KEYS:
+            if says(item["key"], "split_key") and not found[group][:1].isdigit():
                 pairs.split = split_named(found[group].replace("_", " ")) or pairs.split
-            elif value := value_at(sample, *found.span(group)):
+            elif (value := value_at(sample, *found.span(group))) and not _is_an_empty_setting(key, value):
                 _add_item(pairs, key, value)
         else:
             key = item["key"]

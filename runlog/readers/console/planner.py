@@ -7,6 +7,7 @@ from importlib import resources
 
 import numpy as np
 
+from runlog.model.units import excerpt
 from runlog.readers.console import dialects
 from runlog.readers.console.dialects import Dialect
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
@@ -55,7 +56,8 @@ def dialects_in(paths: Sequence[str]) -> list[Dialect]:
 class Planner:
     def __init__(self, dialects: Sequence[Dialect]) -> None:
         self._dialects = dialects
-        self.wanted = MAY_MATTER if all(each.is_built_in for each in dialects) else "."
+        words = "|".join([MAY_MATTER, *filter(None, (each.words for each in dialects))])
+        self.wanted = words if all(each.is_built_in for each in dialects) else "."
         self._parts: dict[bytes, list[_Part]] = {}
         self._plans: dict[bytes, LinePlan | None] = {}
         self._equals: dict[LinePlan, LinePlan] = {}
@@ -69,7 +71,7 @@ class Planner:
                 text, spans = shape.sample(piece)
                 if plan := plan_of(SampleLine(text, spans), self._dialects):
                     plan = self._equals.setdefault(plan, plan)
-                    self.samples.setdefault(plan.kind, text.strip()[:400])
+                    self.samples.setdefault(plan.kind, excerpt(text.strip(), 400))
                 self._plans[shape.key] = plan
             if plan := self._plans.get(shape.key):
                 yield _Part(plan, shape.start, [shape.spans[at] for at in plan.numbers])

@@ -1,22 +1,44 @@
-"""Quick tests that keep chatter from the planner, which takes half a millisecond for each new shape."""
+"""Quick tests that keep chatter from the planner, which takes half a millisecond for each new shape.
+
+They are made from the vocabulary, so a new word needs no change here.
+"""
 
 import re
 
-# A line without any of these is not looked at. Both Python and Polars run it, on lines whose digits are all 0.
-MAY_MATTER = "(?i)" + "|".join(
-    (
-        r"(?:loss|nll|xent|entropy|step|iter|epoch|batch|vram|time|norm|tok|\b(?:it|ep|lr)\b|trl:|tel:|seq_length"
-        r"|(?:^|[^u]|[^c]u)mem|\(ms\))[^0]*(?:0|\b(?:nan|inf)\b)",  # NCCL's CUMEM is no figure of memory
-        r"/s\b|/sec|s/it|0%|0 ?(?:epoch|step|tok)|^0+ (?:train|val) ",
-        r"^[^a-z]*(?:epoch|step|iter)|^[ |]*0[-+0.e:/gm |]*$",  # a table's header, and its rows
-        r"(?:^|[^a-z /]|[^a-z] |info |debug |run[a-z]* |start[a-z]* |begin[a-z]* |the )(?:e?val|test)",
+from runlog.records.vocabulary import term
+
+_VALUE = r"(?:0|\b(?:nan|inf)\b)"
+_WORD_START = "(?:^|[^a-z])"
+
+
+def _in_a_layout(*names: str) -> str:
+    """Spell these terms for a whole line whose digits are all 0. In the vocabulary, `^` and `$` bound a key."""
+    pattern = re.sub("[1-9]", "0", "|".join(term(name).pattern for name in names))
+    return "(?:" + re.sub(r"(?<!\[)\^|\$", r"\\b", pattern) + ")"
+
+
+_LOSS, _COUNTER = _in_a_layout("loss").replace(r"ce\b", r"\bce\b"), _in_a_layout("counter")
+
+# A line that matches none of these is not looked at. Both Python and Polars run it.
+MAY_MATTER = (
+    "(?i)"
+    + "|".join(
+        (
+            rf"(?:{_LOSS}|{_in_a_layout('measure', 'memory_peak')})[^0]*{_VALUE}",
+            rf"{_WORD_START}{_in_a_layout('counter', 'training_label', 'score', 'split')}(?:0|[^a-z0][^0]{{0,20}}{_VALUE})",
+            rf"0 ?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0|^0+ (?:train|val) ",
+            rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*loss|^[^a-z0]*0(?:[^a-z]|0 ?[a-z]{{1,3}}\b|0e|n/?an?)*$",  # a table's header, and its rows
+            rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
+        )
     )
 )
 
 # These two see a shape's key, in which each number is a zero byte.
 _SURELY_MATTERS = re.compile(
-    rb"(?i)loss[^\0]{0,20}(?:\0|\b(?:nan|inf)\b)|it/s|s/it|/step|(?:peak|max)[^\0]*mem|^\W*epoch\W*\0"
-    rb"|(?:step|iter\w*)\W*\0.*\W(?:lr|\w*time\w*|tok\S*) ?[:=]"
+    (
+        rf"(?i){_LOSS}[^\0]{{0,20}}(?:\0|\b(?:nan|inf)\b)|it/s|s/it|/step|{_in_a_layout('memory_peak')}"
+        rf"|^\W*{_in_a_layout('epoch_counter')}\W*\0|\b{_COUNTER}\W*\0.*\W{_in_a_layout('measure')}\S* ?[:=]"
+    ).encode()
 )
 _WORD = re.compile(rb"(?:^| )[A-Za-z][a-z]+(?=[ ,.]|$)")
 _WORDS_OF_A_HEADING, _WORDS_A_NUMBER = 7, 3

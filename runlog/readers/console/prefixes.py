@@ -5,10 +5,12 @@ import time
 
 import numpy as np
 
+from runlog.readers.console.counters import LEADING
 from runlog.readers.console.values import Formula, SampleLine
 from runlog.records import clocks
 from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
+from runlog.records.vocabulary import term
 
 DATE, TIME_OF_DAY, UTC_OFFSET = "@date", "@time", "@utc offset"  # the date as digits: year, month, day
 CLOCK_KEY = "_clock(s)"  # from stamps without a year, which place nothing in time but still measure it
@@ -28,14 +30,16 @@ _STAMPS = [
     )
 ]
 _RANK = re.compile(
-    r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?|^ *(\d{1,4}): (?=[\[ a-z{]|\d{4}-)"
+    r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?|^\[\d+,(\d{1,6})\]<std(?:out|err)>:|^ *(\d{1,4}): (?=[\[ a-z{]|\d{4}-)"
     r"|(?<![\w-])(?<!lora )(?:global[ _]|local[ _])?rank[ :=_]{0,2}(\d{1,6})(?:/\d+)?(?![\w.@-]|: *\d+\.)",
     re.IGNORECASE,
 )
+_BARE_RANK = 3  # the group of `srun --label`
 _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b(?::[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
     r"|\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[\w.]+:[\w<>]+:\d+ - "
 )
+_FIGURE = re.compile(rf"\b(?:{term('loss').pattern}|{term('counter').pattern})\W*\d|it/s|s/it", re.IGNORECASE)
 
 
 def _date(sample: SampleLine, stamp: re.Match[str]) -> Formula:
@@ -79,9 +83,11 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
     cells = _stamp(sample)
     while rank := _RANK.search(sample.text, 0, 2000):
         cells.setdefault("rank", sample.number(*rank.span(rank.lastindex or 0)))
+        if rank.lastindex == _BARE_RANK:  # it may as well be the step
+            cells[LEADING] = cells["rank"]
         sample.blank(*rank.span())
     for logger in _LOGGER.finditer(sample.text[:300]):
-        if not re.search(r"(?i)loss\W*\d|epoch\W*\d|step\W*\d|it/s|s/it", logger[0]):
+        if not _FIGURE.search(logger[0]):
             sample.blank(*logger.span())
     return cells
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from runlog.readers.streams.pieces import Span
 from runlog.readers.streams.text import ANSI
+from runlog.records.vocabulary import term
 
 LONGEST_BYTES = 20_000
 
-_NUMBER = re.compile(rb"(?:\B-)?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(rb"(?:(?<!-)\B-)?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _HIDDEN = b"\x01"
 # Colours, the drawing in a tqdm bar (which may hold digits), the drawings of other bars, and paths.
 _DRAWING = re.compile(
@@ -21,7 +22,8 @@ _DRAWING = re.compile(
 )
 _GLUE = re.compile(
     rb"\[\d+:[\d:]+(?:<[\d:?]+)?, +(?:[\d.]+|\?)[^\]\[]*(?:\[[^\]]*\][^\]\[]*)*\]"  # the end of a tqdm bar
-    rb"|(?=slurmstepd|srun: |Traceback \(most)|\}(?=\{['\"])"
+    + rf"|\.\d+(?=(?i:{term('counter').pattern})\W{{1,3}}\d)".encode()  # records that were printed without a line end
+    + rb"|(?=slurmstepd|srun: |Traceback \(most)|\}(?=\{['\"])"
 )
 _PARTS_A_PIECE = 2000
 

@@ -1,31 +1,24 @@
-"""Choosing a log's steps from the evidence of all its lines."""
+"""Making a console log's rows from its groups of lines, stage by stage."""
 
-import re
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from runlog.model.units import plural
-from runlog.readers.console import additions, joining
-from runlog.readers.console.counters import EPOCH, EPOCHS
-from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup, aligned, with_epochs
-from runlog.readers.console.pairs import MEAN
-from runlog.readers.console.prefixes import CLOCK_KEY
+from runlog.readers.console import companions, evaluations, joining, ranking
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import LINE, LineColumns
+from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.pairs import DECIMAL_COMMA, MEAN
+from runlog.readers.console.stages import stages_of
 from runlog.readers.console.training_bar import Bar, training_bar
-from runlog.records.keys import IS_STEP_KEY, is_held_out, is_loss, loss_kind
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, says
 from runlog.records.markers import Array
-from runlog.records.series import TIME_KEY
-
-_WEIGHT_OF_LOSS = {"plain": 1, "named": 0.5, "auxiliary": 0.05, None: 0}
-_FEWEST_STEPS_OF_A_STAGE = 20
-_TRAINS = re.compile(r"^lrm?$|learning.?rate|grad.?norm|train.*loss", re.IGNORECASE)  # which a last test does not
-_TELLS_OF_TRAINING = re.compile(r"^lr|learning|norm|tok|tps|train|step_|samples|mem|reward", re.IGNORECASE)
 
 
 @dataclass
-class Choice:
-    """`new_step_lines` and `restart_lines` are where training went on, and where it began again."""
+class Steps:
+    """`new_step_lines` and `restart_lines` are where training went on, and where its counter went back."""
 
     rows: LineColumns | None = None
     total_steps: int | None = None
@@ -33,95 +26,11 @@ class Choice:
     notes: list[str] = field(default_factory=list)
     new_step_lines: Array = field(default_factory=lambda: np.empty(0, int))
     restart_lines: Array = field(default_factory=lambda: np.empty(0, int))
-
-
-def _is_users(group: LineGroup) -> bool:
-    return group.kind.dialect is not None and not group.kind.dialect.is_built_in
-
-
-def _moves(group: LineGroup) -> int:
-    """How many of its lines tell of a new step."""
-    lines = group.lines
-    return 1 + int(np.count_nonzero(np.diff(lines[STEP]))) if STEP in lines else lines.size
-
-
-def _merit(group: LineGroup) -> tuple[bool, float, int]:
-    weight = max(_WEIGHT_OF_LOSS[loss_kind(key)] for key in group.training_losses)
-    weight *= (3 if STEP in group.lines else 1.5 if EPOCH in group.lines else 1) * (2 if group.kind.dialect else 1)
-    weight *= 1.5 if any("train" in key.lower() for key in group.training_losses) else 1
-    return _is_users(group), round(np.log(weight * _moves(group)), 1), len(group.measures)
-
-
-def _is_believable(group: LineGroup) -> bool:
-    """A loss that has no counter and never changes may be a setting."""
-    lines, losses = group.lines, [group.lines[key] for key in group.training_losses]
-    return bool(lines.keys() & {STEP, EPOCH}) or lines.size > 20 or any((each != each[0]).any() for each in losses)
-
-
-def _last_stage(group: LineGroup, groups: list[LineGroup]) -> LineGroup:
-    """Training that begins after `group` has ended, and prints other lines, is the log's last run."""
-    later = [
-        each
-        for each in groups
-        if each.kind.role == "record" and not each.is_evaluation and each.lines[POSITION][0] > group.lines[POSITION][-1]
-        if STEP in each.lines and _moves(each) >= _FEWEST_STEPS_OF_A_STAGE and any(map(_TRAINS.search, each.measures))
-    ]
-    if not later or _is_users(group):
-        return group
-    return _last_stage(max(later, key=lambda each: (bool(each.training_losses), _moves(each))), groups)
-
-
-def _with_losses(groups: list[LineGroup]) -> LineGroup | None:
-    candidates = [
-        each
-        for each in groups
-        if each.kind.role == "record" and each.training_losses and each.split != "fact"
-        if _is_believable(each)
-    ]
-    return _last_stage(max(candidates, key=_merit), groups) if candidates else None
-
-
-def _evaluates_as_it_trains(group: LineGroup) -> bool:
-    """Such lines tell how far training came, which the batches of a lone evaluation do not."""
-    lines = group.lines
-    if not (group.kind.role == "record" and group.is_evaluation and group.losses):
-        return False
-    if STEP not in lines:
-        return EPOCH in lines and bool(np.diff(lines[EPOCH]).any())
-    return group.counter in ("#global", "#step") and _moves(group) > 1 and any("train" in key for key in group.measures)
-
-
-def _without_losses(groups: list[LineGroup]) -> LineGroup | None:
-    candidates = [
-        each
-        for each in groups
-        if each.kind.role == "record" and not each.is_evaluation and each.split != "fact"
-        if _is_users(each)
-        or (STEP in each.lines and _moves(each) > 1 and any(map(_TELLS_OF_TRAINING.search, each.measures)))
-    ]
-    candidates = candidates or list(filter(_evaluates_as_it_trains, groups))
-    return max(candidates, key=lambda each: (_is_users(each), _moves(each)), default=None)
-
-
-def _with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """A loss on a line of its own takes the step from the line that goes with it."""
-    others = [each for each in groups if STEP in each.lines and each.kind.role != "bar" and not each.is_evaluation]
-    for group in sorted(others, key=lambda each: each.counter != "#global") if STEP not in lines else ():
-        at = aligned(group.lines, lines)
-        is_near = (at >= 0) & (np.abs(group.lines[LINE][at] - lines[LINE]) <= 30)
-        if len(np.unique(at[is_near])) >= 0.8 * lines.size and _moves(group) > 1:
-            group.use = "gives the step"
-            keys = [
-                key
-                for key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS, TIME_KEY, CLOCK_KEY)
-                if key in group.lines and key not in lines
-            ]
-            return LineColumns(lines | {key: group.lines[key][at] for key in keys}).take(is_near)
-    return lines
+    is_counter_printed: bool = False  # or else it is a bar's
 
 
 def _without_inner_passes(lines: LineColumns) -> LineColumns:
-    """A test pass may look just like training. It has a smaller total, and follows a whole epoch within that epoch."""
+    """Drop test passes that look just like training. One has a smaller total, and follows an epoch within that epoch."""
     totals = np.nan_to_num(lines.column(TOTAL_STEPS))
     starts = np.flatnonzero(np.diff(totals, prepend=-1))
     if len(starts) < 2:
@@ -131,114 +40,161 @@ def _without_inner_passes(lines: LineColumns) -> LineColumns:
     follows = (
         (its_totals[1:] < its_totals[:-1]) & (lines[STEP][ends[:-1]] >= 0.5 * its_totals[:-1]) & (its_totals[1:] > 0)
     )
+    is_within_an_epoch = (epochs[starts[1:]] == epochs[ends[:-1]]) & (epochs[ends[1:]] == epochs[ends[:-1]])
     recurs = np.count_nonzero(follows) > 1
-    is_inner = follows & ((epochs[ends[1:]] == epochs[ends[:-1]]) if EPOCH in lines else recurs)
+    is_inner = follows & (is_within_an_epoch if EPOCH in lines else recurs)
     return lines.take(~np.repeat(np.concatenate(([False], is_inner)), sizes))
 
 
 def _one_for_each_epoch(lines: LineColumns) -> LineColumns:
-    """Its last redraw. A later line that is as far along is an evaluation's, unless it has the validation loss."""
-    is_new_epoch = (
-        (np.diff(lines.column(EPOCH), prepend=np.nan) != 0)
-        if EPOCH in lines
-        else np.diff(lines[STEP], prepend=np.inf) <= 0
-    )
+    """Keep the last redraw of each epoch. A later line that is as far along is an evaluation's."""
+    if EPOCH in lines:
+        is_new_epoch = np.diff(lines[EPOCH], prepend=np.nan) != 0
+    else:
+        is_new_epoch = np.diff(lines[STEP], prepend=np.inf) <= 0
     is_done = lines[STEP] >= lines[TOTAL_STEPS]
     epoch = np.cumsum(is_new_epoch)
     first_done = np.full(epoch[-1] + 1, np.inf)
     np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
     is_own = lines[LINE] <= first_done[epoch]
-    return lines.take(is_own).take(np.diff(epoch[is_own], append=-1) != 0)
+    return _with_the_finer_time(lines.take(is_own).take(np.diff(epoch[is_own], append=-1) != 0))
+
+
+def _with_the_finer_time(lines: LineColumns) -> LineColumns:
+    """Time a step by its epoch's whole seconds, where those have more digits than its own time, as in `17s 2s/step`."""
+    step_ms, epoch_ms = lines.column("step_time(ms)"), lines.column("pass_time(ms)")
+    is_finer = (step_ms % 1000 == 0) & (epoch_ms > step_ms) & (lines[STEP] == lines[TOTAL_STEPS])
+    is_only = ~np.isfinite(step_ms) & (np.nanmedian(np.append(epoch_ms, 0)) >= 2000)
+    lines.put("step_time(ms)", np.flatnonzero(is_finer | is_only), (epoch_ms / lines[STEP])[is_finer | is_only])
+    lines.pop("pass_time(ms)", None)
+    return lines
 
 
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
-    lines = with_epochs(_with_steps_from_above(group.lines, groups), groups)
+    """Give a group's lines their step and epoch, and leave out those that are no training steps."""
+    lines = companions.with_epochs(companions.with_steps_from_above(group.lines, groups), groups)
     if STEP in lines:
         lines = _without_inner_passes(lines)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
         lines = _one_for_each_epoch(lines)
     group.use = "steps"
-    return lines
+    return LineColumns(lines)
 
 
-def _as_epochs(rows: LineColumns) -> LineColumns:
-    rows = LineColumns(rows)
-    rows[EPOCH] = rows.pop(STEP)
-    return rows
-
-
-def _progress(choice: Choice, parts: list[LineColumns]) -> None:
+def _with_progress(steps: Steps, sources: list[LineColumns]) -> Steps:
+    """Add the lines at which these sources show the job going on, which tell a death from an error that it outlived."""
     new, restarts = [], []
-    for lines in parts:
+    for lines in sources:
         counter = lines[STEP] if STEP in lines else np.arange(lines.size)
-        epochs = np.nan_to_num(lines.column(EPOCH))
-        changes, epoch_changes = np.diff(counter, prepend=-1), np.diff(epochs, prepend=-1)
+        changes, epoch_changes = np.diff(counter, prepend=-1), np.diff(np.nan_to_num(lines.column(EPOCH)), prepend=-1)
         new.append(lines[LINE][(changes > 0) | (epoch_changes > 0) | (changes < -0.1 * counter)])
-        restarts.append(lines[LINE][(epoch_changes < 0) if STEP not in lines else (changes < 0) & (epoch_changes <= 0)])
-    choice.new_step_lines, choice.restart_lines = (
-        max(new, key=lambda lines: (lines[-1], len(lines))),
-        np.sort(np.concatenate(restarts)),
-    )
+        restarts.append(lines[LINE][(changes < 0) & (epoch_changes <= 0) if STEP in lines else epoch_changes < 0])
+    steps.new_step_lines = max(new, key=lambda lines: (lines[-1:].sum(), len(lines)))
+    steps.restart_lines = np.sort(np.concatenate(restarts))
+    return steps
 
 
-def _on_the_bar(choice: Choice, bar: Bar, rows: LineColumns) -> LineColumns:
-    choice.total_steps = None if bar.total_steps is None else int(bar.total_steps)
-    choice.total_may_be_an_epoch, choice.notes = not bar.is_whole_run and not bar.counts_epochs, bar.notes
-    return _as_epochs(rows) if bar.counts_epochs and rows.size else LineColumns(rows)
+def _on_the_bar(bar: Bar, rows: LineColumns) -> Steps:
+    rows = LineColumns(rows)
+    if bar.counts_epochs and rows.size:
+        rows[EPOCH] = rows.pop(STEP)
+    total_steps = None if bar.total_steps is None else int(bar.total_steps)
+    return Steps(rows if rows.size else None, total_steps, not bar.is_whole_run and not bar.counts_epochs, bar.notes)
 
 
-def _steps(choice: Choice, groups: list[LineGroup]) -> tuple[LineColumns, bool] | None:
-    """The rows of the steps, and whether their counter is the one that is printed."""
-    records = _with_losses(groups)
-    bar = training_bar(groups, records or next(filter(_evaluates_as_it_trains, groups), None))
+def _training_rows(groups: list[LineGroup], records: LineGroup | None) -> Steps:
+    """Take the steps from the printed records, from the training bar, or from both."""
+    bar = training_bar(groups, records or next(filter(ranking.evaluates_as_it_trains, groups), None))
     if bar is None or not bar.rows.size:
-        if records := records or _without_losses(groups):
-            _progress(choice, [printed := _printed(records, groups)])
-            return LineColumns(printed), True
-        if bar:  # it has not moved yet, but it gives the total
-            _on_the_bar(choice, bar, bar.rows)
-        return None
+        if records := records or ranking.without_losses(groups):
+            printed = _printed(records, groups)
+            return _with_progress(Steps(printed, is_counter_printed=True), [printed])
+        return _on_the_bar(bar, bar.rows) if bar else Steps()  # a bar that has not moved yet still gives the total
     if records is None:
-        _progress(choice, [bar.rows])
-        return _on_the_bar(choice, bar, bar.rows), False
+        return _with_progress(_on_the_bar(bar, bar.rows), [bar.rows])
     printed = _printed(records, groups)
     rows = joining.on_the_bar(bar, records, printed)
-    # Records without a step of their own may come late out of a buffer, so only the bar shows that a job lives.
-    _progress(choice, [bar.rows] if rows and STEP not in printed else [printed, bar.rows])
     if rows or printed.size < 2 < bar.rows.size:
-        return _on_the_bar(choice, bar, rows or bar.rows), False
-    return joining.with_bar_clock(bar, printed), True
+        steps = _on_the_bar(bar, rows or bar.rows)
+    else:
+        steps = Steps(LineColumns(joining.with_bar_clock(bar, printed)), is_counter_printed=True)
+    # Records without a step of their own may come late out of a buffer, so only the bar shows that a job lives.
+    return _with_progress(steps, [bar.rows] if rows and STEP not in printed else [printed, bar.rows])
 
 
-def _passed_over(groups: list[LineGroup]) -> list[str]:
-    unused = [
-        each for each in groups if each.use == "passed over" and each.training_losses and each.kind.role == "record"
-    ]
-    if not (count := sum(each.lines.size for each in unused)):
-        return []
-    first = min(each.lines[LINE][0] for each in unused)
-    were = "was" if count == 1 else "were"
-    return [f"{plural(count, 'other line')} with a loss {were} passed over, from line {first:,}. See `runlog inspect`."]
+def _leave_the_loss_open(rows: LineColumns, best: LineGroup, rival: LineGroup) -> None:
+    """Name two equally likely losses for their first lines. The timeline then takes neither, and offers both."""
+    key = best.training_losses[0]
+    at = companions.aligned(rows, rival.lines)
+    if key in rows:
+        rows[f"{key} of line {best.lines[LINE][0]}"] = rows.pop(key)
+        rows.put(f"{key} of line {rival.lines[LINE][0]}", at[at >= 0], rival.lines[key][at >= 0])
+        rival.use = "may be the steps"
 
 
-def choose(groups: list[LineGroup]) -> Choice:
-    choice = Choice()
-    additions.mark_evaluations(groups)
-    found = _steps(choice, groups)
-    steps, is_printed = found or (LineColumns({POSITION: np.empty(0, int), LINE: np.empty(0, int)}), False)
-    if found is None:
-        return choice
-    additions.add_peaks(groups, steps)
-    additions.add_companions(groups, steps)
-    additions.add_tokens(groups, steps)
-    counts_like_steps = is_printed and STEP in steps and not (EPOCH in steps and (np.diff(steps[STEP]) < 0).any())
-    others = list(additions.evaluations(groups, steps, counts_like_steps))
-    for key in [key for key in steps if key.endswith(MEAN) and not re.search("(?i)time", key)]:
-        del steps[key]
-    losses = [key for key in steps.own_keys() if is_loss(key) and not is_held_out(key)]
-    if others or not any(np.isfinite(steps[key]).all() for key in losses):
-        steps[IS_STEP_KEY] = np.ones(steps.size)
+def _of_stage(groups: list[LineGroup]) -> Steps:
+    ranked = ranking.with_losses(groups)
+    steps = _training_rows(groups, ranked[0] if ranked else None)
+    if (rows := steps.rows) is None:
+        return steps
+    if rival := ranking.close_rival(ranked):
+        _leave_the_loss_open(rows, ranked[0], rival)
+    companions.add_peaks(groups, rows)
+    companions.add_values(groups, rows)
+    if note := companions.add_clock(groups, rows):
+        steps.notes.append(note)
+    companions.add_tokens(groups, rows)
+    companions.add_labels(groups, rows)
+    counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
+    others = list(
+        evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)
+    )
+    for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
+        del rows[key]
+    losses = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]
+    if others or len(losses) > 1 or not any(np.isfinite(rows[key]).all() for key in losses):
+        rows[IS_STEP_KEY] = np.ones(rows.size)
         for lines in others:
             lines[IS_STEP_KEY] = np.zeros(lines.size)
-    choice.rows, choice.notes = LineColumns.stacked([steps, *others]), choice.notes + _passed_over(groups)
-    return choice
+    steps.rows = LineColumns.stacked([rows, *others])
+    return steps
+
+
+def _one_after_another(stages: list[tuple[Steps, bool]]) -> Steps:
+    """Join the stages' rows. The total and the notes are the last one's."""
+    last = stages[-1][0]
+    numbers = np.cumsum([begins_a_training for _, begins_a_training in stages])
+    rows = [
+        LineColumns(steps.rows | {TRAINING_KEY: np.full(steps.rows.size, float(number))})
+        for (steps, _), number in zip(stages, numbers)
+        if steps.rows
+    ]
+    restart_lines = [steps.restart_lines for steps, _ in stages] + [steps.new_step_lines[:1] for steps, _ in stages[1:]]
+    last.rows = LineColumns.stacked(rows) if rows else None
+    last.new_step_lines = np.concatenate([steps.new_step_lines for steps, _ in stages])
+    last.restart_lines = np.sort(np.concatenate(restart_lines))
+    return last
+
+
+def _not_read(groups: list[LineGroup]) -> list[str]:
+    """Say which lines with a loss gave no figure."""
+    notes = []
+    if unused := [each for each in groups if each.use == "passed over" and each.training_losses and each.is_record]:
+        count, first = sum(each.lines.size for each in unused), min(each.lines[LINE][0] for each in unused)
+        were = "was" if count == 1 else "were"
+        notes.append(
+            f"{plural(count, 'other line')} with a loss {were} passed over, from line {first:,}. See `runlog inspect`."
+        )
+    if commas := [each.lines[LINE][0] for each in groups if DECIMAL_COMMA in each.lines]:
+        notes.append(
+            f"The loss has a comma, from line {min(commas):,}, and is not read. Print it with a decimal point."
+        )
+    return notes
+
+
+def steps_of(groups: list[LineGroup]) -> Steps:
+    stages = [(_of_stage(its_groups), begins_a_training) for its_groups, begins_a_training in stages_of(groups)]
+    steps = stages[0][0] if len(stages) == 1 else _one_after_another(stages)
+    if steps.rows:
+        steps.notes += _not_read(groups)
+    return steps

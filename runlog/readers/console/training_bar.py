@@ -6,22 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
+from runlog.readers.console.companions import with_epochs
 from runlog.readers.console.counters import EPOCH, EPOCHS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup, with_epochs
+from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
 from runlog.records import counting
 from runlog.records.keys import is_held_out, loss_kind
 from runlog.records.markers import ABSENT, Array, finite_or_absent
+from runlog.records.vocabulary import term
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 BAR_CLOCK_KEY, BAR_RATE_KEY = "_bar_elapsed(s)", "_bar_rate(it/s)"
 
-_OTHER_WORK = re.compile(
-    r"load|shard|\bmap|tokeni|eval|\bval|\btest|predict|sanity|writ|sav(e|ing)|pack|generat|conver|extract|fetch|filter"
-    r"|process|infer|scan|cach|resolv|prepar|comput|calculat|build|read|encod|decod|embed|sampling|render|index|pars"
-    r"|merg|captur|collect|creat|format|apply|check|\bdev\b|rollout|warm|prompts|features|files"
-)
-_TRAINING = re.compile(r"train|epoch|\bep\b|step|iter|tuning|sft")
 _NEARLY_DONE = 0.8  # a bar that clears itself may never show its last steps
 _CLOCKED_STEP_S = 20  # from here a clock that ticks in seconds times a step better than the bar's smoothed rate
 
@@ -53,7 +49,20 @@ def _life_starts(lines: LineColumns) -> Array:
 def _may_be_training(group: LineGroup) -> bool:
     """A label in another language says nothing either way."""
     label = group.kind.label
-    return group.split == "train" or not re.search("[a-z]", label) or _TRAINING.search(label) is not None
+    is_named = group.split == "train" or term("training_work").is_in(label)
+    return is_named or not re.search("[a-z]", label) or _shows_figures(group)
+
+
+def _shows_figures(group: LineGroup) -> bool:
+    """Tell whether a bar shows values that move, as a GAN's or an agent's does without calling one a loss."""
+    return any(len(np.unique(group.lines[key][np.isfinite(group.lines[key])])) > 5 for key in group.measures)
+
+
+def _totals(lines: LineColumns) -> Array:
+    """Give each redraw's total. tqdm stops showing it when the count goes beyond."""
+    totals = lines[TOTAL]
+    latest = totals[np.maximum.accumulate(np.where(np.isfinite(totals), np.arange(lines.size), 0))]
+    return np.where(lines[COUNT] > latest, latest, totals)
 
 
 def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> tuple[bool, bool, bool, bool, int, int]:
@@ -61,7 +70,7 @@ def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> tuple[bool
     ends = np.append(starts[1:], lines.size) - 1
     inside = np.searchsorted(losses_at, lines[POSITION][ends]) > np.searchsorted(losses_at, lines[POSITION][starts])
     has_loss = any(np.isfinite(lines[key]).any() or np.isnan(lines[key]).all() for key in group.training_losses)
-    is_named = bool(group.split == "train" or _TRAINING.search(group.kind.label))
+    is_named = group.split == "train" or term("training_work").is_in(group.kind.label) or _shows_figures(group)
     is_open = not (
         len(losses_at) or has_loss or is_named or lines[COUNT][-1] >= lines[TOTAL][-1]
     )  # as a young run's is
@@ -79,8 +88,11 @@ def _training_redraws(groups: list[LineGroup], losses_at: Array) -> tuple[LineGr
     """The redraws for each total that is training's, and whether there is more evidence than a lack of rivals."""
     candidates = []
     for group in (each for each in groups if each.kind.role == "bar"):
+        group.lines[TOTAL] = _totals(group.lines)
         label, totals = group.kind.label, np.nan_to_num(group.lines[TOTAL])
-        is_other = _OTHER_WORK.search(label) and not (group.training_losses or label.startswith(("train", "epoch")))
+        is_other = term("other_work").is_in(label) and not (
+            group.training_losses or label.startswith(("train", "epoch"))
+        )
         group.use = "another bar"
         if not group.is_evaluation and not is_other and (group.training_losses or _may_be_training(group)):
             for total in np.unique(totals[(totals != 1) | bool(label)])[-50:]:
@@ -102,16 +114,19 @@ def _training_redraws(groups: list[LineGroup], losses_at: Array) -> tuple[LineGr
 
 
 def _epochs_of_lives(lines: LineColumns, starts: Array, spans_a_run: bool) -> tuple[Array, float | None]:
-    """How many epochs precede each life, and how many the run has."""
-    ends, shown = np.append(starts[1:], lines.size) - 1, lines[COUNT] > 0
-    epochs = np.where(shown, lines.column(EPOCH), np.nan)
-    lowest, highest = np.fmin.reduceat(epochs, starts), np.fmax.reduceat(epochs, starts)
+    """Count the epochs that precede each life, and those of the whole run."""
+    ends = np.append(starts[1:], lines.size) - 1
+    # A label may change just before the count starts again, or just after.
+    is_within = (lines[COUNT] > 0) & ~(lines[COUNT] >= lines[TOTAL])
+    shown, within = (np.where(rows, lines.column(EPOCH), np.nan) for rows in (lines[COUNT] > 0, is_within))
+    lowest, highest = np.fmin.reduceat(within, starts), np.fmax.reduceat(within, starts)
     if spans_a_run or np.mean(highest > lowest) > 0.5:
         return np.zeros(len(starts)), 1
-    if np.isfinite(highest).any() and (highest[np.isfinite(highest)] % 1 == 0).all():
-        known = np.append(highest, 0) if "v_num" in lines else highest  # Lightning counts from 0
+    epochs = np.where(np.isfinite(highest), highest, np.fmax.reduceat(shown, starts))
+    if np.isfinite(epochs).any() and (epochs[np.isfinite(epochs)] % 1 == 0).all():
+        known = np.append(epochs, 0) if any(map(term("counts_epochs_from_zero").is_in, lines)) else epochs
         stated = lines.column(EPOCHS)[ends[-1]]
-        before = np.nan_to_num(highest - counting.first_epoch(known))
+        before = np.nan_to_num(epochs - counting.first_epoch(known))
         return before, counting.epoch_count(known, stated) if np.isfinite(stated) else None
     follows = np.concatenate(([False], ~(lines[COUNT][ends] < _NEARLY_DONE * lines[TOTAL][ends])[:-1]))
     lives = np.arange(len(starts))
@@ -124,7 +139,7 @@ def _counted(lines: LineColumns, spans_a_run: bool) -> tuple[LineColumns, float 
     life = np.repeat(np.arange(len(starts)), np.diff(starts, append=lines.size))
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run)
     reached = np.maximum.reduceat(lines[COUNT], starts)
-    per_epoch = lines[TOTAL][0] if np.isfinite(lines[TOTAL][0]) else reached.max()
+    per_epoch = np.fmax(lines[TOTAL][0], reached.max())
     spent_s = np.nan_to_num(np.fmax.reduceat(lines[ELAPSED_S], starts))
     lives, total_s = np.arange(len(starts)), np.cumsum(spent_s) - spent_s
     attempt_starts = np.maximum.accumulate(np.where(np.diff(before, prepend=np.inf) > 0, 0, lives))
@@ -157,13 +172,11 @@ def _rate_is_better(rows: LineColumns) -> bool:
 
 
 def _drop_stale_values(rows: LineColumns, keys: list[str]) -> None:
-    """A value stays on the bar until the next one comes. The counted of a loss come together."""
+    """A value stays on the bar until the next one comes. The parts of a loss come together."""
     is_stale = {key: np.concatenate(([False], rows[key][1:] == rows[key][:-1])) for key in keys}
-    counted = [key for key in keys if loss_kind(key) == "named" and not is_held_out(key)]
+    parts = [key for key in keys if loss_kind(key) == "named" and not is_held_out(key)]
     for key in keys:
-        stale = (
-            np.all([is_stale[each] for each in counted], axis=0) if key in counted else is_stale[key] & (rows[key] != 0)
-        )
+        stale = np.all([is_stale[each] for each in parts], axis=0) if key in parts else is_stale[key] & (rows[key] != 0)
         rows[key] = np.where(stale, ABSENT, rows[key])
 
 
@@ -215,6 +228,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
     if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
         return None
     bar = _bar_of(group, [with_epochs(lines, groups) for lines in passes], spans_a_run)
-    bar.notes += ["No loss is printed, so a progress bar without a label was taken for training's."] * is_bare
+    if is_bare:
+        bar.notes.append("No loss is printed, so a progress bar without a label was taken for training's.")
     group.use = "training bar"
     return bar

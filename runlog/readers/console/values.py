@@ -9,14 +9,16 @@ import numpy as np
 
 from runlog.model.units import BYTES_PER, MIB, MS_PER, unit_named
 from runlog.readers.streams.pieces import Span
-from runlog.records.markers import Array
+from runlog.records.markers import NULL, Array
+from runlog.records.vocabulary import term
 
-NUMBER = r"(?:[-+]?(?:\d{1,3}(?:,\d{3})+(?![\d])(?:\.\d+)?|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?))"
+NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?))"
 CLOCK_FACE = r"(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?"
 _TIME_UNIT = r"(?:days?|d|hours?|hrs?|h|minutes?|mins?|ms|m|seconds?|secs?|s)"
-_STEP_UNIT = r"(?:it|iters?|iterations?|steps?|batch(?:es)?|updates?)"
+_STEP_UNIT = term("step").pattern
+COMPOUND_TIME = rf"(?:\d+(?:\.\d+)? ?{_TIME_UNIT}[ :]?){{1,3}}\d+(?:\.\d+)? ?{_TIME_UNIT}"
 _UNIT = (
-    rf"(?:k ?)?(?:tok(?:en)?s?|words|samples?|examples|ex|img|imgs|images|seqs?|{_STEP_UNIT})"
+    rf"(?:k ?)?(?:{term('tokens').pattern}|{term('samples').pattern}|{_STEP_UNIT})"
     r"(?: ?/ ?| per )s(?:ec(?:ond)?)?(?:/\w+)?"
     rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
     r"|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\((?:m?s|sec)\)"
@@ -24,8 +26,8 @@ _UNIT = (
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
     rf"(?:(?P<clock>{CLOCK_FACE})"
-    rf"|(?P<compound>(?:\d+(?:\.\d+)? ?{_TIME_UNIT}[ :]?){{1,3}}\d+(?:\.\d+)? ?{_TIME_UNIT})"
-    rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?))(?:\.0+)?(?! +(?:iter|or|and)))"
+    rf"|(?P<compound>{COMPOUND_TIME})"
+    rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?(?! +(?:iter|or|and)))"
     rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan))?)"
     rf"(?![\w]|\.\d|:\d|-\w|/[a-z_])(?: ?/ ?(?P<whole>{CLOCK_FACE}|{NUMBER})(?P<whole_unit> ?[kmgt]i?b\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan)\s?m?s?\)"
@@ -49,6 +51,8 @@ class Formula:
         return Formula(self.terms + other.terms, self.constant + other.constant)
 
     def __mul__(self, factor: float) -> "Formula":
+        if factor == 1:
+            return self
         return replace(self, terms=tuple((at, own * factor) for at, own in self.terms), constant=self.constant * factor)
 
     def of(self, numbers: Mapping[int, Array], size: int) -> Array:
@@ -59,7 +63,7 @@ class Formula:
             return 1 / values if self.is_inverse else values
 
 
-UNKNOWN = Formula(constant=float("nan"))
+UNKNOWN, NO_VALUE = Formula(constant=float("nan")), Formula(constant=NULL)
 
 
 class SampleLine:
@@ -68,21 +72,20 @@ class SampleLine:
     def __init__(self, text: str, spans: list[Span]) -> None:
         self.text, self.original, self._spans = text, text, spans
 
-    def blank(self, start: int, end: int) -> None:
-        self.text = self.text[:start] + "|" * (end - start) + self.text[end:]
+    def blank(self, start: int, end: int, filler: str = "|") -> None:
+        self.text = self.text[:start] + filler * (end - start) + self.text[end:]
 
     def numbers_in(self, start: int, end: int) -> list[Formula]:
         first, last = (bisect.bisect_left(self._spans, (at, 0)) for at in (start, end))
         return [Formula(((at, 1.0),)) for at in range(first, last)]
 
     def number(self, start: int, end: int) -> Formula:
-        """With commas between its thousands, or spelt as nan or inf."""
+        """Read a number, which may have its thousands grouped, or be spelt as nan, inf or None."""
         if not (groups := self.numbers_in(start, end)) or self.original[start:end].lstrip("+-")[:1].isalpha():
-            return (
-                UNKNOWN
-                if "nan" in self.original[start:end].lower()
-                else Formula(constant=float(self.original[start:end]))
-            )
+            word = self.original[start:end].lower()
+            if word in ("none", "null"):
+                return NO_VALUE
+            return UNKNOWN if "nan" in word else Formula(constant=float(word))
         sign = -1 if self.original[start] == "-" else 1
         thousands = (
             each * (1000.0**power * (sign if each is not groups[0] else 1)) for power, each in enumerate(groups[::-1])

@@ -162,7 +162,7 @@ def no_learning(context: Context) -> Iterator[Defect]:
     *_, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
     if fall < _HIDDEN_FALL:
         first, last, level = int(loss.rows["step"][0]), int(loss.rows["step"][-1]), median(loss.sampled)
-        is_early = last < _EARLY_SHARE * (run.total_steps or 0) or len(run.starts_over) > 1
+        is_early = last < _EARLY_SHARE * (run.total_steps or 0) or bool(run.trainings)
         is_unsure = fall + 2 * error > _HIDDEN_FALL or slow_fall > 4 * slow_error
         message = f"loss has stayed near {number(level, 3)} from {run.step_unit} {first:,} to {last:,}"
         place = place_from(run, loss.rows, 0, level, "train_loss")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from runlog.model.units import number
-from runlog.records.keys import HELD_OUT
+from runlog.records.keys import is_held_out
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
 from runlog.rules.checks.optimizer import SEARCH_STEPS, is_scale_falling
 from runlog.rules.checks.record import every_value
@@ -135,10 +135,10 @@ def _like_steps(run: Run, later: Rows, last_row: int, loss_count: int) -> Array:
     for name, column in table.numbers.items():
         rows = column.rows[is_number(column.values)]
         is_unusual = 2 * np.count_nonzero(rows <= last_row) < loss_count
-        is_a_loss, is_held_out = "loss" in name.lower(), HELD_OUT.search(name) is not None
-        if is_unusual or (is_a_loss and is_held_out):
+        is_a_loss, is_an_evaluations = "loss" in name.lower(), is_held_out(name)
+        if is_unusual or (is_a_loss and is_an_evaluations):
             is_foreign[rows] = True
-        if name == key or (is_unusual and is_a_loss and not is_held_out):
+        if name == key or (is_unusual and is_a_loss and not is_an_evaluations):
             has_a_loss[rows] = True
     return np.asarray((later[TRAINING] | ~is_foreign[later[ROW]]) & ~has_a_loss[later[ROW]])
 

@@ -1,0 +1,137 @@
+"""The evaluations that stand on lines of their own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.pairs import MEAN
+from runlog.records.keys import is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.markers import Array
+
+_MOST_GROUPS_TRIED = 20
+
+
+def _latest_above(groups: list[LineGroup], positions: Array) -> Array:
+    """Find the position of the nearest line of these groups above each position, or -1."""
+    found = [np.where((at := each.lines.before(positions)) < 0, -1, each.lines[POSITION][at]) for each in groups]
+    return np.asarray(np.max(found, axis=0))
+
+
+def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
+    """Mark a bare loss as an evaluation's where it comes right after that one's heading or batches.
+
+    Where training prints the same line, the group is split in two.
+    """
+    evaluating = [each for each in groups if each.is_evaluation]
+    headings = [each.lines[LINE] for each in evaluating if not each.losses and not each.scores]
+    bare = [
+        each
+        for each in groups
+        if each.split is None and each.losses and each.is_record and not each.lines.keys() & {STEP, EPOCH}
+        if not each.has_optimizer_state
+    ]
+    if not evaluating:
+        return groups
+    marked = list(groups)
+    for group in bare[:_MOST_GROUPS_TRIED]:
+        last = _latest_above(evaluating, group.lines[POSITION])
+        is_below_a_heading = np.isin(group.lines[LINE] - 1, np.concatenate([[], *headings]))
+        if np.mean((last == _latest_above(groups, group.lines[POSITION])) & (last >= 0)) >= 2 / 3:
+            group.split = "val"
+        elif np.count_nonzero(is_below_a_heading) > 1:
+            marked.remove(group)
+            marked.append(LineGroup(group.kind, group.lines.take(~is_below_a_heading), None))
+            marked.append(LineGroup(group.kind, group.lines.take(is_below_a_heading), "val"))
+    return marked
+
+
+def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
+    """Keep each evaluation's result. Where each batch has a line, that is the running mean on the last."""
+    lines = group.lines
+    if group.kind.role == "bar":
+        return lines.take(slice(0))
+    if STEP not in lines:
+        return lines
+    totals = lines.column(TOTAL_STEPS)
+    has_own_total = np.isfinite(totals).any() and not np.isin(totals, steps.column(TOTAL_STEPS)[[0, -1]]).any()
+    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)
+    if not (has_own_total or np.count_nonzero(is_same_pass) > 0.4 * lines.size):
+        return lines
+    is_last = (lines[STEP] >= totals - 1) & (np.diff(lines[STEP], append=-1) <= 0)
+    # A lone line that shows the whole count is the result itself.
+    is_result = not is_same_pass.any() and bool(is_last.all())
+    return lines.take(is_last).only([*(key for key in lines.own_keys() if is_result or says(key, "mean")), EPOCH])
+
+
+def _held_out_losses(group: LineGroup, lines: LineColumns) -> dict[str, Array]:
+    losses = {key: lines[key] for key in group.losses if key in lines}
+    losses |= {key.removesuffix(MEAN): lines[key] for key in lines if key.endswith(MEAN) and is_loss(key)}
+    losses = {key: values for key, values in losses.items() if is_held_out(key) or group.is_evaluation}
+    plain = next((key for key in losses if loss_kind(key) == "plain"), None)
+
+    def name_of(key: str) -> str:
+        if is_held_out(key):
+            return key
+        return f"{group.split}_loss" if key == plain else f"{group.split}/{key}"
+
+    return {name_of(key): values for key, values in losses.items()}
+
+
+def _closing_evaluations(groups: list[LineGroup], keys: set[str], after: int) -> Iterator[LineColumns]:
+    """Find a last evaluation that is printed in other words than the rest."""
+    for group in groups:
+        if group.is_evaluation and group.is_record and group.lines.size == 1 and STEP not in group.lines:
+            losses = _held_out_losses(group, group.lines)
+            if group.first_position > after and set(losses) == keys:
+                group.use = "evaluations"
+                yield LineColumns(group.lines.only([]) | losses)
+
+
+def _scores(groups: list[LineGroup], steps: LineColumns) -> Iterator[LineColumns]:
+    """Keep the score of evaluations that give no loss, which still explain a pause. Each one's last line has it."""
+    for group in groups:
+        if group.is_evaluation and group.is_record and group.scores:
+            key, at = group.scores[0], steps.before(group.lines[POSITION])
+            lines = group.lines.take((np.diff(at, append=-2) != 0) & (at >= 0))
+            if lines.size > 1:
+                group.use = "evaluations"
+                yield LineColumns(lines.only([]) | {key if is_held_out(key) else f"{group.split}/{key}": lines[key]})
+                return
+
+
+def _are_of_a_test(keys: list[str]) -> bool:
+    return all(split_of(key) == "test" for key in keys)
+
+
+def _merit(lines: LineColumns, keys: list[str]) -> tuple[bool, bool, bool, int]:
+    """Prefer validation to a test, the loss to a part of it, and a whole pass to the same batch of each."""
+    is_one_batch = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
+    return not _are_of_a_test(keys), any(loss_kind(key) == "plain" for key in keys), not is_one_batch, lines.size
+
+
+def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool) -> Iterator[LineColumns]:
+    """Yield the lines of the one group that best gives a validation loss, unless the steps have their own."""
+    own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key)]
+    found = []
+    for group in groups:
+        if group.losses and not group.is_a_setting and group.use != "training bar":
+            lines = _whole_evaluations(group, steps) if group.is_evaluation else group.lines
+            if lines.size and (losses := _held_out_losses(group, lines)):
+                found.append((_merit(lines, list(losses)), group, lines, losses))
+    if not found:
+        if not own:
+            yield from _scores(groups, steps)
+        return
+    (is_validation, *_), group, lines, losses = max(found, key=lambda each: each[0])
+    if own and not (_are_of_a_test(own) and is_validation):
+        return
+    if group.use != "steps":
+        group.use = "evaluations"
+    places = [key for key in (EPOCH, "rank") if key in steps]
+    if counts_like_steps:
+        places.append(STEP)
+    yield LineColumns(lines.only(places) | losses)
+    yield from _closing_evaluations(groups, set(losses), max(lines[POSITION][-1], steps[POSITION][-1]))

@@ -1,0 +1,103 @@
+"""Which group of lines gives a log's steps. Each piece of evidence has a weight, and a close call is left open."""
+
+import math
+
+import numpy as np
+
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.records.keys import loss_kind, says, split_of
+from runlog.records.vocabulary import term
+
+# A weight of 1 counts as much as having twice the lines.
+_WEIGHT_OF_LOSS = {"plain": 0, "named": -2, None: -3, "auxiliary": -5}  # None is a key that only falls like a loss
+_HAS_A_STEP, _HAS_AN_EPOCH = 2.5, 1.5
+_HAS_THE_OPTIMIZERS_STATE = 2  # the trainer prints the learning rate beside its total, and a model's own code does not
+_SAYS_TRAINING = 0.6
+_IS_A_DIALECTS = 1
+_CLOSE = 0.3
+_FEWEST_WITHOUT_A_SIGN = 5
+
+
+def weight(group: LineGroup) -> float:
+    """Weigh the evidence that these lines with a loss are the training steps."""
+    total = math.log2(group.moves) + max(_WEIGHT_OF_LOSS[loss_kind(key)] for key in group.training_losses)
+    if STEP in group.lines:
+        total += _HAS_A_STEP
+    elif EPOCH in group.lines:
+        total += _HAS_AN_EPOCH
+    if group.has_optimizer_state:
+        total += _HAS_THE_OPTIMIZERS_STATE
+    if group.split == "train" or "train" in map(split_of, group.training_losses):
+        total += _SAYS_TRAINING
+    if group.kind.dialect:
+        total += _IS_A_DIALECTS
+    return total
+
+
+def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
+    """List the groups that may be the training steps, the likeliest first."""
+    candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
+    return sorted(
+        candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
+    )
+
+
+def close_rival(ranked: list[LineGroup]) -> LineGroup | None:
+    """Find other lines that are as likely to hold the loss under the same name, and that give another one."""
+    if len(ranked) < 2 or ranked[0].is_users:
+        return None
+    best, other = ranked[:2]
+    if best.training_losses != other.training_losses or weight(best) - weight(other) > _CLOSE:
+        return None
+    if not (best.last_position > other.first_position and other.last_position > best.first_position):
+        return None
+    ours, theirs = (each.lines[best.training_losses[0]][-1] for each in (best, other))
+    return other if abs(ours - theirs) > 0.01 * abs(ours) else None
+
+
+def evaluates_as_it_trains(group: LineGroup) -> bool:
+    """Tell evaluations that show how far training came from the batches of a lone evaluation."""
+    lines = group.lines
+    if not (group.is_record and group.is_evaluation and (group.losses or group.scores)):
+        return False
+    if STEP not in lines:
+        return EPOCH in lines and bool(np.diff(lines[EPOCH]).any())
+    return group.counter in ("#global", "#step") and group.moves > 1 and "train" in map(split_of, group.measures)
+
+
+def _tells_of_training(group: LineGroup) -> bool:
+    """Tell whether counted lines without a loss are a training's, by a key or by what they count."""
+    if not group.is_record or group.moves < 2 or not group.lines.keys() & {STEP, EPOCH}:
+        return False
+    if any(map(term("sign_of_training").is_in, group.measures)):
+        return True
+    has_figures = any((group.lines[key] % 1 > 0).any() and not says(key, "timing") for key in group.measures)
+    counts_training = EPOCH in group.lines or group.counter in ("#global", "#step", "#iter")
+    return counts_training and has_figures and group.moves >= _FEWEST_WITHOUT_A_SIGN
+
+
+def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell a line that only counts, and is all that shows training's progress: epochs, or steps beside a reward."""
+    if group.kind.role == "bar":
+        return False
+    if np.count_nonzero(np.diff(group.lines.column(EPOCH)) == 1) >= _FEWEST_WITHOUT_A_SIGN:
+        return True
+    beside = [each for each in groups if each.is_record and 0.8 < each.lines.size / group.lines.size < 1.2]
+    has_a_sign = any(term("sign_of_training").is_in(key) for each in beside for key in each.measures)
+    return has_a_sign and STEP in group.lines and group.moves >= _FEWEST_WITHOUT_A_SIGN
+
+
+def without_losses(groups: list[LineGroup]) -> LineGroup | None:
+    """Find the steps of a log that prints no training loss. At the least, it may say which epoch it has reached."""
+
+    def merit(group: LineGroup) -> tuple[bool, int, float, int]:
+        if STEP in group.lines or EPOCH not in group.lines:
+            return group.is_users, group.moves, 1, len(group.measures)
+        epoch_count = np.count_nonzero(np.diff(group.lines[EPOCH])) + 1
+        return group.is_users, epoch_count, epoch_count / group.lines.size, len(group.measures)
+
+    training = [each for each in groups if not each.is_evaluation]
+    candidates = [each for each in training if (each.is_record and each.is_users) or _tells_of_training(each)]
+    candidates = candidates or list(filter(evaluates_as_it_trains, groups))
+    return max(candidates or [each for each in training if _heads_blocks(each, training)], key=merit, default=None)

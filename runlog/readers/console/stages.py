@@ -1,0 +1,111 @@
+"""Trainings of one file that print different lines, as pretraining and the fine-tuning after it may.
+
+Each stage is cut out with the lines that go with it, so that its steps, bar and evaluations are chosen for it alone.
+Trainings that print the same lines are told apart later, by `timeline/segments.py`.
+"""
+
+import itertools
+
+import numpy as np
+
+from runlog.readers.console import ranking
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import POSITION
+from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.records.keys import split_of
+from runlog.records.markers import Array
+
+_MOST_STAGES = 100
+_FEWEST_LINES = 2
+_FEWEST_LINES_WITHOUT_A_LOSS = 20
+_MOST_GROUPS_TRIED = 12
+
+
+def _counter(group: LineGroup) -> Array | None:
+    """Give the count that a training begins only once: its epoch, or else its step."""
+    return next((group.lines[key] for key in (EPOCH, STEP) if key in group.lines), None)
+
+
+def _trains(group: LineGroup) -> bool:
+    """Tell a training from a closing test that does not say what it is."""
+    counter = _counter(group)
+    if counter is None or group.is_evaluation or group.moves < _FEWEST_LINES or not np.diff(counter).any():
+        return False
+    if not group.training_losses:
+        return group.has_optimizer_state and group.moves >= _FEWEST_LINES_WITHOUT_A_LOSS
+    says_so = group.split == "train" or "train" in map(split_of, group.training_losses)
+    return group.has_optimizer_state or says_so or EPOCH in group.lines or group.has_falling(group.training_losses[0])
+
+
+def _lies_apart(group: LineGroup, others: list[LineGroup]) -> bool:
+    """Tell whether a group's lines stand only before, after or between the whole trainings of others."""
+    for other in others:
+        counter = _counter(other)
+        at = np.unique(other.lines.before(group.lines[POSITION]))
+        inside = at[(at >= 0) & (at < other.lines.size - 1)]
+        if len(inside) and (counter is None or (counter[inside + 1] >= counter[inside]).any()):
+            return False
+        # A summary of each epoch also stands where the count of batches starts again, but has only one line there.
+        if group.lines.size < _FEWEST_LINES * len(at):
+            return False
+    return True
+
+
+def _goes_on(earlier: LineGroup, later: LineGroup) -> bool:
+    """Tell whether one group takes up the count where another left it."""
+    ours, theirs = _counter(earlier), _counter(later)
+    return ours is not None and theirs is not None and bool(theirs[0] > ours[-1] > 1)
+
+
+def _step_groups(groups: list[LineGroup]) -> list[LineGroup]:
+    ranked = ranking.with_losses(groups)
+    if not ranked or ranked[0].is_users:
+        return []
+    chosen = ranked[:1]
+    others = ranked[1:] + [each for each in groups if each.is_record and not each.losses]
+    for group in [each for each in others if _trains(each)][:_MOST_GROUPS_TRIED]:
+        if _lies_apart(group, chosen):
+            chosen.append(group)
+    return chosen
+
+
+def _spans(chosen: list[LineGroup]) -> list[tuple[LineGroup, int, int]]:
+    """List each stage's group of steps, with the positions of its first and last line."""
+    positions = np.concatenate([each.lines[POSITION] for each in chosen])
+    order = np.argsort(positions)
+    owners = np.repeat(np.arange(len(chosen)), [each.lines.size for each in chosen])[order]
+    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+    lasts = np.append(firsts[1:], len(owners)) - 1
+    return [
+        (chosen[owners[first]], positions[order[first]], positions[order[last]]) for first, last in zip(firsts, lasts)
+    ]
+
+
+def _cuts(group: LineGroup, spans: list[tuple[LineGroup, int, int]]) -> list[int]:
+    """Find the row at which each later stage begins in a group.
+
+    Lines between two stages close the earlier one, unless they are of a kind that opens a stage or that only the later has.
+    """
+    positions = group.lines[POSITION]
+    firsts = np.searchsorted(positions, [first for _, first, _ in spans])
+    ends = np.searchsorted(positions, [last for _, _, last in spans], "right")
+    opens = firsts[0] > 0 and not group.is_evaluation and not group.losses
+    is_in = ends > firsts
+    return [ends[at - 1] if opens or (is_in[at] and not is_in[at - 1]) else firsts[at] for at in range(1, len(spans))]
+
+
+def stages_of(groups: list[LineGroup]) -> list[tuple[list[LineGroup], bool]]:
+    """Cut the groups into stages, each with whether it begins a training or only goes on in other words."""
+    chosen = _step_groups(groups)
+    if len(chosen) < 2 or len(spans := _spans(chosen)) > _MOST_STAGES:
+        return [(groups, True)]
+    stages: list[list[LineGroup]] = [[] for _ in spans]
+    for group in groups:
+        cuts = _cuts(group, spans)
+        for stage, start, end in zip(stages, [0, *cuts], [*cuts, group.lines.size]):
+            if end > start:
+                stage.append(group.part(slice(start, end)))
+    steps = [
+        group.part(slice(*np.searchsorted(group.lines[POSITION], (first, last + 1)))) for group, first, last in spans
+    ]
+    return list(zip(stages, [True, *(not _goes_on(*pair) for pair in itertools.pairwise(steps))]))

@@ -1,0 +1,87 @@
+"""Printed tables: rows of bare values, which only a header above them names."""
+
+import re
+
+from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
+from runlog.readers.console.line_columns import POSITION, LineColumns
+from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, Formula, SampleLine, value_at
+from runlog.records.keys import is_loss, says
+from runlog.records.markers import Array
+
+COLUMN = "@column "  # before the place of a value that only a table's header names
+
+_WIDEST = 24
+_CELL = re.compile(rf"{COMPOUND_TIME}\b|[^\s|\u2502]+")
+_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
+
+
+def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
+    """Read a line that holds nothing but values, up to `end`."""
+    cells = {}
+    for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"))):
+        value = value_at(sample, *cell.span())
+        if place >= _WIDEST or not (value or (place and _EMPTY_CELL.fullmatch(cell[0]))):
+            return {}
+        if value is None:
+            cells[f"{COLUMN}{place} -"] = Formula()
+            continue
+        cells[f"{COLUMN}{place} {value.unit}"] = value.formula
+        if value.whole:
+            cells[f"{COLUMN}{place} /"] = value.whole
+    return cells if len(cells) > 1 else {}
+
+
+def names_of(text: str) -> tuple[str, ...] | None:
+    """Read a header: names alone, of which the first is a counter, or one is a counter and another a loss."""
+    if re.search(r"[:=]|(?<![\w@.-])\d", text):
+        return None
+    names = [name.strip() for name in re.split(r"\s{2,}|\t|\s*[,|\u2502]\s*", text.strip(" |\u2502\t"))]
+    names = names if len(names) > 1 else text.split()
+    counters = [_counter_of(name) for name in names]
+    is_header = 1 < len(names) <= _WIDEST and (counters[0] or (any(counters) and any(map(is_loss, names))))
+    return tuple(names) if is_header else None
+
+
+def _counter_of(name: str) -> str | None:
+    return counter_named(name.strip("#")) or counter_named(name.strip("#s"))
+
+
+def spellings(names: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """List the ways to cut a header into columns, since one space may stand within a name or between two."""
+    return [names, tuple(word for name in names for word in name.split())]
+
+
+def width_of(keys: tuple[str, ...]) -> int:
+    return len({key.split()[1] for key in keys if key.startswith(COLUMN)})
+
+
+def _named_cell(name: str, unit: str, values: Array) -> dict[str, Array]:
+    counter = _counter_of(name)
+    if unit == "-":
+        return {}
+    if unit == "/":
+        return {EPOCHS if counter == EPOCH else f"{counter or '@' + name}/": values}
+    if unit in MIB_PER_COUNT and says(name, "memory"):
+        return {f"{name}(MiB)": values * MIB_PER_COUNT[unit]}
+    return {counter or (f"{name}({unit})" if unit in ("ms", "MiB") else name): values}
+
+
+def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]]) -> LineColumns | None:
+    """Name the cells by the first header of their width, and keep the rows below it. None if there is no such header."""
+    width = width_of(tuple(rows))
+    fitting = [
+        (int(lines[POSITION][0]), each) for names, lines in headers for each in spellings(names) if len(each) == width
+    ]
+    if not fitting:
+        return None
+    position, names = min(fitting)
+    cells = LineColumns({key: values for key, values in rows.items() if not key.startswith(COLUMN)})
+    for key in [key for key in rows if key.startswith(COLUMN)]:
+        _, place, unit = key.split(" ")
+        name = names[int(place)]
+        if names.count(name) > 1:
+            name += f" of column {int(place) + 1}"
+        elif name == "total" and any(says(each, "detector_loss") or is_loss(each) for each in names):
+            name = "total_loss"
+        cells |= _named_cell(name, unit, rows[key])
+    return cells.take(cells[POSITION] > position)

@@ -1,0 +1,249 @@
+"""The one place that decides what it means when a counter goes back.
+
+It may begin an epoch, come from another writer, repeat a step that was skipped, resume from a checkpoint, or begin a
+new training. The evidence is the counter, its total, the epoch, the level of the loss, the clock, and keys such as `fold`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from runlog.records.markers import Array
+
+Kind = Literal["epoch", "resume", "training"]
+
+_MOST_BOUNDARIES = 5000  # more are no trainings or resumes, but a counter that means something else
+_LEVEL_ROWS = 20
+_FEWEST_FALLS_OF_WRITERS = 4
+_MOST_RETRIED_STEPS = 3
+_MOST_REPEATED_TRAININGS = 25
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """`added_steps` is what the counter lacks from here on, where it started again though the training went on."""
+
+    row: int
+    kind: Kind
+    why: str
+    added_steps: float = 0
+
+
+@dataclass
+class Course:
+    """One rank's training rows in the order logged, as columns. What the log lacks is NaN."""
+
+    steps: Array  # with earlier epochs added, where the log names its epochs
+    logged_steps: Array
+    totals: Array
+    epochs: Array
+    losses: Array
+    lines: Array
+    is_relabelled: Array  # a key such as `seed` or `stage` has changed
+    is_new_fold: Array
+    follows_a_death: Array  # under `runlog run`, which saw the job die and start again
+
+    @cached_property
+    def noise(self) -> float:
+        """The spread of a loss about its trend. Second differences leave the trend out."""
+        bends = np.abs(np.diff(self.losses[:5000], 2))
+        return float(np.median(bends[np.isfinite(bends)])) / 1.65 if np.isfinite(bends).any() else 0.0
+
+    @cached_property
+    def has_epochs(self) -> bool:
+        return bool(np.isfinite(self.epochs).any())
+
+
+def starts_again_in_each_epoch(steps: Array, epochs: Array) -> bool:
+    """Tell whether a counter counts within the epochs that the log names."""
+    if not np.isfinite(epochs).all() or (epochs % 1).any() or (epochs < 0).any():
+        return False
+    is_new_epoch = epochs[1:] > epochs[:-1]
+    # One row for each epoch may always show the same step. Among many rows, a repeat is just the epoch's last again.
+    goes_back = np.less_equal if len(steps) <= 2 * (1 + np.count_nonzero(np.diff(epochs))) else np.less
+    restarts = np.count_nonzero(is_new_epoch & goes_back(steps[1:], steps[:-1]))
+    return bool(restarts and restarts >= 0.75 * np.count_nonzero(is_new_epoch))
+
+
+def of_lagging_writers(steps: Array) -> Array | None:
+    """Mark the rows of writers that lag, if steps go back again and again and then return to the front."""
+    falls = np.flatnonzero(steps[1:] < steps[:-1]) + 1
+    if len(falls) < _FEWEST_FALLS_OF_WRITERS:
+        return None
+    cadence = np.median(np.diff(np.unique(steps)))
+    starts = [0]
+    for fall in falls[steps[falls] <= max(steps.min(), 0.01 * steps.max())][
+        :500
+    ].tolist():  # a new beginning, unless the front soon moves on
+        its_front = steps[starts[-1] : fall].max()
+        passes = np.flatnonzero(steps[fall:] > its_front)
+        climbs_back = not len(passes) or steps[fall + passes[0] - 1] >= min(its_front - cadence, 0.95 * its_front)
+        if its_front > steps.min() + 2 * cadence and climbs_back:
+            starts.append(fall)
+    front = np.concatenate([np.maximum.accumulate(part) for part in np.split(steps, starts[1:])])
+    returns = np.count_nonzero((steps[1:] >= front[:-1]) & (np.diff(steps) > 1.5 * cadence) & (steps[:-1] < front[:-1]))
+    is_jitter = np.mean(front[falls] - steps[falls] <= cadence) > 0.8 and len(np.unique(steps)) < 0.6 * len(steps)
+    return steps < front if (steps < front).any() and (returns >= max(8, 0.3 * len(falls)) or is_jitter) else None
+
+
+def of_retried_steps(steps: Array, clock_s: Array) -> Array | None:
+    """Mark the rows of steps that were tried again at once, as after an overflow. A restart would show on the clock."""
+    backs, gaps_s = steps[:-1] - steps[1:], np.diff(clock_s)
+    if not (is_timed := (backs < 0) & np.isfinite(gaps_s)).any():
+        return None
+    is_at_once = (gaps_s >= 0) & (gaps_s <= 2 * np.median(gaps_s[is_timed])) & (np.median(gaps_s[is_timed]) > 0)
+    is_near = (backs > 0) & (backs <= _MOST_RETRIED_STEPS) & (steps[1:] > 10 * backs)
+    retried = np.zeros(len(steps), bool)
+    for row in (np.flatnonzero(is_at_once & is_near) + 1)[:_MOST_BOUNDARIES].tolist():
+        earlier = slice(max(0, row - _MOST_RETRIED_STEPS - 1), row)
+        retried[earlier] |= steps[earlier] >= steps[row]
+    return retried if retried.any() else None
+
+
+@dataclass
+class _Fall:
+    """The evidence at one place where the counter goes back. Rows are those of the course."""
+
+    course: Course
+    first: int  # where the training began
+    begun: int  # where the counter last went back
+    row: int
+    end: int  # where it next goes back
+
+    @cached_property
+    def cadence(self) -> float:
+        """The usual distance between logged steps, after the fall if that shows it."""
+        for rows in (slice(self.row, min(self.end, self.row + 50)), slice(max(self.begun, self.row - 50), self.row)):
+            gaps = np.diff(self.course.steps[rows])
+            if (gaps > 0).any():
+                return float(np.median(gaps[gaps > 0]))
+        return 1.0
+
+    @property
+    def reached(self) -> float:
+        return float(self.course.steps[self.row - 1])
+
+    @property
+    def is_at_the_beginning(self) -> bool:
+        course, row = self.course, self.row
+        step, first_step = course.steps[row], course.steps[self.first]
+        # A short way back to the second step may be a resume from the first.
+        is_far_back = self.reached >= 10 * step
+        if step <= self.cadence:
+            return bool(step <= first_step or is_far_back or course.totals[row] != course.totals[row - 1] > 0)
+        if course.epochs[row] <= 1 <= course.epochs[row - 1] - 2 and course.logged_steps[row] <= self.cadence:
+            return True  # one training counts its epochs from 0, and the next from 1
+        return bool(step <= first_step and (is_far_back or step == first_step <= 3 * self.cadence))
+
+    @property
+    def reached_its_total(self) -> bool:
+        total = self.course.totals[self.row - 1]
+        before = self.course.steps[max(self.begun, self.row - 2) : self.row]
+        return bool(self.reached + max(1, before[-1] - before[0]) >= total > 0)
+
+    @property
+    def ends_a_round_epoch(self) -> bool:
+        """Whether it stopped after 10, 20 or 50 epochs, as a plan does and a crash seldom does."""
+        epochs = self.course.epochs[self.begun : self.row]
+        count = epochs[-1] + (epochs[0] == 0)
+        return bool(
+            count % 10 == 0 < count
+            and np.count_nonzero(epochs == epochs[-1]) >= np.count_nonzero(epochs == epochs[-1] - 1)
+        )
+
+    @cached_property
+    def loss_is_back_by(self) -> float | None:
+        """How far the loss went back up, where 1 is all the way to its start. None if the curve cannot tell."""
+        losses, row = self.course.losses, self.row
+        width = max(1, min(_LEVEL_ROWS, (row - self.begun) // 8, self.end - row))
+        start, before, after = (losses[at : at + width].mean() for at in (self.first, row - width, row))
+        noise = 3 * self.course.noise / np.sqrt(width)
+        if not np.isfinite([start, before, after]).all():
+            return None
+        if start - before < max(noise, 0.05 * abs(start)) or start == before:  # it had not learnt much to lose
+            return 1.0 if after - before > max(2 * noise, 0.1 * abs(before)) else None
+        return (
+            0.0
+            if abs(after - before) < noise and start - after > 2 * noise
+            else float((after - before) / (start - before))
+        )
+
+
+def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> Boundary:
+    """Judge a counter that is back at its beginning.
+
+    `passes_alike` is how many stretches of the log end at the same count as this one, and `passes_go_on` whether the
+    loss goes on across most of their ends.
+    """
+    course, row, back_by = fall.course, fall.row, fall.loss_is_back_by
+    added = fall.reached + (course.steps[row] == 0)
+    is_whole = fall.reached_its_total or (passes_alike > 1 and row - fall.begun > 1)
+    has_same_total = not abs(course.totals[row] - course.totals[row - 1]) > 0
+    if is_whole and has_same_total:
+        # Where the log names its epochs, only an outer loop, such as federated rounds, repeats them many times.
+        may_be_a_loop = not course.has_epochs or (passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on)
+        if may_be_a_loop and (passes_go_on or (passes_go_on is None and passes_alike > 2)):
+            return Boundary(
+                row,
+                "epoch",
+                "the count was complete, and the loss goes on",
+                max(added, np.nan_to_num(course.totals[row - 1])),
+            )
+    if is_whole or fall.ends_a_round_epoch:
+        return Boundary(row, "training", "the one before ran to its end")
+    if back_by is not None and abs(back_by) < 0.2:
+        return Boundary(row, "resume", "the counter starts again, but the loss goes on", added)
+    return Boundary(row, "training", "the counter and the loss start again")
+
+
+def _candidate_rows(course: Course) -> Array:
+    """Find the rows at which something goes back, or a new fold begins."""
+    steps, epochs = course.steps, course.epochs
+    is_candidate = (steps[1:] < steps[:-1]) | course.is_new_fold[1:] | ((epochs[1:] < epochs[:-1]) & (epochs[1:] <= 1))
+    is_repeat = (steps[1:] == steps[:-1]) & (course.losses[1:] != course.losses[:-1])
+    if is_repeat.any() and (steps[1:][is_repeat] == steps.min()).all() and (rises := steps[1:] > steps[:-1]).any():
+        # A training of one row repeats the first step. A step 0 may also be a trial pass, unless a launch's lines follow.
+        gaps = np.diff(course.lines.astype(float))
+        is_apart = (gaps > 3 * np.median(gaps[rises])) | course.is_relabelled[1:]
+        is_candidate |= is_repeat & (is_apart | (steps[1:] > 0) | (steps[1:] == epochs[1:]))
+    return np.flatnonzero(is_candidate) + 1
+
+
+def _go_on_across_passes(falls: list[_Fall]) -> dict[float, bool | None]:
+    """Vote, for each count at which stretches end, on whether the loss goes on. One noisy end cannot decide alone."""
+    backs: dict[float, list[float]] = {}
+    for fall in falls:
+        if fall.is_at_the_beginning and fall.loss_is_back_by is not None:
+            backs.setdefault(fall.reached, []).append(fall.loss_is_back_by)
+    return {reached: bool(np.median(each) < 0.5) for reached, each in backs.items()}
+
+
+def boundaries(course: Course) -> list[Boundary]:
+    """Label each place where the counter goes back, or where a key says that another training begins."""
+    rows = _candidate_rows(course).tolist()
+    if len(rows) > _MOST_BOUNDARIES:
+        return []
+    edges = list(zip([0, *rows], rows, [*rows[1:], len(course.steps)]))
+    go_on = _go_on_across_passes([_Fall(course, 0, *each) for each in edges])
+    ends = dict(zip(*np.unique(course.steps[[row - 1 for row in rows] + [-1]], return_counts=True)))
+    found, first = [], 0
+    for begun, row, end in edges:
+        fall = _Fall(course, first, begun, row, end)
+        goes_back = course.steps[row] <= fall.reached
+        if course.is_new_fold[row] or (course.is_relabelled[row] and (fall.is_at_the_beginning or not goes_back)):
+            boundary = Boundary(row, "training", "a key names another")
+        elif not goes_back:
+            if (fall.loss_is_back_by or 0) < 0.7:
+                continue  # an inner loop of epochs
+            boundary = Boundary(row, "training", "the epoch and the loss start again")
+        elif fall.is_at_the_beginning:
+            boundary = _start_again(fall, ends[fall.reached], go_on.get(fall.reached))
+        else:
+            boundary = Boundary(row, "resume", "the counter goes back to a step on the way")
+        if boundary.kind == "training" and course.follows_a_death[row]:
+            boundary = Boundary(row, "resume", "the job died, and was started again from scratch")
+        first = row if boundary.kind == "training" else first
+        found.append(boundary)
+    return found
