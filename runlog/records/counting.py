@@ -16,7 +16,8 @@ def first_epoch(epochs: Array) -> int:
 
 def epoch_count(epochs: Array, stated: Count) -> Count:
     """Give the number of epochs from a stated total. `Epoch 0/9` may be followed by `Epoch 9/9`, which makes ten."""
-    return stated + ((first_epoch(epochs) == 0) & (np.nanmax(epochs) == stated))
+    count: Count = stated + ((first_epoch(epochs) == 0) & (np.nanmax(epochs) == stated))
+    return count
 
 
 def falls_like_a_loss(values: Array) -> bool:

@@ -207,7 +207,7 @@ def _add_durations(rows: Rows, clock: str | None) -> None:
 
 
 def _cover_untimed_rows(rows: Rows, clock: str) -> None:
-    """Count steps that have no time of their own at the usual one, so that theirs is not taken for time between steps."""
+    """Give untimed steps the usual time, so that theirs is not taken for time between steps."""
     is_timed = np.isfinite(rows["wall_ms"])
     if is_timed.all() or not is_timed.any():
         return

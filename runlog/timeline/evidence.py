@@ -16,7 +16,7 @@ def _spread(size: int, stretch_rows: int) -> Array:
     if size <= _STRETCHES * stretch_rows:
         return np.arange(size)
     starts = np.linspace(0, size - stretch_rows, _STRETCHES).astype(int)
-    return (starts[:, None] + np.arange(stretch_rows)).ravel()
+    return np.ravel(starts[:, None] + np.arange(stretch_rows))
 
 
 def rows_and_values(table: Table, key: str) -> tuple[Array, Array]:

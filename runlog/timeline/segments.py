@@ -1,7 +1,7 @@
 """The one place that decides what it means when a counter goes back.
 
 It may begin an epoch, come from another writer, repeat a step that was skipped, resume from a checkpoint, or begin a
-new training. The evidence is the counter, its total, the epoch, the level of the loss, the clock, and keys such as `fold`.
+new training. The evidence is the counter, its total, the epoch, the loss, the clock, and keys such as `fold`.
 """
 
 from dataclasses import dataclass
@@ -204,7 +204,7 @@ def _candidate_rows(course: Course) -> Array:
     is_candidate = (steps[1:] < steps[:-1]) | course.is_new_fold[1:] | ((epochs[1:] < epochs[:-1]) & (epochs[1:] <= 1))
     is_repeat = (steps[1:] == steps[:-1]) & (course.losses[1:] != course.losses[:-1])
     if is_repeat.any() and (steps[1:][is_repeat] == steps.min()).all() and (rises := steps[1:] > steps[:-1]).any():
-        # A training of one row repeats the first step. A step 0 may also be a trial pass, unless a launch's lines follow.
+        # A training of one row repeats the first step. A step 0 may be a trial pass, unless a launch follows.
         gaps = np.diff(course.lines.astype(float))
         is_apart = (gaps > 3 * np.median(gaps[rises])) | course.is_relabelled[1:]
         is_candidate |= is_repeat & (is_apart | (steps[1:] > 0) | (steps[1:] == epochs[1:]))

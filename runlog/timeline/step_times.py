@@ -95,8 +95,8 @@ class StepTimes:
         if pace_ms is None or typical_ms * _CONTRADICTS > pace_ms:
             return origin
         self.choices.notes.append(
-            f"`{key}` gives {duration(typical_ms)} a step, but the clock moves {duration(pace_ms)} a step, so step times "
-            f"come from the clock. {map_option('wall_ms', key, origin.unit)} says otherwise."
+            f"`{key}` gives {duration(typical_ms)} a step, but the clock moves {duration(pace_ms)} a step, "
+            f"so step times come from the clock. {map_option('wall_ms', key, origin.unit)} says otherwise."
         )
         return None
 

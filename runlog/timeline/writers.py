@@ -73,7 +73,8 @@ def keep_one_row_a_step(rows: Rows) -> Iterator[str]:
         clock_s = rows.get("timestamp" if "timestamp" in rows else "elapsed_s")[at]
         if (retried := segments.of_retried_steps(rows["step"][at].astype(float), clock_s)) is not None:
             training[at[retried]], at = False, at[~retried]
-            yield f"{plural(np.count_nonzero(retried), 'step')} came again at once, as skipped steps do. The later row counts."
+            count = plural(int(retried.sum()), "step")
+            yield f"{count} came again at once, as skipped steps do. The later row counts."
         if (earlier := _shared(rows, at)) is not None:
             training[earlier] = False
             if behind is None:

@@ -15,6 +15,7 @@ from runlog.records.vocabulary import term
 
 _MOST = 0.8
 _LONGEST_BLOCK_LINES = 60
+_BETWEEN_LINES = "Step times come from the lines like line {line:,}, and include all else that the job did."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
 
 
@@ -50,7 +51,7 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
     ]
 
     def merit(group: LineGroup) -> tuple[int, bool, bool]:
-        return np.count_nonzero(np.diff(group.lines[EPOCH])), group.kind.role == "heading", EPOCHS in group.lines
+        return int(np.count_nonzero(np.diff(group.lines[EPOCH]))), group.kind.role == "heading", EPOCHS in group.lines
 
     return max(headings or summaries, key=merit, default=None)
 
@@ -145,7 +146,7 @@ def _rows_of(group: LineGroup, steps: LineColumns) -> Array | None:
         at = np.select([steps[counter][rows] == lines[counter] for rows in near], near, -1)
         is_finer = counter == EPOCH and lines.size > 2 * steps.size
         if np.mean(at >= 0) >= 0.5 and not is_finer and len(np.unique(at)) >= 0.3 * steps.size:
-            return at
+            return np.asarray(at)
     if STEP in lines or not _MOST * steps.size <= lines.size <= 1.2 * steps.size:
         return None
     at = aligned(steps, lines)
@@ -187,7 +188,7 @@ def _clock_s(group: LineGroup, key: str, is_once_an_epoch: bool) -> Array | None
 
 
 def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
-    """Time steps that have no time of their own by lines that come less often, such as each epoch's last. Returns a note."""
+    """Give the steps a clock from lines that come less often, such as each epoch's last. Returns a note."""
     if any(key.startswith("_") or key == "step_time(ms)" for key in steps.own_keys()):
         return None
     is_timed = any(says(key, "timing") for key in steps.own_keys())  # the clock then serves to check that time
@@ -196,18 +197,14 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
         at = steps.before(group.lines[POSITION])
         if group.kind.role == "bar" or group.use == "steps" or len(np.unique(at[at >= 0])) < max(2, _MOST * len(at)):
             continue
-        is_once_an_epoch = np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).all()
+        is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).all())
         # An evaluation's own time is no part of the training's, but the stamp on its line is as good as any.
         for key in (TIME_KEY, CLOCK_KEY) if group.is_evaluation else group.lines.own_keys():
             is_usable = key in group.lines and (is_once_an_epoch or key not in (TIME_KEY, CLOCK_KEY))
             if is_usable and (clock_s := _clock_s(group, key, is_once_an_epoch)) is not None:
                 steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at[at >= 0], clock_s[at >= 0])
                 group.use = "gives the time" if group.use == "passed over" else group.use
-                return (
-                    None
-                    if is_timed
-                    else f"Step times are means between the lines like line {group.lines[LINE][0]:,}, with all that the job did between them."
-                )
+                return None if is_timed else _BETWEEN_LINES.format(line=group.lines[LINE][0])
     return None
 
 

@@ -43,7 +43,8 @@ _BEFORE_ITS_WORD = {
 }
 # `Epoch and iter 3 200`, or `epoch/step: 3/200`.
 _BOTH = re.compile(
-    rf"(?<![a-z]){_EPOCH_WORD}(?: and |/|, ?){term('step').pattern}[\s:=\[(]+(?P<epoch>\d{{1,9}})[ /,]+(?P<count>\d{{1,20}})(?![\w.])",
+    rf"(?<![a-z]){_EPOCH_WORD}(?: and |/|, ?){term('step').pattern}[\s:=\[(]+"
+    r"(?P<epoch>\d{1,9})[ /,]+(?P<count>\d{1,20})(?![\w.])",
     re.IGNORECASE,
 )
 _NOT_A_POSITION = re.compile(rf"(?<![a-z]){term('not_a_position').pattern} $", re.IGNORECASE)

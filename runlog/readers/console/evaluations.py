@@ -11,6 +11,8 @@ from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, is_loss, loss_kind, says, split_of
 from runlog.records.markers import Array
 
+EVALUATED_KEY = "_evaluated"
+
 _MOST_GROUPS_TRIED = 20
 
 
@@ -91,7 +93,7 @@ def _closing_evaluations(groups: list[LineGroup], keys: set[str], after: int) ->
 
 
 def _scores(groups: list[LineGroup], steps: LineColumns) -> Iterator[LineColumns]:
-    """Keep the score of evaluations that give no loss, which still explain a pause. Each one's last line has it."""
+    """Keep the score of evaluations that give no loss, or at least their places, since they explain a pause."""
     for group in groups:
         if group.is_evaluation and group.is_record and group.scores:
             key, at = group.scores[0], steps.before(group.lines[POSITION])
@@ -100,6 +102,12 @@ def _scores(groups: list[LineGroup], steps: LineColumns) -> Iterator[LineColumns
                 group.use = "evaluations"
                 yield LineColumns(lines.only([]) | {key if is_held_out(key) else f"{group.split}/{key}": lines[key]})
                 return
+    for group in groups:
+        at = steps.before(group.lines[POSITION])
+        if group.is_evaluation and len(np.unique(at[at >= 0])) > 1:
+            lines = group.lines.take((np.diff(at, prepend=-1) != 0) & (at >= 0)).only([])
+            yield LineColumns(lines | {EVALUATED_KEY: np.ones(lines.size)})
+            return
 
 
 def _are_of_a_test(keys: list[str]) -> bool:

@@ -94,7 +94,7 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     def merit(group: LineGroup) -> tuple[bool, int, float, int]:
         if STEP in group.lines or EPOCH not in group.lines:
             return group.is_users, group.moves, 1, len(group.measures)
-        epoch_count = np.count_nonzero(np.diff(group.lines[EPOCH])) + 1
+        epoch_count = int(np.count_nonzero(np.diff(group.lines[EPOCH]))) + 1
         return group.is_users, epoch_count, epoch_count / group.lines.size, len(group.measures)
 
     training = [each for each in groups if not each.is_evaluation]

@@ -84,7 +84,7 @@ def _spans(chosen: list[LineGroup]) -> list[tuple[LineGroup, int, int]]:
 def _cuts(group: LineGroup, spans: list[tuple[LineGroup, int, int]]) -> list[int]:
     """Find the row at which each later stage begins in a group.
 
-    Lines between two stages close the earlier one, unless they are of a kind that opens a stage or that only the later has.
+    Lines between two stages close the earlier one, unless their kind opens a stage or is only the later one's.
     """
     positions = group.lines[POSITION]
     firsts = np.searchsorted(positions, [first for _, first, _ in spans])

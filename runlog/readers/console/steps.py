@@ -30,7 +30,7 @@ class Steps:
 
 
 def _without_inner_passes(lines: LineColumns) -> LineColumns:
-    """Drop test passes that look just like training. One has a smaller total, and follows an epoch within that epoch."""
+    """Drop test passes that look just like training. One has a smaller total, and follows within an epoch."""
     totals = np.nan_to_num(lines.column(TOTAL_STEPS))
     starts = np.flatnonzero(np.diff(totals, prepend=-1))
     if len(starts) < 2:

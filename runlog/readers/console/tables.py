@@ -67,7 +67,7 @@ def _named_cell(name: str, unit: str, values: Array) -> dict[str, Array]:
 
 
 def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]]) -> LineColumns | None:
-    """Name the cells by the first header of their width, and keep the rows below it. None if there is no such header."""
+    """Name the cells by the first header of their width, if there is one, and keep the rows below it."""
     width = width_of(tuple(rows))
     fitting = [
         (int(lines[POSITION][0]), each) for names, lines in headers for each in spellings(names) if len(each) == width
