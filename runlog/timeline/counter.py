@@ -31,7 +31,7 @@ def _epoch_lengths(steps: Array, epochs: Array) -> Array:
         reached = np.zeros(len(lengths))
         np.maximum.at(reached, epochs.astype(int), steps)
         lengths = np.where(reached > 0, reached, np.median(reached[reached > 0]))
-    return lengths + int(steps.min() == 0)
+    return np.asarray(lengths + (steps.min() == 0))
 
 
 def count_across_epochs(rows: Rows) -> float | None:

@@ -108,7 +108,7 @@ def test_a_row_survives_if_its_step_is_below_every_later_one(steps, kept, resume
 
 def test_several_runs_in_one_file_and_choosing_one():
     rows = healthy(5, ms=100, noise=0) + healthy(3, ms=200, noise=0)
-    assert "--attempt" in summary(rows).notes[0]
+    assert "--training" in summary(rows).notes[0]
     has(summary(rows, {"attempt": 1, "steps": (1, 3)}), {"steps/count": 3, "steps/first": 1, "latency/max_ms": 100})
     with pytest.raises(runlog.RunlogError, match="has 2 attempts"):
         load(rows, attempt=3)

@@ -227,7 +227,7 @@ def test_a_distillation_term_is_not_the_loss():
 def test_a_hint_can_be_pasted_into_a_shell():
     text = "".join(f"iter {n} | image loss: {9 - n}.5 | text loss: 0.{n}\n" for n in range(1, 6))
     (hint,) = (note for note in summary(text).notes if "--map" in note)
-    assert hint.endswith("--map 'train_loss=image loss'.")
+    assert hint.endswith("--map 'train_loss=image loss' or --map 'train_loss=text loss'.")
 
 
 def first_stage():
@@ -249,7 +249,7 @@ def test_a_later_stage_with_other_lines_is_the_last_run(line, last_step, last_lo
 
 def test_a_stage_that_counts_from_one_is_a_run_of_its_own():
     text = first_stage() + "".join(f"step {n} | loss {2 - n / 100:.2f} | dt 100ms\n" for n in range(1, 50))
-    assert any("holds several runs" in note for note in summary(text).notes)
+    assert [each.metrics["steps/last"] for each in summary(text).trainings] == [199, 49]
 
 
 def test_an_iteration_index_is_a_step():

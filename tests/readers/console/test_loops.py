@@ -127,7 +127,7 @@ def test_the_last_of_several_runs_gives_the_figures():
     text = loop(1, 200) + "".join(f"step {n}/1000 | loss {loss_at(n)} | dt 100.0ms\n" for n in range(1, 51))
     report = summary(text)
     has(report, {"steps/last": 50, "latency/p50_ms": 100})
-    assert "several runs" in " ".join(report.notes)
+    assert "2 trainings" in " ".join(report.notes)
     has(summary(text, {"attempt": 1}), {"steps/last": 200, "latency/p50_ms": 250})
 
 
@@ -144,7 +144,7 @@ def test_numbered_rows_are_never_multiplied_as_steps():
 
 
 def test_lines_that_were_passed_over_are_counted():
-    report = summary(loop(1, 30) + "probe loss: 0.5\nepoch 1 mean loss: 2.5\nepoch 2 mean loss: 2.25\n")
+    report = summary(loop(1, 15) + "epoch 1 mean loss: 2.5\n" + loop(16, 30) + "epoch 2 mean loss: 2.25\n")
     assert any("lines with a loss were passed over" in note for note in report.notes)
 
 
