@@ -10,10 +10,10 @@ from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
 from runlog.readers.streams import archives
-from runlog.readers.streams.content import HEAD_BYTES, Head, is_compressed, opened, unreadable
+from runlog.readers.streams.content import HEAD_BYTES, Content, Head, is_compressed, opened, unreadable
 
 _NEVER_A_LOG = re.compile(
-    r"\.(py[ci]?|ipynb|sh|sbatch|slurm|md|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
+    r"\.(py[ci]?|sh|sbatch|slurm|md|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
     r"|pt|pth|bin|ckpt|np[yz]|pkl|onnx|gguf|safetensors|distcp|apr|so|arrow|model|tmp)$|-(wal|shm|journal)$"
     r"|^(wandb-(summary|metadata)|(all|train|eval|test|predict)_results|tokenizer|vocab|(\w+_)?(config|args|params|hparams))\.json$|^merges\.txt$|^epoch-\d+\.metadata\.json$"
     r"|^debug.*\.log$",
@@ -55,8 +55,13 @@ def _role_of_text(head: Head) -> str | None:
     return "guess" if may_hold_more and _CONSOLE_NAME.search(os.path.basename(head.name)) else None
 
 
-def _role(head: Head, found: formats.Format | None, reading: ReadOptions) -> str | None:
+def _role(content: Content, found: formats.Format | None, reading: ReadOptions) -> str | None:
     """Say what a file is: a `log`, a `side` file, a `guess` that may prove to be a log, or None."""
+    head = content.head
+    if found is formats.NOTEBOOK:
+        from runlog.readers.notebook import cells
+
+        return "log" if cells.holds_a_training(content) else None
     if found in (formats.RECORDING, formats.NVIDIA_SMI):
         return "side"
     if found is formats.JSON:
@@ -92,7 +97,7 @@ def _look_at(path: str, found: FolderContents, reading: ReadOptions) -> None:
     try:
         with opened(path, dialects=reading.dialects) as content:
             its_format = formats.choose(content.head, None)
-            role = _role(content.head, its_format, reading)
+            role = _role(content, its_format, reading)
     except RunlogError:
         its_format = role = None
         is_meant |= re.search(r"\.(log|out|csv|json|db)$|tfevents", path) is not None

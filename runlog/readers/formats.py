@@ -77,6 +77,15 @@ def _is_event_file(head: Head) -> bool:
     return b"brain.Event" in head.data[:64] or tfrecords.length_at(head.data, 0) is not None
 
 
+def _is_notebook(head: Head) -> bool:
+    if not head.opening or not head.opening[0].startswith("{"):
+        return False
+    if re.search(r"\.ipynb(\.gz|\.zst)?$", head.name, re.IGNORECASE):
+        return True
+    first_key = re.match(r'\{\s*"(cells|nbformat|metadata)"', "".join(head.opening))
+    return bool(first_key) and ("nbformat" in head.json_keys or {"cells", "cell_type", "source"} <= head.json_keys)
+
+
 def _tensorboard() -> Reader:
     from runlog.readers.trackers import tensorboard
 
@@ -99,6 +108,12 @@ def _parquet() -> Reader:
     from runlog.readers.tabular import parquet
 
     return Whole(parquet.read)
+
+
+def _notebook() -> Reader:
+    from runlog.readers.notebook import cells
+
+    return Whole(cells.read)
 
 
 def _recording() -> Reader:
@@ -153,6 +168,7 @@ TENSORBOARD = Format(("tensorboard",), _tensorboard, _is_event_file)
 WANDB = Format(("wandb",), _wandb, _starts_with(b":W&B"))
 SQLITE = Format(("sqlite", "mlflow", "trackio"), _sqlite, _starts_with(b"SQLite format 3\0"))
 PARQUET = Format(("parquet",), _parquet, _starts_with(b"PAR1"))
+NOTEBOOK = Format(("notebook",), _notebook, _is_notebook)
 RECORDING = Format(("recording",), _recording, _holds(b'"type"'))
 INBOX = Format(("trackio-jsonl",), _inbox, _holds(b'"kind"'))
 JSONL = Format(("jsonl",), _jsonl)
@@ -163,7 +179,21 @@ CSV = Format(("csv", "tsv"), _csv)
 CONSOLE = Format(("console",), _console)
 
 # In the order tried: the surest signs first.
-FORMATS = (TENSORBOARD, WANDB, SQLITE, PARQUET, RECORDING, INBOX, JSONL, CHECKPOINT, JSON, NVIDIA_SMI, CSV, CONSOLE)
+FORMATS = (
+    TENSORBOARD,
+    WANDB,
+    SQLITE,
+    PARQUET,
+    NOTEBOOK,
+    RECORDING,
+    INBOX,
+    JSONL,
+    CHECKPOINT,
+    JSON,
+    NVIDIA_SMI,
+    CSV,
+    CONSOLE,
+)
 FORMAT_NAMES = [name for each in FORMATS for name in each.names]
 
 

@@ -1,0 +1,1 @@
+"""Jupyter notebooks, of which only the saved outputs are read."""

@@ -1,0 +1,195 @@
+"""Reading a notebook cell by cell, each as the console log that its outputs amount to."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from runlog.model.ending import Ending
+from runlog.model.errors import RunlogError
+from runlog.model.units import excerpt
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.decoder import ConsoleDecoder
+from runlog.readers.endings.signatures import cause_of
+from runlog.readers.notebook import html_tables, outputs
+from runlog.readers.notebook.outputs import Output, Piece
+from runlog.readers.streams import text
+from runlog.readers.streams.content import Content, Head
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss
+from runlog.records.log import Flaw, Log
+from runlog.records.table import Column
+
+FORMAT = "notebook"
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_LONGEST_EVIDENCE = 300
+_NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
+
+
+def _shown(cell: list[Output]) -> Iterator[Piece]:
+    """Yield the text of a cell's streams and displays. Its value, such as `TrainOutput(...)`, is no part of its log."""
+    stream = None
+    for output in cell:
+        if output.text("name") != stream or "text" not in output.parts:
+            yield 0, ""
+        stream = output.text("name")
+        yield from output.parts.get("text", ())
+        if tables := html_tables.tables_in(output.parts.get("text/html", [])):
+            yield from (piece for table in tables if not table.is_data_frame for piece in table.printed())
+        # A widget's text is its state when it was made, so its bar stands at 0 for ever.
+        elif output.text("output_type") == "display_data" and _WIDGET not in output.parts:
+            yield from output.parts.get("text/plain", ())
+
+
+def _data_frames(cell: list[Output]) -> Iterator[Piece]:
+    for output in cell:
+        for table in html_tables.tables_in(output.parts.get("text/html", [])):
+            yield from table.printed()
+
+
+def _joined(pieces: Iterator[Piece]) -> tuple[bytes, list[int]]:
+    """Join pieces into lines, and list the file's line for each. A piece of line 0 ends any line that is open."""
+    parts: list[str] = []
+    lines: list[int] = []
+    is_open = False
+    for line, piece in (*pieces, (0, "")):
+        if not line and is_open:
+            parts.append("\n")
+            is_open = False
+        if not piece:
+            continue
+        if is_open and piece.partition("\n")[0].strip():  # a bar is found where it was last drawn
+            lines[-1] = line
+        lines += [line] * (piece.count("\n", 0, -1) + (not is_open))
+        parts.append(piece)
+        is_open = not piece.endswith("\n")
+    return "".join(parts).encode(errors="replace"), lines
+
+
+def _as_console(pieces: Iterator[Piece], head: Head) -> Log:
+    """Read the pieces as a console log, and give it the file's own line numbers."""
+    printed, lines = _joined(pieces)
+    if not re.search(rb"\d", printed):
+        return Log(head.name, FORMAT)
+    decoder = ConsoleDecoder(Head(head.name, b"\n", head.dialects))
+    decoder.feed(printed)
+    decoder.finish()
+    log = next(iter(decoder.logs()), decoder.log)
+
+    def own(line: int | None) -> int:
+        return lines[min(line or 1, len(lines)) - 1]
+
+    def with_own_lines(said: str) -> str:
+        return _NAMED_LINE.sub(lambda number: str(own(int(number[0].replace(",", "")))), said)
+
+    renamed = {with_own_lines(key): column for key, column in log.table.numbers.items()}
+    if len(renamed) == len(log.table.numbers):  # two keys that are named for their lines may share one of the file's
+        log.table.numbers = renamed
+    log.table.lines[:] = np.take(lines, log.table.lines - 1, mode="clip")
+    return replace(
+        log,
+        format=FORMAT,
+        ending=log.ending and replace(log.ending, line=own(log.ending.line)),
+        restarts=[replace(each, line=own(each.line)) for each in log.restarts],
+        line_kinds=[each._replace(first_line=own(each.first_line)) for each in log.line_kinds],
+        notes=list(map(with_own_lines, log.notes)),
+    )
+
+
+def _error_of(cell: list[Output], file: str) -> Ending | None:
+    if (error := next((each for each in cell if "ename" in each.parts), None)) is None:
+        return None
+    name = error.text("ename")
+    # An editor that reports a dead kernel gives no name, and puts its message where the traceback belongs.
+    message = text.ANSI.sub("", error.text("evalue" if name else "traceback")).strip()
+    evidence = excerpt(message.partition("\n")[0], _LONGEST_EVIDENCE) or name
+    cause = cause_of(name, excerpt(" ".join(message.split()), 4000))
+    return Ending(cause, evidence or None, name or None, file=file, line=error.parts["ename"][0][0])
+
+
+def _log_of(cell: list[Output], head: Head) -> Log:
+    log, error = _as_console(_shown(cell), head), _error_of(cell, head.name)
+    # What a script printed as it died says more than the error by which the cell passes that on.
+    if error and (error.cause != "exception" or not log.ending or log.ending.is_doubtful or log.ending.is_echo):
+        return replace(log, ending=error, status=error.status)
+    return log
+
+
+def _step_count(log: Log) -> int:
+    return int(np.sum(log.table.dense(IS_STEP_KEY) == 1)) if IS_STEP_KEY in log.table.numbers else log.table.size
+
+
+def _trains(log: Log) -> bool:
+    """Tell a training from a cell that loads data under a bar, or that prints one test's loss."""
+    keys = log.table.key_names()
+    has_epochs = EPOCH in keys
+    has_loss = any(is_loss(key) and (has_epochs or not is_held_out(key)) for key in keys)
+    return has_loss and (has_epochs or _step_count(log) > 1)
+
+
+def _may_train(log: Log) -> bool:
+    """Tell whether a cell without a loss printed steps of its own, or died as only a training does."""
+    has_printed_steps = any(each.use == "steps" for each in log.line_kinds) and _step_count(log) > 1
+    return has_printed_steps or bool(log.ending and log.ending.cause in ("gpu-oom", "gpu-fault", "non-finite"))
+
+
+def _one_after_another(trainings: list[Log]) -> Log:
+    """Join the cells' logs, with each row marked by its training. The status and the total are the last one's."""
+    *earlier, last = trainings
+    if not earlier:
+        return last
+    whole, number = replace(last, table=last.table.tail(last.table.size), restarts=[], line_kinds=[]), 0.0
+    for log, following in zip(trainings, [*trainings[1:], None]):
+        marks = number + np.nan_to_num(log.table.dense(TRAINING_KEY))
+        log.table.numbers[TRAINING_KEY], number = Column(marks), marks.max() + 1
+        whole.table.append(log.table)
+        whole.line_kinds += log.line_kinds
+        if following is None:
+            whole.restarts += log.restarts
+            continue
+        # A death finds its training by its line, which a notebook saved on one line does not give.
+        for death in filter(None, (*log.restarts, log.ending)):
+            if (death.line or 0) < following.table.lines.min():
+                whole.restarts.append(death)
+            else:
+                whole.notes = [*whole.notes, f"An earlier training ended with {excerpt(death.quotation)}."]
+    return whole
+
+
+def _later_error(logs: list[Log], last: Log) -> list[str]:
+    place = next((at for at, each in enumerate(logs) if each is last), len(logs))
+    error = next((each.ending for each in logs[place + 1 :] if each.ending), None)
+    if error is None or last.ending:
+        return []
+    return [f"A cell below the training ended with {error.exception or 'an error'} on line {error.line:,}."]
+
+
+def _cells(content: Content) -> tuple[list[list[Output]], list[Flaw]]:
+    sound, flaws = outputs.sound_part(text.decode(content.whole()), content.name)
+    return outputs.by_cell(sound), flaws
+
+
+def holds_a_training(content: Content) -> bool:
+    """Tell whether a notebook in a folder is a run. One that only shows a data frame of some run's losses is not."""
+    return any(_trains(_as_console(_shown(cell), content.head)) for cell in _cells(content)[0])
+
+
+def read(content: Content) -> list[Log]:
+    cells, flaws = _cells(content)
+    logs = [_log_of(cell, content.head) for cell in cells]
+    # A data frame mostly shows again what a cell above it printed, or only the head of that.
+    frames = (_as_console(_data_frames(cell), content.head) for cell in cells)
+    trainings = list(filter(_trains, logs)) or list(filter(_trains, frames)) or list(filter(_may_train, logs))[-1:]
+    if not trainings and flaws:
+        raise RunlogError(
+            f"{content.name}:{flaws[0].line}: {flaws[0].reason}. No training's output comes before that. "
+            "Copy it again, or save it again from Jupyter."
+        )
+    if not trainings:
+        raise RunlogError(
+            f"{content.name}: no cell of this notebook has the output of a training. runlog reads saved outputs and "
+            "runs nothing, so save the notebook after it has trained. A widget's bar is not among those outputs."
+        )
+    log = _one_after_another(trainings)
+    return [replace(log, flaws=flaws, notes=log.notes + _later_error(logs, trainings[-1]))]

@@ -1,0 +1,112 @@
+"""Writing the HTML tables of Hugging Face, fastai and pandas as a trainer would print them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+
+from runlog.readers.console import tables
+from runlog.readers.console.counters import EPOCH, counter_named
+from runlog.readers.notebook.outputs import Piece
+from runlog.records.keys import is_loss
+
+_MOST_COLUMNS = 24
+_VALUE = re.compile(r"[-+]?(\d[\d.:]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
+# Hugging Face's, as in `[ 120/500 01:02 < 03:17, 1.92 it/s, Epoch 0.72/3]`. An evaluation's names no epoch.
+_PROGRESS = re.compile(r"\[ *\d+/(?P<steps>\d+) [^\]]*Epoch [\d.]+/(?P<epochs>\d+)\]")
+
+
+@dataclass
+class _Row:
+    line: int
+    cells: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+
+
+@dataclass
+class HtmlTable:
+    caption: str  # the text above it
+    rows: list[_Row] = field(default_factory=list)
+
+    @property
+    def body(self) -> list[_Row]:
+        return [row for row in self.rows if "td" in row.tags]
+
+    @property
+    def is_data_frame(self) -> bool:
+        """Tell pandas' table from a trainer's, by the index that heads each row."""
+        return any(row.tags[0] == "th" for row in self.body)
+
+    def _names(self) -> list[str]:
+        """Name the columns. pandas puts the name of its index on a row of its own."""
+        heads = [row.cells for row in self.rows if "td" not in row.tags]
+        names = (" ".join(filter(None, parts)) for parts in zip(*heads))
+        return [re.sub(r"[:=|,]\s*|[^\w@.-](?=\d)", "_", name) for name in names]
+
+    def _has_gaps(self) -> bool:
+        """Tell whether NaN is pandas' mark for an empty cell, as it is where numbers follow it in a column."""
+        columns = zip(*(row.cells for row in self.body))
+        pairs = (pair for column in columns for pair in zip(column, column[1:]))
+        return self.is_data_frame and any(above == "NaN" and below[-1:].isdigit() for above, below in pairs)
+
+    def printed(self) -> Iterator[Piece]:
+        """Yield the header and the rows, if this is a table of losses by step or epoch."""
+        names = self._names()
+        places = [at for at, name in enumerate(names) if name and not name[0].isdigit()]
+        places = sorted(places, key=lambda at: counter_named(names[at]) is None)[:_MOST_COLUMNS]
+        header = " | ".join(names[at] for at in places)
+        if not tables.names_of(header) or not any(map(is_loss, names)):
+            return
+        yield self.rows[0].line, f"{header}\n"
+        progress, empty = _PROGRESS.search(self.caption), "NaN" if self._has_gaps() else ""
+        for row in self.body:
+            if len(row.cells) != len(names):
+                continue
+            cells = [
+                row.cells[at] if _VALUE.fullmatch(row.cells[at]) and row.cells[at] != empty else "-" for at in places
+            ]
+            if progress:
+                cells[0] += "/" + progress["epochs" if counter_named(names[places[0]]) == EPOCH else "steps"]
+            yield row.line, " | ".join(cells) + "\n"
+
+
+class _Parser(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tables: list[HtmlTable] = []
+        self.line = 0
+        self._outside, self._row, self._is_in_cell = "", _Row(0), False
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "table":
+            self.tables.append(HtmlTable(self._outside))
+            self._outside = ""
+        elif tag == "tr":
+            self._row = _Row(self.line)
+        elif tag in ("td", "th"):
+            self._row.cells.append("")
+            self._row.tags.append(tag)
+            self._is_in_cell = True
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag in ("td", "th", "tr"):
+            self._is_in_cell = False
+        if tag == "tr" and self.tables and self._row.cells:
+            self._row.cells = [" ".join(cell.split()) for cell in self._row.cells]
+            self.tables[-1].rows.append(self._row)
+            self._row = _Row(self.line)
+
+    def handle_data(self, data: str) -> None:
+        if self._is_in_cell and self._row.cells:
+            self._row.cells[-1] += data
+        else:
+            self._outside += data.strip()
+
+
+def tables_in(html: list[Piece]) -> list[HtmlTable]:
+    if not any("<table" in text for _, text in html):
+        return []
+    parser = _Parser()
+    for parser.line, text in html:
+        parser.feed(text.replace("<![", "&lt;!["))  # older parsers raise on a marked section that they do not know
+    return parser.tables
