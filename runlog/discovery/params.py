@@ -14,6 +14,7 @@ from runlog.readers import folders
 from runlog.readers.streams.content import STDIN, read_text
 from runlog.readers.trackers import params_file
 from runlog.records.log import as_params
+from runlog.records.vocabulary import COLUMNS
 
 # Of two that set one param, the later counts: a command line outranks the file that it overrides.
 _CONFIGS = (
@@ -35,13 +36,12 @@ _RAY_TRIAL = re.compile(r"^\w+_[0-9a-f]{5}_\d{5}_\d+_")
 _RUN_TOGETHER = re.compile(
     r"(?<![A-Za-z])(?:(lr|wd)_?(\d+\.\d+(?:e-?\d+)?|\d+e-?\d+)|(seed|bs)[-_]?(\d+))(?![A-Za-z\d.])"
 )
-_POSITIONS = ("step", "global_step", "iter", "epoch")
 
 
 @lru_cache(maxsize=256)
 def _in_name(name: str) -> dict[str, str]:
     parts = re.split(r"[,; ]", _DATE.sub("", _RAY_TRIAL.sub("", name)))
-    return {key: value for part in parts for key, value in _PAIR.findall(part) if key not in _POSITIONS}
+    return {key: value for part in parts for key, value in _PAIR.findall(part) if key not in COLUMNS["step"]}
 
 
 def _guessed_from(name: str) -> dict[str, str]:

@@ -11,6 +11,8 @@ from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
 from runlog.readers.streams import archives
 from runlog.readers.streams.content import HEAD_BYTES, Content, Head, is_compressed, opened, unreadable
+from runlog.records.keys import are_of_training
+from runlog.records.vocabulary import term
 
 _NEVER_A_LOG = re.compile(
     r"\.(py[ci]?|sh|sbatch|slurm|md|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
@@ -23,7 +25,7 @@ _ARCHIVE_NAME = re.compile(r"\.(zip|tar|7z|rar|cpio|xz|lzma|bz2|lz4|t[gxl]z|tbz2
 _SAVE_NAME = re.compile(r"\.(pth?|ckpt)\.tar(\.\w+)?$", re.IGNORECASE)
 _MUST_BE_A_LOG = re.compile(r"\.(jsonl|ndjson|wandb)(\.gz|\.zst)?$", re.IGNORECASE)
 _NAMES_A_STEP = re.compile(
-    r'(step|iter|epoch|loss)[^",;\t\n]{0,30}("\s*:|[,;\t|"]|$)|"system\.', re.IGNORECASE | re.MULTILINE
+    term("training_stem").pattern + r'[^",;\t\n]{0,30}("\s*:|[,;\t|"]|$)|"system\.', re.IGNORECASE | re.MULTILINE
 )
 _CONSOLE_NAME = re.compile(r"log|out|err|\.[oe]\d+$", re.IGNORECASE)  # worth reading to the end, past a long preamble
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
@@ -40,6 +42,13 @@ class FolderContents:
 
 def file_source(path: str, is_guess: bool = False) -> Source:
     return Source(path, (path,), is_guess=is_guess)
+
+
+def _names_training(head: Head) -> bool:
+    """Tell a table or JSON Lines of a training from a data set, by the names in it."""
+    first_line = head.text.lstrip().partition("\n")[0][:4096]
+    names = head.json_keys if first_line.startswith("{") else re.split(r'[",;\t|]', first_line)
+    return _NAMES_A_STEP.search(head.text, 0, 65536) is not None or are_of_training(names)
 
 
 def _role_of_text(head: Head) -> str | None:
@@ -71,7 +80,7 @@ def _role(content: Content, found: formats.Format | None, reading: ReadOptions) 
     if found in (formats.JSONL, formats.CSV):  # a data set is not a log
         if head.name.endswith("wandb-events.jsonl"):
             return "side"
-        return "log" if reading.map or reading.declared or _NAMES_A_STEP.search(head.text, 0, 65536) else None
+        return "log" if reading.map or reading.declared or _names_training(head) else None
     if found is formats.CONSOLE:
         return _role_of_text(head)
     return None if found in (None, formats.CHECKPOINT) else "log"

@@ -1,17 +1,15 @@
 """What one logged value means, whichever format held it."""
 
-import re
 import unicodedata
 from typing import Any
 
 from runlog.model import limits
 from runlog.records.markers import NULL
+from runlog.records.vocabulary import term
 
 Cell = float | str
 LIST_CELL = "[...]"
 EXACT_BELOW = 2**53
-
-_STEP_LIKE = re.compile("step|iter", re.IGNORECASE)
 
 
 class TooDeep(ValueError):
@@ -21,7 +19,7 @@ class TooDeep(ValueError):
 
 def needs_exact(key: str) -> bool:
     """Say whether a key may be a step, a u64 that a float rounds above 2**53. Such a value is kept as text."""
-    return _STEP_LIKE.search(key) is not None
+    return term("step_stem").is_in(key)
 
 
 def to_number(text: str) -> float | None:

@@ -1,6 +1,7 @@
 """What a key's words say, in any format. The words themselves are in `vocabulary.toml`."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
@@ -51,6 +52,15 @@ def loss_kind(key: str) -> LossKind | None:
 
 def is_loss(key: str) -> bool:
     return loss_kind(key) is not None
+
+
+def are_of_training(names: Iterable[str]) -> bool:
+    """Tell a log's keys from a data set's. A word such as `episode` or `round` counts only beside a score."""
+    names = [name.strip() for name in names]
+    if any(term("training_stem").is_in(name) or term("loss").regex.fullmatch(name) for name in names):
+        return True
+    has_a_counter = any(map(term("counter").regex.fullmatch, names))
+    return has_a_counter and any(is_loss(name) or says(name, "score") for name in names)
 
 
 def without_idle_words(name: str) -> str:

@@ -13,9 +13,9 @@ from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY, TIME_KEY, Series, pivot
 from runlog.records.table import Column, Table
+from runlog.records.vocabulary import COLUMNS
 
-_RUN_KEYS = ("run_id", "run_uuid", "run_name", "run")
-STEP_KEYS = ("step", "global_step", "_step", "iteration", "iter", "epoch")
+_RUN_KEYS, STEP_KEYS = COLUMNS["run"], COLUMNS["step"]
 _RUN_AND_KEY = re.compile(r"(.+?) - (.+)")
 _TAG_IN_NAME = re.compile(r"run[-_](.*?)[-_]tag-(.+?)(?: ?\(\d+\))?\.\w+(?:\.gz|\.zst)?$")
 

@@ -86,6 +86,7 @@ class Quirk:
 
 TERMS = {name: Term(**table) for name, table in _DOCUMENT["terms"].items()}
 FIELD_WORDS = {name: FieldWords(**table) for name, table in _DOCUMENT["fields"].items()}
+COLUMNS: dict[str, list[str]] = _DOCUMENT["columns"]
 QUIRKS = [Quirk(**table) for table in _DOCUMENT["quirks"]]
 
 

@@ -1,20 +1,18 @@
 """Finds a step time that rose and stayed there, with no more work in a step to explain it."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 
 from runlog.metrics.lost_time.steady_times import SteadyTimes
 from runlog.metrics.quantiles import block_medians, crossing, median, quantile
-from runlog.records.keys import is_held_out, normalise
+from runlog.records.keys import is_held_out, says
 from runlog.records.markers import Array
 from runlog.timeline.frames import key_by_step
 from runlog.timeline.run import Run
 
 _SLOWER = 1.2
 _HELD = 0.92  # of a rate, which is then said not to have fallen
-_GENERATED_LENGTH = re.compile(r"(?:completions?|responses?|episodes?|ep)_(?:mean_|avg_)?len(?:gth)?s?(?:_mean|_avg)?$")
 
 
 class Slowdown(NamedTuple):
@@ -57,7 +55,7 @@ def _steps_grew(run: Run, steady: SteadyTimes, early_rows: int, late_rows: int, 
         return growth(rows["step"], rows[name]) if name in rows and name != steady.field else np.nan
 
     table = run.log.table
-    lengths = [key for key in table.numbers if _GENERATED_LENGTH.search(normalise(key)) and not is_held_out(key)]
+    lengths = [key for key in table.numbers if says(key, "generated_length") and not is_held_out(key)]
     length = growth(*key_by_step(table, run.records, lengths[0])) if lengths else grown("sequence_length")
     length, batch = np.nan_to_num([length, grown("batch_size")], nan=1)
     # Attention's cost goes with the square of the length. A token's time owes nothing to the batch.

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from runlog.readers.streams.content import Content, Head
 from runlog.readers.streams.json_line import raw_decode
 from runlog.records import reshape
 from runlog.records.cells import to_cell
+from runlog.records.keys import are_of_training, is_loss, says
 from runlog.records.log import Epoch, Flaw, Log, as_params, status_named
 from runlog.records.markers import UNREADABLE
 from runlog.records.series import Series, pivot
@@ -99,8 +101,7 @@ def _read_rows(log: Log, document: Document, start: int, value: Any) -> list[Log
     else:  # one indented record after another
         log.flaws.clear()
         log.table = Table.of(document.records(start)[0])
-        names = " ".join(log.table.key_names())
-        if log.table.size == 1 and not re.search("step|iter|loss|epoch", names, re.IGNORECASE):
+        if log.table.size == 1 and not are_of_training(log.table.key_names()):
             return []
     return reshape.runs_in(log)
 
@@ -185,6 +186,11 @@ def role(head: Head) -> str | None:
         return "log"
     if "step" not in keys and not keys.isdisjoint(MEMORY_COUNTS):
         return "side"
-    repeated = len(re.findall(r'"[\w/]*loss"\s*:\s*[-\dN"]', head.text)) > 2
+    figures = Counter(re.findall(r'"([\w/]{1,80})"\s*:\s*[-\dN"]', head.text))
+    repeated = sum(count for key, count in figures.items() if is_loss(key) or says(key, "reward")) > 2
     are_rows = re.search(r'[\[}]\s*\{|"[^"]*\d":\s*\{', head.text)  # and not one object for each of several names
-    return "log" if repeated and are_rows and any(re.search("step|iter|epoch", key) for key in keys) else None
+    return (
+        "log"
+        if repeated and are_rows and any(says(key, "counter") or says(key, "counter_stem") for key in keys)
+        else None
+    )

@@ -13,9 +13,10 @@ from runlog.readers.streams import json_line
 from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
 from runlog.records import reshape
-from runlog.records.keys import is_loss
+from runlog.records.keys import are_of_training
 from runlog.records.log import Flaw, Log
 from runlog.records.table import Table
+from runlog.records.vocabulary import term
 
 if TYPE_CHECKING:
     from runlog.readers.endings.signatures import Scanner
@@ -31,8 +32,12 @@ _DOCUMENT = re.compile(
     r'|"(?:log_history|per_step_metrics|tensor_specs|num_ranks|weight_map|optimizer_state_sha|artifacts)"'
     r'|"metrics":\s*\{\s*"[^"]*":\s*\['
 )
-_STEP_FIRST = re.compile(r'[^{]*\{[^{[]*"(?:step|iter\w*)":\s*[-\d"]')
-_PRINTED_STEP = re.compile(r"(?:step|iter|epoch)\w*\W{1,3}\d.{0,200}loss\w*\W{1,3}[-\dn]", re.IGNORECASE)
+_STEP_FIRST = re.compile(
+    rf'[^{{]*\{{[^{{[]*"(?:{term("step_counter").pattern}|{term("iteration_counter").pattern})":\s*[-\d"]'
+)
+_PRINTED_STEP = re.compile(
+    rf"{term('counter_stem').pattern}\w*\W{{1,3}}\d.{{0,200}}{term('loss').pattern}\w*\W{{1,3}}[-\dn]", re.IGNORECASE
+)
 
 
 def opens_with_records(head: Head) -> bool:
@@ -72,7 +77,7 @@ def detect(head: Head) -> bool:
 def _are_steps(records: list[dict[str, Any]], head: Head) -> bool:
     if "%|" in head.text or (len(records) <= 2 and "step" not in records[0] and len(head.opening) >= 8):
         return False
-    return len(head.lines) < 4 * len(records) + 8 or any(is_loss(key) or "step" in key for key in records[-1])
+    return len(head.lines) < 4 * len(records) + 8 or are_of_training(records[-1])
 
 
 def _printed_lines(block: bytes) -> bytes:

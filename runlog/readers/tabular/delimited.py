@@ -16,12 +16,12 @@ from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
 from runlog.records import reshape
 from runlog.records.cells import Cell, text_cell, to_number
+from runlog.records.keys import are_of_training
 from runlog.records.log import Log
 from runlog.records.table import Table, check_key_count
 
 SEPARATORS = (",", "\t", ";", "|", " ")
 _EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
-_TRAINING_WORD = re.compile("step|iter|epoch|loss", re.IGNORECASE)
 _NOT_A_NAME = re.compile(
     r"[{}]|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}", re.IGNORECASE
 )
@@ -66,7 +66,7 @@ class TableLayout:
 def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[list[str]], separator: str) -> bool:
     """Tell whether the lines below a header fit it. `rows` are those of them that hold a number."""
     fitting = sum(len(cells) == len(names) for cells in rows)
-    is_about_steps = _TRAINING_WORD.search(header) is not None
+    is_about_steps = are_of_training(names)
     if separator == " ":
         return min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
     if not below:  # a table that has only begun, or a job's only line
@@ -81,7 +81,7 @@ def find_layout(head: Head) -> TableLayout | None:
     """Find the first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
-        is_about_steps = _TRAINING_WORD.search(line) is not None
+        is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
         for separator in SEPARATORS:
             if separator not in line:
                 continue

@@ -1,6 +1,5 @@
 """Rules about where the loss is going over the whole run."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ import numpy as np
 from runlog.metrics.quantiles import crossing, median
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
-from runlog.records.keys import is_held_out, is_loss, normalise
+from runlog.records.keys import higher_is_better, is_held_out
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
@@ -29,7 +28,6 @@ _EARLY_SHARE = 0.05
 
 _OVERFIT_NOTE, _OVERFIT_WARNING, _OVERFIT_SIGMAS = 0.05, 0.2, 3
 _HELD_SCORE = 0.99
-_SCORE = re.compile(r"(?<![a-z])(?:acc|accuracy|top_?1|f1|m?iou|map|auc|auroc|dice|bleu|rouge\w*|psnr)(?![a-z])")
 
 
 def _falling_loss(context: Context, fewest_rows: int) -> LossCurve:
@@ -173,7 +171,7 @@ def _score_that_held(run: Run, best_step: int) -> str | None:
     """Find the key of a held-out score that is no worse at the end than it was at the best loss."""
     table = run.log.table
     held_out = (key for key in table.numbers if is_held_out(key) or key.startswith("metrics/"))  # as YOLO names them
-    keys = (key for key in held_out if not is_loss(key) and _SCORE.search(normalise(key)))
+    keys = (key for key in held_out if higher_is_better(key))
     if (key := min(keys, key=len, default=None)) is None:  # the shortest is the overall one, not one class's
         return None
     steps, scores = key_by_step(table, run.records, key)

@@ -1,6 +1,5 @@
 """Rules about memory."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from runlog.metrics import memory
 from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.text import sentence
 from runlog.model.units import size
-from runlog.records.keys import normalise
+from runlog.records.keys import normalise, says
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, Episodes, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
@@ -127,7 +126,7 @@ def memory_growth(context: Context) -> Iterator[Defect]:
 def memory_headroom(context: Context) -> Iterator[Defect]:
     run = context.run
     key = normalise(run.origins["memory_bytes"].key or "") if "memory_bytes" in run.origins else None
-    if key is None or re.search("used|usage|reserved", key):
+    if key is None or says(key, "memory_with_the_cache"):
         raise Skipped("no allocated memory in the log")
     peaks, capacity = context.measures.peaks, context.measures.capacity_bytes
     if not capacity or not peaks.device_bytes:
@@ -136,5 +135,5 @@ def memory_headroom(context: Context) -> Iterator[Defect]:
         row = int((run.records["memory_bytes"].round() == peak).argmax())
         place = place_of(run, run.records, row, row, 1, capacity - peak, "memory_bytes")
         message = f"memory peaked at {size(peak)} of {size(capacity)}, which leaves {size(capacity - peak)}"
-        is_allocated = re.search("alloc|active|peak|max|^memory_bytes$", key)
+        is_allocated = says(key, "allocated_memory")
         yield replace(single(place, message, "memory_bytes"), is_mild=not is_allocated, headline=sentence(message))

@@ -1,7 +1,6 @@
 """Rules about the values of a step record. They see every row, superseded ones too."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.step import F32_MAX, VALUE_FIELDS, describe_range
 from runlog.model.units import excerpt, number
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
+from runlog.records.vocabulary import FIELD_WORDS
 from runlog.rules.checks.reading import flaw_defects
 from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, Skipped, rule
@@ -20,20 +20,6 @@ from runlog.timeline.columns import ATTEMPT, FILE, HAS_STEP, LINE, ROW, STEP_CEL
 from runlog.timeline.origin import map_option
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
-
-# What a key must and must not say, to be worth offering for a field.
-_KEY_WORDS = {
-    "step": (r"step|iter", r"time|per|/s|max|total|loss|lr"),
-    "train_loss": (r"loss|nll|objective|cost|err", r"val|eval|test|scale|num|count|weight|time"),
-    "grad_norm": (r"grad|norm", r"param|weight|accum|clip|step"),
-    "lr": (r"(?<![a-z])lr|learning", r"loss"),
-    "tokens_per_sec": (r"tok.*(sec|/s|rate|speed)|throughput", r"eval|val|step|sample"),
-    "gpu_util_pct": (r"util", r"mem|cpu"),
-    "wall_ms": (
-        r"time|took|dur|latency|(?<![a-z])ms",
-        r"runtime|total|elapsed|eta|remain|left|stamp|eval|val|data|wall_?time",
-    ),
-}
 
 
 def every_value(run: Run, name: str) -> Rows:
@@ -53,12 +39,16 @@ def every_value(run: Run, name: str) -> Rows:
     return rows.take(np.argsort(order_key(rows[ATTEMPT], rows["step"]), kind="stable"))
 
 
+def _is_worth_offering(key: str, name: str) -> bool:
+    words = FIELD_WORDS.get(name)
+    return words.is_worth_offering(key) if words and words.offer else name.lower() in key.lower()
+
+
 def _hint_for_absent(run: Run, name: str) -> str:
     used = {origin.key for origin in run.origins.values()}
-    fits, misfits = _KEY_WORDS.get(name, (re.escape(name), "^$"))
     table, rows = run.log.table, run.rank_steps.size
     keys = (key for key in list(table.numbers)[:500] if key not in used and 2 * table.numbers[key].size >= rows)
-    likeliest = next((key for key in keys if re.search(fits, key, re.I) and not re.search(misfits, key, re.I)), None)
+    likeliest = next((key for key in keys if _is_worth_offering(key, name)), None)
     offer = f"If `{likeliest}` is that, pass {map_option(name, likeliest)}. " if likeliest else ""
     return f"{offer}To check only what is there, pass --contract health."
 

@@ -1,6 +1,5 @@
 """A run's training loss: what kind of loss it is, its shape as a few levels, its noise and its rounding."""
 
-import re
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -10,6 +9,7 @@ import numpy as np
 from runlog.metrics.quantiles import block_medians, median
 from runlog.records.keys import normalise
 from runlog.records.markers import Array
+from runlog.records.vocabulary import term
 from runlog.timeline.run import Run
 
 Kind = Literal["supervised", "preference", "policy", "adversarial"]
@@ -19,20 +19,19 @@ _FEWEST_BLOCK_ROWS = 3
 _MOST_ROWS = 8192  # a longer curve is sampled
 _RESTART_FACTOR = 3
 MAD_PER_SIGMA = 0.6745
-# The words that give a kind away, in any key of the log. Preference comes first, since DPO logs rewards too.
-_WORDS: dict[Kind, str] = {
-    "preference": "dpo|orpo|kto|simpo|chosen|rejected|rewards?_(?:margins?|accuracies)",
-    "policy": "rewards?|rew|policy|actor|ppo|grpo|pg_loss|advantages?|clip_?frac(?:tion)?|approx_?kl|td_(?:loss|error)"
-    "|q_?(?:loss|values?)|qf[12]|ep(?:isode|isodic)?_(?:returns?|len|length)|(?:mean|avg|average)_return",
-    "adversarial": "gan|adv(?:ersarial)?_loss|loss_adv|discriminator|disc?_loss|loss_disc?|d_loss|loss_d|err_?d"
-    "|d_(?:real|fake)",
+# The terms that give a kind away, in any key of the log. Preference comes first, since DPO logs rewards too.
+_TERMS: dict[Kind, str] = {
+    "preference": "preference_training",
+    "policy": "policy_training",
+    "adversarial": "adversarial_training",
 }
 
 
 @lru_cache(maxsize=256)
 def _kind_among(keys: tuple[str, ...]) -> Kind:
-    names = " ".join(map(normalise, keys))
-    signs = (kind for kind, words in _WORDS.items() if re.search(rf"(?<![a-z0-9])(?:{words})(?![a-z0-9])", names))
+    # A comma keeps the end of one key and the start of the next from making a phrase.
+    names = ",".join(map(normalise, keys))
+    signs = (kind for kind, name in _TERMS.items() if term(name).is_in(names))
     return next(signs, "supervised")
 
 
