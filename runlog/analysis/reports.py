@@ -27,6 +27,16 @@ class TrainingReport:
         return cls(training.label, training.line, training.run.status, training_results.of(training.run))
 
 
+def _why_not_understood(run: Run) -> str | None:
+    if not run.log.is_step_log:
+        return None
+    if not run.rank_steps.size:
+        return None if run.ending else "no training step was read"
+    if "train_loss" in run.choices.doubts and "train_loss" not in run.origins:
+        return "it is not clear which key is the loss"
+    return None
+
+
 @dataclass(kw_only=True)
 class Report:
     name: str
@@ -49,6 +59,7 @@ class Report:
     total_steps: int | None
     stops_short: bool
     trainings: list[TrainingReport]
+    not_understood: str | None = None  # why runlog cannot judge this log
 
     @classmethod
     def of(cls, run: Run, **results: Any) -> Self:
@@ -60,6 +71,7 @@ class Report:
             run_id=run.log.run_id,
             step_count=step_count,
             trainings=[TrainingReport.of(each) for each in run.trainings],
+            not_understood=_why_not_understood(run),
             **results,
         )
 

@@ -83,7 +83,7 @@ def _is_notebook(head: Head) -> bool:
     if re.search(r"\.ipynb(\.gz|\.zst)?$", head.name, re.IGNORECASE):
         return True
     first_key = re.match(r'\{\s*"(cells|nbformat|metadata)"', "".join(head.opening))
-    return bool(first_key) and ("nbformat" in head.json_keys or {"cells", "cell_type", "source"} <= head.json_keys)
+    return bool(first_key) and ("nbformat" in head.json_keys or {"cells", "cell_type"} <= head.json_keys)
 
 
 def _tensorboard() -> Reader:

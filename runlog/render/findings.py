@@ -9,6 +9,8 @@ from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.rules.engine import OFF
 
 _MOST_OF_A_RULE = 5
+_LOSSES = {"train_loss", "val_loss"}
+_PRINTED_FORMATS = ("console", "notebook")
 _RULES_OF_FORM = ("missing-field", "step-gap", "step-order")  # they judge how the log is written, not the run
 
 
@@ -71,11 +73,36 @@ def mapping_text(report: Report) -> str:
     return ", ".join(parts)
 
 
+def unchecked(report: Report) -> str | None:
+    """Say why a log's loss was not checked, in the words of a verdict."""
+    if report.not_understood:
+        return "not understood"
+    return "no loss to judge by" if report.step_count and not report.fields.keys() & _LOSSES else None
+
+
+def how_to_read(report: Report) -> list[str]:
+    """Explain a log that was not understood, in one paragraph or none."""
+    if not report.not_understood:
+        return []
+    dialect = ", and --dialect FILE describes printed lines" if report.format in _PRINTED_FORMATS else ""
+    return [
+        f"The loss was not checked, since {report.not_understood}. `runlog inspect` shows how the log was read. "
+        f"--map FIELD=KEY names a key{dialect}."
+    ]
+
+
+def _mark(report: Validation, canvas: Canvas) -> Span:
+    if not report.ok:
+        return f"{canvas.glyph('✗')} FAIL ", "bold red"
+    if unchecked(report):
+        return f"{canvas.glyph('•')} PASS ", "bold yellow"
+    return f"{canvas.glyph('✓')} PASS ", "bold green"
+
+
 def _verdict(report: Validation, canvas: Canvas) -> list[Line]:
-    mark = (f"{canvas.glyph('✓')} PASS ", "bold green") if report.ok else (f"{canvas.glyph('✗')} FAIL ", "bold red")
     passed = sum(check.result == "pass" for check in report.checks)
-    details = filter(None, (tally(report.findings), f"{plural(passed, 'rule')} passed"))
-    return canvas.wrap([mark, (report.name, "bold"), (f": {', '.join(details)}", "")], rest="  ")
+    details = filter(None, (unchecked(report), tally(report.findings), f"{plural(passed, 'rule')} passed"))
+    return canvas.wrap([_mark(report, canvas), (report.name, "bold"), (f": {', '.join(details)}", "")], rest="  ")
 
 
 def _skipped(report: Validation, canvas: Canvas) -> list[Line]:
@@ -93,6 +120,8 @@ def _lacking(absent: Sequence[Finding], rare: Sequence[Finding]) -> str:
 def _soundness(report: Validation) -> str:
     """Say whether the run looks sound, going by the findings other than the fields that its log lacks."""
     alarms = [each for each in report.findings if each.reaches("warning") and each.rule not in _RULES_OF_FORM]
+    if report.not_understood:
+        return "The log was not understood, so nothing shows whether the run itself is sound."
     if alarms:
         names = ", ".join(dict.fromkeys(each.rule for each in alarms))
         return f"The run itself {'is not sound' if alarms[0].severity == 'error' else 'needs a look'}: {names}."
@@ -126,6 +155,7 @@ def _one_validation(report: Validation, canvas: Canvas) -> list[Line]:
     contract = f"contract {report.contract}, strict" if report.strict else f"contract {report.contract}"
     about = [canvas.clip(report.source, canvas.width - 2, keep_end=True), *description(report), contract]
     opening = _verdict(report, canvas) + canvas.joined([(each, "dim") for each in about], "  ", "  ")
+    opening += [line for text in how_to_read(report) for line in canvas.paragraph(text, indent="  ")]
     details = _details(report, report.findings, canvas) + note_lines(report, canvas)
     footer = canvas.wrap([(f"Fields: {mapping}.", "dim")], rest="  ") if (mapping := mapping_text(report)) else []
     return spaced([opening, details, footer + _skipped(report, canvas)])
@@ -138,6 +168,7 @@ def validation_text(reports: Sequence[Validation], canvas: Canvas) -> str:
     lines: list[Line] = []
     for report in reports:
         lines += _verdict(report, canvas)
+        lines += [line for text in how_to_read(report) for line in canvas.paragraph(text, indent="  ")]
         serious = [each for each in report.findings if each.reaches("warning")]
         if details := _details(report, serious, canvas) + note_lines(report, canvas):
             lines += [*details, []]

@@ -183,6 +183,8 @@ def verdict(summary: Summary) -> tuple[str, str]:
     worst = summary.findings[0].severity if summary.findings else "note"
     if ending := summary.ending:
         return ending.status.capitalize() + ("" if ending.is_echo else f", {CAUSES[ending.cause].label}"), "error"
+    if summary.not_understood:
+        return "Not understood", "warning"
     if worst in ("error", "warning"):
         return "Not sound" if worst == "error" else "Needs a look", worst
     if summary.stops_short:

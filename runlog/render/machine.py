@@ -12,7 +12,7 @@ from runlog.analysis.reports import SCHEMA, Report, Summary, Validation
 from runlog.model import strict_json
 from runlog.model.text import inert_cell, printable
 from runlog.model.units import number
-from runlog.render.findings import location, tally
+from runlog.render.findings import location, tally, unchecked
 
 if TYPE_CHECKING:
     from runlog.analysis.groups import Sweep
@@ -88,7 +88,8 @@ def as_github(reports: Sequence[Validation], errors: Sequence[str]) -> str:
             message = f"{_escaped(finding.message)}%0A{_escaped(finding.hint)}"
             lines.append(f"::{_ANNOTATIONS[finding.severity]} {properties}::{message}")
         verdict = "PASS" if report.ok else "FAIL"
-        lines.append(f"{verdict} {printable(report.name)}: {tally(report.findings) or 'no findings'}")
+        details = ", ".join(filter(None, (unchecked(report), tally(report.findings) or "no findings")))
+        lines.append(f"{verdict} {printable(report.name)}: {details}")
     return "".join(f"{line}\n" for line in lines)
 
 

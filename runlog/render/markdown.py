@@ -53,7 +53,7 @@ def of_summary(summary: Summary) -> str:
     return _document(
         f"## {escaped(summary.name)}: {headlines.verdict(summary)[0]}",
         "Source: " + escaped(", ".join([summary.source, *findings.description(summary)])),
-        " ".join(map(escaped, summary.diagnosis)),
+        " ".join(map(escaped, [*findings.how_to_read(summary), *summary.diagnosis])),
         _table(("Figure", "Value"), rows),
         _findings(summary.findings),
         *(f"Note: {escaped(note)}" for note in summary.notes),

@@ -45,7 +45,8 @@ def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
     )
     about = [canvas.clip(summary.source, canvas.width - 2, keep_end=True), summary.format, summary.status]
     lines += canvas.joined([(each, "dim") for each in about if each], "  ", "  ")
-    return lines + [line for sentence in summary.diagnosis for line in canvas.paragraph(sentence, indent="  ")]
+    said = [*findings.how_to_read(summary), *summary.diagnosis]
+    return lines + [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]
 
 
 def _bar(title: str, shares: dict[str, float], looks: dict[str, tuple[str, str]], canvas: Canvas) -> list[Line]:

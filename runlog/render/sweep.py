@@ -89,6 +89,13 @@ def _fate_columns(runs: Sequence[Summary]) -> Iterator[TableColumn]:
     yield TableColumn("Cause", [(cause_of(run) or "", "bold red") for run in runs], _FATE)
 
 
+def _finding_cell(run: Summary) -> Span:
+    if run.not_understood:
+        return "not understood", SEVERITY_STYLES["warning"]
+    worst = next((each for each in run.findings if each.rule != "run-status"), None)
+    return (worst.rule, SEVERITY_STYLES[worst.severity]) if worst else ("", "")
+
+
 def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     runs = sweep.runs
     yield TableColumn("Run", [(run.name, "bold") for run in runs], _ASKED)
@@ -98,10 +105,8 @@ def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     yield TableColumn(
         "Loss curve", [(canvas.sparkline(run.loss_trend), "cyan") for run in runs], _ASKED, is_ornament=True
     )
-    worst = (next((each for each in run.findings if each.rule != "run-status"), None) for run in runs)
-    yield TableColumn(
-        "Finding", [(each.rule, SEVERITY_STYLES[each.severity]) if each else ("", "") for each in worst], _FINDING
-    )
+    rank = _FATE if any(run.not_understood for run in runs) else _FINDING
+    yield TableColumn("Finding", [_finding_cell(run) for run in runs], rank)
 
 
 def _spread_text(spread: Spread | None, write: Callable[[float], str], canvas: Canvas) -> str:
@@ -195,6 +200,12 @@ def conclusions(sweep: Sweep) -> list[str]:
         said.append(" ".join([_standing(lead.order, *pair), _lead_text(lead), *_unequal_lengths(pair)]))
     elif sweep.merit and not sweep.groups:
         said.append(" ".join(_best_run(sweep, sweep.merit)))
+    if unread := sum(bool(run.not_understood) for run in sweep.runs):
+        said.append(
+            f"{unread:,} of {plural(len(sweep.runs), 'log')} {'was' if unread == 1 else 'were'} not understood. "
+            "`runlog inspect` shows how a log was read, --map FIELD=KEY names a key, and --dialect FILE describes "
+            "printed lines."
+        )
     if mixed := sweep.mixed_settings:
         said.append(f"Within a group, runs also differ in {excerpt(', '.join(mixed))}, which adds to the spread.")
     return list(filter(None, said))
@@ -202,7 +213,7 @@ def conclusions(sweep: Sweep) -> list[str]:
 
 def footnote(sweep: Sweep) -> str:
     runs = sweep.runs
-    unsound = sum(bool(run.findings) and run.findings[0].severity == "error" for run in runs)
+    unsound = sum(any(each.severity == "error" and each.rule != "no-steps" for each in run.findings) for run in runs)
     said = [f"{plural(len(runs), 'run')}, {unsound:,} with errors."]
     if sweep.groups:
         said.append("Each figure is a mean with its standard deviation.")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
+from itertools import pairwise
 
 from runlog.readers.console import tables
 from runlog.readers.console.counters import EPOCH, counter_named
@@ -46,7 +47,7 @@ class HtmlTable:
     def _has_gaps(self) -> bool:
         """Tell whether NaN is pandas' mark for an empty cell, as it is where numbers follow it in a column."""
         columns = zip(*(row.cells for row in self.body))
-        pairs = (pair for column in columns for pair in zip(column, column[1:]))
+        pairs = (pair for column in columns for pair in pairwise(column))
         return self.is_data_frame and any(above == "NaN" and below[-1:].isdigit() for above, below in pairs)
 
     def printed(self) -> Iterator[Piece]:

@@ -1,0 +1,124 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import runlog
+from tests.support import cli, finding, has, summary, write
+
+
+def stream(text, name="stdout"):
+    return {"output_type": "stream", "name": name, "text": text.splitlines(True)}
+
+
+def html(text):
+    return {"output_type": "display_data", "data": {"text/html": text.splitlines(True), "text/plain": ["<HTML>"]}}
+
+
+def error(name, message=""):
+    return {"output_type": "error", "ename": name, "evalue": message, "traceback": []}
+
+
+def notebook(*cells, indent=1):
+    cells = [{"cell_type": "code", "outputs": each, "source": ["step 900 loss 0.5\n"] * 3} for each in cells]
+    return json.dumps({"cells": cells, "metadata": {}, "nbformat": 4}, indent=indent)
+
+
+def steps(last):
+    return stream("".join(f"step {step} loss {8 / step:.4f}\n" for step in range(1, last + 1)))
+
+
+def table(names, rows, first_tag="td"):
+    head = "".join(f"<th>{name}</th>\n" for name in names)
+    body = "".join(
+        f"<tr><{first_tag}>{first}</{first_tag}>" + "".join(f"<td>{each}</td>" for each in others) + "</tr>\n"
+        for first, *others in rows
+    )
+    return f"<table>\n<thead><tr>\n{head}</tr></thead>\n<tbody>\n{body}</tbody></table>"
+
+
+def line_of(words, text):
+    return text[: text.index(words)].count("\n") + 1
+
+
+@pytest.mark.parametrize("indent", [1, None])
+def test_outputs_are_read_and_the_source_is_not(indent):
+    report = summary(notebook([steps(20)], indent=indent))
+    assert report.format == "notebook"
+    has(report, {"steps/last": 20, "loss/last": 0.4})
+
+
+def test_findings_and_endings_have_the_files_lines():
+    text = notebook([stream("hello\n")], [steps(20), stream("step 21 loss nan\n"), error("ValueError", "bad batch")])
+    report = summary(text)
+    finding(report, "non-finite", line=line_of("loss nan", text))
+    assert (report.ending.exception, report.ending.line) == ("ValueError", line_of('"ename"', text))
+
+
+def test_a_coloured_bar_on_standard_error():
+    redraws = (
+        f"\r\x1b[32m{n * 5}%|#| {n}/20 [00:{n:02}<00:09, 1.00it/s, loss={8 / n:.2f}]\x1b[0m" for n in range(1, 21)
+    )
+    has(summary(notebook([stream("".join(redraws), "stderr")])), {"steps/last": 20, "loss/last": 0.4})
+
+
+def test_hugging_faces_table_takes_its_total_from_the_progress_line():
+    rows = [(10, "No log", 2.5), (20, 2.25, 2.125), (30, 1.5, 1.75)]
+    shown = "<div><progress></progress>\n[ 34/200 00:17 < 01:23, 2.00 it/s, Epoch 0.33/2]\n</div>\n"
+    shown += table(["Step", "Training Loss", "Validation Loss"], rows)
+    report = summary(notebook([html(shown), error("KeyboardInterrupt")]))
+    has(report, {"steps/last": 30, "loss/first": 2.25, "loss/last": 1.5, "loss/val_last": 1.75})
+    assert (report.total_steps, report.ending.cause) == (200, "cancelled")
+
+
+def test_each_of_fastais_cells_is_a_training():
+    names = ["epoch", "train_loss", "valid_loss", "time"]
+    first, second = [(0, 0.9, 0.8, "00:16"), (1, 0.7, 0.6, "00:16")], [(0, 0.5, 0.55, "00:20")]
+    report = summary(notebook([html(table(names, first))], [html(table(names, second))]))
+    assert len(report.trainings) == 2
+    has(report, {"loss/last": 0.5, "loss/val_last": 0.55})
+
+
+def test_a_data_frame_is_read_only_if_no_cell_trains():
+    rows = [(0, 1, 3.0, "NaN"), (1, 1, "NaN", 2.5), (2, 2, 2.0, "NaN"), (3, 2, "NaN", 2.25)]
+    frame = [html(table(["", "step", "loss", "eval_loss"], rows, "th"))]
+    has(summary(notebook(frame)), {"loss/last": 2.0, "loss/val_last": 2.25, "loss/non_finite": 0})
+    has(summary(notebook([steps(20)], frame)), {"loss/last": 0.4})
+
+
+@pytest.mark.parametrize("name", ["NameError", "KeyboardInterrupt"])
+def test_later_cells_neither_end_the_training_nor_replace_it(name):
+    loading = stream("\r 50%|#| 1/2 [00:01<00:01, 1.00it/s]\r100%|#| 2/2 [00:02<00:00, 1.00it/s]\n", "stderr")
+    report = summary(notebook([steps(20)], [stream("loss: 0.91\n")], [loading, error(name)]))
+    has(report, {"steps/last": 20, "loss/last": 0.4})
+    assert report.ending is None and any(name in note for note in report.notes)
+
+
+def test_an_earlier_trainings_death_stays_its_own():
+    report = summary(notebook([steps(10), error("RuntimeError", "CUDA out of memory.")], [steps(20)]))
+    assert [each.status for each in report.trainings] == ["failed", None]
+    assert report.ending is None
+
+
+def test_a_cut_notebook_gives_what_it_holds():
+    text = notebook([steps(20)])
+    report = summary(text[: text.index("step 17") + 13])
+    has(report, {"steps/last": 16, "loss/last": 0.5})
+    finding(report, "torn-tail", line=line_of("step 17", text))
+
+
+def test_a_damaged_notebook_is_read_up_to_the_damage():
+    text = notebook([steps(20)]).replace('"step 17', '<<<<<<< HEAD\n"step 17')
+    report = summary(text)
+    has(report, {"steps/last": 16})
+    finding(report, "unreadable-line", line=line_of("<<<", text))
+
+
+def test_a_notebook_without_a_training_is_no_run():
+    idle = notebook([stream("3 files\n"), error("NameError")])
+    with pytest.raises(runlog.RunlogError, match="no cell"):
+        runlog.load(write(idle, "work/plots.ipynb"))
+    write(notebook([steps(20)]), "work/train.ipynb")
+    write(notebook([steps(10)]), "work/.ipynb_checkpoints/train-checkpoint.ipynb")
+    assert [Path(run.source).name for run in runlog.load_all("work")] == ["train.ipynb"]
+    cli("summarize", "work/plots.ipynb", code=2)
