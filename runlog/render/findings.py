@@ -86,7 +86,7 @@ def how_to_read(report: Report) -> list[str]:
         return []
     dialect = ", and --dialect FILE describes printed lines" if report.format in _PRINTED_FORMATS else ""
     return [
-        f"The loss was not checked, since {report.not_understood}. `runlog inspect` shows how the log was read. "
+        f"`runlog inspect` shows how the log was read. Its loss was not checked, since {report.not_understood}. "
         f"--map FIELD=KEY names a key{dialect}."
     ]
 

@@ -10,7 +10,7 @@ LOADED = "import runlog, sys; runlog.load(sys.argv[1]); print(*sys.modules)"
 
 @pytest.mark.parametrize("name", formats.FORMAT_NAMES)
 def test_only_formats_that_append_can_be_followed(name):
-    whole = "sqlite mlflow trackio parquet checkpoint json aprender tracker hf-trainer memory".split()
+    whole = "sqlite mlflow trackio parquet notebook checkpoint json aprender tracker hf-trainer memory".split()
     assert formats.named(name).appends == (name not in whole)
 
 
