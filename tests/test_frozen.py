@@ -3,7 +3,7 @@
 import pytest
 
 import runlog
-from tests.support import MIB, ROOT, alarms, finding, has, summary, validation
+from tests.support import MIB, ROOT, alarms, answer, finding, has, summary, validation, write
 
 FROZEN = ROOT / "tests/frozen"
 STEPS = {"steps/count": 4, "steps/superseded": 1, "loss/last": 2, "loss/val_last": 2.25, "throughput/tokens": 400}
@@ -43,3 +43,13 @@ def test_a_recording():
 def test_a_contract():
     report = validation(FROZEN / "step-log-v1.jsonl", FROZEN / "contract-v1.yaml")
     assert alarms(report) == {"out-of-range", "latency-budget", "target-loss", "step-order"}
+
+
+def test_a_project_file():
+    write((FROZEN / "project-v1.toml").read_text(), "runlog.toml")
+    (run,) = answer("summarize", FROZEN / "step-log-v1.jsonl")["runs"]
+    assert run["metrics"]["loss/last"] == 0.75
+    assert (
+        "Options from runlog.toml: contract, ignore, warmup, budget-ms, tokens-per-step, map.train_loss."
+        in run["notes"]
+    )

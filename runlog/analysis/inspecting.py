@@ -1,5 +1,6 @@
 """How a log was understood: its lines, its keys, and what was passed over."""
 
+import json
 import os
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -14,8 +15,9 @@ from runlog.readers.console.dialect_template import dialect_template
 from runlog.readers.formats import NoRecords
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Progress, opened
-from runlog.records.keys import IS_STEP_KEY
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY
 from runlog.records.log import FILE_KEY, RANK_KEY, LineKind, Log
+from runlog.timeline.reasons import Reasons
 from runlog.timeline.run import Run
 
 
@@ -28,6 +30,9 @@ class Inspection:
     step_unit: str = "step"
     lines: list[LineKind] = field(default_factory=list)
     fields: dict[str, dict[str, Any]] = field(default_factory=dict)
+    weighed: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # field -> each key, and how it fared
+    doubts: dict[str, dict[str, Any]] = field(default_factory=dict)  # field -> why, and lines for `[map]`
+    trainings: list[dict[str, Any]] = field(default_factory=list)
     other_keys: list[str] = field(default_factory=list)
     flaws: dict[str, int] = field(default_factory=dict)
     ending: Ending | None = None
@@ -54,8 +59,49 @@ def _template(path: str) -> str | None:
         return dialect_template(_without_secrets(next(content.chunks()))) if content.head.text else None
 
 
+def _weighed(run: Run) -> dict[str, list[dict[str, Any]]]:
+    reasons, found = Reasons(run.log.table), {}
+    for name, keys in run.choices.candidates.items():
+        origin = run.origins.get(name)
+        winners = (origin.key, *origin.parts) if origin else ()
+        why = reasons.of(name, origin) if origin and len(keys) > 1 else {}
+        found[name] = [
+            {"key": key, "rows": run.log.table.count(key), "chosen": key in winners, "why": why.get(key, "")}
+            for key in keys
+        ]
+    return found
+
+
+def _doubts(run: Run) -> dict[str, dict[str, Any]]:
+    """List the fields that were left empty, each with the lines of `runlog.toml` of which one would fill it."""
+    return {
+        name: {
+            "why": why,
+            "map_lines": [
+                f"{name} = {json.dumps(each, ensure_ascii=False)}" for each in run.choices.answers.get(name, ())
+            ],
+        }
+        for name, why in run.choices.doubts.items()
+        if name not in run.origins
+    }
+
+
+def _trainings(run: Run) -> list[dict[str, Any]]:
+    return [
+        {
+            "number": place + 1,
+            "label": each.label,
+            "line": each.line,
+            "rows": each.run.rank_steps.size,
+            "why": each.why,
+            "chosen": place == run.training_place,
+        }
+        for place, each in enumerate(run.trainings)
+    ]
+
+
 def _of_run(run: Run) -> Inspection:
-    used = {each.key for each in run.origins.values()} | {FILE_KEY, RANK_KEY, IS_STEP_KEY}
+    used = {each.key for each in run.origins.values()} | {FILE_KEY, RANK_KEY, IS_STEP_KEY, TRAINING_KEY}
     fields = {
         name: {"key": each.key, "unit": each.unit, "derived": each.derived, "why": each.why}
         for name, each in run.origins.items()
@@ -68,6 +114,9 @@ def _of_run(run: Run) -> Inspection:
         step_unit=run.step_unit,
         lines=run.log.line_kinds,
         fields=fields,
+        weighed=_weighed(run),
+        doubts=_doubts(run),
+        trainings=_trainings(run),
         other_keys=[key for key in run.log.table.key_names() if key not in used],
         flaws=dict(Counter(flaw.kind for flaw in run.log.flaws)),
         ending=run.ending,

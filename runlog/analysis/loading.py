@@ -16,7 +16,7 @@ from runlog.readers import formats
 from runlog.readers.streams.content import Progress
 from runlog.records.log import Log
 from runlog.timeline.build import build
-from runlog.timeline.mapping import resolve
+from runlog.timeline.mapping import resolve, unused_project_fields
 from runlog.timeline.run import Run
 
 PathText = str | os.PathLike[str]
@@ -76,7 +76,16 @@ def logs_of(
 
 
 def run_of(log: Log, source: Source, reading: ReadOptions) -> Run:
-    return build(with_other_logs(with_telemetry(log, reading), source, reading), reading, source.label)
+    log = with_other_logs(with_telemetry(log, reading), source, reading)
+    if (project := reading.project) is None:
+        return build(log, reading, source.label)
+    unused = unused_project_fields(log, reading)
+    used = {name: spec for name, spec in reading.map.items() if name not in unused}
+    run = build(log, replace(reading, map=used), source.label)
+    run.notes.append(project.note)
+    for name in unused:
+        run.notes.append(f'map.{name} = "{reading.map[name]}" was not used: the log has no such key.')
+    return run
 
 
 class NothingChosen(RunlogError):

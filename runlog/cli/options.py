@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from runlog.cli import project_file
 from runlog.cli.output import complain
 from runlog.model.errors import RunlogError
-from runlog.model.settings import WARMUP_STEPS, ReadOptions, Settings
+from runlog.model.settings import WARMUP_STEPS, ProjectChoices, ReadOptions, Settings
 
 if TYPE_CHECKING:
     from runlog.rules.contract import Contract
@@ -51,9 +52,19 @@ Save = Annotated[str | None, typer.Option(metavar="FILE", help="Also save the sc
 NoPlot = Annotated[bool, flag("--no-plot", "Leave out the plots.")]
 
 
+# Giving one of a pair on the command line overrules the other in a project file.
+_RIVALS = ({"finetune", "vocab_size"}, {"model_params", "flops_per_token"})
+
+
+def _mapped(entries: list[str] | None) -> dict[str, str]:
+    if unsplit := [each for each in entries or () if "=" not in each]:
+        raise RunlogError(f"--map {unsplit[0]}: write FIELD=KEY or FIELD=KEY:UNIT, such as wall_ms=dt:s.")
+    return {name.strip(): key for name, _, key in (each.partition("=") for each in entries or ())}
+
+
 @dataclass(frozen=True)
 class Shared:
-    """The options of every command that reads a run."""
+    """The options of every command that reads a run. Each is also a key of `runlog.toml`."""
 
     from_format: Annotated[
         str | None, _reading("--from", "FORMAT", "Overrule the detected format.", autocompletion=_format_names)
@@ -69,8 +80,9 @@ class Shared:
     attempt: Annotated[int | None, _reading("--attempt", "N", "Only this attempt, from 1.")] = None
     steps: Annotated[str | None, _reading("--steps", "A:B", "Only these steps, inclusive.")] = None
     warmup: Annotated[
-        int, _reading("--warmup", "N", f"Steps of each attempt left out of steady figures. Default {WARMUP_STEPS}.")
-    ] = WARMUP_STEPS
+        int | None,
+        _reading("--warmup", "N", f"Steps of each attempt left out of steady figures. Default {WARMUP_STEPS}."),
+    ] = None
     telemetry: Annotated[str | None, _reading("--telemetry", "FILE", "GPU telemetry to join on time.")] = None
     contract: Annotated[
         str | None,
@@ -98,6 +110,32 @@ class Shared:
         float | None, _mfu("--peak-tflops", "X", "One GPU's dense peak, unless telemetry names the GPU.")
     ] = None
     num_gpus: Annotated[int | None, _mfu("--num-gpus", "G", "GPUs that the logged tokens/s covers.")] = None
+    project: ProjectChoices | None = None  # no option
+
+    def with_project_file(self) -> "Shared":
+        """Take from the nearest `runlog.toml` what the command line does not say."""
+        if (path := project_file.find()) is None:
+            return self
+        given = {name for name, option in _OPTIONS.items() if getattr(self, name) is not option.default}
+        overruled = given.union(*(pair for pair in _RIVALS if pair & given))
+        values = project_file.read(path, {name: option.annotation for name, option in _OPTIONS.items()})
+        entries = values.pop("map", [])
+        kept = {name: value for name, value in values.items() if name not in overruled}
+        # Each value is tried alone first, so that an error names its key.
+        trials = [(f"{path}: {project_file.key_of(name)}", {name: value}) for name, value in kept.items()]
+        for where, options in [*trials, (path, kept)]:
+            try:
+                Shared(**options).resolved("health")
+            except RunlogError as error:
+                raise RunlogError(f"{where}: {error}") from None
+        mapped_fields = tuple(name for name in _mapped(entries) if name not in _mapped(self.map))
+        project = ProjectChoices(path, tuple(map(project_file.key_of, kept)), mapped_fields)
+        return replace(self, **kept, map=[*entries, *(self.map or ())], project=project)
+
+    def tell_of_project_file(self) -> None:
+        """Say that the file is used, for commands that go on for long before they have a run to add a note to."""
+        if self.project:
+            complain(self.project.note)
 
     def _step_range(self) -> tuple[int | None, int | None] | None:
         if self.steps is None:
@@ -109,34 +147,36 @@ class Shared:
     def resolved(self, default_contract: str) -> tuple[ReadOptions, "Contract", Settings]:
         from runlog.rules.contract_loading import contract_named
 
-        if unsplit := [each for each in self.map or () if "=" not in each]:
-            raise RunlogError(f"--map {unsplit[0]}: write FIELD=KEY or FIELD=KEY:UNIT, such as wall_ms=dt:s.")
-        mapped = {name.strip(): key for name, _, key in (each.partition("=") for each in self.map or ())}
         settings = Settings(**{each.name: getattr(self, each.name) for each in fields(Settings)})
         contract = contract_named(self.contract or default_contract, settings, self.ignore or ())
         reading = ReadOptions(
             self.from_format,
-            mapped,
+            _mapped(self.map),
             self.run,
             self.training,
             self.attempt,
             self._step_range(),
-            self.warmup,
+            WARMUP_STEPS if self.warmup is None else self.warmup,
             self.telemetry,
+            project=self.project,
         )
         return replace(reading, dialects=tuple(self.dialect or ()), declared=contract.declared), contract, settings
+
+
+_OPTIONS = {name: each for name, each in inspect.signature(Shared).parameters.items() if name != "project"}
 
 
 def command(function: Callable[..., int]) -> Callable[..., None]:
     """Make a Typer command of a function that returns its exit code. A parameter `shared` adds the shared options."""
     own = dict(inspect.signature(function).parameters)
-    shared = inspect.signature(Shared).parameters if own.pop("shared", None) else {}
+    shared = _OPTIONS if own.pop("shared", None) else {}
 
     @functools.wraps(function)
     def run(**values: Any) -> None:
-        given = {"shared": Shared(**{name: values.pop(name) for name in shared})} if shared else {}
         try:
-            code = function(**values, **given)
+            if shared:
+                values["shared"] = Shared(**{name: values.pop(name) for name in shared}).with_project_file()
+            code = function(**values)
         except RunlogError as error:
             complain(str(error))
             code = 2

@@ -72,6 +72,7 @@ def run(
 
     if shared != Shared():  # the check takes slow imports, which would keep every job waiting
         _check_reading(shared.resolved("health")[0])
+    shared.tell_of_project_file()
     if gpu is not None:
         _check_gpus(gpu)
     plan = WatchPlan(gpu=gpu, interval_s=interval, stall_after_s=stall_after)

@@ -44,4 +44,5 @@ def watch(
     from runlog.live.plan import WatchPlan
 
     plan = WatchPlan(path, gpu, interval, count, duration, stall_after, fail_on)
+    shared.tell_of_project_file()
     return watch_output.run(plan, *shared.resolved("health"), record, on_alert, as_json=output == "json")

@@ -10,6 +10,20 @@ WARMUP_STEPS = 20
 
 
 @dataclass(frozen=True)
+class ProjectChoices:
+    """What came from a project file, without what the command line overruled."""
+
+    path: str
+    keys: tuple[str, ...]
+    mapped_fields: tuple[str, ...]  # a log may lack their keys, since the file serves all of a project's logs
+
+    @property
+    def note(self) -> str:
+        keys = [*self.keys, *(f"map.{name}" for name in self.mapped_fields)]
+        return f"Options from {self.path}: {', '.join(keys) or 'none'}."
+
+
+@dataclass(frozen=True)
 class ReadOptions:
     """How to read a source, and which part of it to keep."""
 
@@ -24,6 +38,7 @@ class ReadOptions:
     dialects: tuple[str, ...] = ()  # paths of dialect files
     declared: Mapping[str, str] = field(default_factory=dict)  # like `map`, from a contract: the key may be absent
     is_map_optional: bool = False  # a mapped key may be absent too: the log is still growing, or is one of two
+    project: ProjectChoices | None = None
 
     def __post_init__(self) -> None:
         if self.warmup < 0:

@@ -42,6 +42,7 @@ class LineKind(NamedTuple):
     first_line: int
     sample: str
     dialect: str | None = None
+    weight: float | None = None  # of the evidence that these are the steps, where other lines could be too
 
 
 @dataclass(frozen=True)

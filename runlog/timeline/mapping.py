@@ -1,5 +1,7 @@
 """The key that fills each field: the one that the user or the format names, or else a guess."""
 
+from dataclasses import replace
+
 from runlog.model.errors import RunlogError, suggest
 from runlog.model.settings import ReadOptions
 from runlog.model.units import unit_named
@@ -50,6 +52,39 @@ def _assign(choices: KeyChoices, name: str, origin: Origin, reading: ReadOptions
     choices.origins[name] = origin
 
 
+def _is_the_projects(name: str, reading: ReadOptions) -> bool:
+    return reading.project is not None and name in reading.project.mapped_fields
+
+
+def _is_passed_over(name: str, table: Table, reading: ReadOptions) -> bool:
+    """Tell a project file's entry whose key the log lacks. The field is then filled as if there were no entry."""
+    spec = reading.map[name]
+    if not spec or not _is_the_projects(name, reading):
+        return False
+    return not (find_key(table, spec) or (":" in spec and find_key(table, spec.rpartition(":")[0])))
+
+
+def unused_project_fields(log: Log, reading: ReadOptions) -> list[str]:
+    """List the fields that a project file takes from a key which the log lacks."""
+    logs = log, *log.beside
+    return [name for name in reading.map if all(_is_passed_over(name, each.table, reading) for each in logs)]
+
+
+def _check_map(reading: ReadOptions, table: Table) -> None:
+    for name, spec in reading.map.items():
+        project = reading.project if _is_the_projects(name, reading) else None
+        where = f"{project.path}: map." if project else "--map "
+        if name not in FIELDS and name not in reading.declared:
+            way_out = suggest(name, FIELDS) + (" Other options go above [map]." if project else "")
+            raise RunlogError(f"{where}{name}: there is no such field. {way_out}")
+        # A key may hold a colon, so what follows one is surely a unit only if the log has the part before it.
+        if project and not _is_passed_over(name, table, reading):
+            try:
+                _stated(name, spec, table)
+            except RunlogError as error:
+                raise RunlogError(f"{where}{error}") from None
+
+
 def _apply(choices: KeyChoices, name: str, spec: str, log: Log, reading: ReadOptions) -> None:
     """An empty `spec` says that the field is to stay empty."""
     keys = log.table.key_names
@@ -77,9 +112,9 @@ def _apply(choices: KeyChoices, name: str, spec: str, log: Log, reading: ReadOpt
 
 def resolve(log: Log, reading: ReadOptions) -> KeyChoices:
     choices = Guesser(log.table).guess()
-    for name in reading.map:
-        if name not in FIELDS and name not in reading.declared:
-            raise RunlogError(f"--map {name}: there is no such field. {suggest(name, FIELDS)}")
+    _check_map(reading, log.table)
+    stated = {name: spec for name, spec in reading.map.items() if not _is_passed_over(name, log.table, reading)}
+    reading = replace(reading, map=stated)
     for name, spec in {**log.hints, **reading.declared, **reading.map}.items():
         _apply(choices, name, spec, log, reading)
     if RANK_KEY in log.table.numbers:  # a file's name is surer than a column that may hold a local rank

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.memory import MemoryStats
-from runlog.readers.console import tables
+from runlog.readers.console import ranking, tables
 from runlog.readers.console.evaluations import marked_by_heading
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup, groups_of
@@ -115,18 +115,23 @@ class ConsoleDecoder(LineDecoder):
                     parts[kind] = LineColumns.stacked([parts[kind], lines]) if kind in parts else lines
         return parts
 
-    def _described(self, group: LineGroup) -> LineKind:
+    def _described(self, group: LineGroup, weight: float | None) -> LineKind:
         sample = self._planner.samples.get(group.kind, " ".join(group.measures))
         dialect = group.kind.dialect
         return LineKind(
-            group.use, group.lines.size, int(group.lines[LINE][0]), sample, dialect.name if dialect else None
+            group.use, group.lines.size, int(group.lines[LINE][0]), sample, dialect.name if dialect else None, weight
         )
 
     def logs(self) -> list[Log]:
         with np.errstate(all="ignore"):
             groups = marked_by_heading(groups_of(self._lines_by_kind()))
+            ranked = ranking.with_losses(groups)
+            weights = {id(each): round(ranking.weight(each), 1) for each in ranked} if len(ranked) > 1 else {}
             steps = steps_of(groups)
-        kinds = [self._described(each) for each in sorted(groups, key=lambda each: each.lines[POSITION][0])]
+        kinds = [
+            self._described(each, weights.get(id(each)))
+            for each in sorted(groups, key=lambda each: each.lines[POSITION][0])
+        ]
         log = replace(
             self.log,
             notes=steps.notes,

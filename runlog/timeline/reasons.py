@@ -1,0 +1,42 @@
+"""Why each key that was weighed for a field lost to the one that fills it."""
+
+from runlog.timeline.guessing import Guesser
+from runlog.timeline.names import Candidate
+from runlog.timeline.origin import PER_SECOND, Origin
+
+# One for each part of `Guesser._merit`.
+_WHY_IT_LOST = (
+    "it holds no numbers",
+    "its values do not move as this field's do",
+    "its name fits less well",
+    "it is the test set's",
+    "the trainer did not log it itself",
+    "it is no peak",
+    "it is on fewer rows",
+    "its name is a less usual one",
+)
+
+
+class Reasons(Guesser):
+    def _why_it_lost(self, loser: Candidate, winner: Candidate) -> str:
+        if loser.field == "wall_ms":  # step times are also held against the clock, which is not repeated here
+            if loser.unit is None and winner.unit:
+                return "it names no unit"
+            if loser.key.startswith("_") and not winner.key.startswith("_"):
+                return "it is a bar's, which is smoothed"
+            if loser.doubt > winner.doubt:
+                return "its name fits less well"
+            return "a rate is coarser than a time" if loser.unit == PER_SECOND != winner.unit else ""
+        for why, ours, theirs in zip(_WHY_IT_LOST, self._merit(loser), self._merit(winner), strict=True):
+            if ours != theirs:
+                return why if ours < theirs else ""
+        return "it fits as well, and comes later"
+
+    def of(self, name: str, origin: Origin) -> dict[str, str]:
+        """Give each other key its reason. Where the winner has a reason of its own, that decided."""
+        settled = filter(None, map(self._settled, self._named))
+        candidates = {each.key: each for each in settled if each.field == name}
+        winner = candidates.pop(origin.key or "", None)
+        if winner is None or origin.why == "it was named" or (name != "wall_ms" and origin.why != winner.why):
+            return {}
+        return {key: self._why_it_lost(each, winner) for key, each in candidates.items()}
