@@ -39,6 +39,11 @@ class LoadOptions(TypedDict, total=False):
 def find(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
     if reading.format:
         formats.named(reading.format)
+    if reading.project:
+        # With a map, every table in a folder counts as a log. A project's map must not make logs of its data sets.
+        typed = {name: spec for name, spec in reading.map.items() if name not in reading.project.mapped_fields}
+        if found := sources_in(paths, replace(reading, map=typed)):  # or else the map may be all that shows a log
+            return found
     return sources_in(paths, reading)
 
 

@@ -96,7 +96,10 @@ def read(path: str, options: Mapping[str, Any]) -> dict[str, Any]:
             raise RunlogError(f"{where} is given twice, with - and with _. Remove one.")
         declared, option = get_args(options[name])
         kind = (get_args(declared) or [declared])[0]
-        value = _map(value, where) if name == "map" else _checked(value, kind, where)
+        if name == "map":
+            values[name] = _map(value, where)
+            continue
+        value = _checked(value, kind, where)
         if "FILE" in option.metavar and isinstance(value, list):
             value = [_beside(path, each, option.metavar) for each in value]
         elif "FILE" in option.metavar:

@@ -26,11 +26,12 @@ class Reasons(Guesser):
                 return "it is a bar's, which is smoothed"
             if loser.doubt > winner.doubt:
                 return "its name fits less well"
-            return "a rate is coarser than a time" if loser.unit == PER_SECOND != winner.unit else ""
+            if loser.unit == PER_SECOND != winner.unit:
+                return "a rate is coarser than a time"
         for why, ours, theirs in zip(_WHY_IT_LOST, self._merit(loser), self._merit(winner), strict=True):
             if ours != theirs:
                 return why if ours < theirs else ""
-        return "it fits as well, and comes later"
+        return "" if loser.field == "wall_ms" else "it fits as well, and comes later"
 
     def of(self, name: str, origin: Origin) -> dict[str, str]:
         """Give each other key its reason. Where the winner has a reason of its own, that decided."""

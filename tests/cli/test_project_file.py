@@ -29,6 +29,15 @@ def test_a_log_without_a_mapped_key_is_read_as_usual():
     assert 'map.train_loss = "aim" was not used: the log has no such key.' in run["notes"]
 
 
+def test_its_map_makes_no_log_of_a_data_set():
+    write('[map]\nstep = "tick"\ntrain_loss = "aim"\n', "runlog.toml")
+    write(ODD, "runs/log.jsonl")
+    write([{"text": "hello", "label": 1}], "runs/data.jsonl")
+    assert len(answer("summarize", "runs")["runs"]) == 1
+    write([{"tick": tick, "aim": 9 - tick} for tick in range(5)], "odd/log.jsonl")
+    assert run_of("odd")["metrics"]["loss/last"] == 5
+
+
 def test_paths_are_relative_to_the_file(monkeypatch):
     write(cli("contract", "health").stdout.replace("name: health", "name: ours"), "ci/ours.yaml")
     write('contract = "ci/ours.yaml"\n', "runlog.toml")
