@@ -42,7 +42,8 @@ def find(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
     if reading.project:
         # With a map, every table in a folder counts as a log. A project's map must not make logs of its data sets.
         typed = {name: spec for name, spec in reading.map.items() if name not in reading.project.mapped_fields}
-        if found := sources_in(paths, replace(reading, map=typed)):  # or else the map may be all that shows a log
+        found = sources_in(paths, replace(reading, map=typed))
+        if not all(each.error for each in found):  # or else the map may be all that shows a log
             return found
     return sources_in(paths, reading)
 
