@@ -24,6 +24,7 @@ FORMAT = "notebook"
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _LONGEST_EVIDENCE = 300
+_WORD = re.compile(r"[A-Za-z]+")
 _NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
 
 
@@ -170,9 +171,15 @@ def _cells(content: Content) -> tuple[list[list[Output]], list[Flaw]]:
     return outputs.by_cell(sound), flaws
 
 
+def _names_a_loss(cell: list[Output]) -> bool:
+    shown = text.ANSI.sub("", "".join(piece for _, piece in _shown(cell)))
+    return any(map(is_loss, set(_WORD.findall(shown))))
+
+
 def holds_a_training(content: Content) -> bool:
     """Tell whether a notebook in a folder is a run. One that only shows a data frame of some run's losses is not."""
-    return any(_trains(_as_console(_shown(cell), content.head)) for cell in _cells(content)[0])
+    cells = (cell for cell in _cells(content)[0] if content.head.dialects or _names_a_loss(cell))
+    return any(_trains(_as_console(_shown(cell), content.head)) for cell in cells)
 
 
 def read(content: Content) -> list[Log]:
