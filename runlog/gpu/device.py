@@ -12,7 +12,7 @@ _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _FORBIDDEN = (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM)
 _PERMANENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _VITAL = tuple(f"nvmlDeviceGet{what}" for what in ("UtilizationRates", "MemoryInfo", "PowerUsage", "ClockInfo"))
-_RECOVERY_FIELD, _NEEDS_RESET = (230,), (1, 2, 6, 7)  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: a reset or a reboot
+_RECOVERY_FIELD, _NEEDS_RESET = (230,), (1, 2, 4, 6, 7)  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: a reset or a reboot
 _SM_ACTIVITY, _TENSOR_ACTIVITY = 2, 5  # GPM metric ids
 _ACTIVITY_WINDOW_S = 0.1  # GPM needs its two samples at least this far apart
 

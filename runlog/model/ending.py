@@ -1,5 +1,6 @@
 """How a job died."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from runlog.model.secrets import hide
 Cause = Literal[
     "gpu-oom",
     "disk-full",
+    "shm-full",
     "collective",
     "gpu-fault",
     "non-finite",
@@ -18,8 +20,15 @@ Cause = Literal[
     "preempted",
     "cancelled",
     "signal",
+    "hang",
 ]
-_FROM_OUTSIDE = ("host-oom", "time-limit", "preempted", "cancelled")
+_FROM_OUTSIDE = ("host-oom", "time-limit", "preempted", "cancelled", "hang")
+_PASSING = ("time-limit", "preempted", "collective", "hang")
+_MAY_PASS = ("cancelled", "signal", "gpu-fault", "host-oom")
+_NETWORK_ERROR = re.compile(
+    r"Connection(?:Reset|Aborted)?Error|(?:Read|Connect)Timeout(?:Error)?|EndpointConnectionError|ChunkedEncodingError"
+    r"|IncompleteRead|RemoteDisconnected|DeadlineExceeded|ServiceUnavailable"
+)
 
 
 class Explanation(NamedTuple):
@@ -41,6 +50,12 @@ CAUSES: dict[str, Explanation] = {
         "ran out of disk space or quota",
         "Resubmitting as is will fail again.",
         "Free some space, or keep fewer checkpoints. The last one may be cut short.",
+    ),
+    "shm-full": Explanation(
+        "shared memory full",
+        "ran out of shared memory",
+        "Resubmitting as is will fail again.",
+        "Enlarge /dev/shm (in Docker, --shm-size or --ipc=host), or use fewer data workers and less prefetching.",
     ),
     "collective": Explanation(
         "collective failed",
@@ -97,6 +112,12 @@ CAUSES: dict[str, Explanation] = {
         "A bare SIGKILL is usually the kernel's, for lack of host memory (see dmesg). "
         "For a crash, PYTHONFAULTHANDLER=1 shows where.",
     ),
+    "hang": Explanation(
+        "hang",
+        "hung and was stopped",
+        "Resubmitting as is may help, if a node, the network or the storage was at fault.",
+        "If it hangs at the same step again, look for a rank that skips a collective, or a loader that waits.",
+    ),
 }
 
 STOPPED_FOR = "--kill-on stopped the job for "  # begins the evidence where `runlog run` did the cancelling
@@ -104,6 +125,8 @@ _STOPPED = CAUSES["cancelled"]._replace(
     retry="Resubmitting as is helps only if that fault was a passing one.",
     remedy="The finding that stopped it says what to try.",
 )
+
+_NETWORK = CAUSES["exception"]._replace(retry="Resubmitting as is may help, since the error is the network's.")
 
 # The keys of the row that closes a `StepLogger` log.
 STATUS_KEY, EXCEPTION_KEY, MESSAGE_KEY = "run_status", "run_exception", "run_message"
@@ -121,17 +144,37 @@ class Ending:
     line: int | None = None
     step: int | None = None  # the last one seen
     total_steps: int | None = None
+    host: str | None = None
+    time: float | None = None  # in Unix seconds
+    frame: str | None = None  # the innermost `file:line` of the user's own code
     is_sigkill: bool = False
     is_echo: bool = False  # all that is known is that something died: an exit code, or a launcher's word
     is_doubtful: bool = False  # an unconfirmed failure that other output follows, so it may have been caught
 
     @property
     def status(self) -> str:
-        return "killed" if self.cause in _FROM_OUTSIDE or self.is_sigkill else "failed"
+        return "killed" if self.cause in _FROM_OUTSIDE or self.is_sigkill or self._was_stopped else "failed"
+
+    @property
+    def _was_stopped(self) -> bool:
+        return (self.evidence or "").startswith(STOPPED_FOR)
+
+    @property
+    def _is_from_network(self) -> bool:
+        return self.cause == "exception" and _NETWORK_ERROR.fullmatch(self.exception or "") is not None
+
+    @property
+    def retry(self) -> bool | None:
+        """Advise whether to start the job again as it is, with None where the log cannot tell."""
+        if self.is_echo or self.cause in _MAY_PASS:
+            return None
+        return self.cause in _PASSING or self._is_from_network
 
     @property
     def explanation(self) -> Explanation:
-        return _STOPPED if (self.evidence or "").startswith(STOPPED_FOR) else CAUSES[self.cause]
+        if self._was_stopped and self.cause == "cancelled":
+            return _STOPPED
+        return _NETWORK if self._is_from_network else CAUSES[self.cause]
 
     @property
     def quotation(self) -> str:
@@ -145,6 +188,8 @@ class Ending:
         """Say what happened, as in `rank 3 ran out of GPU memory after step 4,120 of 9,000`."""
         who = "the run" if self.rank is None else f"rank {self.rank}"
         what = "was killed" if self.is_echo and self.status == "killed" else CAUSES[self.cause].happened
+        if self._was_stopped and self.cause == "non-finite":
+            what = "was stopped on a value that was not finite"
         total = f" of {self.total_steps:,}" if self.total_steps else ""
         return f"{who} {what}" + ("" if self.step is None else f" after {step_unit} {self.step:,}{total}")
 
@@ -155,4 +200,5 @@ class Ending:
         return min(deaths, key=lambda each: 3 if each.is_echo else remoteness.get(each.cause, 0))
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if not key.startswith("is_")}
+        facts = {key: value for key, value in asdict(self).items() if not key.startswith("is_")}
+        return facts | {"retry": self.retry}

@@ -2,16 +2,17 @@
 
 import re
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from runlog.model.ending import Cause, Ending
 from runlog.model.units import excerpt
 from runlog.readers.endings.signatures import Event, exception_in
+from runlog.readers.endings.whereabouts import LauncherReports, host_in, own_frame_in, rank_in, time_in
 
 SAME_FAILURE_LINES = 30  # a failure after more ordinary lines than this is another attempt's
 _TRACEBACK_LINES = 12  # an exception's line comes at most this far below its last frame
-_RANK = re.compile(r"\[(?:rank|default) ?(\d+)\]|^ *(\d+): ", re.IGNORECASE)
+_THROWN = re.compile(r"terminate called after throwing an instance of '([^']+)'")
 _PREFIX = re.compile(r"^.*\d+%\|.*?\| *\S+ \[[^\]]*\]|^(?:\s*\[(?:rank|default)\d+\]:)+|slurmstepd\S* error: ")
 _WARNING = re.compile(r"\bwarn(ing)?\b|\bretry|\bskipping|\bignor|falling back", re.IGNORECASE)
 _PEER_DIED = re.compile(
@@ -25,7 +26,14 @@ _SIGNALS = {
     "killed": "SIGKILL",
     "Aborted": "SIGABRT",
     "Terminated": "SIGTERM",
+    "Hangup": "SIGHUP",
+    "Interrupt": "SIGINT",
+    "User defined signal 1": "SIGUSR1",
+    "User defined signal 2": "SIGUSR2",
 }
+_STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_SERIOUS_ASIDES = ("disk-full", "shm-full", "gpu-oom", "gpu-fault")
+_NO_FAILURES = ("opening", "closing", "early-stop", "farewell", "report")
 
 
 class Weight(IntEnum):
@@ -46,6 +54,7 @@ class Failure:
     begins_afresh: bool  # many ordinary lines precede it
     follows_an_opening: bool
     is_uncaught: bool
+    is_aside: bool  # in a helper thread, or as the interpreter exits
 
 
 def _group(match: re.Match[str] | None, name: str) -> str | None:
@@ -63,10 +72,10 @@ def _signal_in(match: re.Match[str] | None) -> str | None:
 def _ending_of(event: Event) -> Ending:
     signature, match = event.signature, event.signature.pattern.search(event.text)
     exception, message = exception_in(event.text)
-    rank = _group(match, "rank") or ((found := _RANK.search(event.text)) and (found[1] or found[2])) or None
+    rank = _group(match, "rank") or rank_in(event.text)
     cause: Cause = signature.cause
     if name := _signal_in(match):
-        cause = "cancelled" if name in ("SIGTERM", "SIGINT", "SIGHUP") else "signal"
+        cause = "cancelled" if name in _STOPS else "signal"
     evidence = message if message and signature.role != "echo" else _PREFIX.sub("", event.text).strip(" *")
     is_echo = signature.role == "echo"
     return Ending(
@@ -75,6 +84,8 @@ def _ending_of(event: Event) -> Ending:
         None if is_echo else exception,
         None if rank is None else int(rank),
         line=event.line,
+        host=host_in(event.text),
+        time=time_in(event.text),
         is_sigkill=name == "SIGKILL",
         is_echo=is_echo and name is None,
     )
@@ -88,7 +99,7 @@ def _weight(event: Event, ending: Ending, is_raised: bool, is_aside: bool) -> We
         return Weight.SIGNAL if ending.cause == "signal" else Weight.ECHO
     is_specific = ending.cause != "exception"
     if is_raised and is_aside:
-        return Weight.SECOND_HAND if ending.cause in ("disk-full", "gpu-oom", "gpu-fault") else Weight.MENTION
+        return Weight.SECOND_HAND if ending.cause in _SERIOUS_ASIDES else Weight.MENTION
     if is_raised or signature.is_fatal or (is_specific and ending.exception and not _WARNING.search(event.text[:120])):
         return Weight.SECOND_HAND if _PEER_DIED.search(event.text) else Weight.ROOT
     return Weight.MENTION
@@ -99,6 +110,8 @@ class FailureReader:
 
     def __init__(self) -> None:
         self.failures: list[Failure] = []
+        self.reports = LauncherReports()
+        self._own_frames: dict[int | None, str] = {}  # the innermost so far, by rank, since ranks interleave
         self.last_line = -(10**9)  # of anything that belongs to a failure
         self._told_line = self.last_line  # the same, leaving out what libraries print as they part
         self._parting_lines: set[int] = set()  # since that line
@@ -114,19 +127,40 @@ class FailureReader:
             self._open_tracebacks = 0
         self._open_tracebacks += 1
         self._frame_line, self._is_uncaught = event.line, False
+        if not self._is_chained:
+            self._own_frames.pop(rank_in(event.text), None)
+
+    def _explains_a_throw(self, event: Event, ending: Ending) -> bool:
+        """Give a C++ exception the message that follows it, and tell whether the line was that."""
+        if "what():" not in event.text or not self.failures:
+            return False
+        before = self.failures[-1]
+        if (thrown := _THROWN.search(before.ending.evidence or "")) is None:
+            return False
+        message = " ".join(event.text.partition("what():")[2].split())
+        before.ending = replace(ending, exception=thrown[1], evidence=excerpt(message, 300))
+        if ending.cause != "exception" and not _PEER_DIED.search(message):
+            before.weight = Weight.ROOT
+        return True
 
     def _add(self, event: Event) -> None:
         ending = _ending_of(event)
+        if self._explains_a_throw(event, ending):
+            self.last_line = self._told_line = event.line
+            return
         follows_a_frame = event.line - self._frame_line <= _TRACEBACK_LINES
         is_raised = bool(ending.exception and self._open_tracebacks and follows_a_frame)
         if is_raised:
             self._open_tracebacks -= 1
-        weight = _weight(event, ending, is_raised, self._is_aside and is_raised)
+            if event.signature.role != "echo":
+                ending = replace(ending, frame=self._own_frames.get(rank_in(event.text)))
+        is_aside = self._is_aside and is_raised
+        weight = _weight(event, ending, is_raised, is_aside)
         if weight is Weight.MENTION and ending.cause == "exception":
             return
         is_confirmed = event.signature.role in ("echo", "outside") or event.signature.is_fatal
         is_uncaught = is_raised and self._is_uncaught
-        failure = Failure(ending, weight, is_confirmed, self._is_afresh, self._has_opened, is_uncaught)
+        failure = Failure(ending, weight, is_confirmed, self._is_afresh, self._has_opened, is_uncaught, is_aside)
         before = self.failures[-1] if self.failures else None
         # In a chain, the last exception is the one that ended the program, unless an earlier one says more.
         if is_raised and self._is_chained and before and before.ending.cause == "exception" and weight >= before.weight:
@@ -146,6 +180,10 @@ class FailureReader:
             self._begin_traceback(event)
         elif role in ("frame", "uncaught", "parting"):
             self._frame_line, self._is_uncaught = event.line, self._is_uncaught or role == "uncaught"
+            if frame := own_frame_in(event.text):
+                self._own_frames[rank_in(event.text)] = frame
+        elif role == "report":
+            self.reports.take(event.line, event.text)
         elif role == "aside" and 'File "' in event.text:
             self._frame_line, self._is_aside = event.line, True
         elif role == "opening":
@@ -154,12 +192,12 @@ class FailureReader:
             self._aside_line = event.line
         elif role == "chain":
             self._chain_line = event.line
-        elif role != "closing":
+        elif role not in _NO_FAILURES:
             self._add(event)
         if role == "parting":
             self.last_line = event.line
             self._parting_lines.add(event.line)
-        elif role not in ("root", "opening", "closing") or len(self.failures) > count:
+        elif role not in ("root", *_NO_FAILURES) or len(self.failures) > count:
             self.last_line = self._told_line = event.line
             self._parting_lines.clear()
 

@@ -25,6 +25,9 @@ Role = Literal[
     "opening",
     "closing",
     "parting",
+    "report",
+    "early-stop",
+    "farewell",
 ]
 
 _EXCEPTION = re.compile(
@@ -100,6 +103,7 @@ class Scanner:
             if (signature := self._known[key]) and signature.role != "advice":
                 found += [(index, signature) for index in indices[-_MOST_EVENTS:].tolist()]
         for index, signature in sorted(found, key=lambda each: each[0]):
-            text = "" if signature.role == "frame" else _text(pieces.at(index))
+            piece = pieces.at(index)
+            text = "" if signature.role == "frame" and b'File "' not in piece else _text(piece)
             self.events.append(Event(signature, int(pieces.lines[index]), text))
         self.last_line = pieces.next_line - 1

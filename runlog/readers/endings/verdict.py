@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import Ending
+from runlog.readers.endings.closings import has_reached_total, says_it_is_over
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.signatures import Scanner
 from runlog.records.log import Log
@@ -15,6 +16,8 @@ from runlog.records.markers import Indices
 _LATE_STEPS = 2  # other ranks, and a bar that is being closed, may show this many steps after a failure
 _SURVIVED_LINES = 150  # a traceback that this many ordinary lines follow, and no word of a death, was caught
 _BUFFERED_LINES = 400  # about what the 8 KiB of a buffer of standard output can hold
+_REPORT_LINES = 200  # torchrun's report of a node's workers ends within this many lines of its last error
+_SIGNALLED = re.compile("CANCELLED|SIGTERM|death signal")
 # The scheduler's reason comes last, yet explains the signal or the error before it.
 _EXPLAINS = {
     "host-oom": ("signal", "exception", "collective", "cancelled"),
@@ -80,15 +83,39 @@ def _first_cause(episode: list[Failure], weight: Weight) -> Ending:
     return first
 
 
+def _without_teardown(episode: list[Failure]) -> list[Failure]:
+    """Leave out the cancellations with which a launcher ends the other tasks once one has crashed."""
+    first = next((each.ending for each in episode if each.is_confirmed), None)
+    has_crashed = first is not None and first.status == "failed" and "srun: error" in (first.evidence or "")
+    if has_crashed or any("DUE TO TASK FAILURE" in (each.ending.evidence or "") for each in episode):
+        return [each for each in episode if each.ending.cause != "cancelled"]
+    return episode
+
+
+def _silent_death(episode: list[Failure]) -> Ending | None:
+    """Find a rank that died of a signal without a word, where all that the others do is to miss a peer."""
+    told = [each for each in episode if each.weight > Weight.SIGNAL]
+    if not all(each.weight is Weight.SECOND_HAND or each.ending.cause == "collective" for each in told):
+        return None
+    if any(each.ending.cause not in ("exception", "collective") for each in told):
+        return None
+    # The launcher names the first death first. An abort is how a rank ends itself after a timeout.
+    first = next((each.ending for each in episode if Weight.MENTION < each.weight <= Weight.SIGNAL), None)
+    if first is None or first.cause != "signal" or re.search(r"Aborted|SIGABRT|-6\b", first.evidence or ""):
+        return None
+    return None if first.rank in {each.ending.rank for each in told} else first
+
+
 def _root(episode: list[Failure]) -> Ending | None:
+    episode = _without_teardown(episode)
     if (weight := max(each.weight for each in episode)) is Weight.MENTION:
         return None
     endings = [each.ending for each in episode]
-    root = _said_nearby(_first_cause(episode, weight), endings)
+    root = _said_nearby(_silent_death(episode) or _first_cause(episode, weight), endings)
     if root.rank is not None or (root.status == "killed" and not root.is_sigkill):
         return root
-    ranks = (each.rank for each in endings if each.is_echo or each.cause == "signal")
-    return replace(root, rank=next((each for each in ranks if each is not None), None))
+    named = next((each for each in endings if (each.is_echo or each.cause == "signal") and each.rank is not None), root)
+    return replace(root, rank=named.rank, host=root.host or named.host)
 
 
 def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Indices, end_line: int) -> bool:
@@ -114,7 +141,8 @@ def _is_the_same_error(one: Ending, other: Ending) -> bool:
 class _History:
     """A log's deaths in turn. Each becomes an earlier attempt's once the log goes on."""
 
-    def __init__(self, scanner: Scanner, step_lines: Indices, restart_lines: Indices) -> None:
+    def __init__(self, log: Log, scanner: Scanner, step_lines: Indices, restart_lines: Indices) -> None:
+        self._log = log
         self._reader, self._end_line = FailureReader(), scanner.last_line
         for event in scanner.events:
             self._reader.take(event)
@@ -122,11 +150,32 @@ class _History:
         self.closing_lines = np.array([each.line for each in scanner.events if each.signature.role == "closing"], int)
         self.earlier: list[Ending] = []
         self.ending: Ending | None = None
+        self.failure_line = 0  # of the last failure, be it a death or not
         self._outlived: Ending | None = None  # the latest error that steps followed
         breaks = np.sort(np.concatenate((restart_lines, self.closing_lines)))
         for episode in _episodes(self._reader.failures, step_lines, breaks):
-            if root := _root(episode):
+            last_line = episode[-1].ending.line or 0
+            for each in episode:
+                each.ending = self._reader.reports.completed(each.ending, last_line + _REPORT_LINES)
+            if not self._is_harmless(episode) and (root := _root(episode)):
                 self._take(episode, root)
+                self.failure_line = last_line
+
+    def _is_harmless(self, episode: list[Failure]) -> bool:
+        """Tell whether only helpers failed, after the last step. A full disk there may have cost the last save."""
+        if not all(each.is_aside and each.ending.cause != "disk-full" for each in episode):
+            return False
+        return not (self._step_lines > (episode[0].ending.line or 0)).any() and has_reached_total(self._log)
+
+    def _is_closed_after(self, root: Ending, last_line: int) -> bool:
+        """Tell whether the trainer finished later. One that saves and stops on a signal prints the same words."""
+        if not len(later := self.closing_lines[self.closing_lines > last_line]):
+            return False
+        is_signalled = root.cause in ("time-limit", "preempted") or (
+            root.cause == "cancelled" and _SIGNALLED.search(root.evidence or "")
+        )
+        is_an_answer = is_signalled and later[0] - last_line <= SAME_FAILURE_LINES
+        return not is_an_answer or has_reached_total(self._log)
 
     def _end_with(self, root: Ending, last_line: int, is_confirmed: bool) -> None:
         outlived, is_followed = self._outlived, self._reader.is_followed(self._end_line)
@@ -149,7 +198,7 @@ class _History:
         self.ending = None
         are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
         goes_on = len(later_steps) > _LATE_STEPS and not are_last_steps
-        if not (restarted or goes_on or (self.closing_lines > last_line).any()):
+        if not (restarted or goes_on or self._is_closed_after(root, last_line)):
             self._end_with(root, last_line, is_confirmed)
         elif (is_confirmed or restarted) and len(later_steps):
             self.earlier.append(root)
@@ -159,9 +208,11 @@ class _History:
 
 def with_verdict(log: Log, scanner: Scanner, new_step_lines: Indices, restart_lines: Indices) -> Log:
     """Return the log with its status, its ending and its earlier deaths."""
-    history = _History(scanner, new_step_lines, restart_lines)
+    history = _History(log, scanner, new_step_lines, restart_lines)
     restarts = [replace(each, file=log.source) for each in history.earlier]
     if ending := history.ending:
         return replace(log, status=ending.status, ending=replace(ending, file=log.source), restarts=restarts)
     is_closed = len(history.closing_lines) and np.count_nonzero(new_step_lines > history.closing_lines[-1]) <= 1
+    if not is_closed and history.failure_line <= new_step_lines.max(initial=0):
+        is_closed = says_it_is_over(log, scanner, new_step_lines)
     return replace(log, status="finished" if is_closed else None, ending=None, restarts=restarts)

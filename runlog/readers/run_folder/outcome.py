@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from runlog.model.ending import STOPPED_FOR, Ending
+from runlog.model.ending import STOPPED_FOR, Cause, Ending
 from runlog.model.units import excerpt
+from runlog.readers.endings.closings import NEARLY_ALL, share_done
 from runlog.readers.run_folder.files import number_in
 from runlog.readers.run_folder.launch import Launch
-from runlog.records.log import Log
 
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
-_FROM_OUTSIDE = (*_STOPS, "SIGUSR1", "SIGUSR2")
+_WARNINGS = ("SIGUSR1", "SIGUSR2")  # what `sbatch --signal` is usually told to send before the time limit
+_FROM_OUTSIDE = (*_STOPS, *_WARNINGS)
+_CAUSE_OF_RULE: dict[str, Cause] = {"stall": "hang", "non-finite": "non-finite"}  # for a job that runlog stopped
 _SHELL_CODES = {128 + each: each for each in (1, 2, 4, 6, 7, 8, 9, 11, 15)}  # a script's word that its child died
 _HIDDEN = (
     "The command exited with code 0 all the same. A pipe or a script can hide a failure: "
@@ -26,7 +28,7 @@ _AFTERMATHS = ("collective", "signal")
 _AT_ONCE_S = 1  # an error that comes sooner may be the job's answer to the signal
 _SHUTDOWN_S = 600  # a job that ends later than this after a signal had carried on
 _NEAR_S = 120
-_NEARLY_ALL = 0.9
+_WARNING_S = 900  # how long before the time limit such a signal is taken for its warning
 _PYTHON = re.compile(r"(\S*/)?python[\d.]* ")  # with no shell in between, the exit code is the program's own
 
 
@@ -76,14 +78,23 @@ def unhandled_signals(launch: Launch, told: Ending | None) -> list[tuple[float, 
     return [(time_s, name) for time_s, name in received if not (failed_s and failed_s > time_s + _AT_ONCE_S)]
 
 
+def _died_of(launch: Launch, name: str) -> bool:
+    end, number = launch.events.first.get("end"), getattr(signal, name)
+    return bool(number_in(end, "signal") == number or number_in(end, "code") == 128 + number)
+
+
 def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
     """Return when runlog or someone else told the job to stop, and the ending that this makes."""
     place = launch.events.log.source
     if killed_s := launch.time_of("kill"):
         reason = launch.events.first["kill"].get("reason")
-        return killed_s, Ending("cancelled", f"{STOPPED_FOR}{reason}", file=place)
+        cause = _CAUSE_OF_RULE.get(re.split("[:,]", str(reason))[0], "cancelled")
+        return killed_s, Ending(cause, f"{STOPPED_FOR}{reason}", file=place)
     deadline_s = number_in(launch.events.first.get("start"), "deadline") or 0
     for time_s, name in unhandled_signals(launch, told):
+        if name in _WARNINGS and 0 <= deadline_s - time_s < _WARNING_S and _died_of(launch, name):
+            evidence = f"The job had no handler for {name}, Slurm's warning of the time limit"
+            return time_s, Ending("time-limit", evidence, file=place)
         if name in _STOPS and time_s > launch.last_seen_s - _SHUTDOWN_S:
             if name == "SIGTERM" and abs(time_s - deadline_s) < _NEAR_S:
                 return time_s, Ending("time-limit", "The job was sent SIGTERM at Slurm's time limit", file=place)
@@ -118,17 +129,10 @@ def _cause(launch: Launch, told: Ending | None, own: Ending) -> Ending:
     return ending
 
 
-def _share_done(log: Log) -> float | None:
-    """Return the share of the printed steps that was done, where they state a total."""
-    steps, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("step", "total_steps")))
-    total = totals[-1] if len(totals) else log.total_steps
-    return float(steps[-1] / total) if len(steps) and total else None
-
-
 def _is_fatal(launch: Launch, told: Ending) -> bool:
     """Say whether a failure ended the training, although the command exited with 0, as it does under `| tee`."""
-    share = _share_done(launch.printed())
-    is_short = share is not None and share < _NEARLY_ALL
+    share = share_done(launch.printed())
+    is_short = share is not None and share < NEARLY_ALL
     if told.cause == "cancelled":  # a script also stops its own helpers
         return is_short
     if is_short or not told.is_doubtful:
@@ -147,7 +151,7 @@ def _without_an_end(launch: Launch, told: Ending | None, has_finished: bool) -> 
     return _died(_cause(launch, told, Ending("signal", evidence, file=launch.events.log.source, is_sigkill=True)))
 
 
-def of_launch(launch: Launch) -> Outcome:
+def _outcome(launch: Launch) -> Outcome:
     if launch.is_alive:  # a traceback is no death while the job lives
         return Outcome("running")
     told, has_finished = own_words(launch)
@@ -167,6 +171,18 @@ def of_launch(launch: Launch) -> Outcome:
     return _died(_cause(launch, told, _from_exit(launch, code, number)))
 
 
+def of_launch(launch: Launch) -> Outcome:
+    """Return how a launch ended. A death has the launch's host and time, unless the job's words name others."""
+    outcome = _outcome(launch)
+    if (ending := outcome.ending) is None:
+        return outcome
+    time_s = launch.last_seen_s
+    if ending.line is not None and ending.file == launch.printed().source:
+        time_s = float(launch.times.of(np.array([ending.line]))[0])
+    time = ending.time or (time_s if np.isfinite(time_s) else None)
+    return replace(outcome, ending=replace(ending, host=ending.host or launch.host, time=time))
+
+
 def of_attempt(launches: Sequence[Launch]) -> Outcome:
     """Combine the nodes' outcomes. One failure stops the others, so a specific cause counts before an early one."""
     outcomes = [of_launch(launch) for launch in launches]
@@ -178,9 +194,8 @@ def of_attempt(launches: Sequence[Launch]) -> Outcome:
             running = [launch.node for each, launch in zip(outcomes, launches) if each.status == "running"]
             note = f"Some nodes have finished, and these have not: {excerpt(', '.join(running))}."
         return Outcome(next((each for each in ("running", None) if each in statuses), "finished"), note=note)
-    ending, launch = min(
-        deaths, key=lambda each: (each[0].is_echo or each[0].cause in ("collective", "cancelled"), each[1].last_seen_s)
-    )
+    follows = ("collective", "cancelled", "hang")
+    ending, launch = min(deaths, key=lambda each: (each[0].is_echo or each[0].cause in follows, each[1].last_seen_s))
     if len(launches) > 1 and ending.rank is None and ending.status == "failed":
         ending = replace(ending, rank=launch.rank)
     return Outcome(ending.status, ending, note)

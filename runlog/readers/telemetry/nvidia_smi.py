@@ -24,7 +24,11 @@ _NO_HANDLE = re.compile(
     re.IGNORECASE,
 )
 _IS_LOST = re.compile("GPU (is lost|requires reset)")
-_ASKS_FOR_RESET = {"gpu_recovery_action": ("Reset", "Reboot"), "reset_status.reset_required": ("Yes",)}
+_ASKS_FOR_RESET = {
+    "gpu_recovery_action": ("Reset", "Reboot", "Drain and Reset"),
+    "reset_status.reset_required": ("Yes",),
+    "reset_status.drain_and_reset_recommended": ("Yes",),
+}
 _NUMBER = re.compile(r"\s*(\d{1,15}(?:[.,]\d+)?)\s*(?:%|MiB|W|C|MHz)?\s*")
 
 _COLUMNS = {

@@ -1,0 +1,83 @@
+import pytest
+
+from tests.printed import OOM, loop, traceback
+from tests.support import summary
+
+STEPS = loop(1, 20)
+PEER = traceback("RuntimeError: Connection reset by peer", "[rank0]: ")
+CANCELLED = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-02T03:04:05{} ***\n"
+THROWN = "terminate called after throwing an instance of 'c10::Error'\n  what():  {}\nAborted (core dumped)\n"
+SUMMARY = "{'train_runtime': 18.1, 'train_samples_per_second': 9.5}\n"
+
+
+def launcher(code):
+    return f"E0102 api.py:869] failed (exitcode: {code}) local_rank: 1 (pid: 5) of binary: python\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "retry"),
+    [
+        ("srun: error: n2: task 3: Bus error\n" + CANCELLED.format(""), "signal", None),
+        (CANCELLED.format(" DUE TO TASK FAILURE") + "srun: error: n1: task 0: Terminated\n", "exception", None),
+        (CANCELLED.format("") + "srun: error: n1: task 0: Killed\n", "cancelled", None),
+        (CANCELLED.format(" DUE TO PREEMPTION") + SUMMARY, "preempted", True),
+        (PEER + launcher(-11), "signal", None),
+        (traceback(OOM, "[rank0]: ") + launcher(-9), "gpu-oom", False),
+        (THROWN.format("CUDA error: misaligned address"), "gpu-fault", None),
+        (traceback("api.exceptions.DeadlineExceeded: 504"), "exception", True),
+        (traceback("HttpError: 429 Quota exceeded for reads"), "exception", False),
+        (traceback("OSError: [Errno 28] No space left on device: '/dev/shm/a'"), "shm-full", False),
+        (traceback("torch.distributed.DistNetworkError: failed to recv"), "collective", True),
+        (traceback("RuntimeError: Rank 1 failed to pass monitoredBarrier in 9 ms"), "collective", True),
+        ("Aborting training due to Inf loss.\n", "non-finite", False),
+        (traceback("KeyError: 'a'") + "Training finished.\n", "exception", False),
+        ("Early stopping\n" + traceback("KeyError: 'a'"), "exception", False),
+    ],
+)
+def test_the_cause_and_whether_to_try_again(text, cause, retry):
+    ending = summary(STEPS + text).ending.to_dict()
+    assert (ending["cause"], ending["retry"]) == (cause, retry)
+
+
+def test_a_cpp_exception_is_quoted_by_its_message():
+    assert summary(STEPS + THROWN.format("bad index")).ending.quotation == "c10::Error: bad index"
+
+
+def test_torchruns_report_gives_the_rank_and_the_host():
+    ending = summary(STEPS + launcher(-9) + "  host      : n4\n  rank      : 25 (local_rank: 1)\n").ending
+    assert (ending.rank, ending.host) == (25, "n4")
+
+
+def test_slurms_line_gives_the_host_and_the_time():
+    ending = summary(STEPS + CANCELLED.format("Z")).ending
+    assert (ending.host, ending.time) == ("n1", 1767225600 + 86400 + 3 * 3600 + 4 * 60 + 5)
+
+
+def test_the_frame_is_the_failing_ranks_innermost_own():
+    text = (
+        "[rank1]: Traceback (most recent call last):\n"
+        '[rank1]:   File "net.py", line 7, in forward\n'
+        '[rank2]:   File "data.py", line 3, in load\n'
+        '[rank1]:   File "/env/site-packages/torch/nn.py", line 5, in call\n'
+        "[rank1]: KeyError: 'a'\n"
+    )
+    assert summary(STEPS + text).ending.frame == "net.py:7"
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (STEPS + "Early stopping at epoch 3\n", "finished"),
+        (loop(1, 95, 100) + "Training complete!\n", "finished"),
+        (loop(1, 100, 100) + "Exception in thread Thread-1:\n" + traceback(OOM), "finished"),
+        (STEPS + "Training complete!\n", None),
+        (STEPS + "EarlyStopping counter: 2 out of 5\n", None),
+        (STEPS + "Early stopping: 2/5\n", None),
+        (STEPS + "Early stopping\n" + loop(21, 21), None),
+        (STEPS + "Early stopping\nStarting training\n", None),
+        (loop(1, 95, 100) + "Epoch 3: training complete\n", None),
+        (STEPS + "WARNING: DeadlineExceeded, retrying\n", None),
+    ],
+)
+def test_words_that_end_a_run_and_words_that_do_not(text, status):
+    assert summary(text).status == status
