@@ -103,7 +103,7 @@ def _is_history(run: Run, runs: Sequence[Run]) -> bool:
 def _with_endings(log: Log, runs: Sequence[Run]) -> Log:
     """Sort the deaths in the job's files into its ending and its restarts."""
     final, restarts = list[Ending](), list(log.restarts)
-    is_finished = any(run.status == "finished" for run in runs)
+    is_finished = any(run.status == "finished" and not run.log.is_status_hearsay for run in runs)
     for run in runs:
         if not (death := run.log.ending):
             continue

@@ -69,6 +69,7 @@ class Log:
     run_id: str | None = None
     status: str | None = None
     status_detail: str | None = None
+    is_status_hearsay: bool = False  # only a script's words say `finished`, as they may after a crash
     ending: Ending | None = None  # why the last attempt died
     restarts: list[Ending] = field(default_factory=list)  # why earlier ones did
     params: dict[str, str] = field(default_factory=dict)

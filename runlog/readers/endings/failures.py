@@ -172,16 +172,18 @@ class FailureReader:
         if self._is_chained:  # Ray follows its own exception with the task's frames
             self._open_tracebacks += 1
 
-    def take(self, event: Event) -> None:
+    def _take_frame(self, event: Event) -> None:
+        self._frame_line = event.line
+        self._is_uncaught |= event.signature.role == "uncaught"
+        if frame := own_frame_in(event.text):
+            self._own_frames[rank_in(event.text)] = frame
+
+    def _follow(self, event: Event) -> None:
         role = event.signature.role
-        self._is_afresh |= event.line - self.last_line > SAME_FAILURE_LINES
-        count = len(self.failures)
         if role == "traceback":
             self._begin_traceback(event)
         elif role in ("frame", "uncaught", "parting"):
-            self._frame_line, self._is_uncaught = event.line, self._is_uncaught or role == "uncaught"
-            if frame := own_frame_in(event.text):
-                self._own_frames[rank_in(event.text)] = frame
+            self._take_frame(event)
         elif role == "report":
             self.reports.take(event.line, event.text)
         elif role == "aside" and 'File "' in event.text:
@@ -194,6 +196,11 @@ class FailureReader:
             self._chain_line = event.line
         elif role not in _NO_FAILURES:
             self._add(event)
+
+    def take(self, event: Event) -> None:
+        role, count = event.signature.role, len(self.failures)
+        self._is_afresh |= event.line - self.last_line > SAME_FAILURE_LINES
+        self._follow(event)
         if role == "parting":
             self.last_line = event.line
             self._parting_lines.add(event.line)

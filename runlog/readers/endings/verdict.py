@@ -213,6 +213,7 @@ def with_verdict(log: Log, scanner: Scanner, new_step_lines: Indices, restart_li
     if ending := history.ending:
         return replace(log, status=ending.status, ending=replace(ending, file=log.source), restarts=restarts)
     is_closed = len(history.closing_lines) and np.count_nonzero(new_step_lines > history.closing_lines[-1]) <= 1
-    if not is_closed and history.failure_line <= new_step_lines.max(initial=0):
-        is_closed = says_it_is_over(log, scanner, new_step_lines)
+    has_failed_since = history.failure_line > new_step_lines.max(initial=0)
+    if not is_closed and not has_failed_since and says_it_is_over(log, scanner, new_step_lines):
+        return replace(log, status="finished", is_status_hearsay=True, ending=None, restarts=restarts)
     return replace(log, status="finished" if is_closed else None, ending=None, restarts=restarts)

@@ -52,7 +52,7 @@ def own_words(launch: Launch) -> tuple[Ending | None, bool]:
     logs = [launch.printed(), *launch.recorded().values()]
     endings = [log.ending for log in logs if log.ending]
     told = Ending.root_of(endings) if endings else None
-    return told, told is None and any(log.status == "finished" for log in logs)
+    return told, told is None and any(log.status == "finished" and not log.is_status_hearsay for log in logs)
 
 
 def _failed_by_itself_s(launch: Launch, told: Ending | None) -> float | None:

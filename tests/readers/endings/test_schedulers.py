@@ -1,7 +1,7 @@
 import pytest
 
 from tests.printed import OOM, loop, traceback
-from tests.support import summary
+from tests.support import answer, summary, write
 
 STEPS = loop(1, 20)
 PEER = traceback("RuntimeError: Connection reset by peer", "[rank0]: ")
@@ -37,6 +37,12 @@ def launcher(code):
 def test_the_cause_and_whether_to_try_again(text, cause, retry):
     ending = summary(STEPS + text).ending.to_dict()
     assert (ending["cause"], ending["retry"]) == (cause, retry)
+
+
+def test_a_scripts_echo_does_not_hide_a_crash_in_standard_error():
+    write(loop(1, 95, 100) + "Training finished.\n", "logs/job-7.out")
+    write(traceback("KeyError: 'a'") + "cleaning up\n", "logs/job-7.err")
+    assert [run["status"] for run in answer("summarize", "logs")["runs"]] == ["failed"]
 
 
 def test_a_cpp_exception_is_quoted_by_its_message():
