@@ -23,6 +23,7 @@ from runlog.recording import run_folder
 Piece = tuple[float, bytes]  # with the time at which it came
 
 _PIECE_BYTES = 150  # what Python needs for a piece, beyond its content
+_LONGEST_REST_BYTES = 64 * 1024
 _LINE_END = re.compile(rb"[\r\n]")
 MOST_WAITING_BYTES = 256 * MIB  # for a slow disk
 MOST_HELD_BYTES = 32 * MIB  # for a full one, which may last, while this memory counts against the job's limit
@@ -44,7 +45,7 @@ class Backlog:
         self._pieces: deque[Piece] = deque()
         self._rest_of_line: list[Piece] = []  # of the last line that was taken before a gap
         self._is_mid_line = self._is_skipping_line = False
-        self.held_bytes = self.lost_bytes = 0
+        self.held_bytes = self.lost_bytes = self._rest_bytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._pieces or self._rest_of_line)
@@ -70,12 +71,20 @@ class Backlog:
         self._pieces.append((time_s, data))
         self.held_bytes += len(data) + _PIECE_BYTES
 
+    def _keep_rest_of_line(self) -> None:
+        """Set aside more of the line that was partly taken. Only one that never seems to end is broken off."""
+        time_s, data = self._pop_line()
+        self._rest_bytes += len(data) + _PIECE_BYTES
+        self._is_mid_line = not _LINE_END.search(data)
+        if self._is_mid_line and self._rest_bytes > _LONGEST_REST_BYTES:
+            data += b"\n"
+            self._is_mid_line, self._is_skipping_line = False, True
+        self._rest_of_line.append((time_s, data))
+
     def shrink_to(self, most_bytes: int) -> None:
         while self._pieces and (self.held_bytes > most_bytes or self._is_skipping_line):
             if self._is_mid_line:
-                time_s, data = self._pop_line()
-                self._rest_of_line.append((time_s, data if _LINE_END.search(data) else data + b"\n"))
-                self._is_mid_line, self._is_skipping_line = False, not _LINE_END.search(data)
+                self._keep_rest_of_line()
                 continue
             time_s, data = self._pop()
             excess_bytes = self.held_bytes + len(data) + _PIECE_BYTES - most_bytes
@@ -88,7 +97,7 @@ class Backlog:
     def take(self, most_bytes: float) -> list[Piece]:
         """Remove the oldest pieces that fit, counting what each needs beyond its content."""
         self.shrink_to(self.held_bytes)
-        taken, self._rest_of_line = self._rest_of_line, []
+        taken, self._rest_of_line, self._rest_bytes = self._rest_of_line, [], 0
         until_bytes = self.held_bytes - most_bytes
         while self._pieces and self.held_bytes - len(self._pieces[0][1]) - _PIECE_BYTES >= until_bytes:
             taken.append(self._pop())

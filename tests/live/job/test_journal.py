@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given, seed
 from hypothesis import strategies as st
 
 from runlog.live.job import journal
@@ -84,6 +84,18 @@ def test_samples_get_a_fiftieth_of_the_room(record, sample_bytes, must_stop):
     assert any("samples were left out" in note for note in load(Path("job")).notes) == must_stop
 
 
+def test_a_line_without_end_is_not_held_without_limit():
+    backlog = Backlog()
+    backlog.add(0, b"x")
+    backlog.take(1000)
+    for _ in range(1000):
+        backlog.add(0, b"x" * 1000)
+        backlog.shrink_to(0)
+    assert sum(len(data) for _, data in backlog.take(10**9)) < 100_000
+
+
+@seed(1)
+@example([(1, 0, 151), (1, 151, 0), (99, 151, 0)])
 @given(st.lists(st.tuples(st.integers(1, 400), st.integers(0, 900), st.integers(0, 900)), max_size=30))
 def test_a_gap_never_joins_or_invents_a_line(turns):
     printed, backlog, kept, offset = b"".join(LINES), Backlog(), [], 0
