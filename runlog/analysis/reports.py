@@ -60,11 +60,13 @@ class Report:
     stops_short: bool
     trainings: list[TrainingReport]
     not_understood: str | None = None  # why runlog cannot judge this log
+    training_place: int
+    repeats: list[int]  # the places of the trainings that have a mean
 
     @classmethod
     def of(cls, run: Run, **results: Any) -> Self:
         shared = "name source format status params tags artifacts fields notes step_unit total_steps".split()
-        shared += ["ending", "restarts", "stops_short"]
+        shared += ["ending", "restarts", "stops_short", "training_place"]
         step_count = run.surviving.size if run.log.is_step_log else None
         return cls(
             **{key: getattr(run, key) for key in shared},
@@ -72,6 +74,7 @@ class Report:
             step_count=step_count,
             trainings=[TrainingReport.of(each) for each in run.trainings],
             not_understood=_why_not_understood(run),
+            repeats=training_results.repeats(run),
             **results,
         )
 

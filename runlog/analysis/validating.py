@@ -35,7 +35,7 @@ def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: Se
     settings = Settings(**options)
     loaded = contract_named(contract, settings, [ignore] if isinstance(ignore, str) else ignore)
     if loaded.declared != run.reading.declared:
-        run = replace(build(run.log, replace(run.reading, declared=loaded.declared)), name=run.name)
+        run = replace(build(run.uncut_log or run.log, replace(run.reading, declared=loaded.declared)), name=run.name)
     return Context(Measures(run, settings), loaded)
 
 

@@ -8,9 +8,10 @@ from runlog.rules.contract import Contract
 from runlog.rules.defect import Defect
 from runlog.rules.definition import Context, Rule
 from runlog.rules.engine import finding_of, outcomes, severity_of
+from runlog.timeline.run import Run
 
 _NEWEST_EPISODES = 10  # of one defect in one refresh: more would be a flood
-_REMEMBERED = 200
+_REMEMBERED = 1000  # more than a file has trainings, or each round would tell of them again
 
 Extent = tuple[int | str | None, float, float]  # an attempt or a file, and a range of steps or lines in it
 Subject = tuple[str | int | None, ...]  # a rule, and the field, GPU, rank and tensor that it speaks of
@@ -45,12 +46,16 @@ class Announcer:
         known[:] = [*known[-_REMEMBERED:], (extent, rank)]
         return True
 
-    def _news_of(self, rule: Rule, defect: Defect, attempts_before: int) -> Iterator[Finding]:
+    def _news_of(self, rule: Rule, defect: Defect, run: Run, attempts_before: int) -> Iterator[Finding]:
+        if defect.earlier_training is not None:
+            run = run.trainings[defect.earlier_training].run
+        # Attempts count through the file, so an episode stays the same one when a resume proves to be a new training.
+        attempts_before += run.attempts_before
         key = (rule.name, defect.field, defect.gpu, defect.rank, defect.tensor)
         is_first = key not in self._said
         severity = severity_of(rule, defect, self._contract)
         if rule.live != "episodes":
-            if self._is_news(key, (None, 0, 0), severity):
+            if self._is_news(key, (run.training_place, 0, 0), severity):
                 yield finding_of(rule, defect, self._contract)
             return
         newest = range(max(0, len(defect.places) - _NEWEST_EPISODES), len(defect.places))
@@ -68,4 +73,4 @@ class Announcer:
         if context.is_whole and death != self._death:
             self._death = death
             self._said = {key: known for key, known in self._said.items() if key[0] != "run-status"}
-        return [each for rule, defect in defects for each in self._news_of(rule, defect, attempts_before)]
+        return [each for rule, defect in defects for each in self._news_of(rule, defect, context.run, attempts_before)]

@@ -25,6 +25,7 @@ from runlog.metrics.memory import Peaks, Trend
 from runlog.metrics.restarts import Restarts
 from runlog.model.settings import ReadOptions, Settings
 from runlog.records.log import Log
+from runlog.timeline import trainings
 from runlog.timeline.build import build
 from runlog.timeline.columns import WARMUP
 from runlog.timeline.rows import Rows
@@ -154,6 +155,8 @@ class _Windows:
         if self._resumes_and_repeats is None:
             self._resumes_and_repeats = _resumes_and_repeats(self._build(parts, as_at_full_pass=True))
         window = self._build(parts)
+        if trainings.is_relabelled(window.log.table):
+            return None
         is_read_alike = all(window.is_derived(name) == self._is_derived.get(name) for name in window.origins)
         if not is_read_alike or _resumes_and_repeats(window) != self._resumes_and_repeats:
             return None
@@ -189,7 +192,8 @@ class LiveRun:
         self.measures = Measures(run, self._settings, None if run.samples else self._watched)
         is_long = run.surviving.size > 0 and sum(part.table.size for part in parts) > _WINDOW_ROWS
         is_narrowed = self._reading.attempt is not None or self._reading.steps is not None
-        if is_long and not is_narrowed and not run.is_derived("step") and run.derived.averaged_rows == 1:
+        is_plain = not (is_narrowed or run.trainings)  # a window must not reach into another training
+        if is_long and is_plain and not run.is_derived("step") and run.derived.averaged_rows == 1:
             self._windows = _Windows(run, parts, _Folded(self.measures), self._assemble)
 
     def free_rows(self) -> None:

@@ -53,6 +53,7 @@ class StepPace:
         self._activity = Activity()
         self._looked_s = self._worked_s = -math.inf
         self._place = Place()
+        self._training_place = 0
         self.total_steps: int | None = None
         self._is_over = self.is_stalled = False
 
@@ -71,7 +72,8 @@ class StepPace:
             return
         rows = run.surviving.take(slice(-_RECENT_ROWS, None))
         step, stated = int(rows["step"][-1]), run.params.get("max_steps", "")
-        if self.step is not None and step < self.step:  # it may be another run, with a total and a pace of its own
+        is_new_training, self._training_place = run.training_place > self._training_place, run.training_place
+        if self.step is not None and (step < self.step or is_new_training):  # it may have its own total and pace
             self._forget_advances()
             self.total_steps, self._logged_step_s = None, None
         self.total_steps = run.total_steps or (int(stated) if stated.isdecimal() else None) or self.total_steps
@@ -81,7 +83,7 @@ class StepPace:
         self.is_stalled &= not self._is_over
         if was_over and not self._is_over:  # a new attempt, which cannot stall before its first step
             self._forget_advances()
-        if step == self.step:
+        if step == self.step and not is_new_training:
             return
         self._age_at_start_s = age_s if self.step is None else 0
         since_s, known_step = self._advances[-1] if self._advances else (self._began_s, -1)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from runlog.metrics import checkpoint, evaluations, host, memory, mfu, saves
+from runlog.metrics import checkpoint, earlier_saves, evaluations, host, memory, mfu, saves
 from runlog.metrics.figures import KEYS, Figures, Numbers
 from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.lost_time.slowdown import Slowdown, slowdown_of
@@ -44,7 +44,9 @@ class Measures:
 
     @cached_property
     def saves(self) -> list[Checkpoint]:
-        return checkpoint.placed(self.run, saves.whole(self.run.log.checkpoints))
+        return earlier_saves.with_spoilt_marked(
+            self.run, checkpoint.placed(self.run, saves.whole(self.run.log.checkpoints))
+        )
 
     @cached_property
     def over_steps(self) -> Numbers:

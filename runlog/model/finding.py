@@ -50,6 +50,7 @@ class Finding:
     offset: int | None = None
     headline: str | None = None  # a sentence for the top of a summary
     bad_from_step: int | None = None  # the fault spoils the weights from this step to the end
+    training: int | None = None  # counted from 1, where the fault is in an earlier training of the file
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", hide(self.message))
@@ -61,7 +62,7 @@ class Finding:
 
     def to_dict(self) -> dict[str, Any]:
         always = "rule severity gate field file line step last_step count value message hint"
-        where_they_apply = {key: getattr(self, key) for key in ("gpu", "rank", "tensor", "offset")}
+        where_they_apply = {key: getattr(self, key) for key in ("gpu", "rank", "tensor", "offset", "training")}
         return {
             **{key: getattr(self, key) for key in always.split()},
             **{key: value for key, value in where_they_apply.items() if value is not None},

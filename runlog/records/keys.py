@@ -13,7 +13,7 @@ LossKind = Literal["plain", "named", "auxiliary"]
 SPLITS: tuple[Split, ...] = ("val", "test", "train")
 RENAMED_GROUP = "original"  # keys are put under this so that they are not taken for a field again
 IS_STEP_KEY = "_is_step"  # 1 or 0, where a reader knows whether a row is a training step
-TRAINING_KEY = "_training"  # a number that changes where a reader knows that another training begins
+TRAINING_KEY = "_training_number"  # it changes where a reader or an export knows that another training begins
 
 
 @lru_cache(maxsize=8192)

@@ -9,7 +9,7 @@ from runlog.analysis.reports import Summary
 from runlog.model.finding import Finding
 from runlog.model.text import printable
 from runlog.render import comparison as compared
-from runlog.render import findings, headlines, sweep
+from runlog.render import findings, headlines, sweep, trainings
 from runlog.render.canvas import Canvas
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # the last keeps a name from being notified
@@ -55,6 +55,8 @@ def of_summary(summary: Summary) -> str:
         "Source: " + escaped(", ".join([summary.source, *findings.description(summary)])),
         " ".join(map(escaped, [*findings.how_to_read(summary), *summary.diagnosis])),
         _table(("Figure", "Value"), rows),
+        _table(*trainings.table(summary)) if summary.trainings else "",
+        escaped(" ".join(trainings.remarks(summary))),
         _findings(summary.findings),
         *(f"Note: {escaped(note)}" for note in summary.notes),
     )

@@ -7,7 +7,7 @@ from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
-from runlog.render import findings, headlines, plots, tables
+from runlog.render import findings, headlines, plots, tables, trainings
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 _LABEL_WIDTH = 12
@@ -178,6 +178,7 @@ def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
+        trainings.lines_of(summary, canvas),
         _bottlenecks(summary, canvas),
         findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas)
         + findings.note_lines(summary, canvas),

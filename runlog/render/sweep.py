@@ -221,6 +221,8 @@ def footnote(sweep: Sweep) -> str:
         said.append(f"{plural(len(hidden), 'more param')} in --format csv.")
     if any(run.metrics[END_LOSS] is not None for run in runs):
         said.append("End loss is the mean over the last twentieth of a run.")
+    if several := [run for run in runs if run.trainings and run.training_place == len(run.trainings) - 1]:
+        said.append(f"Of several trainings in a log, the last is used ({plural(len(several), 'run')}).")
     said += [note for run in runs for note in run.notes if note.endswith(WAY_INTO_ARCHIVES)]
     return " ".join(said)
 

@@ -34,6 +34,7 @@ class Defect:
     gpu: int | None = None
     rank: int | None = None
     tensor: str | None = None
+    earlier_training: int | None = None  # its place in the file, if the defect is not the present training's
 
 
 def single(place: Place, message: str, field: str | None = None, hint: str | None = None) -> Defect:

@@ -27,6 +27,7 @@ class Context:
     contract: Contract
     is_live: bool = False
     is_whole: bool = True
+    before: Run | None = None  # the training before this one in its file
 
     @property
     def run(self) -> Run:
@@ -72,6 +73,7 @@ class Rule:
     method: str | None = None
     false_alarms: str | None = None
     live: Literal["episodes", "once", "end"] = "episodes"
+    sees_every_training: bool = False  # of a file that holds several, and not only the last
 
 
 def rule(
@@ -86,9 +88,12 @@ def rule(
     method: str | None = None,
     false_alarms: str | None = None,
     live: Literal["episodes", "once", "end"] = "episodes",
+    sees_every_training: bool = False,
 ) -> Callable[[CheckFunction], Rule]:
     """Declare a rule, with its severity in each built-in contract.
 
     A rule that is no part of the `pretrain` contract is at most a warning there.
     """
-    return lambda check: Rule(name, finds, why, hint, pretrain, health, check, gate, method, false_alarms, live)
+    return lambda check: Rule(
+        name, finds, why, hint, pretrain, health, check, gate, method, false_alarms, live, sees_every_training
+    )

@@ -96,4 +96,6 @@ _TESTS: dict[str, Callable[[Context, Defect], bool]] = {
 def is_lasting(rule: Rule, defect: Defect, context: Context) -> bool:
     """Tell whether the defect's last episode is still going on, and is not expected to pass."""
     test = _TESTS.get(rule.name)
-    return test is not None and not (defect.is_mild or defect.may_pass) and test(context, defect)
+    if test is None or defect.earlier_training is not None:
+        return False
+    return not (defect.is_mild or defect.may_pass) and test(context, defect)

@@ -1,5 +1,6 @@
 """From a log's records to a run. Every format takes this one path."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,18 @@ from runlog.model.settings import ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
 from runlog.records.markers import Array
-from runlog.timeline import attempts, derive, ending, evaluations, notes, other_files, ranks, telemetry, trainings
+from runlog.timeline import (
+    attempts,
+    derive,
+    ending,
+    evaluations,
+    launches,
+    notes,
+    other_files,
+    ranks,
+    telemetry,
+    trainings,
+)
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SPAN, SURVIVES
 from runlog.timeline.mapping import resolve
 from runlog.timeline.origin import KeyChoices
@@ -174,9 +186,18 @@ def _chosen(runs: list[Run], reading: ReadOptions, is_growing: bool) -> tuple[in
     return place, reading.attempt - sum(counts[:place])
 
 
-def _build_several(parts: list[trainings.Part], reading: ReadOptions, name: str, is_growing: bool) -> Run:
+def _set_in_order(runs: list[Run]) -> None:
+    """Give each training its place. One that reached its total before another began was no mere epoch."""
+    for place, (before, run) in enumerate(itertools.pairwise(runs), 1):
+        run.training_place, run.attempts_before = place, before.attempts_before + len(before.attempt_starts)
+        if before.status is None and ending.steps_to_go(before) == 0:
+            before.status = "finished"
+
+
+def _build_several(log: Log, parts: list[trainings.Part], reading: ReadOptions, name: str, is_growing: bool) -> Run:
     whole = replace(reading, training=None, attempt=None, steps=None)
     runs = [_build_part(each.log, whole, name, is_growing) for each in parts]
+    _set_in_order(runs)
     labels = trainings.labels([each.log.table for each in parts])
     place, attempt = _chosen(runs, reading, is_growing)
     # The chosen run is a copy, so that it can hold the list that its original is in.
@@ -185,10 +206,9 @@ def _build_several(parts: list[trainings.Part], reading: ReadOptions, name: str,
     if attempt is not None or reading.steps is not None:
         run = _build_part(own, replace(reading, attempt=attempt), name, is_growing)
     run.trainings = [Training(label, part.why, each) for label, part, each in zip(labels, parts, runs)]
-    run.training_place = place
-    if reading == whole:
-        earlier = [death for each in runs[:-1] for death in (*each.restarts, each.ending) if death]
-        run.restarts = earlier + run.restarts
+    run.training_place, run.attempts_before = place, runs[place].attempts_before
+    run.reading, run.uncut_log = reading, log
+    run.restarts = run.earlier_deaths + run.restarts
     if reading.training is None and reading.attempt is None:
         run.notes.append(
             f"The log holds {len(runs)} trainings. The figures are the last one's; --training N picks another."
@@ -207,12 +227,14 @@ def build(
     log = log.without_secrets()
     with np.errstate(all="ignore"):  # NaN and infinity are ordinary values here
         may_be_several = choices is None
+        if may_be_several:
+            log = launches.with_keys_alike(log, reading)
         choices = choices or resolve(log, reading)
         if may_be_several and trainings.as_the_reader_says(log.table):
-            return _build_several(list(_parts(log, reading)), reading, name, is_growing)
+            return _build_several(log, list(_parts(log, reading)), reading, name, is_growing)
         records = extract(log, choices, may_be_several)
         if records.trainings:
-            return _build_several(list(trainings.cut(log, *records.trainings)), reading, name, is_growing)
+            return _build_several(log, list(trainings.cut(log, *records.trainings)), reading, name, is_growing)
         run = _build_one(log, reading, name, choices, records, is_growing)
         if reading.training is not None:
             _chosen([run], reading, is_growing)

@@ -11,6 +11,8 @@ from runlog.timeline.run import Run
 
 def row_before(run: Run, death: Ending) -> int | None:
     """The last row of `all_steps` that the death's own file shows above it."""
+    if any(death is each for each in run.earlier_deaths):
+        return None
     files = run.log.files or [run.source]
     if death.file not in files or death.line is None:  # told in another file, so only its step places it
         ends = np.flatnonzero(np.diff(run.all_steps[ATTEMPT]))

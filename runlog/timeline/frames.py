@@ -9,7 +9,7 @@ from runlog.model import limits
 from runlog.model.errors import RunlogError
 from runlog.model.step import CONTRACT_FIELDS
 from runlog.model.text import whole_text
-from runlog.records.keys import RENAMED_GROUP
+from runlog.records.keys import RENAMED_GROUP, TRAINING_KEY
 from runlog.records.log import FILE_KEY, RANK_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_number
 from runlog.records.table import Table
@@ -78,7 +78,9 @@ def check_size(log: Log, rows: int, columns: int) -> None:
         )
 
 
-def full_frame(log: Log, records: Rows, steps: Rows, origins: Mapping[str, Origin]) -> "pl.DataFrame":
+def full_frame(
+    log: Log, records: Rows, steps: Rows, origins: Mapping[str, Origin], attempts_before: int = 0
+) -> "pl.DataFrame":
     """A key whose name one of runlog's own columns has is put under `original/`."""
     durations = [name for name in (COVERED_MS, ROW_MS) if name in steps and plain_name(name) not in log.table.numbers]
     own = {name: plain_name(name) for name in (*_ALWAYS_SHOWN, *durations)}
@@ -87,7 +89,13 @@ def full_frame(log: Log, records: Rows, steps: Rows, origins: Mapping[str, Origi
         for name in dict.fromkeys((*FIELDS, *steps))
         if name in steps and not is_own(name) and name != "rank" and name not in own.values()
     ]
-    taken = {origins[name].key for name in CONTRACT_FIELDS if name in origins} | {FILE_KEY, RANK_KEY, "rank", *fields}
+    taken = {origins[name].key for name in CONTRACT_FIELDS if name in origins} | {
+        FILE_KEY,
+        RANK_KEY,
+        TRAINING_KEY,
+        "rank",
+        *fields,
+    }
     keys = [key for key in log.table.numbers if key not in taken]
     check_size(log, steps.size, len(keys))
     extras = []
@@ -97,4 +105,7 @@ def full_frame(log: Log, records: Rows, steps: Rows, origins: Mapping[str, Origi
         column, is_found = np.full(steps.size, ABSENT), steps["step"][at] == its_steps
         column[at[is_found]] = values[is_found]
         extras.append(series_of(f"{RENAMED_GROUP}/{key}" if key in own.values() else key, column))
+    if attempts_before:
+        steps = steps.take(slice(None))
+        steps[ATTEMPT] = steps[ATTEMPT].astype(np.uint32) + attempts_before
     return frame_of(steps, [*fields, *own]).rename(own, strict=False).hstack(extras)

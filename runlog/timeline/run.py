@@ -9,6 +9,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.model.telemetry import GpuSample
+from runlog.model.units import excerpt
 from runlog.records.log import Log
 from runlog.records.markers import Array
 from runlog.timeline.columns import ATTEMPT, LINE, SURVIVES, WARMUP
@@ -35,6 +36,10 @@ class Training:
         """The line of its first step."""
         lines = self.run.rank_steps[LINE]
         return int(lines[0]) if len(lines) and lines[0] else None
+
+    def title(self, place: int) -> str:
+        """Name it for a message, as in `training 2 (fold 1)`."""
+        return f"training {place + 1} ({excerpt(self.label, 40)})" if self.label else f"training {place + 1}"
 
 
 @dataclass(eq=False, repr=False)
@@ -72,6 +77,8 @@ class Run:
     samples_after: list[GpuSample] = field(default_factory=list)  # just after the last step, where a cause may show
     trainings: list[Training] = field(default_factory=list)  # all of the file's, if it has several
     training_place: int = 0  # this one's among them
+    attempts_before: int = 0  # in the file's earlier trainings
+    uncut_log: Log | None = None  # of all the trainings, where `log` has only this one's rows
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r}: {self.format}, {self.surviving.size} steps>"
@@ -107,7 +114,7 @@ class Run:
     @cached_property
     def steps(self) -> "pl.DataFrame":
         """The surviving training steps: fields under their contract names, and every other numeric key."""
-        return full_frame(self.log, self.records, self.surviving, self.origins)
+        return full_frame(self.log, self.records, self.surviving, self.origins, self.attempts_before)
 
     @cached_property
     def surviving(self) -> Rows:
@@ -138,6 +145,11 @@ class Run:
         reading = self.reading
         is_whole = reading.training is None and reading.attempt is None and reading.steps is None
         return [each.run for each in self.trainings[:-1]] if is_whole else []
+
+    @property
+    def earlier_deaths(self) -> list[Ending]:
+        """The deaths of `other_trainings`. They are among `restarts`, but cost this training nothing."""
+        return [death for each in self.other_trainings for death in (*each.restarts, each.ending) if death]
 
     @cached_property
     def cadence(self) -> int | None:

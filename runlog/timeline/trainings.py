@@ -154,7 +154,7 @@ def as_the_reader_says(table: Table) -> tuple[Array, list[str]] | None:
     marks = table.dense(TRAINING_KEY)
     marks = np.nan_to_num(marks[np.maximum.accumulate(np.where(np.isfinite(marks), np.arange(table.size), 0))])
     values, numbers = np.unique(marks, return_inverse=True)
-    return (numbers, ["", *["it is logged in other words"] * (len(values) - 1)]) if len(values) > 1 else None
+    return (numbers, ["", *["it is logged apart"] * (len(values) - 1)]) if len(values) > 1 else None
 
 
 def _training_of(death: Ending, log: Log, tables: list[Table]) -> int:
@@ -188,13 +188,27 @@ def cut(log: Log, numbers: Array, reasons: list[str]) -> Iterator[Part]:
         yield Part(own, why)
 
 
-def labels(tables: list[Table]) -> list[str | None]:
-    """Name each training by the keys that differ between them, as in `fold 1`."""
+def is_relabelled(table: Table) -> bool:
+    """Tell whether a key that may name a training changes within these rows."""
+    for key in (TRAINING_KEY, *label_keys(table)):
+        codes = _codes(table, key)
+        if _changes(codes[np.isfinite(codes)]).any():
+            return True
+    return False
+
+
+def differing_labels(tables: list[Table]) -> dict[str, list[str]]:
+    """Give each training's value for the keys that tell them apart. It is empty where one has none, or several."""
     values: dict[str, list[str]] = {}
     for key in dict.fromkeys(key for table in tables for key in label_keys(table)):
         own = [{text for text in table.dense_text(key) if text} for table in tables]
         values[key] = [each.pop() if len(each) == 1 else "" for each in own]
-    differing = {key: each for key, each in values.items() if len(set(each)) > 1}
+    return {key: each for key, each in values.items() if len(set(each)) > 1}
+
+
+def labels(tables: list[Table]) -> list[str | None]:
+    """Name each training by the keys that differ between them, as in `fold 1`."""
+    differing = differing_labels(tables)
     return [
         ", ".join(f"{key} {each[number]}" for key, each in differing.items() if each[number]) or None
         for number in range(len(tables))

@@ -8,7 +8,7 @@ from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.secrets import hide_setting
 from runlog.model.step import CONTRACT_FIELDS
 from runlog.records.cells import Cell
-from runlog.records.keys import RENAMED_GROUP
+from runlog.records.keys import RENAMED_GROUP, TRAINING_KEY
 from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import ABSENT, Array, is_null, is_number, is_unreadable, is_written
 from runlog.records.table import Column, Table
@@ -86,7 +86,7 @@ def _column_name(run: Run, name: str) -> str:
     return "train_tokens_per_second"  # the running average that the derived rate replaced
 
 
-def table_of(run: Run) -> ExportTable:
+def table_of_one(run: Run) -> ExportTable:
     records, raw = run.records, run.log.table
     raw = raw if records.size == raw.size else raw.take(records[ROW])
     origins = {name: each for name, each in run.choices.origins.items() if name in records}
@@ -105,9 +105,38 @@ def table_of(run: Run) -> ExportTable:
             _add_field(exported, raw, origins[name].key or "", exported.hints[name], values)
     if "val_loss" in records and "val_loss" not in origins:  # the loss of rows that say they are an evaluation
         exported.table.numbers["val_loss"], exported.hints["val_loss"] = _sparse(records["val_loss"]), "val_loss"
-    _add_other_keys(exported, raw, {each.key for each in origins.values()} | {FILE_KEY, RANK_KEY})
+    _add_other_keys(exported, raw, {each.key for each in origins.values()} | {FILE_KEY, RANK_KEY, TRAINING_KEY})
     exported.table.texts = {key: _without_secrets(key, texts) for key, texts in exported.table.texts.items()}
     return exported
+
+
+def trainings_of(run: Run) -> list[Run]:
+    """List the trainings that an export holds: all of the file's, unless the user chose a part."""
+    return [*run.other_trainings, run]
+
+
+def table_of(run: Run) -> ExportTable:
+    """Put the tables of the trainings one after another, each with its number."""
+    parts = [table_of_one(each) for each in trainings_of(run)]
+    if len(parts) == 1:
+        return parts[0]
+    logged = {key for part in parts for key in part.table.key_names() if key not in part.derived}
+    table, columns = Table(), dict[str, set[str]]()
+    for number, part in enumerate(parts, 1):
+        # A column is either logged or derived. What one training lacks is derived again on reading.
+        for name in logged.intersection(part.derived):
+            del part.table.numbers[name]
+        part.table.numbers[TRAINING_KEY] = Column(np.full(part.table.size, float(number)))
+        table.append(part.table)
+        for name, column in part.hints.items():
+            columns.setdefault(name, set()).add(column)
+    return ExportTable(
+        table,
+        np.concatenate([part.steps for part in parts]),
+        np.concatenate([part.has_step for part in parts]),
+        {name: min(each) for name, each in columns.items() if len(each) == 1},
+        list(dict.fromkeys(name for part in parts for name in part.derived if name not in logged)),
+    )
 
 
 def odd_cells(table: Table, key: str) -> dict[int, Cell | None]:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from runlog.analysis.export.table import PER_GPU_RATE, ExportTable, odd_cells, table_of
+from runlog.analysis.export.table import PER_GPU_RATE, ExportTable, odd_cells, table_of, table_of_one, trainings_of
 from runlog.analysis.loading import PathText
 from runlog.analysis.outputs import named_in, replacing
 from runlog.metrics.checkpoint import path_in_run
@@ -18,13 +18,18 @@ from runlog.model.errors import RunlogError
 from runlog.model.text import inert_cell, whole_text
 from runlog.model.units import number, plural
 from runlog.readers.tabular import export_metadata
-from runlog.records.log import FILE_KEY
-from runlog.records.markers import is_null, is_number
+from runlog.records.keys import TRAINING_KEY
+from runlog.records.log import FILE_KEY, Log
+from runlog.records.markers import Array, is_null, is_number
 from runlog.timeline.columns import ATTEMPT, FILE, IS_PLACED, LINE, SURVIVES, TRAINING
 from runlog.timeline.frames import check_size, series_of
 from runlog.timeline.run import Run
 
 _CHUNK_ROWS = 50_000
+
+
+def _exported_log(run: Run) -> Log:
+    return run.uncut_log if run.uncut_log and run.other_trainings else run.log
 
 
 def _rows(exported: ExportTable) -> Iterator[dict[str, Any]]:
@@ -55,7 +60,7 @@ def _write_jsonl(run: Run, file: IO[bytes]) -> None:
 def _write_csv(run: Run, file: IO[bytes]) -> None:
     exported = table_of(run)
     keys = exported.table.key_names()
-    check_size(run.log, exported.table.size, len(keys))
+    check_size(_exported_log(run), exported.table.size, len(keys))
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
@@ -69,9 +74,9 @@ def _write_csv(run: Run, file: IO[bytes]) -> None:
     text.detach()
 
 
-def _write_tracker(run: Run, file: IO[bytes]) -> None:
-    """Write a tracker export. It has no ranks, so they are combined, and no place for rows without a step."""
-    exported = table_of(run)
+def _series_of_one(run: Run) -> dict[str, list[tuple[int, float]]]:
+    """List each key's points. A tracker has no ranks, so they are combined, and no place for rows without a step."""
+    exported = table_of_one(run)
     records, metrics = run.records, {}
     for key, column in exported.table.numbers.items():
         field = "tokens_per_sec" if key == PER_GPU_RATE else key
@@ -82,16 +87,35 @@ def _write_tracker(run: Run, file: IO[bytes]) -> None:
             steps, values = records["step"][column.rows[placed]], column.values[placed]
         if key not in ("step", "rank") and (logged := is_number(values)).any():
             metrics[key] = list(zip(steps[logged].tolist(), values[logged].tolist()))
+    return metrics
+
+
+def _write_tracker(run: Run, file: IO[bytes]) -> None:
+    metrics: dict[str, list[tuple[int, float]]] = {}
+    for place, each in enumerate(trainings := trainings_of(run)):
+        own = _series_of_one(each)
+        if len(trainings) > 1:
+            own[TRAINING_KEY] = [(step, place + 1) for step in each.all_steps["step"].tolist()]
+        for key, points in own.items():
+            metrics.setdefault(key, []).extend(points)
     about = {"run_id": run.log.run_id or run.name, "status": run.status, "params": run.params, "tags": run.tags}
     file.write(strict_json.dumps(about | {"artifacts": run.artifacts, "metrics": metrics}).encode() + b"\n")
+
+
+def _through_the_file(run: Run, column: str) -> Array:
+    """Join a column of the trainings' records."""
+    parts = [(each.records[column], each.attempts_before) for each in trainings_of(run)]
+    return np.concatenate(
+        [own.astype(np.uint32) + before if column == ATTEMPT and before else own for own, before in parts]
+    )
 
 
 def _write_parquet(run: Run, file: IO[bytes]) -> None:
     import polars as pl
 
     exported = table_of(run)
-    table, records = exported.table, run.records
-    check_size(run.log, table.size, len(table.key_names()))
+    table, whole = exported.table, _exported_log(run)
+    check_size(whole, table.size, len(table.key_names()))
     columns, odd = {}, {}
     for key in table.key_names():
         name = whole_text(key)
@@ -114,11 +138,11 @@ def _write_parquet(run: Run, file: IO[bytes]) -> None:
         export_metadata.LINE_COLUMN: LINE,
         FILE_KEY: FILE,
     }
-    columns |= {name: series_of(name, records[source]) for name, source in bookkeeping.items()}
+    columns |= {name: series_of(name, _through_the_file(run, source)) for name, source in bookkeeping.items()}
     hints = dict.fromkeys(run.choices.doubts, "") | exported.hints
     computed = [*exported.derived, "_training", "_survives", "_attempt"]
     placed = [replace(each, path_in_run=path_in_run(each, run.log)) for each in run.log.checkpoints]
-    log = replace(run.log, hints=hints, files=run.log.files or [run.source], checkpoints=placed)
+    log = replace(whole, hints=hints, files=run.log.files or [run.source], checkpoints=placed)
     metadata = export_metadata.describe(log, computed, {key: cells for key, cells in odd.items() if cells})
     buffer = io.BytesIO()  # so that a full disk is an OSError of ours, not an error inside Polars
     pl.DataFrame(list(columns.values())).write_parquet(buffer, metadata={export_metadata.METADATA_KEY: metadata})
@@ -141,7 +165,7 @@ def check_suffix(path: str) -> str:
 
 
 def _left_out(run: Run, suffix: str) -> list[str]:
-    log, is_tracker = run.log, suffix == ".json"
+    log, is_tracker, trainings = _exported_log(run), suffix == ".json", trainings_of(run)
     parts = {
         "params, tags, status and artifacts": not is_tracker
         and (log.params or log.tags or log.status or log.artifacts),
@@ -150,9 +174,15 @@ def _left_out(run: Run, suffix: str) -> list[str]:
         "checkpoints, epochs and memory components": log.checkpoints or log.epochs or log.components,
         plural(len(log.flaws), "damaged or skipped line"): log.flaws,
         "each rank's own values": is_tracker and run.ranks > 1,
-        "text values and rows without a step": is_tracker and (log.table.texts or not run.records[IS_PLACED].all()),
+        "text values and rows without a step": is_tracker
+        and (log.table.texts or not _through_the_file(run, IS_PLACED).all()),
+        "which training a value is of, where not all have its key": is_tracker
+        and len({frozenset(each.log.table.numbers) for each in trainings}) > 1,
     }
-    return [] if suffix == ".parquet" else [what for what, is_there in parts.items() if is_there]
+    lost = [] if suffix == ".parquet" else [what for what, is_there in parts.items() if is_there]
+    if len(trainings) < len(run.trainings) and run.reading.training is None and run.reading.attempt is None:
+        lost.append("the earlier trainings, since --steps narrows the last")
+    return lost
 
 
 def export(run: Run, path: PathText, *, force: bool = False) -> list[str]:

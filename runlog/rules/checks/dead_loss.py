@@ -76,6 +76,7 @@ def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
     "zeros, and 3 times as many as it has come back from, unless the gradient norm is NaN. A margin loss of 0 is at "
     "most a warning. If the loss came back it is a warning, and a note if it was dead on under 5% of the rows.",
     false_alarms="A task that is solved exactly.",
+    sees_every_training=True,
 )
 def dead_loss(context: Context) -> Iterator[Defect]:
     context.needs("train_loss")

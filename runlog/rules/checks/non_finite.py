@@ -89,6 +89,7 @@ def _is_routine_overflow(context: Context) -> bool:
     "from the 10th row in a row, unless a logged loss scale is still falling, or it began an attempt under 50 steps "
     "ago. An attempt that ends while its first scale is still being found gives a warning.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",
+    sees_every_training=True,
 )
 def non_finite(context: Context) -> Iterator[Defect]:
     """Check every row, superseded ones too."""
@@ -187,6 +188,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
     "training loss also counts if its key is absent, unless those rows are evaluations or have another loss. Where "
     "only evaluations have the key of the validation loss, one null at the end is enough.",
     false_alarms="A program that stops logging the value on purpose.",
+    sees_every_training=True,
 )
 def lasting_null(context: Context) -> Iterator[Defect]:
     run = context.run

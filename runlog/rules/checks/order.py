@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from runlog.records.markers import Array
-from runlog.rules.defect import Defect, Episodes
+from runlog.rules.defect import Defect, Episodes, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, TRAINING
 from runlog.timeline.run import Run
@@ -25,6 +25,20 @@ def _episodes(run: Run, pairs: Array) -> Episodes:
     return episodes
 
 
+def _new_beginning(context: Context) -> Iterator[Defect]:
+    """Find where the step goes back for a new training. Only a contract that forbids resumes cares."""
+    run, before = context.run, context.before
+    if before is None or before.step_unit != run.step_unit or context.contract.severities["step-order"] == "note":
+        return
+    if before.all_steps.size and (first := int(run.all_steps["step"][0])) <= (last := before.all_steps["step"][-1]):
+        yield single(
+            place_of(run, run.all_steps, 0, 0, 1, first),
+            f"the {run.step_unit} starts again at {first}, after {last}",
+            "step",
+            "The contract asks for one training in a file. --training N checks one alone.",
+        )
+
+
 @rule(
     "step-order",
     pretrain="error",
@@ -34,9 +48,11 @@ def _episodes(run: Run, pairs: Array) -> Episodes:
     why="A resume does this. The earlier rows from that step on are superseded: "
     "curves and statistics use the later ones.",
     hint="Expected after a resume (--ignore step-order). If several processes share the log, add a `rank` key.",
+    sees_every_training=True,
 )
 def step_order(context: Context) -> Iterator[Defect]:
     steps, unit = _steps(context), context.run.step_unit
+    yield from _new_beginning(context)
     if (pairs := steps[1:] <= steps[:-1]).any():
         episodes = _episodes(context.run, pairs)
 
@@ -65,6 +81,7 @@ def _lost_before(run: Run) -> Array:
     finds="Steps that are further apart than `sampling_period_steps` (1).",
     why="The contract asks for every step. What happened in a gap cannot be checked.",
     hint="If the run logs every Nth step on purpose, set `sampling_period_steps: N` in a contract file.",
+    sees_every_training=True,
 )
 def step_gap(context: Context) -> Iterator[Defect]:
     run, steps, period = context.run, _steps(context), context.contract.sampling_period_steps

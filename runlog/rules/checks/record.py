@@ -85,6 +85,7 @@ def _missing(run: Run, name: str) -> Iterator[Defect]:
     why="A step that leaves out a field cannot be checked for it.",
     hint="Log the field on every step. runlog.StepLogger writes all seven.",
     live="once",
+    sees_every_training=True,
 )
 def missing_field(context: Context) -> Iterator[Defect]:
     if not context.run.records[TRAINING].any():
@@ -131,6 +132,7 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
     finds="A value that is not a number or is beyond f32, a step that is no u64, or a byte count that is not whole.",
     why='The value is left out of every figure. Spelling is free: "2.5" for 2.5 and 3.0 for step 3 are fine.',
     hint="Log a plain number, such as loss.item().",
+    sees_every_training=True,
 )
 def wrong_type(context: Context) -> Iterator[Defect]:
     yield from flaw_defects(context, "wrong-type")
@@ -146,6 +148,7 @@ def wrong_type(context: Context) -> Iterator[Defect]:
     finds="tokens_per_sec or wall_ms that is negative or not finite, or gpu_util_pct outside 0 to 100.",
     why="The measurement is broken, so the value is left out of every figure. A contract file can add bounds.",
     hint="Check how the value is measured, and its unit (--map FIELD=KEY:UNIT).",
+    sees_every_training=True,
 )
 def out_of_range(context: Context) -> Iterator[Defect]:
     run, contract = context.run, context.contract
@@ -177,6 +180,7 @@ def placeholder_rows(rows: Rows) -> Array:
     finds="Loss and gradient norm that are both exactly 1.0.",
     why="A trainer that has run out of data logs these in place of real steps, and the loss looks excellent.",
     hint="Give the run more data or fewer steps, and do not trust checkpoints from here on.",
+    sees_every_training=True,
 )
 def placeholder_loss(context: Context) -> Iterator[Defect]:
     run, said = context.run, "loss and gradient norm are exactly 1.0"

@@ -1,0 +1,81 @@
+"""The table of a file's trainings, and the mean of their result."""
+
+import math
+import statistics
+
+from runlog.analysis.reports import Report, TrainingReport
+from runlog.model.units import excerpt, number
+from runlog.render import tables
+from runlog.render.canvas import Canvas, Line
+
+_MOST_ROWS = 12
+_LABEL_WIDTH = 20
+_RESULTS = {"loss/last": "Loss", "loss/val_last": "Val loss", "score/best": "Best score"}  # the most telling last
+
+
+def _has_diverged(training: TrainingReport) -> bool:
+    return not math.isfinite(training.metrics["loss/last"] or 0)
+
+
+def _shown(report: Report) -> list[int]:
+    """Choose the rows of a long table: the one described, the ends, and then those that went wrong."""
+    places = range(len(report.trainings))
+    faulty = [
+        place
+        for place, each in enumerate(report.trainings)
+        if _has_diverged(each) or each.status in ("failed", "killed")
+    ]
+    wanted = dict.fromkeys((report.training_place, 0, places[-1], *faulty, *places[:3], *reversed(places)))
+    return sorted(list(wanted)[:_MOST_ROWS])
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else number(value)
+
+
+def table(report: Report) -> tuple[list[str], list[tuple[str, ...]], list[int]]:
+    """Give the header, the rows and the places of the numeric columns. A column that is empty is left out."""
+    places = _shown(report)
+    shown = [report.trainings[place] for place in places]
+    columns = {
+        "Training": [str(place + 1) for place in places],
+        "Label": [excerpt(each.label or "", _LABEL_WIDTH) for each in shown],
+        "Line": [f"{each.line:,}" if each.line else "" for each in shown],
+        f"{report.step_unit.capitalize()}s": [
+            f"{each.metrics['steps/last'] or each.metrics['steps/count']:,}" for each in shown
+        ],
+        **{title: [_figure(each.metrics.get(key)) for each in shown] for key, title in _RESULTS.items()},
+        "Status": [each.status or "" for each in shown],
+    }
+    header = [title for title, cells in columns.items() if any(cells)]
+    numeric = [index for index, title in enumerate(header) if title not in ("Label", "Status")]
+    return header, list(zip(*(columns[title] for title in header))), numeric
+
+
+def _mean(report: Report) -> str | None:
+    repeats = [report.trainings[place] for place in report.repeats]
+    sound = [each for each in repeats if not _has_diverged(each)]
+    for key, title in reversed(_RESULTS.items()):
+        values = [value for each in sound if (value := each.metrics.get(key)) is not None and math.isfinite(value)]
+        if len(values) > 1:
+            count = len(report.trainings)
+            which = f"all {count:,}" if len(values) == count else f"{len(values):,} of {count:,}"
+            return (
+                f"{title} over {which}: mean {number(statistics.mean(values))}, "
+                f"standard deviation {number(statistics.stdev(values), 2)}, "
+                f"from {number(min(values))} to {number(max(values))}."
+            )
+    return None
+
+
+def remarks(report: Report) -> list[str]:
+    said = [mean] if (mean := _mean(report)) else []
+    if len(report.trainings) > _MOST_ROWS:
+        said.append(f"{_MOST_ROWS} of {len(report.trainings):,} trainings are shown. --format json has them all.")
+    return said
+
+
+def lines_of(report: Report, canvas: Canvas) -> list[Line]:
+    if not report.trainings:
+        return []
+    return tables.table(canvas, *table(report)) + [line for each in remarks(report) for line in canvas.paragraph(each)]
