@@ -38,7 +38,7 @@ def printed(count, total=40):
 
 
 def tuned(count):
-    return "".join(f"[tune] iter={step} lr=1e-05 train_loss={0.5 + 1 / step:.4f}\n" for step in range(1, count + 1))
+    return "".join(f"[tune] iter={step} lr=1e-05 train_loss={0.5 + 4 / step:.4f}\n" for step in range(1, count + 1))
 
 
 def results(report):
@@ -153,3 +153,12 @@ def test_a_sweep_and_a_comparison_say_that_they_use_the_last_training():
     logs = [write(fold(1) + fold(2), name) for name in ("a.jsonl", "b.jsonl")]
     assert "the last is used" in " ".join(cli("summarize", *logs).stdout.split())
     assert any("last one's" in note for note in answer("compare", *logs)["notes"])
+
+
+def test_the_pause_after_a_whole_fold_is_no_stall_but_one_in_the_next_is(monkeypatch):
+    monkeypatch.setattr(throttle, "CHEAP_S", math.inf)
+    write(printed(40), "train.log")
+    pause = [None] * 8
+    watched = Watched([*pause, partial(append, printed(7), "train.log"), *pause], "train.log", stall_after_s=3)
+    assert [(each.rule, each.step) for each in watched.findings] == [("stall", 7)]
+    assert watched.summary.status != "finished"
