@@ -1,12 +1,11 @@
 """For Lightning's Trainer: `Trainer(..., callbacks=[RunlogCallback()])`."""
 
+import importlib
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
 from runlog.callbacks.steps import PathText, StepWriter, harmless, token_count
 from runlog.records.keys import is_held_out
@@ -14,10 +13,23 @@ from runlog.records.keys import is_held_out
 _FETCH = "train_dataloader_next"
 
 
+def _callback_classes() -> list[type]:
+    """Import `Callback` from each of Lightning's two packages that is there, since a Trainer knows only its own."""
+    classes, errors = [], []
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        try:
+            classes.append(importlib.import_module(package).Callback)
+        except Exception as error:  # the package that is not in use may be too old for this torch
+            errors.append(error)
+    if not classes:
+        raise errors[0]
+    return classes
+
+
 def _grad_norm(trainer: Any, optimizer: Any) -> Any:
     """Return the norm before clipping, or None if this process holds only a shard of the gradients, or scaled ones."""
-    strategy = trainer.strategy
-    is_whole = isinstance(strategy, SingleDeviceStrategy | DDPStrategy) and not isinstance(strategy, DeepSpeedStrategy)
+    kinds = {kind.__name__ for kind in type(trainer.strategy).__mro__}  # by name, which both packages share
+    is_whole = bool(kinds & {"SingleDeviceStrategy", "DDPStrategy"}) and "DeepSpeedStrategy" not in kinds
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     is_scaled = scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False)
     grads = [each.grad for group in optimizer.param_groups for each in group["params"] if each.grad is not None]
@@ -55,7 +67,7 @@ class _Fetches:
         self._profiler.start, self._profiler.stop = self._start, self._stop
 
 
-class RunlogCallback(Callback):  # type: ignore[misc]
+class RunlogCallback(*_callback_classes()):  # type: ignore[misc]
     """Writes a row for each optimizer step. `path` and `sync` are as in `StepLogger`.
 
     `tokens` gives the number of tokens in a batch. By default it is the size of the batch's `input_ids`.
@@ -111,14 +123,15 @@ class RunlogCallback(Callback):  # type: ignore[misc]
             self._losses.append(loss.detach().float())
         if trainer.global_step == self._last_step:
             return
+        taken = max(1, trainer.global_step - self._last_step)  # it rises once for each optimizer that stepped
         losses, fields = self._losses, self._optimizer_fields
         self._last_step, self._losses, self._optimizer_fields = trainer.global_step, [], {}
         # Lightning has divided each loss by the number of batches that it accumulates.
         loss = sum(losses) * (trainer.accumulate_grad_batches / len(losses)) if losses else None
         place = {"epoch": trainer.current_epoch, "total_steps": self._total}
-        timing, data_ms = steps.timing(), self._fetches.take_ms() if self._fetches else None
+        timing, data_ms = steps.timing(taken), self._fetches.take_ms() if self._fetches else None
         # After a save the gap is left out of the step's time, and so is the wait in it.
-        timing["data_ms"] = data_ms and timing["data_ms"] and min(data_ms, timing["data_ms"])
+        timing["data_ms"] = data_ms and timing["data_ms"] and min(data_ms / taken, timing["data_ms"])
         steps.write(trainer.global_step, {"train_loss": loss} | fields | place | timing)
         steps.idle()
 

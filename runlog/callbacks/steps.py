@@ -80,12 +80,12 @@ class StepWriter:
         self._idle_since_s = self._now_s()
         self._work_s += self._idle_since_s - self._began_s
 
-    def timing(self) -> dict[str, Any]:
-        """Return the timed fields of the step that has just ended. Its gaps count as waits for data."""
+    def timing(self, steps: int = 1) -> dict[str, Any]:
+        """Return the timed fields of the step that has just ended, or the mean of several. Gaps are waits for data."""
         wall_s = self._work_s + self._gaps_s
         fields = {
-            "wall_ms": 1000 * wall_s,
-            "data_ms": None if self._lacks_a_gap else 1000 * self._gaps_s,
+            "wall_ms": 1000 * wall_s / steps,
+            "data_ms": None if self._lacks_a_gap else 1000 * self._gaps_s / steps,
             self._rate_key: self._tokens / wall_s if self._tokens else None,
             "max_memory_allocated_bytes": torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else None,
             "timestamp": time.time(),

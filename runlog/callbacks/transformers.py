@@ -1,16 +1,23 @@
 """For Hugging Face's Trainer: `Trainer(..., callbacks=[RunlogCallback()])`."""
 
+import signal
 import sys
+import threading
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
+import torch
 from transformers import TrainerCallback
 
 from runlog.callbacks.steps import PathText, StepWriter, harmless, token_count
 
 _FIELD_NAMES = {"loss": "train_loss", "learning_rate": "lr", "eval_loss": "val_loss"}
 _RUNNING_TOTALS = ("num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
+
+
+class SIGTERMException(Exception):
+    """Stands for a stop on SIGTERM, under the name that Lightning gives it. It is recorded and never raised."""
 
 
 class RunlogCallback(TrainerCallback):  # type: ignore[misc]
@@ -24,7 +31,8 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
         self._steps: StepWriter | None = None
         self._held: tuple[int, dict[str, Any]] | None = None  # a step that waits for its loss
         self._lr: Any = None
-        self._tokens_seen = 0
+        self._tokens_seen = self._forward_tokens = 0
+        self._had_sigterm = False
         self._undo: list[Callable[[], None]] = []
 
     @harmless
@@ -47,9 +55,27 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
         sys.excepthook = hook
         self._undo.append(lambda: setattr(sys, "excepthook", before) if sys.excepthook is hook else None)
 
+    def _hear_of_sigterm(self) -> None:
+        """Listen in on a handler, such as `enable_jit_checkpoint`'s, after which training ends as if it were done."""
+        self._had_sigterm, before = False, signal.getsignal(signal.SIGTERM)
+        if not callable(before) or threading.current_thread() is not threading.main_thread():
+            return
+
+        def handler(number: int, frame: FrameType | None) -> None:
+            self._had_sigterm = True
+            before(number, frame)
+
+        def undo() -> None:
+            if signal.getsignal(signal.SIGTERM) is handler:
+                signal.signal(signal.SIGTERM, before)
+
+        signal.signal(signal.SIGTERM, handler)
+        self._undo.append(undo)
+
     def _count_tokens(self, model: Any, _: Any, inputs: dict[str, Any]) -> None:
-        if self._steps and model.training:
-            self._steps.count(token_count(inputs))
+        # Generation and a reference pass, as in GRPO and DPO, run the same model without gradients.
+        if model.training and torch.is_grad_enabled():
+            self._forward_tokens += token_count(inputs) or 0
 
     def _write_held(self, logged: dict[str, Any] | None = None) -> None:
         if self._steps and self._held:
@@ -67,7 +93,8 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
         self._write_held()
         self._steps = StepWriter(self._path, args.process_index, args.world_size, self._sync)
         self._hear_of_exceptions()
-        self._tokens_seen = state.num_input_tokens_seen
+        self._hear_of_sigterm()
+        self._tokens_seen, self._forward_tokens = state.num_input_tokens_seen, 0
         # A hook that counts would be compiled anew at every step.
         is_compiled = args.torch_compile or hasattr(model, "_orig_mod") or getattr(model, "_compiled_call_impl", None)
         if args.include_num_input_tokens_seen in (False, "no") and not is_compiled:
@@ -89,8 +116,9 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if steps := self._steps:
             steps.end_batch()
-            steps.count((state.num_input_tokens_seen - self._tokens_seen) // args.world_size)
-            self._tokens_seen = state.num_input_tokens_seen
+            # Some of TRL's trainers keep Trainer's count unasked, so the same tokens may be in both.
+            steps.count(self._forward_tokens or (state.num_input_tokens_seen - self._tokens_seen) // args.world_size)
+            self._tokens_seen, self._forward_tokens = state.num_input_tokens_seen, 0
             fields = {"lr": self._lr, "epoch": state.epoch, "total_steps": state.max_steps}
             self._held = state.global_step, fields | steps.timing()
             if not control.should_log:
@@ -117,8 +145,10 @@ class RunlogCallback(TrainerCallback):  # type: ignore[misc]
     def on_save(self, *_: Any, **__: Any) -> None:
         self._idle()
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self.end()
+    @harmless
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        is_cut_short = self._had_sigterm and state.global_step < state.max_steps
+        self.end(SIGTERMException("Trainer stopped on SIGTERM") if is_cut_short else None)
 
 
 class _TokenHook:

@@ -4,12 +4,14 @@ import copy
 import json
 import math
 import pickle
+import signal
 import sys
 import time
 from pathlib import Path
 
 import lightning
 import pytest
+import pytorch_lightning
 import torch
 import transformers
 
@@ -33,13 +35,13 @@ def slowly(collate):
     return lambda items: (time.sleep(0.02), collate(items))[1]
 
 
-def hugging_face(callback, *others, **arguments):
+def hugging_face(callback, *others, kind=transformers.Trainer, **arguments):
     config = transformers.GPT2Config(
         vocab_size=64, n_positions=16, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
     )
     data = [{"input_ids": row, "labels": row} for row in TOKENS]
     usual = {"max_steps": 8, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "report_to": "none"}
-    return transformers.Trainer(
+    return kind(
         transformers.GPT2LMHeadModel(config),
         transformers.TrainingArguments("out", use_cpu=True, **usual | arguments),
         slowly(transformers.default_data_collator),
@@ -78,6 +80,35 @@ def test_hugging_face_dies(monkeypatch):
     sys.excepthook(raised.type, raised.value, raised.tb)
     run = load(LOG)
     assert (run.status, run.log.ending.exception, len(rows()), heard) == ("failed", "ValueError", 3, [raised.value])
+
+
+def test_tokens_count_once_beside_a_reference_pass_and_the_trainers_own_count():
+    class Preferring(transformers.Trainer):
+        def compute_loss(self, model, inputs, *more, **named):
+            self.state.num_input_tokens_seen += inputs["input_ids"].numel()
+            with torch.no_grad():
+                model(input_ids=inputs["input_ids"])
+            return super().compute_loss(model, inputs, *more, **named)
+
+    hugging_face(ForTransformers(LOG), kind=Preferring, max_steps=3).train()
+    has(summary(LOG), {"throughput/tokens": 3 * 4 * 16})
+
+
+@pytest.mark.parametrize(("is_signalled", "status"), [(True, "killed"), (False, "finished")])
+def test_an_early_stop_is_finished_unless_sigterm_asked_for_it(is_signalled, status):
+    class Stop(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if is_signalled:
+                signal.raise_signal(signal.SIGTERM)
+            control.should_training_stop = True
+
+    heard = []
+    before = signal.signal(signal.SIGTERM, handler := lambda *_: heard.append(True))
+    try:
+        hugging_face(ForTransformers(LOG), Stop()).train()
+    finally:
+        left = signal.signal(signal.SIGTERM, before)
+    assert (load(LOG).status, bool(heard), left) == (status, is_signalled, handler)
 
 
 class Model(lightning.LightningModule):
@@ -129,6 +160,31 @@ def test_lightning():
     assert all(80 <= row["data_ms"] < 200 and 230 < row["wall_ms"] < 700 for row in rows()[3:5])
     has(summary(LOG), {"throughput/tokens": 80, "loss/val_last": trainer.callback_metrics["val_loss"].item()})
     assert load(LOG).status == "finished"
+
+
+@pytest.mark.parametrize("package", [lightning, pytorch_lightning])
+def test_two_optimizers_share_a_batchs_time_and_tokens(package):
+    class Pair(package.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weights, self.automatic_optimization = torch.nn.ParameterList([torch.ones(1), torch.ones(1)]), False
+
+        def training_step(self, batch, _):
+            time.sleep(0.02)
+            for optimizer, weight in zip(self.optimizers(), self.weights):
+                optimizer.zero_grad()
+                self.manual_backward(3 * weight.sum())
+                optimizer.step()
+
+        def configure_optimizers(self):
+            return [torch.optim.SGD([weight], 0.1) for weight in self.weights]
+
+    callbacks = [ForLightning(LOG, tokens=len)]
+    trainer = package.Trainer(accelerator="cpu", max_epochs=1, logger=False, callbacks=callbacks)
+    trainer.fit(Pair(), torch.utils.data.DataLoader(TOKENS, 2, collate_fn=slowly(torch.stack)))
+    share = sum(row["data_ms"] for row in rows()[5:]) / sum(row["wall_ms"] for row in rows()[5:])
+    has(report := summary(LOG), {"steps/last": 40, "throughput/tokens": 40, "grad_norm/p50": 3})
+    assert report.metrics["time/data_loading_pct"] == pytest.approx(100 * share, rel=0.3)
 
 
 def test_lightning_dies():
