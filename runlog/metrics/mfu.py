@@ -8,7 +8,7 @@ from runlog.model.settings import Settings
 from runlog.model.units import number, plural, quantity
 from runlog.timeline.run import Run
 
-# Dense BF16 TFLOP/s, by the name that NVML gives, as torchtitan, Lightning and nanochat read them from NVIDIA's
+# Dense BF16 TFLOP/s, by the name that NVML gives, as torchtitan and nanochat read them from NVIDIA's
 # datasheets. A name must match whole: H200 NVL, a laptop's 4090 and a MIG slice are other devices.
 PEAK_TFLOPS = {
     r"GB[23]00": 2500,
@@ -22,6 +22,9 @@ PEAK_TFLOPS = {
     r"L40": 181,
     r"L4": 121,
     r"A10": 125,
+    # From NVIDIA's architecture whitepapers (Ampere GA102, Ada, RTX Blackwell and RTX Blackwell PRO), in the row
+    # "Peak BF16 Tensor TFLOPS with FP32 Accumulate". Lightning's lower figures, such as 82.6 for the 4090, are those
+    # without tensor cores.
     r"RTX A6000": 154.8,
     r"RTX 6000 Ada( Generation)?": 364,
     r"RTX PRO 6000 Blackwell( Workstation Edition)?": 503.8,
