@@ -13,6 +13,8 @@ from runlog.timeline.run import Run
 
 _LEAST_GAP_S = 2  # the coarsest file systems keep times no finer
 _SLOW_COPY_BYTES_PER_S = 50e6
+_LIGHTNINGS_NAME = re.compile(r"epoch=\d+-step=\d.*\.ckpt$")
+_LOGGERS_FORMATS = ("csv", "tensorboard", "mlflow")
 _WORDS = {"best": -1, "last": 1, "latest": 1, "final": 2}  # where each stands among saves that have none
 
 
@@ -75,16 +77,37 @@ def _count_unlike_the_log(run: Run, saves: Sequence[Checkpoint]) -> bool:
     if run.step_unit != "step" or not rows.size:
         return False
     steps, epochs = rows["step"].astype(float), rows["epoch"]
-    pairs = [(each.step, each.epoch) for each in saves if each.step is not None and each.epoch is not None]
-    return any(
-        steps[0] <= step <= steps[-1] and epochs[np.searchsorted(steps, step)] < epoch - 1 for step, epoch in pairs
-    )
+    for save in saves:
+        if save.step is not None and save.epoch is not None and steps[0] <= save.step <= steps[-1]:
+            # Lightning's names count epochs from 0. Any other may be one ahead of the log.
+            earliest = save.epoch if _LIGHTNINGS_NAME.search(save.name) else save.epoch - 1
+            if epochs[np.searchsorted(steps, save.step)] < earliest:
+                return True
+    return False
+
+
+def _in_the_logs_count(run: Run, saves: Sequence[Checkpoint]) -> Sequence[Checkpoint]:
+    """Give Lightning's saves the count that the log has, where that is not their `global_step`.
+
+    Its bar counts batches, of which a step may accumulate several. Its loggers count a batch's optimizers as one step.
+    """
+    keys = {origin.key or "" for origin in run.origins.values()}
+    if any(key.startswith("_bar_") for key in keys) and "epoch" in run.origins:
+        counts = [each.batches for each in saves]
+    elif run.format in _LOGGERS_FORMATS or "trainer/global_step" in keys:
+        counts = [each.stepped_batches for each in saves]
+    else:
+        return saves
+    # A save in the middle of an epoch is made before the counts have all moved on.
+    if not any(count and save.step and abs(count - save.step) > 1 for save, count in zip(saves, counts)):
+        return saves
+    return [replace(save, step=count) for save, count in zip(saves, counts)]
 
 
 def with_sure_steps(run: Run, saves: Sequence[Checkpoint], unit: str, last: int | None) -> list[Checkpoint]:
     """Drop from the saves any step that may count something else. `last` is the furthest that a log reaches."""
     sure = []
-    for series in by_series(saves):
+    for series in by_series(_in_the_logs_count(run, saves)):
         are_steps = _are_bare_numbers_steps([each for each in series if each.is_step_guessed], last)
         doubted = [each for each in series if not (each.is_step_guessed or each.is_step_global)]
         is_within_epochs = _may_count_within_epochs(doubted, None if unit == "epoch" else last)

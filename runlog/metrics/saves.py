@@ -16,6 +16,7 @@ _DERIVED = re.compile(
     re.IGNORECASE,
 )
 _HUB_FILE = re.compile(r"(pytorch_)?model\.(bin|safetensors)|(generation_)?config\.json|.*token.*|vocab\.json")
+_DEEPSPEED_TAG = re.compile(r"^global_step\d+(?=[/\\])")
 _SHARDED_WEIGHTS = re.compile(r"model_states\.pt$|model_optim_rng\.pt$")
 
 
@@ -29,6 +30,8 @@ def _joined(parts: list[Checkpoint]) -> Checkpoint:
         step=numbered.step,
         is_step_guessed=numbered.is_step_guessed,
         is_step_global=numbered.is_step_global,
+        batches=numbered.batches,
+        stepped_batches=numbered.stepped_batches,
         counts=main.counts or [each for each in (numbered.epoch, numbered.step) if each is not None],
         saved_s=min((part.saved_s for part in parts if part.saved_s is not None), default=None),
         written_s={name: time_s for part in parts for name, time_s in part.written_s.items()},
@@ -39,13 +42,18 @@ def _joined(parts: list[Checkpoint]) -> Checkpoint:
 
 
 def _expected(older: Checkpoint, newer: Checkpoint) -> list[str]:
-    """List the files of `older` that `newer` lacks, allowing for a step in their names."""
+    """List the files of `older` that `newer` lacks, allowing for a step in their names.
+
+    DeepSpeed names its folder for its own count of steps, which may lag the trainer's.
+    """
 
     def renumbered(digits: re.Match[str]) -> str:
         return str(newer.step).zfill(len(digits[0])) if digits[0].lstrip("0") == str(older.step) else digits[0]
 
     present = set(newer.files)
     names = (re.sub(r"\d+", renumbered, name) for name in older.files if name not in present)
+    if tag := next(filter(None, map(_DEEPSPEED_TAG.match, newer.files)), None):
+        names = (_DEEPSPEED_TAG.sub(tag[0], name) for name in names)
     return [name for name in names if name not in present]
 
 
@@ -102,7 +110,7 @@ def whole(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
     saves = sorted(map(_joined, parts.values()), key=lambda each: each.counts)
     siblings: dict[tuple[str, str], list[Checkpoint]] = {}
     for each in saves:
-        if each.series is not None and (each.step, each.epoch) != (None, None):
+        if each.series is not None and (each.counts or (each.step, each.epoch) != (None, None)):
             siblings.setdefault((os.path.dirname(each.path), each.series), []).append(each)
     for series in siblings.values():
         _compare(series)

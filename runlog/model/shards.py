@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 # A checkpoint's folder holds a name like this.
-CHECKPOINT_MARK = r".*metadata(\.json)?|.*\.(safetensors.*|distcp|pt|pth|bin|ckpt|pth\.tar)|trainer_state\.json"
+CHECKPOINT_MARK = (
+    r".*metadata(\.json)?|.*\.(safetensors.*|distcp|pt|pth|bin|ckpt|pth\.tar)|trainer_state\.json"
+    r"|(_CHECKPOINT)?_METADATA"
+)
 
 
 @dataclass(frozen=True)
@@ -101,4 +104,6 @@ class Checkpoint:
     saved_s: float | None = None  # the file time of its oldest weights or optimizer state
     log_ended_s: float | None = None  # the file time of the run's log
     other_logs: list[Stretch] = field(default_factory=list)  # of the other submissions that share its folder
+    batches: int | None = None  # Lightning's count of them, which its bar shows
+    stepped_batches: int | None = None  # those after which an optimizer stepped, which Lightning's loggers count
     why_foreign: str | None = None  # why it is not taken for one of this run's saves

@@ -7,11 +7,23 @@ from typing import Any
 
 from runlog.model.settings import ReadOptions
 from runlog.model.shards import Checkpoint
-from runlog.readers.sidecars.checkpoints import dcp, files, hub, loose, naming, ranks, state, torch_files, trainers
+from runlog.readers.sidecars.checkpoints import (
+    dcp,
+    files,
+    hub,
+    loose,
+    markers,
+    naming,
+    orbax,
+    ranks,
+    state,
+    torch_files,
+    trainers,
+)
 from runlog.readers.streams.content import Content, Head
 from runlog.records.log import Log
 
-_KINDS = (ranks, hub, dcp)  # of weights that describe themselves
+_KINDS = (ranks, hub, dcp, orbax)  # of weights that describe themselves
 _SHARD = re.compile(r".*\.distcp|__\d+\.metadata|rank_\d+\.safetensors")
 _NO_STATE = re.compile(
     r"^\.|\.(md|txt|log|out|err|jsonl|csv|png|jpe?g|html|py|tmp|lock|onnx|gguf)$|eval|result|pred|sample(?!r)|metric|best",
@@ -44,6 +56,8 @@ def _new_checkpoint(folder: str, root: str | None) -> Checkpoint:
     checkpoint = Checkpoint(folder, os.path.basename(os.path.abspath(root or folder)), root=root or folder)
     if root:
         naming.set_numbers(checkpoint)
+        if trainers.counts_saves(root):
+            checkpoint.step, checkpoint.is_step_guessed = None, False
         checkpoint.series = naming.masked(checkpoint.name)
     return checkpoint
 
@@ -60,10 +74,11 @@ def _inspect_folder(folder: str, root: str | None, names: Collection[str], saved
     rest = [name for name in unchecked if name in saved or (is_all_state and naming.is_surely_torch(name))]
     state.inspect(checkpoint, [os.path.join(folder, name) for name in rest])
     trainers.inspect(checkpoint, names)
+    markers.inspect(checkpoint)
     paths = [os.path.join(folder, name) for name in listed if not _NO_STATE.search(name)]
     checkpoint.files = [os.path.relpath(path, checkpoint.root) for path in paths]
     checkpoint.written_s = {name: files.written_s(path) for name, path in zip(checkpoint.files, paths)}
-    checkpoint.saved_s = state.saved_s([os.path.join(folder, name) for name in own])
+    checkpoint.saved_s = state.saved_s([os.path.join(folder, name) for name in own]) or checkpoint.saved_s
     return checkpoint
 
 
@@ -82,7 +97,7 @@ def _is_one_save(root: str, saved: Collection[str]) -> bool:
 def read_folder(folder: str, reading: ReadOptions) -> list[Log]:
     """Read the folder as one checkpoint, or as each of the saves that lie in it, or as both."""
     names = sorted(os.listdir(folder))
-    root, is_described = naming.root_of(folder, names), _is_described(folder, names)
+    root, is_described = orbax.root_of(folder, names) or naming.root_of(folder, names), _is_described(folder, names)
     saved = loose.saved_state(folder, [name for name in names if not _is_a_described_shard(name)])
     if root and (is_described or _is_one_save(root, saved)):
         return [_log(folder, [_inspect_folder(folder, root, names, saved)])]
@@ -121,6 +136,7 @@ def read_file(content: Content) -> list[Log]:
         return read_folder(folder, ReadOptions())
     checkpoint = Checkpoint(content.name, os.path.basename(content.name), is_file=True)
     naming.set_numbers(checkpoint)
+    markers.inspect(checkpoint)
     with content.on_disk() as path:
         if is_torch:
             state.inspect(checkpoint, [path])

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Sequence
 
 from runlog.model.shards import Checkpoint, ShardFault
-from runlog.readers.sidecars.checkpoints import files, naming, state, torch_files
+from runlog.readers.sidecars.checkpoints import files, markers, naming, state, torch_files
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
 _TAG = re.compile(r"(?<![a-z])(best|last|latest|final)(?![a-z])", re.IGNORECASE)
 _ROLE = re.compile(
-    r"(?<![a-z])(model|ema|state|train(er|ing)|[gd]|generator|discriminator|actor|critic)(?![a-z])", re.I
+    r"(?<![a-z])(model|ema|state|train(er|ing)|[gd]|generator|discriminator|actor|critic|shared)(?![a-z])", re.I
 )
 _META = re.compile(r"(meta|(trainer_)?state)\w*\.json")
 _MOST_TRIES = 20  # kinds of name in one folder whose files are opened to see what they are
@@ -72,7 +72,8 @@ def _is_marked(name: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    return re.sub(r"[-_.=]+", "", _ROLE.sub("", naming.RANK.sub("", naming.STATE_SUFFIX.sub("", name))))
+    """Return what the names of one save's weights share. `checkpoint1` and `checkpoint_1` stay apart."""
+    return re.sub(r"[-_.=]+", "_", _ROLE.sub("", naming.RANK.sub("", naming.STATE_SUFFIX.sub("", name)))).strip("_")
 
 
 def _groups(saved: Sequence[str], names: Collection[str]) -> list[list[str]]:
@@ -80,8 +81,7 @@ def _groups(saved: Sequence[str], names: Collection[str]) -> list[list[str]]:
     by_stem: dict[str, list[str]] = {}
     for name in sorted(saved, key=lambda name: ("ema" in name, name)):
         if not naming.is_training_state(name):
-            # The number keeps `1.5k` and `15k` apart, whose stems are the same.
-            key = f"{_stem(name)} {_save_of(name)[1]}" if _is_marked(name) else naming.RANK.sub("", name)
+            key = _stem(name) if _is_marked(name) else naming.RANK.sub("", name)
             by_stem.setdefault(key, []).append(name)
     groups = sorted(by_stem.values(), key=lambda group: -(_save_of(group[0])[1] or 2**64))
     by_save = {_save_of(group[0]): group for group in reversed(groups)}
@@ -107,6 +107,7 @@ def inspect(folder: str, saved: Sequence[str], names: Collection[str]) -> list[C
         naming.set_numbers(checkpoint)
         if naming.is_training_state(group[0]):
             checkpoint.faults.append(ShardFault("missing", paths[0], "no weights were saved with this optimizer state"))
+        markers.inspect(checkpoint)
         budget_bytes -= state.inspect(checkpoint, paths, may_scan=budget_bytes > 0)
         checkpoints.append(checkpoint)
     return checkpoints

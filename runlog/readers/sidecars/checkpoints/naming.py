@@ -14,7 +14,9 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 STATE_SUFFIX = _pattern(r"\.(pt|pth|bin|ckpt|pth\.tar|safetensors)$")
-RANK = _pattern(r"(?<![a-z])(?:rank|world_size|consolidated)[-_=.]?\d+")
+RANK = _pattern(r"(?<![a-z])(?:rank|world_size|consolidated|model_part)[-_=.]?\d+|(?<=-)shard\d+")
+# A save is renamed when it is whole: Orbax's, fairseq2's, OLMo's, NeMo RL's and some releases of Hugging Face's.
+TEMPORARY = _pattern(r"\.orbax-checkpoint-tmp(-\d+)?$|(?<=\d)(-unsharded)?[-.]tmp$|^tmp[-_](?=(step_|checkpoint-)\d+$)")
 OPTIMIZER = _pattern(r"optim|(?<![a-z])opt(?=[-_.](?!\d+(\.\d+)?[mb])|$)")
 _TRAINING_STATE = _pattern(rf"{OPTIMIZER.pattern}|sched|scaler|rng|random_state|loader|sampler|args")
 _SAYS_CHECKPOINT = _pattern(
@@ -112,11 +114,12 @@ def says_other_data(name: str) -> bool:
 
 def set_numbers(checkpoint: Checkpoint) -> None:
     """Give the checkpoint the numbers that its name holds."""
-    numbers = numbers_in(checkpoint.name)
+    name = TEMPORARY.sub("", checkpoint.name)
+    numbers = numbers_in(name)
     checkpoint.step, checkpoint.epoch = numbers.step if numbers.bare is None else numbers.bare, numbers.epoch
     checkpoint.is_step_guessed = numbers.bare is not None
     named = [each for each in (numbers.epoch, numbers.step) if each is not None]
-    checkpoint.counts = named or _bare_numbers(checkpoint.name)
+    checkpoint.counts = named or _bare_numbers(name)
     checkpoint.is_step_global = _GLOBAL_STEP.search(checkpoint.name) is not None
 
 

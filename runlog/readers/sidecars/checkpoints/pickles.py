@@ -48,6 +48,16 @@ def outer_numbers(stream: IO[bytes]) -> dict[str, int]:
     return found
 
 
+def numbers_after(stream: IO[bytes], section: str) -> Iterator[tuple[str, int]]:
+    """Yield each key that has a whole number, at any depth, from the key `section` to the pickle's end."""
+    key, has_begun = None, False
+    for _, value, _ in tokens(stream):
+        has_begun = has_begun or value == section
+        if has_begun and isinstance(key, str) and type(value) is int:
+            yield key, value
+        key = value
+
+
 def storage_bytes(stream: IO[bytes]) -> list[int] | None:
     """Return the size of each storage in a legacy `torch.save` pickle, or None if a type is unknown."""
     sizes: dict[str, int | None] = {}

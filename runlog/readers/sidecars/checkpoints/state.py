@@ -24,11 +24,13 @@ def saved_s(paths: Iterable[str]) -> float | None:
 def _is_step_unsure(checkpoint: Checkpoint) -> bool:
     may_count_within_epoch = checkpoint.epoch is not None and not checkpoint.is_step_global
     is_vague = checkpoint.is_step_guessed or may_count_within_epoch or naming.is_rounded(checkpoint.name)
-    return checkpoint.step is None or is_vague
+    is_lightnings = checkpoint.name.endswith(".ckpt")  # whose log may count batches
+    return checkpoint.step is None or is_vague or is_lightnings
 
 
 def _take_step(checkpoint: Checkpoint, archive: torch_files.TorchFile) -> None:
     step, epoch, is_global = archive.position()
+    checkpoint.batches, checkpoint.stepped_batches = archive.batches()
     checkpoint.epoch = epoch if checkpoint.epoch is None else checkpoint.epoch
     if step is not None:
         named = None if checkpoint.is_step_guessed else checkpoint.step

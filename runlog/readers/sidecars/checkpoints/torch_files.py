@@ -27,12 +27,29 @@ class TorchFile:
     def has_optimizer(self) -> bool:
         return b"param_groups" in self.pickle
 
+    def _nested(self, section: str, key: str) -> list[int]:
+        """List the values of `key` from `section` on."""
+        if section.encode() not in self.pickle:
+            return []
+        try:
+            return [value for name, value in pickles.numbers_after(io.BytesIO(self.pickle), section) if name == key]
+        except ValueError:
+            return []
+
+    def batches(self) -> tuple[int | None, int | None]:
+        """Return Lightning's counts of all its batches, and of those after which an optimizer stepped."""
+        every = self._nested("epoch_loop.batch_progress", "processed")
+        stepped = self._nested("epoch_loop.state_dict", "_batches_that_stepped")
+        return next(iter(every), None), next(iter(stepped), None)
+
     def position(self) -> tuple[int | None, int | None, bool]:
         """Return the stored step and epoch, and whether the step's key says that it counts through all epochs."""
         try:
             found = pickles.outer_numbers(io.BytesIO(self.pickle))
         except ValueError:
             return None, None, False
+        if updates := self._nested("optimizer_history", "num_updates"):  # fairseq's, one for each optimizer it has had
+            return updates[-1], None, True
         key = next((key for key in _STEP_KEYS if found.get(key, -1) >= 0), "")
         return found[key] if key else None, found.get("epoch"), key not in ("", "step", "iter", "iteration")
 

@@ -1,4 +1,4 @@
-"""What Hugging Face's Trainer, DeepSpeed and Megatron need of a checkpoint, and how each marks a save as finished."""
+"""What Hugging Face's Trainer, Accelerate, DeepSpeed and Megatron need of a checkpoint, and how they number it."""
 
 import os
 import re
@@ -12,8 +12,8 @@ STATE = "trainer_state.json"
 _DEEPSPEED = re.compile(r".*[-_](model|optim)_states\.pt")
 _MEGATRON = ("model_optim_rng.pt", "model_rng.pt", "distrib_optim.pt")
 _BY_RANK = re.compile(r"(.*zero_pp_rank_|rng_state_|random_states_)(\d{1,6})(\D.*)")
-# Each names the last save that finished, and is written after it.
-_MARKERS = {"latest_checkpointed_iteration.txt": "iter_", "latest": "global_step"}
+_AUTOMATIC = re.compile(r"checkpoint_(\d{1,19})")
+_ACCELERATE = re.compile(r"(optimizer|scheduler)\.bin|random_states_\d+\.pkl")
 
 
 def detect(names: Collection[str]) -> bool:
@@ -53,14 +53,18 @@ def _needed_by_ranks(names: Collection[str]) -> Iterator[str]:
         yield from (f"{before}{rank}{after}" for rank in range(min(found), max(found)))
 
 
-def _unfinished(folder: str) -> Iterator[ShardFault]:
+def counts_saves(folder: str) -> bool:
+    """Tell whether the folder's number counts saves, as in Accelerate's automatic `checkpoints/checkpoint_N`.
+
+    A script may put its step in such a name, but then the numbers are not consecutive.
+    """
     parent, name = os.path.split(os.path.abspath(folder))
-    for marker, prefix in _MARKERS.items():
-        path, step = os.path.join(parent, marker), re.fullmatch(rf"{prefix}(\d{{1,19}})", name)
-        if step and os.path.isfile(path):
-            finished = re.fullmatch(rb"\s*(?:global_step)?(\d{1,19})\s*", files.read_start(path, 64))
-            if finished and int(finished[1]) < int(step[1]):
-                yield ShardFault("missing", folder, f"the save did not finish: {marker} still says {int(finished[1])}")
+    number = _AUTOMATIC.fullmatch(name)
+    if not number or os.path.basename(parent) != "checkpoints" or not os.access(parent, os.R_OK):
+        return False
+    others = {int(match[1]) for match in map(_AUTOMATIC.fullmatch, os.listdir(parent)) if match} - {int(number[1])}
+    is_consecutive = not others or any(abs(other - int(number[1])) == 1 for other in others)
+    return is_consecutive and any(map(_ACCELERATE.fullmatch, os.listdir(folder)))
 
 
 def _read_state(checkpoint: Checkpoint, path: str) -> None:
@@ -85,5 +89,3 @@ def inspect(checkpoint: Checkpoint, names: Collection[str]) -> None:
             _read_state(checkpoint, os.path.join(checkpoint.path, STATE))
         elif STATE in names:
             files.read_json(os.path.join(checkpoint.path, STATE))
-        for folder in dict.fromkeys((checkpoint.path, checkpoint.root or checkpoint.path)):
-            checkpoint.faults += _unfinished(folder)
