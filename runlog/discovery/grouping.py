@@ -19,7 +19,7 @@ _LOG_FOLDERS = re.compile(
 )
 _ROTATED = re.compile(r"(.+\.[a-z]+)\.(\d{1,3}|\d{4}-\d\d-\d\d[-_\d]*)(?:\.gz|\.zst)?")
 _EVALUATIONS = re.compile(r"(val|valid|validation|eval|evaluation)([-_](logs?|metrics|results))?\.", re.IGNORECASE)
-_SAVE_FOLDER = re.compile(r"(step|iter|checkpoint|ckpt|epoch)\D{0,6}\d|^\d+$|^(final|last|best)$")
+_SAVE_FOLDER = re.compile(r"(step|iter|checkpoint|ckpt|epoch)\D{0,6}\d|^\d+($|\.orbax-)|^(final|last|best)$")
 _STATE = "trainer_state.json"
 _REWRITTEN_AFTER_S = 10  # file times closer than this are those of one copy
 

@@ -96,12 +96,18 @@ def test_orbax():
     "unfinished",
     [
         orbax("20.orbax-checkpoint-tmp-7"),
-        orbax("20", committed=None) | {"10/commit_success.txt": "done"},
+        orbax("20", committed=None),
         dict([*orbax("20").items()][:1]),
     ],
 )
 def test_orbax_unfinished(unfinished):
     assert resume(orbax("10") | unfinished) == ("10", 15, {"shard-missing"})
+
+
+def test_orbaxs_saves_without_a_log_are_one_run():
+    for name, content in (orbax("10") | orbax("20.orbax-checkpoint-tmp")).items():
+        write(content, f"run/{name}")
+    assert summary(Path("run")).metrics["checkpoint/resume_from"] == "10"
 
 
 def lightning(step, batches, stepped):

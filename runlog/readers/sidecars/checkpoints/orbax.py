@@ -1,6 +1,5 @@
 """Orbax's checkpoints, as JAX trainers write them: a folder for each step, and in it a folder for each item."""
 
-import glob
 import os
 from collections.abc import Collection
 
@@ -11,7 +10,7 @@ from runlog.readers.sidecars.checkpoints.files import Damaged
 _OF_A_STEP, _OF_AN_ITEM = "_CHECKPOINT_METADATA", "_METADATA"
 _MANIFEST = "manifest.ocdbt"
 _MANIFEST_MAGIC = bytes.fromhex("0cdb3a2a")  # TensorStore's, which the file's length follows in 8 bytes
-_COMMITTED = "commit_success.txt"  # written last in a bucket, where a folder cannot be renamed
+_COMMITTED = "commit_success.txt"  # written last, where Orbax does not rename the folder instead
 
 
 def detect(folder: str, names: Collection[str]) -> bool:
@@ -32,9 +31,7 @@ def root_of(folder: str, names: Collection[str]) -> str | None:
 def _inspect_step(checkpoint: Checkpoint, names: Collection[str]) -> None:
     metadata = files.read_json(os.path.join(checkpoint.path, _OF_A_STEP))
     if metadata.get("commit_timestamp_nsecs") is None and _COMMITTED not in names:
-        beside = glob.escape(os.path.dirname(os.path.abspath(checkpoint.path)))
-        if glob.glob(os.path.join(beside, "*", _COMMITTED)):
-            raise Damaged("missing", checkpoint.path, f"the save did not finish: it has no {_COMMITTED}")
+        raise Damaged("missing", checkpoint.path, "the save did not finish: Orbax never committed it")
     items = metadata.get("item_handlers")
     for item in items if isinstance(items, dict) else ():
         if item not in names:
