@@ -13,7 +13,7 @@ from runlog.readers.streams import json_line
 from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
 from runlog.records import reshape
-from runlog.records.keys import are_of_training
+from runlog.records.keys import is_loss, says
 from runlog.records.log import Flaw, Log
 from runlog.records.table import Table
 from runlog.records.vocabulary import term
@@ -77,7 +77,9 @@ def detect(head: Head) -> bool:
 def _are_steps(records: list[dict[str, Any]], head: Head) -> bool:
     if "%|" in head.text or (len(records) <= 2 and "step" not in records[0] and len(head.opening) >= 8):
         return False
-    return len(head.lines) < 4 * len(records) + 8 or are_of_training(records[-1])
+    # Among many printed lines, a key such as `epochs` is more likely a setting than a record's.
+    is_a_step = any(is_loss(key) or says(key, "step_stem") or says(key, "reward") for key in records[-1])
+    return len(head.lines) < 4 * len(records) + 8 or is_a_step
 
 
 def _printed_lines(block: bytes) -> bytes:
