@@ -14,6 +14,7 @@ from runlog.model.secrets import hide, hide_settings
 from runlog.model.shards import Checkpoint
 from runlog.model.telemetry import GpuSample
 from runlog.records.cells import TooDeep, flatten
+from runlog.records.markers import Array
 from runlog.records.series import Series
 from runlog.records.table import Column, Table
 
@@ -79,6 +80,7 @@ class Log:
     total_steps: int | None = None
     total_may_be_an_epoch: bool = False  # so reaching it is not finishing
     line_kinds: list[LineKind] = field(default_factory=list)
+    row_bytes: Array | None = None  # of console text: the byte at which each row was printed
     flaws: list[Flaw] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     samples: list[GpuSample] = field(default_factory=list)

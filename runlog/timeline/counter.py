@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from runlog.records import counting
+from runlog.records import counting, segments
 from runlog.records.markers import Array
-from runlog.timeline import segments
+from runlog.records.segments import Boundary
 from runlog.timeline.columns import HAS_STEP, RESUMES, TRAINING
 from runlog.timeline.rows import Rows, by_rank
-from runlog.timeline.segments import Boundary
 
 _MOST_TOKEN_RESETS = 2000
 _MOST_EPOCHS = 10**6

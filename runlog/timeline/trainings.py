@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runlog.model.ending import Ending
+from runlog.records import segments
 from runlog.records.host import LAUNCH_KEY
 from runlog.records.keys import TRAINING_KEY, normalise, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import Array, is_given
+from runlog.records.segments import Boundary, Course
 from runlog.records.table import Table
-from runlog.timeline import segments
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, STEP_CELL, TRAINING
 from runlog.timeline.rows import Rows, by_rank
-from runlog.timeline.segments import Boundary, Course
 
 _MOST_KEYS_TRIED = 500
 _MOST_SIDE_BY_SIDE = 200

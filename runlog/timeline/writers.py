@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from runlog.model.units import number, plural
+from runlog.records import segments
 from runlog.records.markers import ABSENT, Array, is_given
-from runlog.timeline import segments
 from runlog.timeline.columns import HAS_STEP, TRAINING
 from runlog.timeline.rows import Rows, by_rank
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
+from runlog.records import segments
 from runlog.records.table import Table
-from runlog.timeline import evidence, segments
+from runlog.timeline import evidence
 from runlog.timeline.derive import cadence_of
 from tests.support import has, load, summary
 

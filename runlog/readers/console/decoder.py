@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.memory import MemoryStats
-from runlog.readers.console import ranking, tables
+from runlog.readers.console import joining, ranking, tables
+from runlog.readers.console.bars import RICH_TIME_TO_GO
 from runlog.readers.console.evaluations import marked_by_heading
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup, groups_of
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import Kind
+from runlog.readers.console.shapes import unglued
 from runlog.readers.console.steps import steps_of
 from runlog.readers.endings.signatures import Scanner
 from runlog.readers.endings.verdict import with_verdict
@@ -24,7 +26,11 @@ from runlog.records.log import LineKind, Log
 
 # Rich wraps a bar's figures onto indented lines below it.
 _RICH_BAR = "\u2501".encode()
-_WRAPPED = re.compile(rb"(\xe2\x80\xa2 [-\d:]* +[\d.]+it/s[^\n\r]*)((?:\n {20,}\S[^\n\r]*)+)")
+_WRAPPED = re.compile(rf"(• {RICH_TIME_TO_GO} +[\d.]+it/s[^\n\r]*)((?:\n {{20,}}\S[^\n\r]*)+)".encode())
+_RICH_REDRAW = re.compile(r"(?<![^\n\r])[^\n\r]*• [^\n\r]*(?:\n {20,}\S[^\n\r]*)*".encode())
+# With a space here, `12/30 0:00:03` would be read as a date and a time of day.
+_AFTER_RICH_COUNT = re.compile(r"(?<=\d/\d\d) (?=\d+:\d\d:\d\d •)".encode())
+_COLOUR = re.compile(text.ANSI.pattern.encode())
 _MAY_BE_WRAPPED = re.compile(rb"[^\n\r]*\xe2\x80\xa2[^\n\r]*it/s[^\n\r]*\n(?: {20,}[^\n\r]*\n)*\Z")
 _RECENT_BYTES = 8192
 _MOST_CHUNKS = 64
@@ -38,6 +44,13 @@ def detect(head: Head) -> bool:
 def _unwrapped(match: re.Match[bytes]) -> bytes:
     words = (word for word in match[2].split() if word.strip(b"0123456789:-"))  # without the time to go
     return b" ".join([match[1].rstrip(), *words]) + b"\n" * match[2].count(b"\n")
+
+
+def _as_one_plain_line(redraw: re.Match[bytes]) -> bytes:
+    """Put a redraw of Rich's bar on one line. It keeps its length, so that later bytes keep their places."""
+    plain = _WRAPPED.sub(_unwrapped, _COLOUR.sub(b"", redraw[0]))
+    line, newline, rest = _AFTER_RICH_COUNT.sub(b"\t", plain).partition(b"\n")
+    return line + b" " * (len(redraw[0]) - len(plain)) + newline + rest
 
 
 class ConsoleDecoder(LineDecoder):
@@ -59,7 +72,8 @@ class ConsoleDecoder(LineDecoder):
         return held.start() if held else end
 
     def _pieces(self, block: bytes, first_line: int) -> Pieces:
-        block = _WRAPPED.sub(_unwrapped, block) if not block.isascii() and _RICH_BAR in block else block
+        if not block.isascii() and _RICH_BAR in block:
+            block = _RICH_REDRAW.sub(_as_one_plain_line, block)
         return Pieces(block, first_line, f"{self._scanner.wanted}|(?:{self._planner.wanted})")
 
     def take(self, block: bytes, first_line: int) -> None:
@@ -96,7 +110,12 @@ class ConsoleDecoder(LineDecoder):
         return text.may_be_cut(last, others) or found[-1] not in self._chunks
 
     def take_unfinished(self, line: str, number: int) -> None:
-        whole, _, piece = line.rpartition("\n")
+        """Take a last line that has no line end. Of the records that are glued together on it, only one can be cut."""
+        whole, newline, piece = line.rpartition("\n")
+        if len(parts := unglued(piece.encode())) > 1:
+            self.take(f"{whole}{newline}".encode() + b"\r".join(parts[:-1]) + b"\r", number)
+            number, whole = number + line.count("\n"), ""
+            line = piece = parts[-1].decode()
         if self._is_cut(text.ANSI.sub("", piece)):
             self.flaw("torn-tail", "the last line is unfinished", number + line.count("\n"))
             line = whole
@@ -134,13 +153,14 @@ class ConsoleDecoder(LineDecoder):
         ]
         log = replace(
             self.log,
-            notes=steps.notes,
+            notes=steps.notes + joining.disagreements(groups),
             total_steps=steps.total_steps,
             total_may_be_an_epoch=steps.total_may_be_an_epoch,
             line_kinds=kinds,
         )
         log.tags = next(({"dialect": each.dialect} for each in kinds if each.use == "steps" and each.dialect), {})
-        log.table = steps.rows.as_table() if steps.rows else log.table
+        if steps.rows:
+            log.table, log.row_bytes = steps.rows.as_table(), steps.rows[POSITION]
         log = with_verdict(log, self._scanner, steps.new_step_lines, steps.restart_lines)
         if self._memory.counts:
             log.components = {memory.WHOLE: MemoryStats(**self._memory.counts)}

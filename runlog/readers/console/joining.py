@@ -6,24 +6,32 @@ from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
-from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY, LIFE, Bar
+from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY, FINE_CLOCK, LIFE, Bar
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array
 
 _MOST = 0.8
 _MOST_RECORDS_A_STEP = 70  # one for each rank or micro-batch; with more, the bar counts something else
 _MOST_TRIED = 40  # redraws whose distances are tried as the spacing of records
+_ROUND_CADENCE = 10
+_EPOCH_SHARE_ERROR, _EPOCH_ERROR = 0.01, 0.011  # Trainer prints an epoch with as few as two decimals
+_SPACING_ERROR = 0.05
+_SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from it
+_NEAR_THE_END = 0.9
+_FEWEST_ROWS_A_SUMMARY = 3
+_SCALE_ERROR = 0.1
+_SPREAD = "The bar was not drawn between some printed losses, so their steps are estimated from their order."
 _ESTIMATED = "The losses were not printed in step with the bar, so their steps are estimated from their epochs."
 
 
 def _skips_steps(redraws: LineColumns) -> bool:
-    """tqdm draws at most ten times a second. A slower bar shows every step, and often the same rate twice."""
+    """Tell whether the bar moves several steps at a time, as a fast one does. tqdm draws ten times a second."""
     gaps = np.diff(redraws[COUNT])
     return bool(np.count_nonzero(gaps > 1) > np.count_nonzero(gaps == 1))
 
 
 def _redraw_at(bar: Bar, records: LineColumns) -> Array:
-    """The redraw that shows each record's step. tqdm draws the bar again after a record, with the rate unchanged."""
+    """Find the redraw that shows each record's step. After a record, tqdm draws the bar again with the same rate."""
     redraws = bar.redraws
     before = np.maximum(redraws.before(records[POSITION]), 0)
     after = np.minimum(before + 1, redraws.size - 1)
@@ -33,7 +41,7 @@ def _redraw_at(bar: Bar, records: LineColumns) -> Array:
 
 
 def _steps_drawn_again(redraws: LineColumns) -> Array:
-    """Printing a record draws the bar again: at a count that it has shown, or at a new one with the old rate."""
+    """Find the steps at which a record made the bar be drawn again, at the same count or with the same rate."""
     steps, draws = np.unique(redraws[STEP], return_counts=True)
     again = steps[draws > np.median(draws)]
     is_old_rate = (np.diff(redraws[STEP_S]) == 0) & (np.diff(redraws[STEP]) > (0 if _skips_steps(redraws) else 1))
@@ -41,7 +49,7 @@ def _steps_drawn_again(redraws: LineColumns) -> Array:
 
 
 def _by_redraws(redraws: LineColumns, epochs: Array) -> Array | None:
-    """The steps of late records, from the spacing at which the bar was drawn again. The last may never have come."""
+    """Work out the steps of late records from the spacing at which the bar was drawn again."""
     again, shown = _steps_drawn_again(redraws), redraws[STEP][redraws[STEP] > 0]
     if not len(shown):
         return None
@@ -52,15 +60,26 @@ def _by_redraws(redraws: LineColumns, epochs: Array) -> Array | None:
     for cadence in gaps[(gaps > 1) & (gaps * len(again) >= (shown[-1] - shown[0]) / 2)]:
         regular = np.arange(np.ceil(shown[0] / cadence) * cadence, shown[-1] + 1, cadence)
         # One or two steps may fit by chance, but then seldom a round one.
-        if len(regular) and np.isin(regular, again).mean() >= _MOST and (len(regular) > 2 or cadence % 10 == 0):
-            for steps in (regular, np.append(1, regular))[:: -1 if 1 in again else 1]:
-                steps = steps[: len(epochs)]
-                if len(steps) == len(epochs) and np.allclose(steps / steps[-1] * epochs[-1], epochs, 0.01, 0.011):
-                    return np.asarray(steps)
+        is_telling = len(regular) > 2 or (len(regular) > 0 and cadence % _ROUND_CADENCE == 0)
+        if not is_telling or np.isin(regular, again).mean() < _MOST:
+            continue
+        readings = [regular, np.append(1, regular)]  # Trainer may also log its first step
+        if 1 in again:
+            readings.reverse()
+        for steps in readings:
+            if _fit_the_epochs(steps[: len(epochs)], epochs):  # the last records may never have come
+                return np.asarray(steps[: len(epochs)])
     return None
 
 
+def _fit_the_epochs(steps: Array, epochs: Array) -> bool:
+    if len(steps) != len(epochs):
+        return False
+    return np.allclose(steps / steps[-1] * epochs[-1], epochs, _EPOCH_SHARE_ERROR, _EPOCH_ERROR)
+
+
 def _late_steps(bar: Bar, at: Array, epochs: Array) -> Array:
+    """Place records that a buffer held back: exactly if the bar shows where, and else by their epochs."""
     redraws = bar.redraws
     if (exact := _by_redraws(redraws.take(redraws[LIFE] == redraws[LIFE][at[0]]), epochs)) is not None:
         return exact
@@ -70,7 +89,7 @@ def _late_steps(bar: Bar, at: Array, epochs: Array) -> Array:
 
 
 def _by_epoch(latest: Array, epochs: Array) -> Array:
-    """Records that were held in a buffer come late. The least late gives the steps in an epoch."""
+    """Estimate the steps of late records from their epochs. The least late gives the steps in an epoch."""
     if not (usable := (epochs >= 0.5 * np.nanmax(epochs)) & (epochs > 0)).any():
         return latest
     steps = np.nan_to_num(epochs) * np.min(latest[usable] / epochs[usable])
@@ -81,45 +100,65 @@ def _by_epoch(latest: Array, epochs: Array) -> Array:
             if (
                 each
                 and regular[-1] <= latest[-1] < regular[-1] + each
-                and np.allclose(regular, steps, rtol=0.05, atol=cadence)
+                and np.allclose(regular, steps, rtol=_SPACING_ERROR, atol=cadence)
             ):
                 return np.asarray(regular)
     return np.asarray(np.round(steps))
 
 
 def _own_steps(bar: Bar, records: LineColumns, at: Array) -> Array | None:
-    """The records' own steps, if they count what the bar counts."""
+    """Give the records' own steps, if they count what the bar counts."""
     redraws, steps = bar.redraws, records[STEP]
-    slack = 2 * max(1, np.median(np.abs(np.diff(bar.rows[COUNT]))) if bar.rows.size > 1 else 1)
+    slack = _SLACK_MOVES * max(1, np.median(np.abs(np.diff(bar.rows[COUNT]))) if bar.rows.size > 1 else 1)
     for key in (STEP, COUNT):
         if np.mean(np.abs(steps - redraws[key][at]) <= slack) >= _MOST:
             return np.asarray(steps + (redraws[STEP] - redraws[key])[at])
     is_one_life = redraws[LIFE][0] == redraws[LIFE][-1] and bool((np.diff(steps) > 0).all())
     fits = (
         records.column(TOTAL_STEPS)[-1] == redraws[TOTAL][-1]
-        or 0.9 * redraws[STEP][-1] <= steps[-1] <= redraws[STEP][-1]
+        or _NEAR_THE_END * redraws[STEP][-1] <= steps[-1] <= redraws[STEP][-1]
     )
     return steps if is_one_life and fits else None
 
 
+def _spread_out(bar: Bar, records: LineColumns, at: Array) -> Array | None:
+    """Give each record the step of its redraw, or a step of its own where the bar leapt over many records.
+
+    Records that share a step which the bar did show are of several ranks or micro-batches, and stay together.
+    """
+    at_redraws = bar.redraws[STEP][at]
+    if records.size > _MOST_RECORDS_A_STEP * (1 + np.count_nonzero(np.diff(at_redraws))):
+        return None
+    shown = np.unique(bar.redraws[STEP])
+    steps = bar.redraws[STEP][np.maximum(bar.redraws.before(records[POSITION]), 0)]
+    firsts = np.flatnonzero(np.diff(steps, prepend=np.nan))
+    sizes = np.diff(firsts, append=records.size)
+    places, sharers = np.arange(records.size) - np.repeat(firsts, sizes), np.repeat(sizes, sizes)
+    leaps = np.diff(shown, append=np.nan)[np.searchsorted(shown, steps)]
+    is_done = bar.redraws[COUNT][at] >= bar.redraws[TOTAL][at]
+    is_beyond = np.isnan(leaps) & (places >= sizes[:-1].max(initial=1)) & ~is_done
+    if is_beyond.mean() > 1 - _MOST:  # the bar was no longer drawn, and says nothing of these
+        return None
+    if "rank" in records or np.mean((places > 0) & (leaps > 1)) <= 1 - _MOST:
+        return at_redraws
+    bar.notes.append(_SPREAD)
+    return np.asarray(steps + places * np.nan_to_num(leaps) // sharers)
+
+
 def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Array | None:
-    """Each record's step on the bar, or None where the records are better left as they are."""
+    """Give each record's step on the bar, or None where the records are better left as they are."""
     if STEP in records:
         has_ranks = len(np.unique(records.column("rank")[np.isfinite(records.column("rank"))])) > 1
         return None if has_ranks or group.is_timed else _own_steps(bar, records, at)
     steps, epochs = bar.redraws[STEP][at], records.column(EPOCH)
     is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1]
-    if (
-        is_one_bar
-        and not group.kind.is_dictionary
-        and abs(np.nanmax(epochs, initial=-9) - steps[-1]) <= 1 < records.size
-    ):
-        return None  # the bar counts these epochs
+    counts_these_epochs = records.size > 1 and abs(np.nanmax(epochs, initial=-np.inf) - steps[-1]) <= 1
+    if is_one_bar and counts_these_epochs and not group.kind.is_dictionary:
+        return None
     is_late = np.count_nonzero(np.diff(steps) == 0) > (1 - _MOST) * np.count_nonzero(np.diff(epochs) > 0) > 0
     are_all_after = group.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
     if not (is_late or (are_all_after and np.isfinite(epochs).all())):
-        is_coarser = records.size > _MOST_RECORDS_A_STEP * (1 + np.count_nonzero(np.diff(steps)))
-        return None if is_coarser else steps
+        return _spread_out(bar, records, at)
     runs = np.split(np.arange(records.size), np.flatnonzero(np.diff(epochs) < 0) + 1)
     if not group.kind.is_dictionary or any(np.ptp(bar.redraws[LIFE][at[each]]) for each in runs):
         return None
@@ -127,18 +166,19 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
 
 
 def with_bar_clock(bar: Bar, records: LineColumns) -> LineColumns:
-    """The bar's clock at each record, if the bar moved between them."""
+    """Add the bar's clock to each record, if the bar moved between them."""
     at = _redraw_at(bar, records)
     moved = np.count_nonzero(np.diff(bar.redraws[STEP][at]))
     counter = records.column(STEP if STEP in records else EPOCH)
     is_inside = records[POSITION] > bar.redraws[POSITION][0]
     if moved < _MOST * np.count_nonzero(np.diff(counter[is_inside])) or not moved:
         return records
-    return LineColumns(records | {BAR_CLOCK_KEY: np.where(is_inside, bar.redraws[BAR_CLOCK_KEY][at], ABSENT)})
+    clock = FINE_CLOCK if np.isfinite(bar.redraws[FINE_CLOCK][at]).mean() >= _MOST else BAR_CLOCK_KEY
+    return LineColumns(records | {BAR_CLOCK_KEY: np.where(is_inside, bar.redraws[clock][at], ABSENT)})
 
 
 def _with_steps(rows: LineColumns, lives: Array, steps: Array) -> tuple[LineColumns, Array]:
-    """`rows` with a row for each of these steps, and which rows they are."""
+    """Add a row for each of these steps that has none, and say which rows the steps are."""
     width = max(rows[STEP].max(), steps.max()) + 1
     known, wanted = rows[LIFE] * width + rows[STEP], lives * width + steps
     every = np.union1d(known, wanted)
@@ -146,14 +186,15 @@ def _with_steps(rows: LineColumns, lives: Array, steps: Array) -> tuple[LineColu
         near = np.minimum(np.searchsorted(known, every), rows.size - 1)
         is_new = known[near] != every
         rows = rows.take(near)
-        for key in (key for key in rows.own_keys() if key not in (BAR_RATE_KEY, EPOCH, TOTAL_STEPS)):
-            rows[key] = np.where(is_new, ABSENT, rows[key])
+        for key in rows.own_keys():
+            if key not in (BAR_RATE_KEY, EPOCH, TOTAL_STEPS):
+                rows[key] = np.where(is_new, ABSENT, rows[key])
         rows[STEP] = every % width
     return rows, np.searchsorted(every, wanted)
 
 
 def on_the_bar(bar: Bar, group: LineGroup, records: LineColumns) -> LineColumns | None:
-    """The bar's rows with the records' values. A loss on the bar gives way, unless it is shown far more often."""
+    """Put the records' values on the bar's rows. A loss on the bar gives way, unless it is shown far more often."""
     if not bar.rows.size or not (np.diff(bar.rows[LIFE] * (bar.rows[STEP].max() + 1) + bar.rows[STEP]) > 0).all():
         return None
     at = _redraw_at(bar, records)
@@ -167,12 +208,13 @@ def on_the_bar(bar: Bar, group: LineGroup, records: LineColumns) -> LineColumns 
     lives = bar.redraws[LIFE][at] - ((bar.redraws[COUNT][at] == 0) & (steps > 0) & (steps == bar.redraws[STEP][at]))
     rows, places = _with_steps(LineColumns(bar.rows), lives[is_placed], steps[is_placed])
     on_bar = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]
-    if on_bar and STEP not in records and rows.size > 3 * records.size:
+    if on_bar and STEP not in records and rows.size > _FEWEST_ROWS_A_SUMMARY * records.size:
         return _with_summaries(rows, places, on_bar, records, group.training_losses)
     for key in on_bar:
         del rows[key]
-    for key in (key for key in records.own_keys() if key not in (STEP, TOTAL_STEPS) and not is_held_out(key)):
-        rows.put(key, places, records[key])
+    for key in records.own_keys():
+        if key not in (STEP, TOTAL_STEPS) and not is_held_out(key):
+            rows.put(key, places, records[key])
     rows[LINE] = rows[LINE].copy()
     rows[LINE][places] = records[LINE]
     return rows
@@ -181,11 +223,25 @@ def on_the_bar(bar: Bar, group: LineGroup, records: LineColumns) -> LineColumns 
 def _with_summaries(
     rows: LineColumns, places: Array, on_bar: list[str], records: LineColumns, printed: list[str]
 ) -> LineColumns:
-    """An epoch's mean loss takes the place of its last batch's, where the two are of one scale."""
+    """Put an epoch's mean loss in the place of its last batch's, where the two are of one scale."""
     if len(on_bar) == len(printed) == 1:
         losses, means = rows[on_bar[0]], records[printed[0]]
         if np.isfinite(losses).any() and np.all(
-            (means >= 0.9 * np.nanmin(losses)) & (means <= 1.1 * np.nanmax(losses))
+            (means >= (1 - _SCALE_ERROR) * np.nanmin(losses)) & (means <= (1 + _SCALE_ERROR) * np.nanmax(losses))
         ):
             rows.put(on_bar[0], places, means)
     return rows
+
+
+def disagreements(groups: list[LineGroup]) -> list[str]:
+    """Say where the printed records and the training bar count to the same total, but end far apart."""
+    by_use = {group.use: group.lines for group in groups}
+    records, redraws = by_use.get("steps"), by_use.get("training bar")
+    if records is None or redraws is None or STEP not in records or records.size < 2:
+        return []
+    total, printed, shown = redraws[TOTAL][-1], records[STEP][-1], redraws[COUNT][-1]
+    moves = np.concatenate((np.diff(records[STEP]), np.diff(redraws[COUNT])))
+    is_one_count = records.column(TOTAL_STEPS)[-1] == total and (moves >= 0).all()
+    if not is_one_count or abs(printed - shown) <= _SLACK_MOVES * max(1, moves.max()):
+        return []
+    return [f"The printed records end at step {printed:,.0f}, but the progress bar at {shown:,.0f} of {total:,.0f}."]

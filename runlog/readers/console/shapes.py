@@ -45,7 +45,14 @@ class Shape:
         return "".join(texts), list(zip(ends[:-2:2], ends[1::2]))
 
 
+def unglued(line: bytes) -> list[bytes]:
+    """Split a line into the records and redraws that were printed on it without a line end."""
+    cuts = [0, *(glue.end() for glue in _GLUE.finditer(line)), len(line)]
+    return [line[start:end] for start, end in itertools.pairwise(cuts) if start < end]
+
+
 def shapes_of(layout: bytes) -> Iterator[Shape]:
+    """Yield the shape of each part of a piece."""
     shown = _DRAWING.sub(lambda drawing: _HIDDEN * len(drawing[0]), layout)
     cuts = [0, *(glue.end() for glue in _GLUE.finditer(shown)), len(shown)]
     for start, end in list(itertools.pairwise(cuts))[-_PARTS_A_PIECE:]:

@@ -1,7 +1,7 @@
 """Trainings of one file that print different lines, as pretraining and the fine-tuning after it may.
 
 Each stage is cut out with the lines that go with it, so that its steps, bar and evaluations are chosen for it alone.
-Trainings that print the same lines are told apart later, by `timeline/segments.py`.
+Trainings that print the same lines are told apart later, by `records/segments.py`.
 """
 
 import itertools

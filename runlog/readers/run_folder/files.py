@@ -20,7 +20,7 @@ from runlog.records.table import Column
 
 _ROUND_START = b'{"type": "host"'
 _NOT_TO_BE_MISSED = re.compile(rb'"xids": \[\d|"type": "(?:start|stall|oom)"')
-_TIME_ROW = re.compile(rb"^(\d{1,12}\.\d{1,9}),\d{1,18},(\d{1,15})$", re.MULTILINE)
+_TIME_ROW = re.compile(rb"^(\d{1,12}\.\d{1,9}),(\d{1,18}),(\d{1,15})$", re.MULTILINE)
 
 
 def number_in(event: dict[str, Any] | None, key: str) -> float | None:
@@ -80,13 +80,14 @@ class Events(EventDecoder):
 
 
 class LineTimes(LineDecoder):
-    """When each line of the output came. A row says how many line feeds had come by its time."""
+    """When each line of the output came. A row says how many bytes and line feeds had come by its time."""
 
     format = "run"
 
     def __init__(self, path: str) -> None:
         super().__init__(Head(path, b"\n"))
         self._times_s, self._lines = Column(np.empty(0)), Column(np.empty(0))
+        self._read_s, self._bytes = Column(np.empty(0)), Column(np.empty(0))
         self.last_s: float | None = None
 
     def take(self, block: bytes, first_line: int) -> None:
@@ -96,7 +97,9 @@ class LineTimes(LineDecoder):
             damaged = (number for number, line in lines if number > 1 and not _TIME_ROW.match(line.encode()))
             self.flaw("unreadable-line", "the row is no time, so some lines are timed late", next(damaged, None))
         if rows:
-            times_s, counts = np.array(rows, float).T
+            times_s, sizes, counts = np.array(rows, float).T
+            self._read_s.extend(Column(times_s), self._read_s.size)
+            self._bytes.extend(Column(sizes), self._bytes.size)
             self.last_s = float(times_s[-1])
             before = self._lines.values[-1] if self._lines.size else 0
             ends_a_line = counts > np.maximum.accumulate(np.append(before, counts[:-1]))
@@ -109,6 +112,10 @@ class LineTimes(LineDecoder):
     def of(self, lines: Array) -> Array:
         """Return the times at which these lines were ended. One that is still unfinished has none."""
         return np.append(self._times_s.values, ABSENT)[np.searchsorted(self._lines.values, lines)]
+
+    def of_bytes(self, offsets: Array) -> Array:
+        """Return the times at which the bytes at these offsets came."""
+        return np.append(self._read_s.values, ABSENT)[np.searchsorted(self._bytes.values, offsets, side="right")]
 
 
 @dataclass

@@ -176,9 +176,12 @@ class Launch:
         """Return the printed rows, and when each came. That is their clock, unless they have as good a one."""
         log = self.printed()
         lines, table = log.table.lines, log.table.tail(0)
-        times_s = self.times.of(lines)
-        # A bar that is drawn over has many rows on one line, and the line's time is that of the last.
-        rows = np.flatnonzero(np.isfinite(times_s) & np.append(lines[1:] != lines[:-1], True)[: len(lines)])
+        places, times_s = lines, self.times.of(lines)
+        if log.row_bytes is not None and BAR_CLOCK_KEY in table.numbers:  # a bar draws many rows on one line
+            places = log.row_bytes
+            times_s = np.fmin(times_s, self.times.of_bytes(places))
+        # Rows that share a place came together, at the time of the last.
+        rows = np.flatnonzero(np.isfinite(times_s) & np.append(places[1:] != places[:-1], True)[: len(places)])
         own_s = times_s[rows]
         came_at_once = len(rows) and len(np.unique(own_s)) <= len(rows) / 10 and np.ptp(own_s) < _BURST_S
         if len(rows) and not came_at_once and key not in table.key_names():

@@ -14,6 +14,8 @@ from runlog.records.markers import Array
 
 Kind = Literal["epoch", "resume", "training"]
 
+NEARLY_DONE = 0.8  # a bar that clears itself may never show its last steps
+
 _MOST_BOUNDARIES = 5000  # more are no trainings or resumes, but a counter that means something else
 _LEVEL_ROWS = 20
 _FEWEST_FALLS_OF_WRITERS = 4
@@ -247,3 +249,20 @@ def boundaries(course: Course) -> list[Boundary]:
         first = row if boundary.kind == "training" else first
         found.append(boundary)
     return found
+
+
+def epochs_before_passes(course: Course, starts: Array) -> Array:
+    """Count the epochs before each pass of a progress bar that names none. `starts` are the passes' first rows.
+
+    A pass is the next epoch if the one before was nearly complete, unless the loss starts again after most such passes.
+    Any other counts from 0 again, and `boundaries` later says whether it is a resume or a new training.
+    """
+    edges = [*starts.tolist(), len(course.steps)]
+    falls = [_Fall(course, 0, *each) for each in zip(edges, edges[1:], edges[2:])]
+    go_on = _go_on_across_passes(falls[:_MOST_BOUNDARIES])
+    before = np.zeros(len(starts))
+    for index, fall in enumerate(falls):
+        was_cut_short = fall.reached < NEARLY_DONE * course.totals[fall.row - 1]
+        if not was_cut_short and go_on.get(fall.reached, True):
+            before[index + 1] = before[index] + 1
+    return before

@@ -1,0 +1,167 @@
+"""Which of a log's progress bars is training's."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from runlog.readers.console.bars import COUNT, ELAPSED_S, TOTAL
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.line_groups import LineGroup
+from runlog.records.markers import Array
+from runlog.records.segments import NEARLY_DONE
+from runlog.records.vocabulary import term
+
+_ONLY_LAST_REDRAWS = 0.9  # of the redraws are complete, where a terminal's text was copied
+_OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes draw one bar each
+_SHORTEST_LIFE = 0.2  # of the longest; a shorter one is a straggling process
+_FEWEST_MOVING_VALUES = 6
+_MOST_TOTALS = 50
+_TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
+_CLOSE_REDRAWS = 0.5  # a rival with this share of the winner's redraws is as likely
+
+
+class _Merit(NamedTuple):
+    """What speaks for a bar, weightiest first. Merits compare as tuples do."""
+
+    has_loss: bool
+    is_named: bool
+    has_losses_printed_inside: bool
+    is_unfinished: bool  # as a young run's bar is, before any loss
+    time_class: int
+    redraws: int
+
+    @property
+    def evidence(self) -> tuple[bool, bool, bool]:
+        return self.has_loss, self.is_named, self.has_losses_printed_inside
+
+    def is_close_to(self, best: "_Merit") -> bool:
+        return self._replace(redraws=best.redraws) == best and self.redraws >= _CLOSE_REDRAWS * best.redraws
+
+
+@dataclass
+class _Candidate:
+    """The redraws of one group that have one total."""
+
+    merit: _Merit
+    group: LineGroup
+    lines: LineColumns
+
+    def overlaps(self, other: "_Candidate") -> bool:
+        own, its = self.lines[POSITION], other.lines[POSITION]
+        return bool(own[0] <= its[-1] and its[0] <= own[-1])
+
+
+@dataclass
+class Choice:
+    group: LineGroup
+    passes: list[LineColumns]  # the redraws for each total that is training's, in order
+    is_evident: bool  # there is more evidence than a lack of rivals
+    notes: list[str]
+
+
+def life_starts(lines: LineColumns) -> Array:
+    """Find the redraws at which a bar starts again."""
+    count, elapsed_s, epochs = lines[COUNT], lines[ELAPSED_S], lines.column(EPOCH)
+    is_done, falls = count >= lines[TOTAL], count[1:] < count[:-1]
+    if is_done.mean() > _ONLY_LAST_REDRAWS:
+        return np.flatnonzero(np.concatenate(([True], (np.diff(lines[LINE]) > 0) & ~(np.diff(epochs) == 0))))
+    begins = falls & ((count[1:] <= count[:-1] / 2) | (elapsed_s[1:] <= elapsed_s[:-1] / 2))
+    if np.count_nonzero(falls & ~begins) > _OUT_OF_STEP * lines.size:
+        begins &= count[:-1] >= NEARLY_DONE * lines[TOTAL][:-1]
+        starts = np.flatnonzero(np.concatenate(([True], begins)))
+        lengths = np.diff(starts, append=lines.size)
+        return np.union1d(starts[lengths >= _SHORTEST_LIFE * lengths.max()], starts[[0, -1]])
+    return np.flatnonzero(np.concatenate(([True], begins)))
+
+
+def _is_named(group: LineGroup) -> bool:
+    """Tell whether a bar is labelled as training, or shows values that move, as a GAN's or an agent's does."""
+    if group.split == "train" or term("training_work").is_in(group.kind.label):
+        return True
+    columns = (group.lines[key] for key in group.measures)
+    return any(len(np.unique(values[np.isfinite(values)])) >= _FEWEST_MOVING_VALUES for values in columns)
+
+
+def _may_be_training(group: LineGroup) -> bool:
+    """Rule out the bars of evaluations and of other work. A label in another script says nothing either way."""
+    label = group.kind.label
+    if group.is_evaluation:
+        return False
+    if group.training_losses:
+        return True
+    if term("other_work").is_in(label) and not label.startswith(("train", "epoch")):
+        return False
+    return _is_named(group) or not re.search("[a-z]", label)
+
+
+def _totals(lines: LineColumns) -> Array:
+    """Give each redraw's total. tqdm stops showing it when the count goes beyond."""
+    totals = np.round(lines[TOTAL])
+    latest = totals[np.maximum.accumulate(np.where(np.isfinite(totals), np.arange(lines.size), 0))]
+    return np.where(lines[COUNT] > latest, latest, totals)
+
+
+def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> _Merit:
+    starts = life_starts(lines)
+    ends = np.append(starts[1:], lines.size) - 1
+    inside = np.searchsorted(losses_at, lines[POSITION][ends]) > np.searchsorted(losses_at, lines[POSITION][starts])
+    has_loss = any(np.isfinite(lines[key]).any() or np.isnan(lines[key]).all() for key in group.training_losses)
+    is_named, is_done = _is_named(group), lines[COUNT][-1] >= lines[TOTAL][-1]
+    return _Merit(
+        has_loss=has_loss,
+        is_named=is_named,
+        has_losses_printed_inside=bool(inside.any()),
+        is_unfinished=not (len(losses_at) or has_loss or is_named or is_done),
+        time_class=round(np.log(1 + np.nansum(lines[ELAPSED_S][ends])) / np.log(_TIME_FACTOR)),
+        redraws=lines.size,
+    )
+
+
+def _candidates(group: LineGroup, losses_at: Array) -> list[_Candidate]:
+    """Split a group by its totals, without the bars that never moved."""
+    totals, found = np.nan_to_num(group.lines[TOTAL]), []
+    distinct = np.unique(totals)
+    if not group.kind.label:  # a bare bar of one step wraps a single call
+        distinct = distinct[distinct != 1]
+    for total in distinct[-_MOST_TOTALS:]:
+        lines = group.lines.take(totals == total)
+        if lines[COUNT].max() > 0 or group.split == "train":
+            found.append(_Candidate(_merit(group, lines, losses_at), group, lines))
+    return found
+
+
+def _is_another_run(each: _Candidate, best: _Candidate) -> bool:
+    """Tell whether the same bar ran with another total before or after the best one."""
+    is_alike = each.group is best.group and each.merit.evidence == best.merit.evidence
+    return is_alike and any(best.merit.evidence) and not each.overlaps(best)
+
+
+def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
+    """Weigh the bars. `losses_at` are the positions of the printed losses."""
+    candidates = []
+    for group in groups:
+        if group.kind.role != "bar":
+            continue
+        group.use = "another bar"
+        group.lines[COUNT] = np.round(group.lines[COUNT])  # 1.01k is not quite 1010 in binary
+        group.lines[TOTAL] = _totals(group.lines)
+        if _may_be_training(group):
+            candidates += _candidates(group, losses_at)
+    if not candidates:
+        return None
+    best = max(candidates, key=lambda each: each.merit)
+    passes, rivals, notes = [], [], []
+    for each in candidates:
+        if each is best or _is_another_run(each, best):
+            passes.append(each.lines)
+        elif each.merit.is_close_to(best.merit):
+            rivals.append(each)
+    if rivals:
+        notes.append(
+            f"The bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be training's. "
+            "The steps and their times are those of the first."
+        )
+    return Choice(best.group, sorted(passes, key=lambda lines: lines[POSITION][0]), any(best.merit.evidence), notes)

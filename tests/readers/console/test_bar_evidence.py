@@ -1,0 +1,159 @@
+"""What a progress bar shows, held against what was printed beside it."""
+
+import json
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import runlog
+from runlog.recording import run_folder
+from tests.printed import bar, loss_at, trainer_record
+from tests.support import has, summary, write
+
+
+def rich(epoch, count, total=30, step_s=0.5, last_epoch=2, below=""):
+    """One redraw of Lightning's default bar, as a terminal gets it."""
+    spent, left = (timedelta(seconds=int(each * step_s)) for each in (count, total - count))
+    wrapped = f"\n{' ' * 60}\x1b[3m{below}\x1b[0m" if below else ""
+    return (
+        f"\r\x1b[2KEpoch {epoch}/{last_epoch} \x1b[35m━━━━━\x1b[0m {count}/{total} \x1b[2m{spent} • {left}\x1b[0m "
+        f"\x1b[2;4m{1 / step_s:.2f}it/s\x1b[0m train_loss: {loss_at(epoch * total + count):.3f}{wrapped}"
+    )
+
+
+def notes(report):
+    return " ".join(report.notes)
+
+
+def losses_by_step(text):
+    return dict(runlog.load(write(text)).steps.drop_nulls("train_loss").select("step", "train_loss").iter_rows())
+
+
+def test_richs_count_and_clock_are_not_a_date_and_its_wrapped_figures_are_read():
+    text = "".join(rich(epoch, n, below=f"val_loss: {3 - epoch}.5") for epoch in range(3) for n in range(31))
+    report = summary(text + "\n")
+    has(report, {"steps/last": 90, "steps/count": 90, "latency/p50_ms": 500, "loss/val_last": 1.5})
+    assert report.total_steps == 90
+
+
+def test_a_last_state_gives_the_step_and_no_time():
+    report = summary(rich(2, 30) + "\n")
+    has(report, {"steps/last": 90, "time/productive_s": None})
+    assert report.step_unit == "step" and "2 steps a second" in notes(report)
+
+
+def test_richs_clocks_may_have_days():
+    text = "".join(rich(0, n, total=90_000, step_s=2, last_epoch=0) for n in range(1000, 60_001, 1000))
+    has(summary(text + "\n"), {"steps/last": 60_000, "steps/count": 60})
+
+
+def test_a_count_of_three_digits_is_read_and_said_to_be_rounded():
+    counts = {10: "10.0", 500: "500", 1010: "1.01k", 12_300: "12.3k"}
+    text = "".join(
+        f"\r 5%|#  | {shown}/20.0k [00:09<10:00, 4.00it/s, loss={loss_at(n)}]" for n, shown in counts.items()
+    )
+    assert list(losses_by_step(text + "\n")) == list(counts)
+    assert "rounds its count" in notes(summary(text + "\n"))
+
+
+def test_validation_batches_on_lightning_1s_bar_are_no_steps():
+    text = ""
+    for epoch in range(3):
+        for n in range(51):
+            if n > 40:
+                text += "\n" + bar(n - 40, 10, 0.5, "Validating: ") + "\n"
+            text += bar(n, 50, 0.5, f"Epoch {epoch}: ", f", loss={loss_at(40 * epoch + min(n, 40))}, v_num=0")
+    has(summary(text + "\n"), {"steps/last": 120})
+
+
+def passes(loss_of):
+    return "".join(
+        "".join(bar(n, 100, 0.5, after=f", loss={loss_of(each, n)}") for n in range(101)) + "\n" for each in range(3)
+    )
+
+
+def test_a_bar_that_starts_again_is_an_epoch_if_the_loss_goes_on_and_else_a_training():
+    has(summary(passes(lambda each, n: loss_at(100 * each + n))), {"steps/last": 300})
+    run = runlog.load(write(passes(lambda each, n: loss_at(n))))
+    assert (len(run.trainings), run.steps["step"][-1]) == (3, 100)
+
+
+def test_two_bars_that_are_equally_likely_are_both_named():
+    text = "".join(
+        "".join(bar(n, 40, 0.5, label, f", loss={loss_at(n)}") for n in range(41)) + "\n"
+        for label in ("Left: ", "Right: ")
+    )
+    assert "from lines 1 and 2 could both be training's" in notes(summary(text))
+
+
+def test_losses_between_rare_redraws_each_keep_a_step():
+    text = ""
+    for n in range(61):
+        if n % 30 == 0:
+            text += bar(n, 100, 0.5, "Training: ") + "\n"
+        if 0 < n < 60:
+            text += f"loss: {loss_at(n)}\n"
+    assert list(losses_by_step(text).values()) == [loss_at(n) for n in range(1, 60)]
+    assert "estimated from their order" in notes(summary(text))
+
+
+def test_losses_after_the_last_redraw_are_kept():
+    text = "".join(bar(n, 100, 0.5, "Training: ") + f"\nloss: {loss_at(n)}\n" for n in range(1, 4))
+    text += "".join(f"loss: {loss_at(n)}\n" for n in range(4, 50))
+    assert len(losses_by_step(text)) == 49
+
+
+def test_records_that_end_far_from_the_bar_get_a_note():
+    def log(last_record):
+        records = {n: f"\nstep {n}/100 loss {loss_at(n)} step_time 0.5\n" for n in range(5, last_record + 1, 5)}
+        return "".join(bar(n, 100, 0.5, "Training: ") + records.get(n, "") for n in range(91)) + "\n"
+
+    assert "end at step 30, but the progress bar at 90 of 100" in notes(summary(log(30)))
+    assert "progress bar at" not in notes(summary(log(90)))
+
+
+def test_an_epoch_is_timed_by_its_bars_closing_rate_and_not_its_whole_seconds():
+    text = "".join(
+        "".join(bar(n, 4, 1.4) for n in range(5))
+        + f"\nEpoch {epoch} step {epoch} loss {loss_at(epoch)} rank 0 dt_data 1\n"
+        for epoch in range(1, 31)
+    )
+    has(summary(text), {"latency/p50_ms": 5600})
+
+
+@pytest.mark.parametrize(("cut", "last"), [(0, 9), (2, 8)])
+def test_only_the_last_of_many_glued_records_can_be_cut(cut, last):
+    text = "".join(f"epoch: {n}/50, train_loss: {loss_at(n):.4f}" for n in range(1, 10))
+    has(summary("starting\n" + text[: len(text) - cut]), {"steps/last": last, "loss/last": loss_at(last)})
+
+
+def test_records_in_a_buffer_are_placed_where_the_bar_was_drawn_again():
+    drawn = "".join(bar(n, 100, 2.5) * (2 if n in (1, 20, 40, 60) else 1) for n in range(68))
+    late = "".join(f"{trainer_record(step, 100)}\n" for step in (1, 20, 40, 60))
+    assert list(losses_by_step(f"{drawn}\n{late}")) == [1, 20, 40, 60]
+
+
+def test_an_epochs_printed_mean_takes_the_place_of_its_last_batch():
+    text = "".join(
+        "".join(bar(n, 20, 0.5, f"Epoch {epoch}: ", f", loss={loss_at(20 * epoch + n)}") for n in range(21))
+        + f"\nmean loss: {loss_at(20 * epoch + 10)}\n"
+        for epoch in range(4)
+    )
+    has(summary(text), {"steps/last": 80, "loss/last": loss_at(70)})
+
+
+def test_under_runlog_run_each_redraw_has_the_time_at_which_it_came():
+    """Two epochs of 30 steps of 0.12 s, on one line, with 2 s between them that the bar's own clock leaves out."""
+    launch = Path("job/node-a-launch-1")
+    launch.mkdir(parents=True)
+    start_s, output, times = 1.75e9, b"", "time,bytes,lines\n"
+    for step in range(1, 61):
+        epoch, done = divmod(step - 1, 30)
+        output += bar(done + 1, 30, 0.12, f"Epoch {epoch}: ", f", loss={loss_at(step)}").encode()
+        times += f"{start_s + 0.12 * step + 2 * epoch:.6f},{len(output)},0\n"
+    (launch / run_folder.OUTPUT).write_bytes(output + b"\n")
+    (launch / run_folder.TIMES).write_text(times + f"{start_s + 10:.6f},{len(output) + 1},1\n")
+    events = [{"event": "start", "time": start_s}, {"event": "end", "time": start_s + 10, "exit_code": 0}]
+    (launch / run_folder.EVENTS).write_text("".join(json.dumps(each) + "\n" for each in events))
+    assert runlog.summarize(runlog.load("job")).metrics["time/wall_s"] == pytest.approx(9.2, abs=0.01)
