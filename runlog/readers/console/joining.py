@@ -98,7 +98,7 @@ def _by_epoch(latest: Array, epochs: Array) -> Array:
         for each in (cadence, cadence - 1, round(cadence, -1)):
             regular = each * (round(steps[0] / cadence) + np.arange(len(steps)))
             if (
-                each
+                regular[0] > 0
                 and regular[-1] <= latest[-1] < regular[-1] + each
                 and np.allclose(regular, steps, rtol=_SPACING_ERROR, atol=cadence)
             ):
