@@ -12,6 +12,7 @@ MS_PER = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "min": 6e4, "h": 3.6e6}
 BYTES_PER = {"bytes": 1.0} | {
     prefix + suffix: 1024.0**power for power, prefix in enumerate("kmgt", 1) for suffix in ("b", "ib")
 }
+BYTES_PER["decimal_gb"] = 1e9  # Composer is the exception
 PERCENT_PER = {"pct": 1.0, "fraction": 100.0}
 
 _SPELLINGS = {

@@ -71,8 +71,8 @@ class Quirk:
     trainer: str
     key: str
     beside: str
-    field: str
     example: dict[str, str]
+    field: str | None = None
     unit: str | None = None
 
     @cached_property
@@ -88,6 +88,7 @@ TERMS = {name: Term(**table) for name, table in _DOCUMENT["terms"].items()}
 FIELD_WORDS = {name: FieldWords(**table) for name, table in _DOCUMENT["fields"].items()}
 COLUMNS: dict[str, list[str]] = _DOCUMENT["columns"]
 QUIRKS = [Quirk(**table) for table in _DOCUMENT["quirks"]]
+QUIRK_KEYS = Term([each.key for each in QUIRKS], "whole")
 
 
 def term(name: str) -> Term:

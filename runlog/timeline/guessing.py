@@ -12,15 +12,16 @@ from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
-from runlog.records.vocabulary import QUIRKS
+from runlog.records.vocabulary import QUIRK_KEYS, QUIRKS, Quirk
 from runlog.timeline import evidence, names
-from runlog.timeline.fields import FIELDS
+from runlog.timeline.fields import FIELDS, SECONDS_PER
 from runlog.timeline.names import (
     BY_WORDS,
     IMPLIED_LOSS,
     LIKELY_A_CLOCK,
     LIKELY_A_DURATION,
     NAMED_LOSS,
+    ONLY_BY_QUIRK,
     SOME_TOKENS,
     Candidate,
 )
@@ -83,20 +84,21 @@ class Guesser:
         self.choices.doubt(each.field, f"`{key}` has no unit. {way_out}", f"{key}:MiB")
         return None
 
-    def _by_quirk(self, each: Candidate) -> Candidate | None:
-        name = normalise(each.key)
-        for quirk in QUIRKS:
-            if each.key in self._table.numbers and quirk.applies(name, map(normalise, self._keys)):
-                return replace(each, field=quirk.field, unit=quirk.unit, why=f"as in {quirk.trainer}")
-        return None
+    def _quirk_of(self, key: str) -> Quirk | None:
+        name = normalise(key)
+        if key not in self._table.numbers or not QUIRK_KEYS.is_in(name):
+            return None
+        return next((each for each in QUIRKS if each.applies(name, map(normalise, self._keys))), None)
 
     def _settled(self, each: Candidate) -> Candidate | None:
         """Give a candidate its final field and unit, or None if its values rule it out."""
         name, key = each.field, each.key
         if self._closing_rows and says(key, "in_a_closing_summary") and self._table.count(key) <= self._closing_rows:
             return None
-        if quirk := self._by_quirk(each):
-            return quirk
+        if (quirk := self._quirk_of(key)) and quirk.field:
+            return replace(each, field=quirk.field, unit=quirk.unit, why=f"as in {quirk.trainer}", is_a_quirk=True)
+        if quirk or name == ONLY_BY_QUIRK:
+            return None
         if name in (LIKELY_A_CLOCK, LIKELY_A_DURATION):
             return None if self._is_an_implied_loss(key) else self._as_time(each)
         if name.startswith("memory"):
@@ -224,6 +226,15 @@ class Guesser:
             others = {each.key for each in candidates if each.doubt == 0 and each.preference < _SURE_COUNTERS}
             self.choices.other_step_keys = sorted(others - {step, STEP_KEY})
 
+    def _check_the_clocks_unit(self, step_times: list[Candidate]) -> None:
+        """Hold a trainer's usual unit of time against its rate of steps, since the user may have set another."""
+        clock, step = self.choices.origins["elapsed_s"], self.choices.origins["step"]
+        rates = next((self._sample(each.key) for each in step_times if each.unit == PER_SECOND), np.empty(0))
+        if rates.any() and (pace := evidence.pace(self._table, step.key or "", clock.key or "")):
+            unit_s = 1 / (rates.mean() * pace)
+            unit = min(SECONDS_PER, key=lambda each: abs(np.log(SECONDS_PER[each] / unit_s)))
+            self.choices.origins["elapsed_s"] = replace(clock, unit=unit)
+
     def guess(self) -> KeyChoices:
         by_field: dict[str, list[Candidate]] = {}
         for each in filter(None, map(self._settled, self._named)):
@@ -236,6 +247,8 @@ class Guesser:
                 origins[name] = Origin(best.key, best.unit, per_gpu=per_gpu, parts=best.parts, why=best.why)
         if "step" in origins:
             self._place_the_step(by_field["step"])
+            if "elapsed_s" in origins and self._quirk_of(origins["elapsed_s"].key or ""):
+                self._check_the_clocks_unit(step_times)
         if step_time := next(self._step_times(step_times), None):
             origins["wall_ms"] = step_time
         return self.choices

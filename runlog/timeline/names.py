@@ -7,13 +7,15 @@ from functools import cache, lru_cache
 
 from runlog.model.units import BYTES_PER, MS_PER, unit_named
 from runlog.records.keys import RENAMED_GROUP, is_held_out, loss_kind, normalise, says, without_idle_words
-from runlog.records.vocabulary import FIELD_WORDS, term, word_starts
+from runlog.records.vocabulary import FIELD_WORDS, QUIRK_KEYS, term, word_starts
 from runlog.timeline.fields import FIELDS, Field
 from runlog.timeline.origin import PER_SECOND
 
 # What only a key's values can settle.
 LIKELY_A_CLOCK, LIKELY_A_DURATION, SOME_TOKENS = "likely_a_clock", "likely_a_duration", "some_tokens"
+ONLY_BY_QUIRK = "only_by_quirk"  # it fills a field only beside another key of its trainer
 _COULD_BE = {
+    ONLY_BY_QUIRK: (),
     LIKELY_A_CLOCK: ("elapsed_s", "timestamp", "wall_ms"),
     LIKELY_A_DURATION: ("elapsed_s", "timestamp", "wall_ms"),
     SOME_TOKENS: ("tokens_seen", "step_tokens"),
@@ -34,6 +36,7 @@ class Candidate:
     preference: int
     why: str = "by its name"
     parts: tuple[str, ...] = ()
+    is_a_quirk: bool = False  # its trainer is known, and so is its unit
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,8 @@ def candidates_of(key: str) -> tuple[Candidate, ...]:
     if not all((each.field == "step" or each.field.endswith("_ms")) and not each.unit and "/" in key for each in exact):
         return exact
     by_words = (*_by_words(key), *_as_memory(key), *_as_loss(key))
+    if not (exact or by_words) and QUIRK_KEYS.is_in(normalise(key)):
+        return (Candidate(ONLY_BY_QUIRK, key, None, 0, BY_WORDS),)
     return by_words if not exact or any(each.field.endswith("_ms") for each in by_words) else exact
 
 

@@ -78,6 +78,8 @@ class StepTimes:
 
     def _names_its_unit(self, each: Candidate) -> bool:
         key = each.key
+        if each.is_a_quirk:
+            return True
         return each.unit == "ms" or bool(names.split_unit(key)[1]) or "sec" in key.lower() or key in self._table.texts
 
     def _as_the_clock_says(self, each: Candidate, spacing: float) -> Origin | None:

@@ -97,8 +97,10 @@ def test_an_example_gives_its_field_in_every_form(name, key):
 @pytest.mark.parametrize("quirk", QUIRKS, ids=lambda quirk: quirk.example["key"])
 def test_a_quirk_needs_the_key_beside_it(quirk):
     key, beside = quirk.example["key"], quirk.example["beside"]
-    run = load([{"step": n, "loss": falling(n), key: falling(n) + 1, beside: n} for n in range(1, 13)])
-    assert run.origins[quirk.field].key == key and run.origins[quirk.field].unit == quirk.unit
+    counter = key if quirk.field == "step" else "iteration"
+    rows = [{"loss": falling(n), key: falling(n) + 1, beside: n, counter: n} for n in range(1, 13)]
+    filled = {name: each.unit for name, each in load(rows).choices.origins.items() if each.key == key}
+    assert filled == ({quirk.field: quirk.unit} if quirk.field else {})
     assert not quirk.applies(normalise(key), ["step", "loss"])
 
 
