@@ -51,6 +51,7 @@ class Compared:
     field: str = ""  # the field that holds a rate, or the name of a series of evaluations
     counter: str = ""  # a field with the work so far, from which the rate follows if it is not logged
     per_step: str = ""  # likewise, a field with the work of one step
+    read_from: tuple[str, ...] = ()  # fields that may give a whole run's figure, best first, for their rounding
     decides: bool = True  # it counts in the verdict
     is_expected: bool = True  # its absence is remarked on even if no run has it
 
@@ -136,7 +137,7 @@ _DECLARED = (
     Figure("gpu/energy_j_per_million_tokens", "Energy a million tokens", "joules", "lower",
            "{} for each million tokens"),
     Figure("memory/peak_bytes", "Peak memory", "bytes", "lower", sort_name="memory", column=9, heading="Memory",
-           compared=Compared("whole_run")),
+           compared=Compared("whole_run", read_from=("memory_bytes", "memory_reserved_bytes"))),
     Figure("memory/peak_step", "Step of peak memory"),
     Figure("memory/peak_reserved_bytes", "Peak reserved memory", "bytes", "lower"),
     Figure("memory/peak_host_bytes", "Peak host memory", "bytes", "lower"),

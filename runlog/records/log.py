@@ -81,6 +81,7 @@ class Log:
     total_may_be_an_epoch: bool = False  # so reaching it is not finishing
     line_kinds: list[LineKind] = field(default_factory=list)
     row_bytes: Array | None = None  # of console text: the byte at which each row was printed
+    last_digits: dict[str, float] = field(default_factory=dict)  # key -> the worth of the last digit that was printed
     flaws: list[Flaw] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     samples: list[GpuSample] = field(default_factory=list)
@@ -94,7 +95,7 @@ class Log:
         merged: dict[str, Any] = {}
         for name in ("flaws", "samples", "checkpoints", "epochs", "artifacts", "restarts", "line_kinds"):
             merged[name] = getattr(self, name) + getattr(other, name)
-        for name in ("params", "tags", "components", "hints"):
+        for name in ("params", "tags", "components", "hints", "last_digits"):
             merged[name] = getattr(other, name) | getattr(self, name)
         for name in ("name", "run_id", "status", "status_detail", "total_steps", "samples_are_own"):
             merged[name] = getattr(self, name) or getattr(other, name)

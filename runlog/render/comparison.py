@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from runlog.analysis.comparison import speed
-from runlog.analysis.comparison.changes import Change
+from runlog.analysis.comparison.changes import TOO_ROUND, Change
 from runlog.analysis.comparison.comparing import Comparison, Overlay
 from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import Side, cause_of
@@ -117,6 +117,9 @@ def headline(comparison: Comparison) -> str:
 def _way_to_settle(comparison: Comparison) -> Iterator[str]:
     open_ = _with_verdict(comparison, "inconclusive")
     estimated = {key: change.runs_needed for key, change in open_.items() if change.low_pct is not None}
+    if too_round := [key for key in estimated if TOO_ROUND in (open_[key].note or "")]:
+        yield f"Log more digits to settle {', '.join(map(_label, too_round))}."
+        estimated = {key: runs for key, runs in estimated.items() if key not in too_round}
     if needed := {key: runs for key, runs in estimated.items() if runs}:
         least = "At least" if all(side.measured == 1 for side in comparison.sides) else "About"
         yield f"{least} {max(needed.values())} runs a side should settle {', '.join(map(_label, needed))}."

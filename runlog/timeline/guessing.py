@@ -1,6 +1,6 @@
 """Choosing the key for each field, from the keys' names and their values. A close call leaves the field empty."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
@@ -36,7 +36,8 @@ _MOST_RIVALS_SHOWN = 3
 
 
 class Guesser:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, last_digits: Mapping[str, float] | None = None) -> None:
+        self._last_digits = last_digits or {}
         self._table, self.choices = table, KeyChoices()
         self._keys = [key for key in table.key_names() if key not in (FILE_KEY, RANK_KEY, TRAINING_KEY)]
         self._named = [each for key in self._keys for each in names.candidates_of(key)]
@@ -214,7 +215,7 @@ class Guesser:
             is_a_time, is_a_total = each.unit != PER_SECOND, says(each.key, "total")
             return each.unit is not None, not is_a_bars, -each.doubt, is_a_time, is_a_total, *self._merit(each)
 
-        judge = StepTimes(self._table, self.choices, self._sample, self._has_meters)
+        judge = StepTimes(self._table, self.choices, self._sample, self._has_meters, self._last_digits)
         return filter(None, map(judge.origin_of, sorted(candidates, key=merit, reverse=True)[:8]))
 
     def _place_the_step(self, candidates: list[Candidate]) -> None:

@@ -111,7 +111,7 @@ def _apply(choices: KeyChoices, name: str, spec: str, log: Log, reading: ReadOpt
 
 
 def resolve(log: Log, reading: ReadOptions) -> KeyChoices:
-    choices = Guesser(log.table).guess()
+    choices = Guesser(log.table, log.last_digits).guess()
     _check_map(reading, log.table)
     stated = {name: spec for name, spec in reading.map.items() if not _is_passed_over(name, log.table, reading)}
     reading = replace(reading, map=stated)

@@ -3,12 +3,13 @@
 Steps times step time should match the clock. Where the log has a clock, every reading of the key is held against it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from runlog.model.units import MS_PER, duration
+from runlog.records import digits
 from runlog.records.keys import says
 from runlog.records.markers import Array
 from runlog.records.table import Table
@@ -22,12 +23,22 @@ _LONGEST_BARE_STEP_S = 30  # a bare `time` above this is as likely to be in mill
 _AGREES = 1.35  # a logged time and the clock, within this factor
 # A job may spend most of its time outside the timed part of a step, but a gap this wide is a wrong unit or timer.
 _CONTRADICTS = 30
+_COARSE = 0.02  # two figures that may each be this far off can hardly be held against the usual tolerance of 5%
+_FEWEST_CLOCK_S = 50  # over which a clock that ticks in seconds is finer than that
 
 
 class StepTimes:
     """Judges candidates for the step time, and adds to `choices` what it assumed or could not tell."""
 
-    def __init__(self, table: Table, choices: KeyChoices, sample: Callable[[str], Array], has_meters: bool) -> None:
+    def __init__(
+        self,
+        table: Table,
+        choices: KeyChoices,
+        sample: Callable[[str], Array],
+        has_meters: bool,
+        last_digits: Mapping[str, float],
+    ) -> None:
+        self._last_digits = last_digits
         self._table, self.choices, self._sample, self._has_meters = table, choices, sample, has_meters
 
     @cached_property
@@ -102,7 +113,25 @@ class StepTimes:
         )
         return None
 
+    def _is_coarser_than_the_clock(self, origin: Origin) -> bool:
+        """Tell a time with so few digits, as in `0.1s`, that a clock which agrees with it says more."""
+        key, values = origin.key or "", self._sample(origin.key or "")
+        clock = self.choices.origins.get("elapsed_s") or self.choices.origins.get("timestamp")
+        if not (clock and self._counter_key and len(values)) or origin.per_row or digits.averages_out(values):
+            return False
+        if (typical := float(np.median(values))) <= 0 or self._pace_ms is None:
+            return False
+        share = digits.last_digit(values, self._last_digits.get(key)) / 2 / typical
+        typical_ms, steps = self._typical_ms(key, origin.unit or "s"), np.ptp(self._sample(self._counter_key))
+        agrees = abs(self._pace_ms / typical_ms - 1) <= 2 * share
+        return bool(share > _COARSE and agrees and steps * typical_ms >= _FEWEST_CLOCK_S * 1000)
+
     def origin_of(self, each: Candidate) -> Origin | None:
+        """Give the key as the step time's origin, unless it is none or the clock is finer."""
+        origin = self._settled(each)
+        return None if origin and self._is_coarser_than_the_clock(origin) else origin
+
+    def _settled(self, each: Candidate) -> Origin | None:
         """Settle the key's unit, and whether it covers one step or all since the last row."""
         key, values, is_vague = each.key, self._sample(each.key), each.why == LIKELY_A_DURATION
         if self._is_no_steps_time(each):

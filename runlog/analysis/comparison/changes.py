@@ -15,7 +15,9 @@ from runlog.records.markers import Array
 Verdict = Literal["regressed", "improved", "inconclusive", "same"]
 
 TOO_FEW = f"fewer than {intervals.FEWEST_ROWS} rows, so log more steps"
+TOO_ROUND = "logged with too few digits to tell"
 _F32_ROUNDING = 2e-7
+_NEGLIGIBLE, _COARSEST = 1e-3, 0.9  # errors of rounding, as shares
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,21 @@ class Judge:
             return found
         needed = noise.runs_needed(abs(abs(change) - self.tolerance_pct) / 100, self.runs) if noise else None
         return replace(found, verdict="inconclusive", runs_needed=needed)
+
+    def as_rounded(self, change: Change, base_share: float, candidate_share: float) -> Change:
+        """Widen a change's interval by how far rounding may have moved each side, as a share of it."""
+        if change.low_pct is None or change.high_pct is None or base_share + candidate_share < _NEGLIGIBLE:
+            return change
+        base_share, candidate_share = min(base_share, _COARSEST), min(candidate_share, _COARSEST)
+        least, most = (1 - candidate_share) / (1 + base_share), (1 + candidate_share) / (1 - base_share)
+        base_pct = math.copysign(100, change.base)
+        low = min((change.low_pct + base_pct) * factor for factor in (least, most)) - base_pct
+        high = max((change.high_pct + base_pct) * factor for factor in (least, most)) - base_pct
+        widened = self.within(change.base, change.candidate, low, high, None)
+        note = change.note
+        if widened.verdict != change.verdict:
+            note = f"{note}; {TOO_ROUND}" if note else TOO_ROUND
+        return replace(widened, note=note, runs_needed=change.runs_needed)
 
     def ratio(self, base: float, candidate: float, noise: Noise | None) -> Change:
         """Judge two positive figures. `noise` is relative to their ratio."""

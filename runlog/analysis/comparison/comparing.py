@@ -24,6 +24,7 @@ from runlog.model.settings import Settings
 from runlog.rules.checks import reproducibility
 from runlog.rules.contract import Contract
 from runlog.rules.engine import finding_of
+from runlog.timeline.rounding import rounding_of
 from runlog.timeline.run import Run
 
 TOLERANCE_PCT = 5.0
@@ -145,6 +146,27 @@ class _Changes:
         chance_pct = min(chance_in_one_pair_pct, self.tolerance_pct) if is_one_pair else 0
         return Judge(self.tolerance_pct, min(map(len, self.runs)), chance_pct, FIGURES[key].better == "higher")
 
+    def _add(self, key: str, change: Change, judge: Judge, name: str, is_mean: bool = False) -> None:
+        """Add a change, with no more certainty than the digits of the field `name` allow."""
+        shares = (
+            max(rounding_of(run, name).share(value, is_mean) for run in side)
+            for side, value in zip(self.runs, (change.base, change.candidate))
+        )
+        self.metrics[key] = judge.as_rounded(change, *shares)
+
+    def _rate_as_rounded(self, change: Change, judge: Judge, name: str) -> Change:
+        """A rate that was worked out from step times is as coarse as they are."""
+
+        def share(run: Run, rate: float) -> float:
+            if name in run.origins and not run.is_derived(name):
+                return rounding_of(run, name).share(rate, is_mean=True)
+            times_ms = run.steady.get("wall_ms")
+            times_ms = times_ms[np.isfinite(times_ms)]
+            return rounding_of(run, "wall_ms").share(float(times_ms.mean()), is_mean=True) if len(times_ms) else 0
+
+        rates = change.base, change.candidate
+        return judge.as_rounded(change, *(max(share(run, at) for run in side) for side, at in zip(self.runs, rates)))
+
     def _draw(self, key: str, unit: str, sides: Sides[Points], is_rate: bool = False) -> None:
         base, candidate = (
             curves.thinned(each.xs, 1000 / each.values if is_rate else each.values) for each in in_cells(sides)
@@ -158,35 +180,38 @@ class _Changes:
             self._draw(speed.MEAN, costs.unit, costs.sides)
             for key, how in compared_by("step_time").items():
                 if change := speed.step_time(costs, self.runs, how.quantile, self._judge(key)):
-                    self.metrics[key] = change
+                    self._add(key, change, self._judge(key), "wall_ms", is_mean=how.quantile is None)
         for key, how in compared_by("rate").items():
             given_per_step = settings.tokens_per_step if key == speed.TOKEN_RATE else None
             if costs := speed.rate_costs(self.runs, self.pairing, how, given_per_step):
                 self.costs = self.costs or costs
-                self.metrics[key] = speed.rate(costs, self.runs, how.field, self._judge(key))
+                change = speed.rate(costs, self.runs, how.field, self._judge(key))
+                self.metrics[key] = self._rate_as_rounded(change, self._judge(key), how.field)
                 if self.metrics[key].change_pct is not None:
                     self._draw(key, costs.unit, costs.sides, is_rate=True)
 
     def add_whole_runs(self, sides: tuple[Side, Side]) -> None:
-        for key in compared_by("whole_run"):
+        for key, how in compared_by("whole_run").items():
             before, after = (_readings(side, key) for side in sides)
             if before and after:
                 judge = self._judge(key)
                 judged = judge.ratio_of_runs if min(before + after) > 0 else judge.difference_of_runs
-                self.metrics[key] = judged(before, after)
+                name = next((each for each in how.read_from if each in self.runs[0][0].origins), "")
+                self._add(key, judged(before, after), judge, name)
 
     def add_losses(self) -> None:
         """Add the losses. A seed alone moves them, so one pair of runs shows no real change within the tolerance."""
         runs, pairing = self.runs, self.pairing
         for key in compared_by("last_steps"):
             if pairing.unit and (trained := losses.training_curves(runs, pairing)):
-                self.metrics[key] = losses.training(trained, pairing.unit, self._judge(key, self.tolerance_pct))
+                judge = self._judge(key, self.tolerance_pct)
+                self._add(key, losses.training(trained, pairing.unit, judge), judge, "train_loss", is_mean=True)
                 self._draw(key, pairing.unit, trained)
         for key, how in compared_by("last_evaluation").items():
             if evaluated := losses.validation_curves(runs, pairing, how.field):
                 series = runs[0][0].series[how.field]  # a score's direction is known only from the run
                 judge = replace(self._judge(key, self.tolerance_pct), higher_is_better=series.higher_is_better)
-                self.metrics[key] = losses.validation(*evaluated, judge)
+                self._add(key, losses.validation(*evaluated, judge), judge, how.field)
                 self._draw(key, evaluated[1], evaluated[0])
 
 

@@ -1,6 +1,7 @@
 """What a trainer printed, which is often all that a Slurm job leaves."""
 
 import re
+from collections import ChainMap
 from dataclasses import replace
 
 import numpy as np
@@ -157,6 +158,7 @@ class ConsoleDecoder(LineDecoder):
             total_steps=steps.total_steps,
             total_may_be_an_epoch=steps.total_may_be_an_epoch,
             line_kinds=kinds,
+            last_digits=dict(ChainMap(*(each.last_digits for each in groups), self._planner.last_digits)),
         )
         log.tags = next(({"dialect": each.dialect} for each in kinds if each.use == "steps" and each.dialect), {})
         if steps.rows:

@@ -1,7 +1,7 @@
 """Kinds of line that one print statement wrote, gathered into groups, each with its step and its clock."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -32,6 +32,7 @@ class LineGroup:
     counter: str | None = None
     whole: "LineGroup | None" = None  # the group that this is a part of
     _use: str = "passed over"
+    last_digits: dict[str, float] = field(default_factory=dict)  # of keys that were worked out, and not printed
 
     @property
     def use(self) -> str:
@@ -47,7 +48,7 @@ class LineGroup:
     def part(self, rows: slice) -> "LineGroup":
         lines = self.lines.take(rows)
         written = LineColumns({key: each for key, each in lines.items() if key[0] == "@" or is_written(each).any()})
-        return LineGroup(self.kind, written, self.split, self.counter, self)
+        return LineGroup(self.kind, written, self.split, self.counter, self, last_digits=self.last_digits)
 
     @property
     def first_position(self) -> int:

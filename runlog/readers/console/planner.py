@@ -1,5 +1,6 @@
 """Planning each shape once, and reading every line of a block by its plan."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -63,6 +64,12 @@ class Planner:
         self._equals: dict[LinePlan, LinePlan] = {}
         self._bytes_held = self._planned = 0
         self.samples: dict[Kind, str] = {}  # the first line of each kind
+        self.last_digits: dict[str, float] = {}  # the finest that each key was printed with
+
+    def _note_digits(self, plan: LinePlan) -> None:
+        for key, formula in zip(plan.kind.keys, plan.formulas):
+            if 0 < formula.last_digit < self.last_digits.get(key, math.inf):
+                self.last_digits[key] = formula.last_digit
 
     def _parts_of(self, layout: bytes, piece: bytes) -> Iterator[_Part]:
         for shape in shapes_of(layout):
@@ -70,6 +77,7 @@ class Planner:
                 self._planned += 1
                 text, spans = shape.sample(piece)
                 if plan := plan_of(SampleLine(text, spans), self._dialects):
+                    self._note_digits(plan)
                     plan = self._equals.setdefault(plan, plan)
                     self.samples.setdefault(plan.kind, excerpt(text.strip(), 400))
                 self._plans[shape.key] = plan

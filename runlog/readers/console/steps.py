@@ -57,15 +57,20 @@ def _one_for_each_epoch(lines: LineColumns) -> LineColumns:
     first_done = np.full(epoch[-1] + 1, np.inf)
     np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
     is_own = lines[LINE] <= first_done[epoch]
-    return _with_the_finer_time(lines.take(is_own).take(np.diff(epoch[is_own], append=-1) != 0))
+    return lines.take(is_own).take(np.diff(epoch[is_own], append=-1) != 0)
 
 
-def _with_the_finer_time(lines: LineColumns) -> LineColumns:
+def _with_the_finer_time(lines: LineColumns, group: LineGroup) -> LineColumns:
     """Time a step by its epoch's whole seconds, where those have more digits than its own time, as in `17s 2s/step`."""
     step_ms, epoch_ms = lines.column("step_time(ms)"), lines.column("pass_time(ms)")
-    is_finer = (step_ms % 1000 == 0) & (epoch_ms > step_ms) & (lines[STEP] == lines[TOTAL_STEPS])
+    is_in_seconds = (step_ms % 1000 == 0) & (epoch_ms > step_ms)
+    # `54s 5ms/step` is finer too, unless its epoch holds more than the steps.
+    is_in_few_ms = (lines[STEP] > 1000) & (step_ms < 20) & (np.abs(epoch_ms / lines[STEP] - step_ms) <= 0.5)
+    is_finer = (is_in_seconds | is_in_few_ms) & (lines[STEP] == lines[TOTAL_STEPS])
     is_only = ~np.isfinite(step_ms) & (np.nanmedian(np.append(epoch_ms, 0)) >= 2000)
     lines.put("step_time(ms)", np.flatnonzero(is_finer | is_only), (epoch_ms / lines[STEP])[is_finer | is_only])
+    if np.mean(is_finer | is_only) > 0.5:
+        group.last_digits["step_time(ms)"] = 1000 / max(1.0, lines[STEP].max())
     lines.pop("pass_time(ms)", None)
     return lines
 
@@ -76,7 +81,7 @@ def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     if STEP in lines:
         lines = _without_inner_passes(lines)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
-        lines = _one_for_each_epoch(lines)
+        lines = _with_the_finer_time(_one_for_each_epoch(lines), group)
     group.use = "steps"
     return LineColumns(lines)
 

@@ -1,9 +1,10 @@
 """The values on a line, each as a formula over the line's numbers, so that it holds for every line of that shape."""
 
 import bisect
+import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -46,14 +47,17 @@ class Formula:
     terms: tuple[tuple[int, float], ...] = ()
     constant: float = 0.0
     is_inverse: bool = False
+    last_digit: float = field(default=math.inf, compare=False)  # its worth, on the line that was the sample
 
     def __add__(self, other: "Formula") -> "Formula":
-        return Formula(self.terms + other.terms, self.constant + other.constant)
+        last_digit = min(self.last_digit, other.last_digit)
+        return Formula(self.terms + other.terms, self.constant + other.constant, last_digit=last_digit)
 
     def __mul__(self, factor: float) -> "Formula":
         if factor == 1:
             return self
-        return replace(self, terms=tuple((at, own * factor) for at, own in self.terms), constant=self.constant * factor)
+        terms = tuple((at, own * factor) for at, own in self.terms)
+        return replace(self, terms=terms, constant=self.constant * factor, last_digit=self.last_digit * abs(factor))
 
     def of(self, numbers: Mapping[int, Array], size: int) -> Array:
         values = np.full(size, self.constant)
@@ -75,9 +79,13 @@ class SampleLine:
     def blank(self, start: int, end: int, filler: str = "|") -> None:
         self.text = self.text[:start] + filler * (end - start) + self.text[end:]
 
+    def _last_digit(self, at: int) -> float:
+        digits, _, exponent = self.original[slice(*self._spans[at])].lower().partition("e")
+        return float(f"1e{exponent or 0}") * 10.0 ** -len(digits.partition(".")[2])
+
     def numbers_in(self, start: int, end: int) -> list[Formula]:
         first, last = (bisect.bisect_left(self._spans, (at, 0)) for at in (start, end))
-        return [Formula(((at, 1.0),)) for at in range(first, last)]
+        return [Formula(((at, 1.0),), last_digit=self._last_digit(at)) for at in range(first, last)]
 
     def number(self, start: int, end: int) -> Formula:
         """Read a number, which may have its thousands grouped, or be spelt as nan, inf or None."""

@@ -11,6 +11,7 @@ from runlog.rules.defect import Defect, Episodes, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.timeline.columns import LOGGED_RATE, WARMUP
 from runlog.timeline.derive import clock_of, increase
+from runlog.timeline.rounding import Rounding, rounding_of
 from runlog.timeline.rows import Rows
 from runlog.timeline.validity import is_valid, only
 
@@ -19,7 +20,16 @@ _TOKEN_TOLERANCE = 0.01
 _FAR_FACTOR = 1.25
 _FAR_FOR_AN_AVERAGE = 1.5
 _LIVE_ROWS = 10
+_COARSE = 0.02  # rounding under this share of a step time is left out of account
 _DEFAULT_BUDGET_HINT = "500 ms was set for a 370M model on an RTX 4090. State yours with --budget-ms."
+
+
+def _is_too_round(rounding: Rounding, times_ms: Array, observed_ms: float, budget_ms: float) -> bool:
+    """Tell whether rounding may have put a step time on the wrong side of the budget."""
+    share = rounding.share(observed_ms)
+    if share <= _COARSE or abs(observed_ms - budget_ms) >= share * observed_ms:
+        return False
+    return not rounding.averages_out or bool(times_ms.mean() >= budget_ms) != (observed_ms >= budget_ms)
 
 
 @rule(
@@ -48,7 +58,10 @@ def latency_budget(context: Context) -> Iterator[Defect]:
     times_ms = only(rows["wall_ms"], is_valid("wall_ms", rows["wall_ms"]))
     if not len(times_ms):
         raise Skipped(f"no valid wall_ms {scope}")
-    if times_ms.max() >= budget.ms and (observed_ms := quantile(times_ms, STATISTICS[budget.statistic])) >= budget.ms:
+    observed_ms = quantile(times_ms, STATISTICS[budget.statistic])
+    if _is_too_round(rounding_of(run, "wall_ms"), times_ms, observed_ms, budget.ms):
+        raise Skipped(f"{duration(observed_ms)} is logged with too few digits to hold against the budget")
+    if observed_ms >= budget.ms:
         statistic = "median" if budget.statistic == "p50" else budget.statistic
         yield single(
             place_of(run, rows, 0, rows.size - 1, len(times_ms), observed_ms),
