@@ -190,6 +190,8 @@ def _add_durations(rows: Rows, clock: str | None) -> None:
     """Add the time of all the steps that each row stands for. With `clock`, a sampled step time is held against it."""
     sampled_ms = rows["wall_ms"] if is_constant(rows[SPAN]) else rows["wall_ms"] * rows[SPAN]
     rows[ROW_MS] = rows[COVERED_MS] = sampled_ms
+    if rows.size == 1 and rows["step"][0] > 1:  # nothing says how many of the steps before it were this job's
+        rows[COVERED_MS] = np.full(1, ABSENT)
     if not clock:
         return
     rise_s, steps = increase(rows, clock)

@@ -35,6 +35,8 @@ def names_of(text: str) -> tuple[str, ...] | None:
     """Read a header: names alone, of which the first is a counter, or one is a counter and another a loss."""
     if re.search(r"[:=]|(?<![\w@.-])\d", text):
         return None
+    if text.rstrip().endswith("\\"):  # a pandas frame that wraps, whose rows have an index that the header lacks
+        return None
     names = [name.strip() for name in re.split(r"\s{2,}|\t|\s*[,|\u2502]\s*", text.strip(" |\u2502\t"))]
     names = names if len(names) > 1 else text.split()
     counters = [_counter_of(name) for name in names]

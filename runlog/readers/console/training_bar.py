@@ -201,11 +201,7 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
     if not np.array_equal(np.diff(rows[STEP]), np.diff(rows["@bar step"])):
         rows.pop(BAR_RATE_KEY, None)
     if rows.size == 1 and rows[STEP][0] > 1 and BAR_RATE_KEY in rows:
-        # With a step time, this row would count as all the time that the run spent in steps.
-        notes.append(
-            f"The bar left only its last state, at {rows.pop(BAR_RATE_KEY)[0]:.3g} steps a second, "
-            "so the run is not timed. Rich draws its bar only in a terminal; tqdm always does."
-        )
+        notes.append("The bar left only its last state, so the step time is its last rate. tqdm's bar would show each.")
     counts_epochs = group.kind.label in ("epoch", "epochs") and EPOCH not in group.lines and not redraws[LIFE].any()
     return Bar(redraws, rows, counts_epochs, total_steps, epoch_count is not None, notes)
 
