@@ -4,8 +4,8 @@ import numpy as np
 
 from runlog.records.markers import Array
 
-# A stored number has lost its trailing zeros, so one or two round values do not show that more was cut off.
-_FEWEST_LEVELS, _WITHOUT_EVIDENCE = 3, 0.01
+# A stored number has lost its trailing zeros, so a few round values do not show that more was cut off.
+_FEWEST_VALUES, _FEWEST_LEVELS, _WITHOUT_EVIDENCE = 10, 3, 0.01
 _MOST_VALUES = 2000
 _MOST_FURTHER_DIGITS = 6
 
@@ -13,6 +13,10 @@ _MOST_FURTHER_DIGITS = 6
 def _spread_out(values: Array) -> Array:
     some = values[:: 1 + len(values) // _MOST_VALUES]
     return np.asarray(some[np.isfinite(some)])
+
+
+def _are_telling(values: Array) -> bool:
+    return len(values) >= _FEWEST_VALUES and len(np.unique(values)) >= _FEWEST_LEVELS
 
 
 def are_multiples(values: Array, digit: float) -> bool:
@@ -23,7 +27,7 @@ def are_multiples(values: Array, digit: float) -> bool:
 def last_digit(values: Array, printed: float | None = None) -> float:
     """Give the worth of the values' last digit, or 0 if they are not rounded. `printed` is that of a sample line."""
     if printed is None:
-        printed = 1 if len(np.unique(_spread_out(values))) >= _FEWEST_LEVELS else _WITHOUT_EVIDENCE
+        printed = 1 if _are_telling(_spread_out(values)) else _WITHOUT_EVIDENCE
     digits = (printed / 10**more for more in range(_MOST_FURTHER_DIGITS))
     return next((digit for digit in digits if are_multiples(values, digit)), 0.0)
 
@@ -31,4 +35,4 @@ def last_digit(values: Array, printed: float | None = None) -> float:
 def averages_out(values: Array) -> bool:
     """Tell whether values jump by more than their last digit, so that rounding leaves their mean as it was."""
     finite = _spread_out(values)
-    return len(finite) >= 10 and len(np.unique(finite)) >= _FEWEST_LEVELS and bool(np.mean(np.diff(finite) != 0) > 0.5)
+    return _are_telling(finite) and bool(np.mean(np.diff(finite) != 0) > 0.5)
