@@ -130,11 +130,15 @@ def table_of(run: Run) -> ExportTable:
         table.append(part.table)
         for name, column in part.hints.items():
             columns.setdefault(name, set()).add(column)
+    # A hint holds for every training, so there is none for a column that one of them has but did not use.
+    unused = {
+        key for part in parts for key in part.table.key_names() if key not in (*part.hints.values(), *part.derived)
+    }
     return ExportTable(
         table,
         np.concatenate([part.steps for part in parts]),
         np.concatenate([part.has_step for part in parts]),
-        {name: min(each) for name, each in columns.items() if len(each) == 1},
+        {name: min(each) for name, each in columns.items() if len(each) == 1 and each.isdisjoint(unused)},
         list(dict.fromkeys(name for part in parts for name in part.derived if name not in logged)),
     )
 
