@@ -22,7 +22,8 @@ def holds_launches(folder: str, names: Iterable[str]) -> bool:
 
 
 def launcher_rank() -> int | None:
-    said = os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or ""
+    # Under mpirun, every rank inherits the batch script's SLURM_PROCID.
+    said = os.environ.get("RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ.get("SLURM_PROCID") or ""
     return int(said) if said.isdecimal() else None
 
 

@@ -88,7 +88,7 @@ class StepLogger:
 
     Without `path` it writes into the folder of `runlog run`, or else into a new one under `runlogs/`.
     `sync` is called before each reading of the clock; without it a GPU's queued work is not timed.
-    `rank` defaults to $RANK or $SLURM_PROCID, and replaces `{rank}` in `path`.
+    `rank` defaults to $RANK, $OMPI_COMM_WORLD_RANK or $SLURM_PROCID, and replaces `{rank}` in `path`.
     With `stop_on_violation`, an invalid value is written and then raised as in `StepMetrics.validate_finite`.
     A failure to write or to read the GPU is warned of once and never raised.
     """
