@@ -70,7 +70,7 @@ class _WindowMeasures(Measures):
 
     @cached_property
     def validation(self) -> dict[str, Any]:
-        return evaluations.joined(self._past.validation, super().validation)
+        return evaluations.joined(self.run, self._past.validation, super().validation)
 
 
 class _Past:

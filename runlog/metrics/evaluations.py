@@ -2,24 +2,26 @@
 
 from typing import Any
 
+from runlog.timeline.columns import SCORE
 from runlog.timeline.evaluations import VALIDATION_LOSS
 from runlog.timeline.run import Run
 
-_KEY_PREFIXES = {VALIDATION_LOSS: "loss/val_"}
+_KEY_PREFIXES = {VALIDATION_LOSS.name: "loss/val_", SCORE: "score/"}
 
 
 def figures(run: Run) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for declared, prefix in _KEY_PREFIXES.items():
-        series = run.series[declared.name]
+    for name, prefix in _KEY_PREFIXES.items():
+        series = run.series[name]
         found |= {f"{prefix}last": series.last, f"{prefix}best": series.best, f"{prefix}best_step": series.best_step}
     return found
 
 
-def joined(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+def joined(run: Run, earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     """Work out the figures of a run from those of its start and of its latest rows."""
     found = dict(earlier)
-    for series, prefix in _KEY_PREFIXES.items():
+    for name, prefix in _KEY_PREFIXES.items():
+        series = run.series[name]
         last, best, best_step = f"{prefix}last", f"{prefix}best", f"{prefix}best_step"
         if later[last] is not None:
             found[last] = later[last]

@@ -36,6 +36,7 @@ class ReadOptions:
     warmup: int = WARMUP_STEPS
     telemetry: str | None = None
     dialects: tuple[str, ...] = ()  # paths of dialect files
+    score: str | None = None  # "key", "key:min" or "key:max"
     declared: Mapping[str, str] = field(default_factory=dict)  # like `map`, from a contract: the key may be absent
     is_map_optional: bool = False  # a mapped key may be absent too: the log is still growing, or is one of two
     project: ProjectChoices | None = None

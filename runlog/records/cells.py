@@ -4,6 +4,7 @@ import unicodedata
 from typing import Any
 
 from runlog.model import limits
+from runlog.records.keys import says
 from runlog.records.markers import NULL
 from runlog.records.vocabulary import term
 
@@ -33,6 +34,8 @@ def to_number(text: str) -> float | None:
 
 def text_cell(key: str, text: str) -> Cell:
     number = to_number(text)
+    if text.startswith("[") and says(key, "listed_scores"):
+        number = to_number(text[1:].partition(",")[0].rstrip("]"))
     if number is None:
         if text.startswith("["):
             return LIST_CELL
@@ -50,6 +53,8 @@ def to_cell(key: str, value: Any) -> Cell:
         return float(value) if abs(value) < EXACT_BELOW else text_cell(key, str(value))
     if value is None:
         return NULL
+    if isinstance(value, list) and value and isinstance(value[0], float):
+        return text_cell(key, f"[{value[0]}]")
     return text_cell(key, value) if isinstance(value, str) else LIST_CELL
 
 

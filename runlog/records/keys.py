@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
-from runlog.records.vocabulary import FIELD_WORDS, term
+from runlog.records.vocabulary import FIELD_WORDS, SCORES, ScoreWords, term
 
 Split = Literal["train", "val", "test"]
 LossKind = Literal["plain", "named", "auxiliary"]
@@ -19,7 +19,7 @@ TRAINING_KEY = "_training_number"  # it changes where a reader or an export know
 @lru_cache(maxsize=8192)
 def normalise(key: str) -> str:
     """Spell a key in lower case with `_` between its words, as `val_loss` for `ValLoss` and `valloss`."""
-    spaced = re.sub(r"(?<=[A-Za-z]{2})(?=[A-Z][a-z]|(?i:loss))|(?<=[a-z]{3})(?=[A-Z]{2})", "_", key).replace(
+    spaced = re.sub(r"(?<=[A-Za-z]{2})(?=[A-Z][a-z]|(?i:loss))|(?<=[a-z]{3})(?=m?[A-Z]{2})", "_", key).replace(
         "%", "_pct"
     )
     return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
@@ -73,8 +73,20 @@ def is_some_time(key: str) -> bool:
     return any(FIELD_WORDS[each].is_in(name) for each in ("likely_a_clock", "likely_a_duration"))
 
 
+@lru_cache(maxsize=8192)
+def score_named(key: str) -> ScoreWords | None:
+    """Find the kind of score that a key names. `best_acc` and `dice_loss` name none."""
+    if not says(key, "score"):
+        return None
+    name = normalise(key)
+    kind = next((each for each in SCORES if each.is_in(name)), None)
+    # Perplexity is often named after the loss that it comes from.
+    return None if says(re.sub("loss_(?=ppl)", "", name), "not_a_score") else kind
+
+
 def higher_is_better(key: str) -> bool | None:
     """Give the direction of a score, or None for a key that is no known score."""
-    if is_loss(key) or not says(key, "score"):
+    kind = score_named(key)
+    if kind is None:
         return None
-    return not says(key, "falling_score")
+    return kind.higher_is_better and not says(key, "error")

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
-_SEPARATOR = "[-_ /.]"
+_SEPARATOR = "[-_ /.@]"
 _PLACES = {
     "word": "(?<![a-z])(?:{})(?![a-z])",
     "start": r"^[\W\d_]*(?:{})(?![a-z])",
@@ -65,6 +65,19 @@ class FieldWords(Term):
 
 
 @dataclass(frozen=True)
+class ScoreWords(Term):
+    """The names of one kind of score."""
+
+    higher_is_better: bool = True
+    measured_on: Literal["any data", "held-out data", "episodes"] = "any data"
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        # `top_1` is not the start of `top_10`.
+        return re.compile(rf"(?<![a-z]){self.pattern}(?![a-z]|(?<=\d)\d)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
 class Quirk:
     """One trainer's own use of a key, which another key of the log gives away."""
 
@@ -85,6 +98,8 @@ class Quirk:
 
 
 TERMS = {name: Term(**table) for name, table in _DOCUMENT["terms"].items()}
+SCORES = [ScoreWords(**table) for table in _DOCUMENT["scores"]]
+TERMS["score"] = Term([word for each in SCORES for word in each.words])
 FIELD_WORDS = {name: FieldWords(**table) for name, table in _DOCUMENT["fields"].items()}
 COLUMNS: dict[str, list[str]] = _DOCUMENT["columns"]
 QUIRKS = [Quirk(**table) for table in _DOCUMENT["quirks"]]

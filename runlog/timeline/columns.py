@@ -21,10 +21,12 @@ ROW_MS = f"{_PREFIX}row_ms"  # their time, for totals of rates: capped only wher
 COVERED_MS = f"{_PREFIX}covered_ms"  # their time, for the time budget: never more than the clock's interval
 LOGGED_RATE = f"{_PREFIX}logged_tokens_per_sec"  # a running average that a derived rate replaced
 
+SCORE = f"{_PREFIX}score"  # no field, since the log's own key for it stays in the steps and in exports
+
 _PLACES = frozenset(
     {"step", "rank", LINE, FILE, ROW, STEP_CELL, HAS_STEP, IS_PLACED, TRAINING, ATTEMPT, RESUMES, SURVIVES}
 )
-_DECLARED = _PLACES | {WARMUP, SPAN, ROW_MS, COVERED_MS, LOGGED_RATE}
+_DECLARED = _PLACES | {WARMUP, SPAN, ROW_MS, COVERED_MS, LOGGED_RATE, SCORE}
 
 
 def line_of(field: str) -> str:

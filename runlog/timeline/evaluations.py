@@ -7,10 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from runlog.records.keys import split_of
 from runlog.records.log import Epoch
 from runlog.records.markers import Array, is_number
 from runlog.timeline import attempts, ranks
-from runlog.timeline.columns import ATTEMPT, IS_PLACED, LINE, SURVIVES
+from runlog.timeline.columns import ATTEMPT, IS_PLACED, LINE, SCORE, SURVIVES
+from runlog.timeline.origin import Score
 from runlog.timeline.rows import Rows, constant, starts_of_runs
 
 # An epoch's metadata is no record of the step log, so its row says itself where it is from.
@@ -94,12 +96,11 @@ class EvaluationSeries:
 
 
 VALIDATION_LOSS = EvaluationSeries("val_loss", "validation loss", split="validation", higher_is_better=False)
-_SERIES = (VALIDATION_LOSS,)
 
 
 def among(records: Rows, rank_count: int) -> Rows:
     """Select the records that hold a value of any series, and combine the ranks of each step."""
-    logged = [is_number(records[each.name]) for each in _SERIES if each.name in records]
+    logged = [is_number(records[name]) for name in (VALIDATION_LOSS.name, SCORE) if name in records]
     if not logged:
         return records.take(slice(0))
     rows = records.where(np.logical_or.reduce(logged))
@@ -127,10 +128,13 @@ def _epoch_rows(epochs: Sequence[Epoch], name: str) -> Rows:
     return Rows(size, columns)
 
 
-def series_of(evaluations: Rows, epochs: Sequence[Epoch]) -> dict[str, EvaluationSeries]:
+def series_of(evaluations: Rows, epochs: Sequence[Epoch], score: Score | None) -> dict[str, EvaluationSeries]:
     """Return every series by its name. One that the run does not have is empty."""
     series = {}
-    for each in _SERIES:
+    of_score = EvaluationSeries(SCORE, "score", "validation", higher_is_better=True)
+    if score:
+        of_score = EvaluationSeries(SCORE, score.key, split_of(score.key) or "validation", score.higher_is_better)
+    for each in (VALIDATION_LOSS, of_score):
         sources = evaluations.where(is_number(evaluations.get(each.name))), _epoch_rows(epochs, each.name)
         series[each.name] = replace(each, sources=tuple(rows for rows in sources if rows.size))
     return series

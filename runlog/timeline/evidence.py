@@ -3,6 +3,7 @@
 import numpy as np
 
 from runlog.records import clocks
+from runlog.records.keys import IS_STEP_KEY, says
 from runlog.records.markers import Array
 from runlog.records.table import Table
 
@@ -82,3 +83,13 @@ def pace(table: Table, step_key: str, clock_key: str) -> float | None:
     follows &= gaps <= 20 * np.median(gaps[follows])
     parts = np.array_split(np.flatnonzero(follows), min(9, int(follows.sum())))
     return float(np.median([rises[each].sum() / gaps[each].sum() for each in parts])) or None
+
+
+def held_out_rows(table: Table) -> Array | None:
+    """Mark the rows that say they are an evaluation, as `"split": "val"` does."""
+    mask = table.dense(IS_STEP_KEY) == 0 if IS_STEP_KEY in table.numbers else None
+    for column in (column for key, column in table.texts.items() if says(key, "split_key")):
+        if words := {text for text in set(column.values) if says(text[:40], "evaluation_heading")}:
+            mask = np.zeros(table.size, bool) if mask is None else mask
+            mask[column.rows[[text in words for text in column.values]]] = True
+    return mask

@@ -8,6 +8,7 @@ from runlog.model.units import unit_named
 from runlog.records.keys import normalise
 from runlog.records.log import RANK_KEY, Log
 from runlog.records.table import Table
+from runlog.timeline import scores
 from runlog.timeline.fields import FIELDS, units_of
 from runlog.timeline.guessing import Guesser
 from runlog.timeline.names import is_per_gpu, split_unit
@@ -110,6 +111,17 @@ def _apply(choices: KeyChoices, name: str, spec: str, log: Log, reading: ReadOpt
         choices.other_step_keys = []
 
 
+def _choose_score(choices: KeyChoices, log: Log, reading: ReadOptions) -> None:
+    found = scores.found_in(log.table, choices)
+    if reading.score is not None:
+        key = find_key(log.table, scores.split_option(reading.score)[0])
+        is_excused = key is None and (reading.is_map_optional or not log.table.size)
+        choices.score = None if is_excused else scores.stated(reading.score, key, log.table, log.source)
+    elif found:
+        choices.score = found[0]
+    choices.other_scores = [each for each in found if not choices.score or each.key != choices.score.key]
+
+
 def resolve(log: Log, reading: ReadOptions) -> KeyChoices:
     choices = Guesser(log.table, log.last_digits).guess()
     _check_map(reading, log.table)
@@ -119,4 +131,5 @@ def resolve(log: Log, reading: ReadOptions) -> KeyChoices:
         _apply(choices, name, spec, log, reading)
     if RANK_KEY in log.table.numbers:  # a file's name is surer than a column that may hold a local rank
         choices.origins["rank"] = Origin(RANK_KEY, why="from the files' names")
+    _choose_score(choices, log, reading)
     return choices

@@ -24,6 +24,15 @@ class Origin:
     why: str = field(default="", compare=False)  # for `inspect`
 
 
+@dataclass(frozen=True)
+class Score:
+    """A held-out result, or a reward."""
+
+    key: str
+    higher_is_better: bool
+    is_on_evaluation_rows: bool = False  # training's rows have the same key
+
+
 @dataclass
 class KeyChoices:
     origins: dict[str, Origin] = field(default_factory=dict)
@@ -33,6 +42,9 @@ class KeyChoices:
     other_step_keys: list[str] = field(default_factory=list)
     candidates: dict[str, list[str]] = field(default_factory=dict)  # field -> every key that was weighed for it
     answers: dict[str, list[str]] = field(default_factory=dict)  # field in doubt -> each `KEY[:UNIT]` that settles it
+
+    score: Score | None = None
+    other_scores: list[Score] = field(default_factory=list)
 
     def doubt(self, name: str, why: str, *answers: str) -> None:
         """Record why a field is left empty, and the values of `--map` that would fill it."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from runlog.records.markers import ABSENT, Array, is_number
 from runlog.timeline.attempts import order_key, survivors
-from runlog.timeline.columns import ATTEMPT, LINE, SPAN, SURVIVES, is_line, is_measure
+from runlog.timeline.columns import ATTEMPT, LINE, SCORE, SPAN, SURVIVES, is_line, is_measure
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.rows import Rows, starts_of_runs
 
@@ -21,12 +21,18 @@ def _reduced(values: Array, starts: Array, how: str) -> Array:
     return np.where(counts > 0, combined, ABSENT)
 
 
+def _across_ranks(name: str) -> str:
+    if name in FIELDS:
+        return FIELDS[name].across_ranks
+    return "mean" if name == SCORE else "max"
+
+
 def combine(rows: Rows, starts: Array) -> Rows:
     """Each group of rows, from one start to the next, as one row."""
     combined = rows.take(starts)
     for name in rows:
         if is_measure(name):
-            combined[name] = _reduced(rows[name], starts, FIELDS[name].across_ranks if name in FIELDS else "max")
+            combined[name] = _reduced(rows[name], starts, _across_ranks(name))
     return combined
 
 

@@ -12,8 +12,8 @@ from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_given, is_null, is_number
 from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
-from runlog.timeline import counter, trainings, values, writers
-from runlog.timeline.columns import FILE, HAS_STEP, LINE, STEP_CELL, TRAINING
+from runlog.timeline import counter, evidence, scores, trainings, values, writers
+from runlog.timeline.columns import FILE, HAS_STEP, LINE, SCORE, STEP_CELL, TRAINING
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
@@ -34,16 +34,6 @@ class Records:
     trainings: tuple[Array, list[str]] | None = (
         None  # where there are several: each row's number, and each one's reason
     )
-
-
-def _held_out_rows(table: Table) -> Array | None:
-    """Rows that say they are an evaluation, as `"split": "val"` does."""
-    mask = table.dense(IS_STEP_KEY) == 0 if IS_STEP_KEY in table.numbers else None
-    for column in (column for key, column in table.texts.items() if says(key, "split_key")):
-        if words := {text for text in set(column.values) if says(text[:40], "evaluation_heading")}:
-            mask = np.zeros(table.size, bool) if mask is None else mask
-            mask[column.rows[[text in words for text in column.values]]] = True
-    return mask
 
 
 def _training_rows(rows: Rows) -> Array:
@@ -126,7 +116,7 @@ def _add_places(rows: Rows, log: Log) -> None:
 
 def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
     """The rows that are evaluations. Their loss becomes a validation loss."""
-    rows, origins, held_out = records.rows, records.origins, _held_out_rows(table)
+    rows, origins, held_out = records.rows, records.origins, evidence.held_out_rows(table)
     if held_out is not None and "train_loss" in rows:
         moved = held_out & is_given(rows["train_loss"]) & ~is_given(rows.get("val_loss"))
         if moved.any():
@@ -139,6 +129,14 @@ def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
         was_held_out = is_number(table.dense(origins.pop("val_loss").key or "")) & ~is_given(rows.get("train_loss"))
         held_out = was_held_out if held_out is None else held_out | was_held_out
     return held_out
+
+
+def _unplace_batch_counts(rows: Rows, held_out: Array) -> None:
+    """Let evaluations go with the step above them where their own counts their batches, and so never changes."""
+    own = rows["step"][held_out & rows[HAS_STEP]]
+    trained_between = np.cumsum(rows[TRAINING])[held_out & rows[HAS_STEP]]
+    if len(own) > 1 and (own == own[0]).all() and trained_between[-1] > trained_between[0] + 1:
+        rows[HAS_STEP] = rows[HAS_STEP] & ~held_out
 
 
 def _drop_ambiguous_dates(records: Records, table: Table) -> None:
@@ -223,6 +221,8 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
         table.size, {name: values.of_field(table, name, each) for name, each in origins.items() if name != "step"}
     )
     records = Records(rows, origins)
+    if choices.score:
+        rows[SCORE] = scores.values_of(table, choices.score)
     _add_places(rows, log)
     held_out = _set_evaluations_apart(records, table)
     _drop_ambiguous_dates(records, table)
@@ -240,6 +240,8 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
         training = is_given(rows[STEP_CELL]) & ~is_given(rows.get("val_loss"))
         training &= True if held_out is None else ~held_out
     rows[TRAINING] = training
+    if held_out is not None:
+        _unplace_batch_counts(rows, held_out)
     if (training & rows[HAS_STEP]).any():
         _repair(records, log, may_be_several)
     if LAUNCH_KEY in table.numbers:

@@ -128,7 +128,7 @@ class Run:
 
     @cached_property
     def series(self) -> dict[str, EvaluationSeries]:
-        return series_of(self.evaluations, self.log.epochs)
+        return series_of(self.evaluations, self.log.epochs, self.choices.score)
 
     @property
     def validation_loss(self) -> EvaluationSeries:

@@ -11,8 +11,6 @@ from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, is_loss, loss_kind, says, split_of
 from runlog.records.markers import Array
 
-EVALUATED_KEY = "_evaluated"
-
 _MOST_GROUPS_TRIED = 20
 
 
@@ -92,24 +90,6 @@ def _closing_evaluations(groups: list[LineGroup], keys: set[str], after: int) ->
                 yield LineColumns(group.lines.only([]) | losses)
 
 
-def _scores(groups: list[LineGroup], steps: LineColumns) -> Iterator[LineColumns]:
-    """Keep the score of evaluations that give no loss, or at least their places, since they explain a pause."""
-    for group in groups:
-        if group.is_evaluation and group.is_record and group.scores:
-            key, at = group.scores[0], steps.before(group.lines[POSITION])
-            lines = group.lines.take((np.diff(at, append=-2) != 0) & (at >= 0))
-            if lines.size > 1:
-                group.use = "evaluations"
-                yield LineColumns(lines.only([]) | {key if is_held_out(key) else f"{group.split}/{key}": lines[key]})
-                return
-    for group in groups:
-        at = steps.before(group.lines[POSITION])
-        if group.is_evaluation and len(np.unique(at[at >= 0])) > 1:
-            lines = group.lines.take((np.diff(at, prepend=-1) != 0) & (at >= 0)).only([])
-            yield LineColumns(lines | {EVALUATED_KEY: np.ones(lines.size)})
-            return
-
-
 def _are_of_a_test(keys: list[str]) -> bool:
     return all(split_of(key) == "test" for key in keys)
 
@@ -130,8 +110,6 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
             if lines.size and (losses := _held_out_losses(group, lines)):
                 found.append((_merit(lines, list(losses)), group, lines, losses))
     if not found:
-        if not own:
-            yield from _scores(groups, steps)
         return
     (is_validation, *_), group, lines, losses = max(found, key=lambda each: each[0])
     if own and not (_are_of_a_test(own) and is_validation):

@@ -51,6 +51,8 @@ def _plan(role: Role, cells: dict[str, Formula], split: str | None = None, label
 
 
 def _bar(sample: SampleLine, bar: re.Match[str], cells: dict[str, Formula]) -> LinePlan | None:
+    if names := tables.names_of(sample.text[: bar.start()].rstrip(": ")):  # as a detector's evaluation draws it
+        return LinePlan(Kind("header", names), ())
     if (own := bars.cells_of(sample, bar)) is None:
         return None
     if columns := tables.cells_of(sample, bar.start()):

@@ -29,7 +29,8 @@ MAY_MATTER = "(?i)" + "|".join(
         rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
         r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0",  # a bar, or a counter without a word
         rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
-        r"^[^a-z0]*0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$",  # a table's row
+        rf"(?:{_WORD_START}{_in_a_layout('score')}[^a-z].*){{2}}",
+        r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$",  # a table's row
         rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
     )
 )

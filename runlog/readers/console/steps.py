@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runlog.model.units import plural
-from runlog.readers.console import companions, evaluations, joining, ranking
+from runlog.readers.console import companions, evaluations, joining, ranking, scores
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
@@ -154,6 +154,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     others = list(
         evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)
     )
+    others += scores.rows_of(groups, rows)
     for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
         del rows[key]
     losses = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]

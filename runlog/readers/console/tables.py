@@ -2,10 +2,12 @@
 
 import re
 
+import numpy as np
+
 from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, Formula, SampleLine, value_at
-from runlog.records.keys import is_loss, says
+from runlog.records.keys import is_loss, says, score_named
 from runlog.records.markers import Array
 
 COLUMN = "@column "  # before the place of a value that only a table's header names
@@ -13,6 +15,7 @@ COLUMN = "@column "  # before the place of a value that only a table's header na
 _WIDEST = 24
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
+_ALL_CLASSES = re.compile("all|overall|mean", re.IGNORECASE)  # opens the row that sums up a table of classes
 
 
 def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
@@ -20,7 +23,7 @@ def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
     cells = {}
     for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"))):
         value = value_at(sample, *cell.span())
-        if place >= _WIDEST or not (value or (place and _EMPTY_CELL.fullmatch(cell[0]))):
+        if place >= _WIDEST or not (value or (_EMPTY_CELL if place else _ALL_CLASSES).fullmatch(cell[0])):
             return {}
         if value is None:
             cells[f"{COLUMN}{place} -"] = Formula()
@@ -32,15 +35,16 @@ def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
 
 
 def names_of(text: str) -> tuple[str, ...] | None:
-    """Read a header: names alone, of which the first is a counter, or one is a counter and another a loss."""
-    if re.search(r"[:=]|(?<![\w@.-])\d", text):
+    """Read a header: names alone, of which the first is a counter, or which has a loss beside one, or has scores."""
+    if re.search(r"=|:(?![.\d])|(?<![\w@.:-])\d", text):
         return None
     if text.rstrip().endswith("\\"):  # a pandas frame that wraps, whose rows have an index that the header lacks
         return None
     names = [name.strip() for name in re.split(r"\s{2,}|\t|\s*[,|\u2502]\s*", text.strip(" |\u2502\t"))]
     names = names if len(names) > 1 else text.split()
     counters = [_counter_of(name) for name in names]
-    is_header = 1 < len(names) <= _WIDEST and (counters[0] or (any(counters) and any(map(is_loss, names))))
+    has_a_result = (any(counters) and any(map(is_loss, names))) or sum(bool(score_named(each)) for each in names) > 1
+    is_header = 1 < len(names) <= _WIDEST and (counters[0] or has_a_result)
     return tuple(names) if is_header else None
 
 
@@ -69,14 +73,13 @@ def _named_cell(name: str, unit: str, values: Array) -> dict[str, Array]:
 
 
 def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]]) -> LineColumns | None:
-    """Name the cells by the first header of their width, if there is one, and keep the rows below it."""
+    """Name the cells by the header of their width that stands nearest above them, and keep the rows below it."""
     width = width_of(tuple(rows))
-    fitting = [
-        (int(lines[POSITION][0]), each) for names, lines in headers for each in spellings(names) if len(each) == width
-    ]
+    fitting = [(each, lines) for names, lines in headers for each in spellings(names) if len(each) == width]
     if not fitting:
         return None
-    position, names = min(fitting)
+    above = [np.append(lines[POSITION], -1)[lines.before(rows[POSITION])] for _, lines in fitting]
+    names, header_lines = fitting[np.bincount(np.argmax(above, axis=0)).argmax()]
     cells = LineColumns({key: values for key, values in rows.items() if not key.startswith(COLUMN)})
     for key in [key for key in rows if key.startswith(COLUMN)]:
         _, place, unit = key.split(" ")
@@ -86,4 +89,4 @@ def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]])
         elif name == "total" and any(says(each, "detector_loss") or is_loss(each) for each in names):
             name = "total_loss"
         cells |= _named_cell(name, unit, rows[key])
-    return cells.take(cells[POSITION] > position)
+    return cells.take(cells[POSITION] > header_lines[POSITION][0])

@@ -1,0 +1,122 @@
+"""The scores that stand on lines of their own: each evaluation's result, apart from its batches and from training's."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.readers.console.pairs import MEAN
+from runlog.records.keys import is_held_out, says, score_named, split_of
+from runlog.records.markers import Array
+
+EVALUATED_KEY = "_evaluated"  # marks an evaluation that gave no figure
+
+_MOST_GROUPS = 20
+_MOST_LINES_OF_A_RESULT = 6  # such as top-1 and top-5, or a few data sets; more are an evaluation's batches
+_MOST_RESULTS_AN_EPOCH = 2
+# How sure it is that a group's lines are an evaluation's result.
+_SAYS_SO, _HAS_BATCHES, _STANDS_APART = 2, 1, 0
+
+
+def _evaluation_starts(lines: LineColumns, steps: LineColumns) -> Array:
+    """Find the first line of each evaluation: one after other steps, or with another count of training's."""
+    is_new = np.diff(steps.before(lines[POSITION]), prepend=-2) != 0
+    is_new |= np.abs(np.diff(lines.column(EPOCH), prepend=np.nan)) > 0
+    return np.flatnonzero(is_new)
+
+
+def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
+    lines = group.lines
+    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines.column(STEP)) > 0)
+    has_means = any(key.endswith(MEAN) for key in lines)
+    shows_one_batch = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any() and has_means
+    shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and group.counter != "#global"
+    return group.kind.role == "bar" or shows_one_batch or bool(shows_each_batch)
+
+
+def _results(group: LineGroup, steps: LineColumns) -> LineColumns:
+    """Keep the line that has each evaluation's result."""
+    lines = group.lines
+    starts = _evaluation_starts(lines, steps)
+    sizes = np.diff(starts, append=lines.size)
+    if _counts_batches(group, steps):  # only the running mean on the last batch is the result
+        last = lines.take(starts + sizes - 1)
+        means = {key.removesuffix(MEAN): last[key] for key in last if key.endswith(MEAN) or says(key, "mean")}
+        return LineColumns(last.only([]) | means)
+    if np.median(sizes) <= _MOST_LINES_OF_A_RESULT:
+        return lines.take(starts)
+    # Evaluations may also come more often than the steps are logged. Then other lines stand between them.
+    return lines if np.median(np.diff(lines[LINE])) > 1 else lines.take(starts + sizes - 1)
+
+
+def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> int | None:
+    """Tell how sure it is that a group's scores are held-out results, or None if they are training's."""
+    if group.use == "steps" and not group.is_evaluation:
+        return _SAYS_SO if any(map(is_held_out, group.scores)) else None
+    if group.is_evaluation or any(map(is_held_out, group.scores)):
+        return _HAS_BATCHES if _counts_batches(group, steps) else _SAYS_SO
+    if group.split == "train" or group.training_losses or not group.is_record or _counts_batches(group, steps):
+        return None
+    count = len(_evaluation_starts(group.lines, steps))
+    epoch_count = 1 + np.count_nonzero(np.diff(steps.column(EPOCH)) > 0)
+    is_frequent = 2 * count > steps.size and count > _MOST_RESULTS_AN_EPOCH * epoch_count
+    if is_frequent or group.lines.size > _MOST_LINES_OF_A_RESULT * count:
+        return None
+    # A bare line below an evaluation's batches sums them up.
+    return _SAYS_SO if has_evaluations else _STANDS_APART
+
+
+def _held_out_scores(group: LineGroup, lines: LineColumns) -> dict[str, Array]:
+    scores = {}
+    for key in lines.own_keys():
+        split = split_of(key)
+        if score_named(key) and split != "train" and not key.endswith(MEAN):
+            if split is not None:
+                scores[key] = lines[key]
+            elif group.is_evaluation or not any(map(split_of, group.scores)):
+                scores[f"{'test' if group.split == 'test' else 'val'}/{key}"] = lines[key]
+    return scores
+
+
+def _places(groups: list[LineGroup], steps: LineColumns) -> Iterator[LineColumns]:
+    """Mark where evaluations ran, since even one without a figure explains a pause."""
+    for group in groups:
+        at = steps.before(group.lines[POSITION])
+        if group.is_evaluation and len(np.unique(at[at >= 0])) > 1:
+            lines = group.lines.take((np.diff(at, prepend=-1) != 0) & (at >= 0)).only([])
+            yield LineColumns(lines | {EVALUATED_KEY: np.ones(lines.size)})
+            return
+
+
+def _is_a_reward(group: LineGroup) -> bool:
+    return all((kind := score_named(key)) and kind.measured_on == "episodes" for key in group.scores)
+
+
+def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
+    """Gather the held-out scores. Of two groups that give the same one, the surer and then the larger counts."""
+    batches = [each for each in groups if each.is_evaluation and _counts_batches(each, steps)]
+    found = []
+    for group in [each for each in groups if each.scores and each.use != "training bar"][:_MOST_GROUPS]:
+        has_evaluations = any(not set(each.scores).isdisjoint(group.scores) for each in batches)
+        is_trainings = _is_a_reward(group) and group.use == "goes with the steps"
+        if not is_trainings and (sureness := _sureness(group, steps, has_evaluations)) is not None:
+            lines = group.lines if group.use == "steps" else _results(group, steps)
+            lines = lines.take(lines[POSITION] >= steps[POSITION][0])  # above the first step stand settings
+            if lines.size and (scores := _held_out_scores(group, lines)):
+                found.append((lines.size > 1, sureness, lines.size, group, LineColumns(lines.only([]) | scores)))
+    rows: list[LineColumns] = []
+    names = {
+        key.rpartition("/")[2] for key in steps.own_keys() if score_named(key) and split_of(key) in ("val", "test")
+    }
+    is_any_sure = bool(names) or any(sureness > _STANDS_APART for _, sureness, *_ in found)
+    for _, sureness, _, group, lines in sorted(found, key=lambda each: each[:3], reverse=True):
+        if sureness == _STANDS_APART and is_any_sure:
+            continue
+        if keys := [key for key in lines.own_keys() if key.rpartition("/")[2] not in names and key not in steps]:
+            names |= {key.rpartition("/")[2] for key in keys}
+            rows.append(lines.only(keys))
+            if group.use != "steps":
+                group.use = "evaluations"
+    return rows or list(_places(groups, steps))

@@ -1,0 +1,99 @@
+"""Choosing a run's score: the held-out result that its author would quote, or the reward of an agent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runlog.model.errors import RunlogError, suggest
+from runlog.records.keys import RENAMED_GROUP, higher_is_better, normalise, says, score_named, split_of
+from runlog.records.markers import ABSENT, Array, is_given, is_number
+from runlog.records.table import Table
+from runlog.records.vocabulary import SCORES, term
+from runlog.timeline import evidence
+from runlog.timeline.origin import KeyChoices, Score
+
+_MOST_KEYS_TRIED = 5000
+_DIRECTIONS = {"max": True, "min": False}
+# How sure it is that a key is a result on held-out data. A reward needs no held-out data.
+_SAYS_SO, _BY_ITS_KIND, _IS_A_REWARD = 2, 1, 0
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    score: Score
+    sureness: int
+    count: int
+
+    @property
+    def merit(self) -> tuple[int, ...]:
+        """Rank the candidate. Each part counts only where all before it are equal."""
+        key = self.score.key
+        kind = score_named(key)
+        words = normalise(kind.regex.sub("", normalise(key)) if kind else key).split("_")
+        # Any other word may name a class, a part of a reward, or one of several data sets.
+        other_words = sum(bool(word) and not term("plain_score").is_in(word) for word in words)
+        return (
+            self.count > 1,  # a curve, and not one closing test
+            not says(key, "lesser_score"),
+            self.sureness > _IS_A_REWARD,
+            split_of(key) != "test",
+            not (kind and kind.measured_on == "episodes" and other_words),
+            -SCORES.index(kind) if kind else 0,
+            self.sureness - other_words,
+            self.count,
+        )
+
+
+def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str) -> _Candidate | None:
+    """Judge one key that is named like a score. Training's own accuracy is none."""
+    kind, split, column = score_named(key), split_of(key), table.numbers[key]
+    if kind is None or key.startswith(f"{RENAMED_GROUP}/") or not (rows := column.rows[is_number(column.values)]).size:
+        return None
+    score = Score(key, bool(higher_is_better(key)))
+    if split in ("val", "test") or says(key, "held_out_group"):
+        return _Candidate(score, _SAYS_SO, len(rows))
+    if split is None and held_out is not None and held_out[rows].any():
+        return _Candidate(Score(key, score.higher_is_better, True), _SAYS_SO, int(held_out[rows].sum()))
+    if kind.measured_on == "episodes":
+        return _Candidate(score, _IS_A_REWARD, len(rows))
+    loss_count = table.count(loss_key)
+    stands_apart = 2 * len(rows) <= loss_count and not is_given(table.dense(loss_key)[rows]).any()
+    if split is None and (kind.measured_on == "held-out data" or stands_apart):
+        return _Candidate(score, _BY_ITS_KIND, len(rows))
+    return None
+
+
+def found_in(table: Table, choices: KeyChoices) -> list[Score]:
+    """List a log's held-out results, the likeliest to be quoted first."""
+    keys = [key for key in list(table.numbers)[:_MOST_KEYS_TRIED] if score_named(key)]
+    if not keys:
+        return []
+    taken = {each.key for each in choices.origins.values()}
+    held_out, loss = evidence.held_out_rows(table), choices.origins.get("train_loss")
+    found = (_candidate(table, key, held_out, (loss and loss.key) or "") for key in keys if key not in taken)
+    return [each.score for each in sorted(filter(None, found), key=lambda each: each.merit, reverse=True)]
+
+
+def split_option(option: str) -> tuple[str, bool | None]:
+    """Read `KEY[:min|max]` as a key, and whether higher is better if it says."""
+    key, _, direction = option.rpartition(":")
+    return (key, _DIRECTIONS[direction.lower()]) if key and direction.lower() in _DIRECTIONS else (option, None)
+
+
+def stated(option: str, key: str | None, table: Table, source: str) -> Score:
+    """Make the score that the user named, whose key in the log is `key`. A direction is never guessed."""
+    wanted, is_higher = split_option(option)
+    if key is None or key not in table.numbers:
+        raise RunlogError(f"{source}: --score {option}: the log has no key {wanted}. {suggest(wanted, table.numbers)}")
+    if is_higher is None:
+        is_higher = False if says(key, "loss") else higher_is_better(key)
+    if is_higher is None:
+        raise RunlogError(f"--score {option}: say which way is better, with {wanted}:max or {wanted}:min.")
+    held_out = evidence.held_out_rows(table)
+    return Score(key, is_higher, held_out is not None and bool(held_out[table.numbers[key].rows].any()))
+
+
+def values_of(table: Table, score: Score) -> Array:
+    """Give the score on each row. Where training logs the same key, only the evaluations' rows count."""
+    held_out = evidence.held_out_rows(table) if score.is_on_evaluation_rows else None
+    return table.dense(score.key) if held_out is None else np.where(held_out, table.dense(score.key), ABSENT)
