@@ -18,7 +18,7 @@ def of(run: Run) -> dict[str, float | None]:
         "steps/count": rows.size,
         "steps/last": int(rows["step"][-1]) if rows.size and run.step_unit != "row" else None,
         "loss/last": float(losses[-1]) if len(losses) else None,
-        **{key: held_out.get(key) for key in ("loss/val_last", "loss/val_best")},
+        **{key: held_out.get(key) for key in ("loss/val_last", "loss/val_best", "score/best", "score/last")},
     }
 
 

@@ -20,6 +20,7 @@ _MOST_BOUNDARIES = 5000  # more are no trainings or resumes, but a counter that 
 _LEVEL_ROWS = 20
 _FEWEST_FALLS_OF_WRITERS = 4
 _MOST_RETRIED_STEPS = 3
+_JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
 
 
@@ -133,8 +134,8 @@ class _Fall:
         step, first_step = course.steps[row], course.steps[self.first]
         # A short way back to the second step may be a resume from the first.
         is_far_back = self.reached >= 10 * step
-        if step <= self.cadence:
-            return bool(step <= first_step or is_far_back or course.totals[row] != course.totals[row - 1] > 0)
+        if step <= self.cadence * _JITTER:
+            return bool(step <= first_step * _JITTER or is_far_back or course.totals[row] != course.totals[row - 1] > 0)
         if course.epochs[row] <= 1 <= course.epochs[row - 1] - 2 and course.logged_steps[row] <= self.cadence:
             return True  # one training counts its epochs from 0, and the next from 1
         return bool(step <= first_step and (is_far_back or step == first_step <= 3 * self.cadence))

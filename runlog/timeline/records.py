@@ -18,6 +18,7 @@ from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
 _FEWEST_UNCOUNTED = 5
+_EPOCHS_OF_A_CURVE = 30
 _MOST_ROWS_AN_EPOCH = 8  # with more, the rows say more than their epochs
 
 
@@ -49,7 +50,7 @@ def _training_rows(rows: Rows) -> Array:
 
 
 def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
-    """Give the epochs as steps, if the log has one training row for each, or a few."""
+    """Give the epochs as steps, if the log has few training rows for each, or many epochs."""
     epochs = rows.get("epoch")
     own = epochs[training & np.isfinite(epochs)]
     if not len(own) or (own < 0).any() or (own >= 2.0**63).any() or (np.floor(own) != own).any():
@@ -58,6 +59,7 @@ def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
     by_rank = own[np.argsort(rows["rank"][training & np.isfinite(epochs)], kind="stable")]
     epoch_count = 1 + np.count_nonzero(np.diff(by_rank))
     has_a_few_each = epoch_count >= _FEWEST_UNCOUNTED and len(own) <= _MOST_ROWS_AN_EPOCH * epoch_count
+    has_a_few_each |= epoch_count >= _EPOCHS_OF_A_CURVE
     return np.where(is_whole, epochs, ABSENT) if has_a_few_each or epoch_count >= 0.75 * len(own) else None
 
 

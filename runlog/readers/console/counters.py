@@ -28,7 +28,7 @@ _STEPS = {
 }
 _EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
-    rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=\d+\W)|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
+    rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=\d+\W)|^epoch_|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
     rf"{_LINK}(?P<count>\d{{1,9}}(?:\.\d+)?)(?![\w]|\.\d|:\d\d)"
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,

@@ -30,6 +30,7 @@ MAY_MATTER = "(?i)" + "|".join(
         r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0",  # a bar, or a counter without a word
         rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
         rf"(?:{_WORD_START}{_in_a_layout('score')}[^a-z].*){{2}}",
+        rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
         r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$",  # a table's row
         rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
     )

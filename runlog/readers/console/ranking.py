@@ -17,6 +17,7 @@ _SAYS_TRAINING = 0.6
 _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
+_FEWEST_BARE_ITERATIONS = 200
 
 
 def weight(group: LineGroup) -> float:
@@ -77,15 +78,21 @@ def _tells_of_training(group: LineGroup) -> bool:
     return counts_training and has_figures and group.moves >= _FEWEST_WITHOUT_A_SIGN
 
 
+def _counts_epochs(group: LineGroup) -> bool:
+    rises = np.count_nonzero(np.diff(group.lines.column(EPOCH)) > 0)
+    return group.kind.role != "bar" and bool(rises >= _FEWEST_WITHOUT_A_SIGN)
+
+
 def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell a line that only counts, and is all that shows training's progress: epochs, or steps beside a reward."""
     if group.kind.role == "bar":
         return False
-    if np.count_nonzero(np.diff(group.lines.column(EPOCH)) == 1) >= _FEWEST_WITHOUT_A_SIGN:
+    if _counts_epochs(group):
         return True
     beside = [each for each in groups if each.is_record and 0.8 < each.lines.size / group.lines.size < 1.2]
     has_a_sign = any(term("sign_of_training").is_in(key) for each in beside for key in each.measures)
-    return has_a_sign and STEP in group.lines and group.moves >= _FEWEST_WITHOUT_A_SIGN
+    fewest = _FEWEST_WITHOUT_A_SIGN if has_a_sign else _FEWEST_BARE_ITERATIONS
+    return group.moves >= fewest and STEP in group.lines and (has_a_sign or group.counter in ("#global", "#iter"))
 
 
 def without_losses(groups: list[LineGroup]) -> LineGroup | None:
@@ -100,4 +107,5 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     training = [each for each in groups if not each.is_evaluation]
     candidates = [each for each in training if (each.is_record and each.is_users) or _tells_of_training(each)]
     candidates = candidates or list(filter(evaluates_as_it_trains, groups))
-    return max(candidates or [each for each in training if _heads_blocks(each, training)], key=merit, default=None)
+    candidates = candidates or [each for each in training if _heads_blocks(each, training)]
+    return max(candidates or list(filter(_counts_epochs, groups)), key=merit, default=None)

@@ -5,14 +5,15 @@ import re
 import numpy as np
 
 from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
-from runlog.readers.console.line_columns import POSITION, LineColumns
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, Formula, SampleLine, value_at
-from runlog.records.keys import is_loss, says, score_named
+from runlog.records.keys import is_loss, says, score_named, split_of
 from runlog.records.markers import Array
 
 COLUMN = "@column "  # before the place of a value that only a table's header names
 
 _WIDEST = 24
+_ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
 _ALL_CLASSES = re.compile("all|overall|mean", re.IGNORECASE)  # opens the row that sums up a table of classes
@@ -40,6 +41,9 @@ def names_of(text: str) -> tuple[str, ...] | None:
         return None
     if text.rstrip().endswith("\\"):  # a pandas frame that wraps, whose rows have an index that the header lacks
         return None
+    words = re.findall(r"[^\W\d_]+", text)
+    if len(words) <= _WIDEST and {"train", "val"} <= set(map(split_of, words)) and not any(map(is_loss, words)):
+        return (_ABOVE_A_HEADER, *filter(split_of, words))
     names = [name.strip() for name in re.split(r"\s{2,}|\t|\s*[,|\u2502]\s*", text.strip(" |\u2502\t"))]
     names = names if len(names) > 1 else text.split()
     counters = [_counter_of(name) for name in names]
@@ -76,15 +80,20 @@ def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]])
     """Name the cells by the header of their width that stands nearest above them, and keep the rows below it."""
     width = width_of(tuple(rows))
     fitting = [(each, lines) for names, lines in headers for each in spellings(names) if len(each) == width]
+    fitting = [each for each in fitting if each[0][0] != _ABOVE_A_HEADER]
     if not fitting:
         return None
     above = [np.append(lines[POSITION], -1)[lines.before(rows[POSITION])] for _, lines in fitting]
     names, header_lines = fitting[np.bincount(np.argmax(above, axis=0)).argmax()]
+    heads = (each for each, lines in headers if each[0] == _ABOVE_A_HEADER and header_lines[LINE][0] - 1 in lines[LINE])
+    splits = next(heads, ())[1:]
     cells = LineColumns({key: values for key, values in rows.items() if not key.startswith(COLUMN)})
     for key in [key for key in rows if key.startswith(COLUMN)]:
         _, place, unit = key.split(" ")
         name = names[int(place)]
-        if names.count(name) > 1:
+        if 1 < names.count(name) == len(splits):
+            name = f"{splits[names[: int(place)].count(name)]} {name}"
+        elif names.count(name) > 1:
             name += f" of column {int(place) + 1}"
         elif name == "total" and any(says(each, "detector_loss") or is_loss(each) for each in names):
             name = "total_loss"
