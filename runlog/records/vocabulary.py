@@ -99,7 +99,11 @@ class Quirk:
 
 TERMS = {name: Term(**table) for name, table in _DOCUMENT["terms"].items()}
 SCORES = [ScoreWords(**table) for table in _DOCUMENT["scores"]]
-TERMS["score"] = Term([word for each in SCORES for word in each.words])
+TERMS["score"] = Term(
+    [word for each in SCORES for word in each.words],
+    examples=[example for each in SCORES for example in each.examples],
+    counterexamples=["loss"],
+)
 FIELD_WORDS = {name: FieldWords(**table) for name, table in _DOCUMENT["fields"].items()}
 COLUMNS: dict[str, list[str]] = _DOCUMENT["columns"]
 QUIRKS = [Quirk(**table) for table in _DOCUMENT["quirks"]]

@@ -7,8 +7,8 @@ import pytest
 
 import runlog
 from runlog.readers.console.prefilter import MAY_MATTER
-from runlog.records.keys import are_of_training, normalise
-from runlog.records.vocabulary import FIELD_WORDS, QUIRKS, TERMS, word_starts
+from runlog.records.keys import are_of_training, normalise, score_named
+from runlog.records.vocabulary import FIELD_WORDS, QUIRKS, SCORES, TERMS, word_starts
 from runlog.timeline.names import candidates_of
 from tests.support import ROOT, load, write
 
@@ -119,8 +119,6 @@ def test_the_quick_test_of_keys_passes_every_example():
         "batch_counter",
         "epoch_counter",
         "score",
-        "rising_score",
-        "falling_score",
         "measure",
         "memory_peak",
         "training_label",
@@ -151,3 +149,9 @@ def test_a_folder_keeps_a_log_in_any_words_of_the_vocabulary(keys, form):
 @pytest.mark.parametrize("keys", [("episode", "title"), ("prompt", "reward"), ("id", "label")])
 def test_a_data_set_is_no_training(keys):
     assert not are_of_training(keys)
+
+
+@pytest.mark.parametrize("kind", SCORES, ids=lambda kind: kind.examples[0])
+def test_a_score_is_named_by_its_examples_and_not_by_its_counterexamples(kind):
+    assert [key for key in kind.examples if score_named(key) is not kind] == []
+    assert [key for key in kind.counterexamples if score_named(key) is kind] == []

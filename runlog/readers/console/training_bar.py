@@ -11,7 +11,7 @@ from runlog.readers.console.counters import EPOCH, EPOCHS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
 from runlog.records import counting, segments
-from runlog.records.keys import is_held_out, loss_kind
+from runlog.records.keys import is_held_out, is_loss, loss_kind
 from runlog.records.markers import ABSENT, Array, finite_or_absent
 from runlog.records.vocabulary import term
 
@@ -116,6 +116,10 @@ def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run, losses)
     reached = np.maximum.reduceat(lines[COUNT], starts)
     per_epoch = np.fmax(lines[TOTAL][0], reached.max())
+    # An evaluation may draw just the same bar, as the second pass of each epoch.
+    is_second_pass = (np.diff(before, prepend=-1) == 0) & (np.append(0, reached[:-1]) >= per_epoch)
+    if np.ptp(before) > 0 and np.count_nonzero(is_second_pass) >= max(2, np.ptp(before)):
+        return _counted(lines.take(~is_second_pass[life]), spans_a_run, losses)
     # Until it moves, Rich's bar still shows the time of the epoch before.
     spent_s = np.nan_to_num(np.fmax.reduceat(np.where(lines[COUNT] > 0, lines[ELAPSED_S], 0), starts))
     lives, total_s = np.arange(len(starts)), np.cumsum(spent_s) - spent_s
@@ -158,6 +162,7 @@ def _drop_stale_values(rows: LineColumns, keys: list[str]) -> None:
     parts = [key for key in keys if loss_kind(key) == "named" and not is_held_out(key)]
     for key in keys:
         stale = np.all([is_stale[each] for each in parts], axis=0) if key in parts else is_stale[key] & (rows[key] != 0)
+        stale[-1] &= not is_loss(key) or is_held_out(key)  # or a loss that stands still would seem to have vanished
         rows[key] = np.where(stale, ABSENT, rows[key])
 
 

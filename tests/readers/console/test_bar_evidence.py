@@ -157,3 +157,14 @@ def test_under_runlog_run_each_redraw_has_the_time_at_which_it_came():
     events = [{"event": "start", "time": start_s}, {"event": "end", "time": start_s + 10, "exit_code": 0}]
     (launch / run_folder.EVENTS).write_text("".join(json.dumps(each) + "\n" for each in events))
     assert runlog.summarize(runlog.load("job")).metrics["time/wall_s"] == pytest.approx(9.2, abs=0.01)
+
+
+def test_a_loss_that_stands_still_on_a_bar_has_not_vanished():
+    text = "".join(bar(n, 60, 0.5, "Training: ", f", loss={loss_at(min(n, 20))}") for n in range(1, 61))
+    assert "lasting-null" not in {each.rule for each in summary(text + "\n").findings}
+
+
+def test_a_second_pass_in_each_epoch_is_no_resume():
+    passes = "".join(bar(n, 20, 0.5) for n in range(21)) + "\n"
+    text = "".join(f"{passes}{passes}epoch {epoch} loss {loss_at(epoch)}\n" for epoch in range(1, 7))
+    has(summary(text), {"steps/last": 120, "steps/resumes": 0, "loss/last": loss_at(6)})
