@@ -7,13 +7,13 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runlog.analysis import loading
 from runlog.analysis.reports import Report
-from runlog.discovery.sources import Source
+from runlog.discovery.sources import Skipped, Source
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import STDIN, Progress
@@ -100,6 +100,7 @@ def mapped(work: Callable[..., Result], sources: Sequence[Source]) -> Iterator[R
 class Outcome(Generic[ReportType]):
     reports: list[ReportType]
     errors: list[str]
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 def _examine(

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from runlog.discovery import one_after_another, params, side_by_side
 from runlog.model.errors import RunlogError
@@ -68,6 +69,13 @@ def with_one_breakdown(logs: Sequence[Log]) -> list[Log]:
 
     kept = max(logs, key=weight)
     return [without(log) if log.components and log is not kept else log for log in logs]
+
+
+class Skipped(NamedTuple):
+    """A file that looks like a job's log, and gave no run."""
+
+    file: str
+    reason: str
 
 
 @dataclass(frozen=True)
