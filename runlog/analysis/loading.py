@@ -27,6 +27,7 @@ _ID_LENGTH = 8
 class LoadOptions(TypedDict, total=False):
     format: str | None  # overrules detection
     map: Mapping[str, str]  # field -> "key" or "key:unit"
+    score: str | None  # "key", "key:min" or "key:max"
     run: str | None  # a name, an id or a glob
     training: int | None  # from 1, of several in one file
     attempt: int | None  # from 1
@@ -175,6 +176,8 @@ def load_sides(
     for name in reading.map:
         if all(name in run.choices.unmatched for run in base + candidate):
             resolve(base[0].log, replace(reading, map={name: reading.map[name]}))  # raises, naming the key
+    if reading.score is not None and not any(run.choices.score for run in base + candidate):
+        resolve(base[0].log, replace(reading, map={}))  # likewise
     return base, candidate
 
 
@@ -192,6 +195,7 @@ def _reading(options: LoadOptions) -> ReadOptions:
         options.get("warmup", WARMUP_STEPS),
         None if telemetry is None else os.fspath(telemetry),
         tuple(map(str, [dialects] if isinstance(dialects, str | os.PathLike) else dialects)),
+        options.get("score"),
     )
 
 

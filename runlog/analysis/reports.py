@@ -8,6 +8,7 @@ from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
 from runlog.model.shards import Checkpoint
+from runlog.timeline.origin import Score
 from runlog.timeline.run import Run, Training
 
 SCHEMA = 1
@@ -50,6 +51,7 @@ class Report:
     tags: dict[str, str]
     artifacts: list[str]
     fields: dict[str, dict[str, Any]]
+    score: Score | None
     notes: list[str]
     findings: list[Finding]
     contract: str
@@ -70,6 +72,7 @@ class Report:
         step_count = run.surviving.size if run.log.is_step_log else None
         return cls(
             **{key: getattr(run, key) for key in shared},
+            score=run.choices.score,
             run_id=run.log.run_id,
             step_count=step_count,
             trainings=[TrainingReport.of(each) for each in run.trainings],
@@ -82,6 +85,7 @@ class Report:
         """Return the run's entry in `--format json`."""
         keys = "name source format status params tags artifacts fields notes contract"
         return {key: getattr(self, key) for key in keys.split()} | {
+            "score": self.score and self.score.to_dict(),
             "ending": self.ending and self.ending.to_dict(),
             "restarts": [each.to_dict() | {"cost_s": cost} for each, cost in zip(self.restarts, self.restart_costs_s)],
             "trainings": [asdict(each) for each in self.trainings],

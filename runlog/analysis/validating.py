@@ -34,8 +34,9 @@ def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: Se
     """Load the contract and measure the run. A contract file may name keys, and then the run is built again."""
     settings = Settings(**options)
     loaded = contract_named(contract, settings, [ignore] if isinstance(ignore, str) else ignore)
-    if loaded.declared != run.reading.declared:
-        run = replace(build(run.uncut_log or run.log, replace(run.reading, declared=loaded.declared)), name=run.name)
+    reading = replace(run.reading, declared=loaded.declared, declared_score=loaded.score)
+    if reading != run.reading:
+        run = replace(build(run.uncut_log or run.log, reading), name=run.name)
     return Context(Measures(run, settings), loaded)
 
 

@@ -72,6 +72,9 @@ class Shared:
     map: Annotated[
         list[str] | None, _reading("--map", "FIELD=KEY", "Take a field from a key, with its unit: wall_ms=perf/dt:s.")
     ] = None
+    score: Annotated[
+        str | None, _reading("--score", "KEY[:min|max]", "The result to judge by, and which way is better.")
+    ] = None
     dialect: Annotated[
         list[str] | None, _reading("--dialect", "FILE", "Describe your own console lines. See `runlog inspect`.")
     ] = None
@@ -158,6 +161,8 @@ class Shared:
             self._step_range(),
             WARMUP_STEPS if self.warmup is None else self.warmup,
             self.telemetry,
+            score=self.score,
+            declared_score=contract.score,
             project=self.project,
         )
         return replace(reading, dialects=tuple(self.dialect or ()), declared=contract.declared), contract, settings

@@ -38,6 +38,7 @@ class ReadOptions:
     dialects: tuple[str, ...] = ()  # paths of dialect files
     score: str | None = None  # "key", "key:min" or "key:max"
     declared: Mapping[str, str] = field(default_factory=dict)  # like `map`, from a contract: the key may be absent
+    declared_score: str | None = None  # like `score`, from a contract: the key may be absent
     is_map_optional: bool = False  # a mapped key may be absent too: the log is still growing, or is one of two
     project: ProjectChoices | None = None
 

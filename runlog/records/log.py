@@ -76,6 +76,7 @@ class Log:
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     artifacts: list[str] = field(default_factory=list)
+    score: str | None = None  # the `--score` that an export was made with
     hints: dict[str, str] = field(default_factory=dict)  # field -> key, where the format settles it
     total_steps: int | None = None
     total_may_be_an_epoch: bool = False  # so reaching it is not finishing

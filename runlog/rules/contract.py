@@ -26,6 +26,7 @@ class Contract:
     finite: tuple[str, ...] = FINITE_FIELDS
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=lambda: dict(RANGES))
     declared: Mapping[str, str] = field(default_factory=dict)  # field -> "key" or "key:unit"
+    score: str | None = None  # "key", "key:min" or "key:max"
     budget: Budget = field(default_factory=Budget)
     sampling_period_steps: int = 1
     patience_epochs: int = 2

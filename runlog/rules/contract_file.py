@@ -59,6 +59,7 @@ class _File(_Section):
     version: int = FILE_VERSION
     extends: Literal["pretrain", "health"] = "pretrain"
     fields: dict[str, _FieldSpec | None] | None = None
+    score: str | None = Field(None, min_length=1)
     latency_budget: _BudgetSpec | None = None
     sampling_period_steps: int = Field(1, ge=1, lt=2**63)
     patience_epochs: int = Field(2, ge=0)
@@ -167,6 +168,7 @@ def read(path: str) -> Contract:
         contract,
         name=path,
         severities=severities | stated,
+        score=file.score,
         budget=budget,
         sampling_period_steps=file.sampling_period_steps,
         patience_epochs=file.patience_epochs,

@@ -12,7 +12,7 @@ from runlog.model.secrets import hide
 from runlog.model.settings import ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 from runlog.timeline import (
     attempts,
     derive,
@@ -117,7 +117,9 @@ def _build_one(
     if reading.attempt is not None or reading.steps is not None:
         if not is_growing:
             _check_selection(log, timeline, reading)
-        has_first_evaluation = _narrowed(evaluations.among(rows, len(active)).take(slice(1)), reading).size > 0
+        evaluated = evaluations.among(rows, len(active))
+        first_with_a_loss = evaluated.where(is_number(evaluated.get("val_loss"))).take(slice(1))
+        has_first_evaluation = _narrowed(first_with_a_loss, reading).size > 0
         timeline[ROW] = np.arange(timeline.size)
         logged, timeline, rows = (_narrowed(each, reading) for each in (logged, timeline, rows))
         is_unbroken = bool((np.diff(timeline[ROW]) == 1).all())
@@ -143,7 +145,7 @@ def _build_one(
         is_unbroken=is_unbroken,
     )
     ending.settle(run)
-    run.notes = list(dict.fromkeys(log.notes + records.notes + list(notes.of(run))))
+    run.notes = list(dict.fromkeys(log.notes + records.notes + choices.score_notes + list(notes.of(run))))
     telemetry.join(run)
     return run
 

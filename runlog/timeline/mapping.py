@@ -12,7 +12,7 @@ from runlog.timeline import scores
 from runlog.timeline.fields import FIELDS, units_of
 from runlog.timeline.guessing import Guesser
 from runlog.timeline.names import is_per_gpu, split_unit
-from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin
+from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, Score
 
 
 def find_key(table: Table, wanted: str) -> str | None:
@@ -111,14 +111,33 @@ def _apply(choices: KeyChoices, name: str, spec: str, log: Log, reading: ReadOpt
         choices.other_step_keys = []
 
 
+def _score(choices: KeyChoices, log: Log, reading: ReadOptions, found: list[Score]) -> Score | None:
+    """Take the score from the first to name one that the log has: an option, a project, a contract or an export."""
+    table, project = log.table, reading.project
+    is_the_projects = project is not None and "score" in project.keys
+    if reading.score is not None and not is_the_projects:
+        key = find_key(table, scores.split_option(reading.score)[0])
+        if key is None and (reading.is_map_optional or not table.size):
+            return None
+        return scores.stated(reading.score, key, table, f"{log.source}: --score")
+    files = (
+        (reading.score, project.path if project else ""),
+        (reading.declared_score, "the contract"),
+        (log.score, "the export"),
+    )
+    for option, file in files:
+        if option is None:
+            continue
+        if key := find_key(table, scores.split_option(option)[0]):
+            return scores.stated(option, key, table, f"{file}: score")
+        if table.size:
+            choices.score_notes.append(f"The score {option} of {file} was not used: the log has no such key.")
+    return found[0] if found else None
+
+
 def _choose_score(choices: KeyChoices, log: Log, reading: ReadOptions) -> None:
     found = scores.found_in(log.table, choices)
-    if reading.score is not None:
-        key = find_key(log.table, scores.split_option(reading.score)[0])
-        is_excused = key is None and (reading.is_map_optional or not log.table.size)
-        choices.score = None if is_excused else scores.stated(reading.score, key, log.table, log.source)
-    elif found:
-        choices.score = found[0]
+    choices.score = _score(choices, log, reading, found)
     choices.other_scores = [each for each in found if not choices.score or each.key != choices.score.key]
 
 

@@ -31,6 +31,16 @@ class Score:
     key: str
     higher_is_better: bool
     is_on_evaluation_rows: bool = False  # training's rows have the same key
+    is_named: bool = field(default=False, compare=False)  # by the user, and not found by runlog
+    why: str = field(default="", compare=False)  # for `inspect`
+
+    @property
+    def option(self) -> str:
+        """The value of `--score` that chooses it."""
+        return f"{self.key}:{'max' if self.higher_is_better else 'min'}"
+
+    def to_dict(self) -> dict[str, str | bool]:
+        return {"key": self.key, "higher_is_better": self.higher_is_better}
 
 
 @dataclass
@@ -44,6 +54,7 @@ class KeyChoices:
     answers: dict[str, list[str]] = field(default_factory=dict)  # field in doubt -> each `KEY[:UNIT]` that settles it
 
     score: Score | None = None
+    score_notes: list[str] = field(default_factory=list)  # of a file's choice whose key the log lacks
     other_scores: list[Score] = field(default_factory=list)
 
     def doubt(self, name: str, why: str, *answers: str) -> None:

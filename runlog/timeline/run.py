@@ -71,7 +71,7 @@ class Run:
     ending: Ending | None = None
     restarts: list[Ending] = field(default_factory=list)
     stops_short: bool = False  # of its total, with no word of why
-    has_first_evaluation: bool = True  # false where `--steps` or `--attempt` left it out
+    has_first_evaluation: bool = True  # false where `--steps` or `--attempt` left out the first validation loss
     is_unbroken: bool = True  # false where `--steps` left out rows between the ones that it kept
     samples: list[GpuSample] = field(default_factory=list)
     samples_after: list[GpuSample] = field(default_factory=list)  # just after the last step, where a cause may show

@@ -1,6 +1,7 @@
 """Choosing a run's score: the held-out result that its author would quote, or the reward of an agent."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -49,17 +50,19 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str) ->
     kind, split, column = score_named(key), split_of(key), table.numbers[key]
     if kind is None or key.startswith(f"{RENAMED_GROUP}/") or not (rows := column.rows[is_number(column.values)]).size:
         return None
-    score = Score(key, bool(higher_is_better(key)))
+    score = partial(Score, key, bool(higher_is_better(key)))
     if split in ("val", "test") or says(key, "held_out_group"):
-        return _Candidate(score, _SAYS_SO, len(rows))
+        return _Candidate(score(why="its name says that it is held out"), _SAYS_SO, len(rows))
     if split is None and held_out is not None and held_out[rows].any():
-        return _Candidate(Score(key, score.higher_is_better, True), _SAYS_SO, int(held_out[rows].sum()))
+        on_those_rows = score(is_on_evaluation_rows=True, why="it is on the rows of evaluations")
+        return _Candidate(on_those_rows, _SAYS_SO, int(held_out[rows].sum()))
     if kind.measured_on == "episodes":
-        return _Candidate(score, _IS_A_REWARD, len(rows))
+        return _Candidate(score(why="it is a reward"), _IS_A_REWARD, len(rows))
     loss_count = table.count(loss_key)
     stands_apart = 2 * len(rows) <= loss_count and not is_given(table.dense(loss_key)[rows]).any()
     if split is None and (kind.measured_on == "held-out data" or stands_apart):
-        return _Candidate(score, _BY_ITS_KIND, len(rows))
+        why = "it is logged apart from the steps" if stands_apart else "its kind is measured on held-out data"
+        return _Candidate(score(why=why), _BY_ITS_KIND, len(rows))
     return None
 
 
@@ -80,17 +83,18 @@ def split_option(option: str) -> tuple[str, bool | None]:
     return (key, _DIRECTIONS[direction.lower()]) if key and direction.lower() in _DIRECTIONS else (option, None)
 
 
-def stated(option: str, key: str | None, table: Table, source: str) -> Score:
+def stated(option: str, key: str | None, table: Table, where: str) -> Score:
     """Make the score that the user named, whose key in the log is `key`. A direction is never guessed."""
     wanted, is_higher = split_option(option)
     if key is None or key not in table.numbers:
-        raise RunlogError(f"{source}: --score {option}: the log has no key {wanted}. {suggest(wanted, table.numbers)}")
+        raise RunlogError(f"{where} {option}: the log has no key {wanted}. {suggest(wanted, table.numbers)}")
     if is_higher is None:
         is_higher = False if says(key, "loss") else higher_is_better(key)
     if is_higher is None:
-        raise RunlogError(f"--score {option}: say which way is better, with {wanted}:max or {wanted}:min.")
+        raise RunlogError(f"{where} {option}: say which way is better, with {wanted}:max or {wanted}:min.")
     held_out = evidence.held_out_rows(table)
-    return Score(key, is_higher, held_out is not None and bool(held_out[table.numbers[key].rows].any()))
+    is_on_evaluation_rows = held_out is not None and bool(held_out[table.numbers[key].rows].any())
+    return Score(key, is_higher, is_on_evaluation_rows, is_named=True, why="it was named")
 
 
 def values_of(table: Table, score: Score) -> Array:
