@@ -6,6 +6,7 @@ import numpy as np
 
 from runlog.records.markers import is_null
 from runlog.timeline.columns import SPAN
+from runlog.timeline.derive import increase
 from runlog.timeline.run import Run
 
 
@@ -27,6 +28,22 @@ def _step_times(run: Run) -> Iterator[str]:
         yield (
             f"Totals count each logged step time for all {run.cadence:,} steps of its row, and a few slow rows make up "
             "much of them. If those were single slow steps, the run was faster than the totals say."
+        )
+
+
+def _rates(run: Run) -> Iterator[str]:
+    """Say where the rate times the time gives only a whole fraction of the tokens that the log counts."""
+    rows = run.surviving.take(slice(-2000, None))
+    if run.is_derived("tokens_per_sec") or not all(
+        name in rows for name in ("tokens_per_sec", "tokens_seen", "wall_ms")
+    ):
+        return
+    ratios = np.divide(*increase(rows, "tokens_seen")) * 1000 / rows["wall_ms"] / rows["tokens_per_sec"]
+    ratio = np.median(ratios[np.isfinite(ratios)]) if np.isfinite(ratios).any() else 1
+    if ratio > 1.5 and abs(ratio / round(ratio) - 1) < 0.05 and not run.rate_is_per_gpu:
+        yield (
+            f"The token counter rises {round(ratio):,} times as fast as `{run.origins['tokens_per_sec'].key}` says, "
+            "so that rate is probably one GPU's or has another unit. Tokens/s is given as logged."
         )
 
 
@@ -61,5 +78,6 @@ def of(run: Run) -> Iterator[str]:
         where = f"{run.step_unit} {run.surviving['step'][-1]:,} of {run.total_steps:,}"
         yield f"The log stops at {where}. The job may still be running, or it died without a word in this log."
     yield from _step_times(run)
+    yield from _rates(run)
     yield from _values(run)
     yield from _silent_ranks(run) if run.ranks > 1 else ()

@@ -23,6 +23,7 @@ _LONGEST_BARE_STEP_S = 30  # a bare `time` above this is as likely to be in mill
 _AGREES = 1.35  # a logged time and the clock, within this factor
 # A job may spend most of its time outside the timed part of a step, but a gap this wide is a wrong unit or timer.
 _CONTRADICTS = 30
+_LEAST_TRUE_PACE_MS = 20  # a faster clock may show only how fast the rows were written out afterwards
 _COARSE = 0.02  # two figures that may each be this far off can hardly be held against the usual tolerance of 5%
 _FEWEST_CLOCK_S = 50  # over which a clock that ticks in seconds is finer than that
 
@@ -102,10 +103,17 @@ class StepTimes:
         return None
 
     def _unless_contradicted(self, origin: Origin) -> Origin | None:
-        """Give way to the clock, which can be checked, where the key says a step took next to none of its time."""
+        """Give way to the clock, which can be checked, where it and the key are far apart."""
         key, pace_ms = origin.key or "", self._pace_ms
         typical_ms = self._typical_ms(key, origin.unit or "s")
-        if pace_ms is None or typical_ms * _CONTRADICTS > pace_ms:
+        if pace_ms is None or 1 / _CONTRADICTS < typical_ms / pace_ms <= _AGREES:
+            return origin
+        if typical_ms > pace_ms and (typical_ms < _CONTRADICTS * pace_ms or pace_ms < _LEAST_TRUE_PACE_MS):
+            if not key.startswith("_"):
+                self.choices.notes.append(
+                    f"`{key}` gives {duration(typical_ms)} a step, but the clock moves only {duration(pace_ms)}. "
+                    "The rows may have been stamped afterwards."
+                )
             return origin
         self.choices.notes.append(
             f"`{key}` gives {duration(typical_ms)} a step, but the clock moves {duration(pace_ms)} a step, "

@@ -142,3 +142,26 @@ def test_a_step_time_without_a_unit_is_held_against_a_clock_in_any_unit(ticks):
 def test_a_rate_for_one_gpu_stays_so_when_it_is_named():
     rows = [{"step": n, "loss": loss_at(n), "tgs": 1000} for n in range(9)]
     assert load(rows).rate_is_per_gpu and load(rows, map={"tokens_per_sec": "tgs"}).rate_is_per_gpu
+
+
+def test_a_step_time_far_above_the_clocks_pace_gives_way_to_it():
+    report = summary(counted(loss=loss_at, step_time_s=250.3, timestamp=lambda n: 1.7e9 + n / 4))
+    has(report, {"latency/p50_ms": 250})
+    assert "`step_time_s` gives 4m 10s a step" in report.notes[0]
+
+
+def test_a_clock_that_was_stamped_afterwards_does_not_overrule_a_step_time():
+    report = summary(counted(loss=loss_at, step_time_ms=250.3, timestamp=lambda n: 1.7e9 + n / 1000))
+    has(report, {"latency/p50_ms": 250.3, "time/wall_s": None})
+    assert "stamped afterwards" in report.notes[0]
+
+
+def test_a_rate_that_gives_an_eighth_of_the_counted_tokens_is_pointed_out():
+    report = summary(counted(loss=loss_at, wall_ms=250, tokens_per_sec=4000, tokens_seen=lambda n: 8000 * n))
+    assert "rises 8 times as fast" in report.notes[0] and not alarms(report)
+
+
+@pytest.mark.parametrize("line", ["step {n} loss 2.5 tok/s 9_000", "step {n} loss 2.5 9000 tok/s 120 ms"])
+def test_a_rate_is_the_key_of_the_number_after_it_only_if_that_has_none(line):
+    report = summary("".join(f"{line.format(n=n)}\n" for n in range(9)))
+    has(report, {"loss/last": 2.5, "throughput/p50_tokens_per_sec": 9000})

@@ -72,6 +72,20 @@ def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     return lines
 
 
+def _last_block(counter: LineGroup, used: Array, groups: list[LineGroup], keys: set[str]) -> list[LineColumns]:
+    """Find a last block that has its counter and other values but no loss, as an agent's may."""
+    line = counter.lines[LINE][-1]
+    has_values = any(
+        each.is_record and each.lines[LINE][-1] == line - 1 and each.lines.size > 0.5 * len(used) for each in groups
+    )
+    is_new = used.max() < counter.lines.size - 1 and counter.lines[STEP][-1] > counter.lines[STEP][used.max()]
+    return (
+        [counter.lines.take(slice(-1, None)).only(keys)]
+        if has_values and is_new and counter.counter == "#global"
+        else []
+    )
+
+
 def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Give values on lines of their own the step of the line that heads or closes their block."""
     if STEP in lines:
@@ -83,7 +97,8 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineCo
         if len(np.unique(at[is_near])) >= _MOST * lines.size and group.moves > 1:
             group.use = "gives the step"
             keys = group.lines.keys() & {STEP, TOTAL_STEPS, EPOCH, EPOCHS, TIME_KEY, CLOCK_KEY} - lines.keys()
-            return LineColumns(lines | {key: group.lines[key][at] for key in sorted(keys)}).take(is_near)
+            placed = LineColumns(lines | {key: group.lines[key][at] for key in sorted(keys)}).take(is_near)
+            return LineColumns.stacked([placed, *_last_block(group, at, groups, keys)])
     return lines
 
 

@@ -29,7 +29,9 @@ _VALUE = re.compile(
     rf"(?:(?P<clock>{CLOCK_FACE})"
     rf"|(?P<compound>{COMPOUND_TIME})"
     rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?(?! +(?:iter|or|and)))"
-    rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan))?)"
+    rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
+    # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
+    rf"(?!(?:(?<=/s)|(?<=/sec)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
     rf"(?![\w]|\.\d|:\d|-\w|/[a-z_])(?: ?/ ?(?P<whole>{CLOCK_FACE}|{NUMBER})(?P<whole_unit> ?[kmgt]i?b\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan)\s?m?s?\)"
     rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",

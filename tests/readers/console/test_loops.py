@@ -151,3 +151,11 @@ def test_lines_that_were_passed_over_are_counted():
 def test_the_batches_of_a_lone_evaluation_are_no_run():
     with pytest.raises(runlog.RunlogError, match="no training steps"):
         summary(lines(lambda n: f"Test: [{n}/6]  Loss {6 / n} (2.0)"))
+
+
+def test_an_agents_last_block_counts_without_a_loss():
+    def block(n):
+        return f"| ep_rew_mean | {n}.5 |\n| total_timesteps | {2048 * n} |\n"
+
+    text = "".join(f"{block(n)}| loss | {loss_at(n)} |\n" for n in range(1, 10)) + block(10)
+    has(summary(text), {"steps/last": 20_480, "loss/last": loss_at(9)})
