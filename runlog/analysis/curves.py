@@ -1,14 +1,19 @@
 """A run's series, thinned for drawing."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from runlog.analysis.reports import Curve, Histogram
+from runlog.analysis.reports import Curve, Histogram, KeyFigures
 from runlog.metrics import memory
 from runlog.metrics.quantiles import block_medians
 from runlog.model.errors import RunlogError, suggest
 from runlog.records.markers import Array, is_number
+from runlog.timeline import evidence
+from runlog.timeline.columns import SCORE
 from runlog.timeline.frames import key_by_step
-from runlog.timeline.mapping import find_key
+from runlog.timeline.mapping import find_key, find_result_key
+from runlog.timeline.origin import Score
 from runlog.timeline.run import Run
 from runlog.timeline.validity import is_valid, only
 
@@ -16,6 +21,7 @@ _BUCKETS = 160
 _SMOOTH_POINTS = 50
 _BINS = 30
 _TREND_POINTS = 10
+_MOST_OTHER_SCORES = 4
 _TELEMETRY = ("util_pct", "memory_used_bytes", "power_w", "temperature_c")
 
 
@@ -57,7 +63,8 @@ def standard(run: Run) -> dict[str, Curve]:
         if name in rows
     }
     for name, series in run.series.items():
-        curves[name] = thinned(*series.by_step())
+        curve = thinned(*series.by_step())
+        curves[name] = curve and replace(curve, label=series.label)
     for name, values in (("memory_bytes", memory.device_bytes(rows)), ("memory_host_bytes", memory.host_bytes(rows))):
         curves[name] = None if values is None else thinned(rows["step"], values)
     if run.samples:
@@ -65,16 +72,60 @@ def standard(run: Run) -> dict[str, Curve]:
     return {name: curve for name, curve in curves.items() if curve and len(curve.xs) > 1}
 
 
+def _score_series(run: Run, score: Score) -> tuple[Array, Array]:
+    if score is run.choices.score:
+        return run.series[SCORE].by_step()
+    among = evidence.held_out_rows(run.log.table) if score.is_on_evaluation_rows else None
+    return key_by_step(run.log.table, run.records, score.key, among)
+
+
+def _score_named(run: Run, wanted: str) -> Score | None:
+    key = find_result_key(run.log, wanted)
+    return next((each for each in (run.choices.score, *run.choices.other_scores) if each and each.key == key), None)
+
+
 def key_series(run: Run, wanted: str) -> tuple[Array, Array]:
-    """Return the steps and values of a field by its contract name, or of any logged key."""
+    """Return the steps and values of a field by its contract name, or of any logged key.
+
+    Of a score that training logs too, they are the evaluations'. `train/KEY` gives training's.
+    """
+    if score := _score_named(run, wanted):
+        return _score_series(run, score)
     key = find_key(run.log.table, wanted)
     if wanted in run.origins and wanted in run.surviving and wanted not in (*run.series, "step"):
         rows = run.surviving.where(is_number(run.surviving[wanted].astype(float)))
         return rows["step"], rows[wanted].astype(float)
     if (key := key or getattr(run.origins.get(wanted), "key", None)) in run.log.table.numbers:
         return key_by_step(run.log.table, run.records, key or "")
+    if (key := find_key(run.log.table, wanted.removeprefix("train/"))) in run.log.table.numbers:
+        held_out = evidence.held_out_rows(run.log.table)
+        return key_by_step(run.log.table, run.records, key or "", None if held_out is None else ~held_out)
     known = dict.fromkeys([*run.log.table.numbers, *run.origins])
     raise RunlogError(f"{run.source}: --metric {wanted}: the log has no such numeric key. {suggest(wanted, known)}")
+
+
+def key_figures(run: Run, wanted: str, steps: Array, values: Array) -> KeyFigures | None:
+    """Work out the figures of what `key_series` gave."""
+    if not len(values):
+        return None
+    score, finite = _score_named(run, wanted), np.flatnonzero(np.isfinite(values))
+    label = wanted
+    if score:
+        label = f"{score.key} of the evaluations" if score.is_on_evaluation_rows else score.key
+    places = {"min": finite[values[finite].argmin()], "max": finite[values[finite].argmax()]} if len(finite) else {}
+    extremes = {name: (float(values[at]), int(steps[at])) for name, at in places.items()}
+    return KeyFigures(label, float(values[0]), float(values[-1]), len(values), extremes)
+
+
+def other_scores(run: Run) -> dict[str, float | None]:
+    """Give the last value of each held-out result besides the score. Past the first few, only the key is listed."""
+    lasts: dict[str, float | None] = dict.fromkeys(each.key for each in run.choices.other_scores)
+    for score in run.choices.other_scores[:_MOST_OTHER_SCORES]:
+        if len(values := _score_series(run, score)[1]):
+            lasts[score.key] = float(values[-1])
+        else:
+            del lasts[score.key]
+    return lasts
 
 
 def smoothed(xs: Array, ys: Array) -> Curve:

@@ -32,6 +32,7 @@ class Inspection:
     fields: dict[str, dict[str, Any]] = field(default_factory=dict)
     weighed: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # field -> each key, and how it fared
     doubts: dict[str, dict[str, Any]] = field(default_factory=dict)  # field -> why, and lines for `[map]`
+    scores: list[dict[str, Any]] = field(default_factory=list)  # the held-out results, the chosen one first
     trainings: list[dict[str, Any]] = field(default_factory=list)
     other_keys: list[str] = field(default_factory=list)
     flaws: dict[str, int] = field(default_factory=dict)
@@ -86,6 +87,12 @@ def _doubts(run: Run) -> dict[str, dict[str, Any]]:
     }
 
 
+def _scores(run: Run) -> list[dict[str, Any]]:
+    chosen = run.choices.score
+    listed = filter(None, (chosen, *run.choices.other_scores))
+    return [each.to_dict() | {"chosen": each is chosen, "why": each.why} for each in listed]
+
+
 def _trainings(run: Run) -> list[dict[str, Any]]:
     return [
         {
@@ -116,6 +123,7 @@ def _of_run(run: Run) -> Inspection:
         fields=fields,
         weighed=_weighed(run),
         doubts=_doubts(run),
+        scores=_scores(run),
         trainings=_trainings(run),
         other_keys=[key for key in run.log.table.key_names() if key not in used],
         flaws=dict(Counter(flaw.kind for flaw in run.log.flaws)),

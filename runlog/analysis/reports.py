@@ -22,10 +22,14 @@ class TrainingReport:
     line: int | None
     status: str | None
     metrics: dict[str, float | None]
+    score: dict[str, str | bool] | None = None
 
     @classmethod
     def of(cls, training: Training) -> "TrainingReport":
-        return cls(training.label, training.line, training.run.status, training_results.of(training.run))
+        run, score = training.run, training.run.choices.score
+        return cls(
+            training.label, training.line, run.status, training_results.of(run), score.to_dict() if score else None
+        )
 
 
 def _why_not_understood(run: Run) -> str | None:
@@ -117,6 +121,18 @@ class Curve:
 
     xs: list[float]
     ys: list[float]
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class KeyFigures:
+    """What `--metric` shows of a logged key."""
+
+    label: str
+    first: float
+    last: float
+    count: int
+    extremes: dict[str, tuple[float, int]]  # "min" and "max", each with its step
 
 
 @dataclass(frozen=True)
@@ -134,6 +150,8 @@ class Summary(Report):
     diagnosis: list[str]
     curves: dict[str, Curve] = field(default_factory=dict)
     key_curves: dict[str, Curve] = field(default_factory=dict)
+    key_figures: list[KeyFigures] = field(default_factory=list)
+    other_scores: dict[str, float | None] = field(default_factory=dict)  # the last value of each
     histogram: Histogram | None = None
     budget_ms: float | None = None
     loss_trend: list[float] = field(default_factory=list)

@@ -57,6 +57,7 @@ def summary_of(
             ],
             curves=curves.standard(run) if with_curves else {},
             key_curves={key: curves.thinned(*curves.key_series(run, key)) or Curve([], []) for key in keys},
+            other_scores=curves.other_scores(run),
             histogram=curves.step_time_histogram(run) if with_curves else None,
             budget_ms=contract.budget.ms if contract.severities["latency-budget"] != "off" else None,
             loss_trend=curves.loss_trend(run),

@@ -73,6 +73,8 @@ def entry_of(
             continue
         summary.metrics[name] = float(values[-1]) if len(values) else None
         summary.key_curves[key] = curves.thinned(steps, values) or Curve([], [])
+        if figures := curves.key_figures(run, key, steps, values):
+            summary.key_figures.append(figures)
     if with_trends:
         summary.curves |= {TREND + name: curves.smoothed(*each) for name, each in series.items() if len(each[0])}
     return summary

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from runlog.callbacks.steps import PathText, StepWriter, harmless, token_count
-from runlog.records.keys import is_held_out
+from runlog.records.keys import is_held_out, score_named, split_of
 
 _FETCH = "train_dataloader_next"
 
@@ -36,6 +36,12 @@ def _grad_norm(trainer: Any, optimizer: Any) -> Any:
     if not is_whole or is_scaled or not grads or any(each.is_sparse for each in grads):
         return None
     return torch.nn.utils.get_total_norm(grads)
+
+
+def _is_a_result(key: str) -> bool:
+    """Tell an evaluation's metric from training's, by its name or by a kind such as mAP that training does not have."""
+    kind = score_named(key)
+    return is_held_out(key) or (kind is not None and kind.measured_on == "held-out data" and split_of(key) != "train")
 
 
 class _Fetches:
@@ -138,7 +144,7 @@ class RunlogCallback(*_callback_classes()):  # type: ignore[misc]
     @harmless
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self._steps and not trainer.sanity_checking:
-            if held_out := {key: each for key, each in trainer.callback_metrics.items() if is_held_out(key)}:
+            if held_out := {key: each for key, each in trainer.callback_metrics.items() if _is_a_result(key)}:
                 self._steps.write(trainer.global_step, held_out)
             self._steps.idle()
 

@@ -238,5 +238,5 @@ class LiveRun:
         for name, past in self._curves.items():
             window = recent.get(name, past)
             first_new = bisect.bisect_right(window.xs, past.xs[-1])
-            joined[name] = Curve(past.xs + window.xs[first_new:], past.ys + window.ys[first_new:])
+            joined[name] = replace(past, xs=past.xs + window.xs[first_new:], ys=past.ys + window.ys[first_new:])
         return joined

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.metrics import save_order, stretches
+from runlog.metrics import best_save, save_order, stretches
 from runlog.metrics.figures import Figures
 from runlog.metrics.save_order import by_series, clear_gap_s, position
 from runlog.metrics.stretches import FIRST_DATE_S
@@ -159,6 +159,11 @@ def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | Non
     return ResumePoint(newest[0], [], spoilt) if len(newest) == 1 else ResumePoint(None, newest, spoilt)
 
 
+def to_ship(run: Run, found: Sequence[Checkpoint], point: ResumePoint) -> best_save.BestSave | None:
+    spoilt = {each.path for each in point.spoilt}
+    return best_save.among(run, found, [each for each in _complete(found) if each.path not in spoilt])
+
+
 def _steps_lost(run: Run, save: Checkpoint) -> int | None:
     """Count the steps from a save to the log's end or, if another submission made it, to the furthest of their ends."""
     step, own = save_order.position(save, run.step_unit), stretches.of_run(run)
@@ -181,7 +186,8 @@ def path_in_run(checkpoint: Checkpoint, log: Log) -> str:
 def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> Figures:
     if not run.log.checkpoints:
         return {}
-    latest, resumed = _latest(found), resume_point(run, found, bad_from_step).save
+    point = resume_point(run, found, bad_from_step)
+    latest, resumed, best = _latest(found), point.save, to_ship(run, found, point)
     shown = described(found) or found[0]
     sizes = [] if shown.faults else list(shown.shard_bytes.values())
     shards = shown.num_ranks or (len(sizes) if len(sizes) > 1 else 0)
@@ -194,4 +200,5 @@ def figures(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) ->
         "checkpoint/latest_complete": latest.name if latest else None,
         "checkpoint/resume_from": path_in_run(resumed, run.log) if resumed else None,
         "checkpoint/steps_lost": _steps_lost(run, resumed) if resumed else None,
+        "checkpoint/best": path_in_run(best.save, run.log) if best else None,
     }

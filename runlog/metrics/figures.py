@@ -24,6 +24,11 @@ def loss_text(loss: float) -> str:
     return f"{loss:#.4g}" if 0 < abs(loss) < 999 else number(loss)
 
 
+def score_text(score: float) -> str:
+    """Write a score as it was logged, to at most six digits."""
+    return f"{score:,.6g}" if abs(score) < 1e5 else number(score)
+
+
 def in_a_sentence(label: str) -> str:
     """Lower a label's first letter, unless it begins with initials such as MFU."""
     return label if label[:2].isupper() else label[0].lower() + label[1:]
@@ -171,6 +176,7 @@ _DECLARED = (
     Figure("checkpoint/latest_complete", "Latest checkpoint", "name"),
     Figure("checkpoint/resume_from", "Resume point", "name"),
     Figure("checkpoint/steps_lost", "Steps lost", better="lower"),
+    Figure("checkpoint/best", "Best checkpoint", "name"),
 )
 # fmt: on
 FIGURES = {figure.key: figure for figure in _DECLARED}

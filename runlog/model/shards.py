@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Literal
 
 # A checkpoint's folder holds a name like this.
@@ -77,6 +78,12 @@ class Stretch:
     last_sound_epoch: int | None = None  # the last that was over by `last_sound`, where the log counts epochs
 
 
+def best_named_in(trainer_state: Mapping[str, object]) -> str | None:
+    """Give the name of the best save in Hugging Face's state. Its path may be from another machine."""
+    path = trainer_state.get("best_model_checkpoint")
+    return PureWindowsPath(path).name if isinstance(path, str) else None  # which takes either kind of slash
+
+
 @dataclass
 class Checkpoint:
     """One checkpoint as found on disk."""
@@ -106,4 +113,5 @@ class Checkpoint:
     other_logs: list[Stretch] = field(default_factory=list)  # of the other submissions that share its folder
     batches: int | None = None  # Lightning's count of them, which its bar shows
     stepped_batches: int | None = None  # those after which an optimizer stepped, which Lightning's loggers count
+    best_checkpoint: str | None = None  # the name of the save that its trainer's state calls the best
     why_foreign: str | None = None  # why it is not taken for one of this run's saves

@@ -90,6 +90,7 @@ class Log:
     components: dict[str, MemoryStats] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    best_checkpoint: str | None = None  # the name of the save that the trainer calls its best
 
     def with_facts_of(self, other: "Log") -> "Log":
         """Return this log with everything but the records of `other` added."""
@@ -100,6 +101,8 @@ class Log:
             merged[name] = getattr(other, name) | getattr(self, name)
         for name in ("name", "run_id", "status", "status_detail", "total_steps", "samples_are_own"):
             merged[name] = getattr(self, name) or getattr(other, name)
+        merged["score"] = self.score or other.score
+        merged["best_checkpoint"] = other.best_checkpoint or self.best_checkpoint  # the later state knows more
         if deaths := [each for each in (self.ending, other.ending) if each]:
             merged["ending"] = Ending.root_of(deaths)
             merged["status"] = merged["ending"].status

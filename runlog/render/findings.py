@@ -77,7 +77,8 @@ def unchecked(report: Report) -> str | None:
     """Say why a log's loss was not checked, in the words of a verdict."""
     if report.not_understood:
         return "not understood"
-    return "no loss to judge by" if report.step_count and not report.fields.keys() & _LOSSES else None
+    has_a_result = report.score or report.fields.keys() & _LOSSES
+    return "no loss to judge by" if report.step_count and not has_a_result else None
 
 
 def how_to_read(report: Report) -> list[str]:

@@ -1,9 +1,9 @@
 """Puts a summary's figures into words, for both text and Markdown."""
 
-from runlog.analysis.reports import Summary
-from runlog.metrics.figures import FIGURES, VAL_LOSS, Figures, Numbers, numbers
+from runlog.analysis.reports import KeyFigures, Summary
+from runlog.metrics.figures import FIGURES, VAL_LOSS, Figures, Numbers, numbers, score_text
 from runlog.model.ending import CAUSES
-from runlog.model.units import number, plural, size
+from runlog.model.units import excerpt, number, plural, size
 
 TIME_PARTS = {
     "productive_s": "productive",
@@ -48,13 +48,46 @@ def _not_finite(count: float | None) -> list[str]:
     return [f"{count:,} not finite"] if count else []
 
 
-def _loss(metrics: Numbers, arrow: str) -> list[str]:
+def _at(step: float | None, unit: str) -> str:
+    return "" if step is None else f" at {unit} {step:,}"
+
+
+def _score(summary: Summary, metrics: Numbers) -> list[str]:
+    best, last = metrics["score/best"], metrics["score/last"]
+    if summary.score is None or last is None:
+        return []
+    key = excerpt(summary.score.key)
+    if best is None:
+        return [f"{key} {score_text(last)}", "never finite"]
+    items = [f"{key} best {score_text(best)}{_at(metrics['score/best_step'], summary.step_unit)}"]
+    items.append(f"last {score_text(last)}")
+    return items if summary.score.higher_is_better else [*items, "lower is better"]
+
+
+def _other_scores(summary: Summary) -> list[str]:
+    items = [f"{excerpt(key)} {score_text(last)}" for key, last in summary.other_scores.items() if last is not None]
+    more = len(summary.other_scores) - len(items)
+    return [*items, f"{more:,} more in `runlog inspect`"] if more else items
+
+
+def _key(figures: KeyFigures, unit: str, arrow: str) -> list[str]:
+    ends = [figures.first, figures.last][-figures.count :]
+    items = [f"{excerpt(figures.label)} " + f" {arrow} ".join(map(score_text, ends))]
+    if figures.count > 1:
+        items += [f"{name} {score_text(value)}{_at(step, unit)}" for name, (value, step) in figures.extremes.items()]
+    return [*items, plural(figures.count, "value")]
+
+
+def _loss(metrics: Numbers, unit: str, arrow: str) -> list[str]:
     ends = _phrase(metrics, "loss/first") + _phrase(metrics, "loss/last")
     items = [f" {arrow} ".join(ends)] if ends else []
     items += _declared(metrics, "loss")
     if validation := _phrase(metrics, VAL_LOSS, "validation {}"):
+        at = _at(metrics["loss/val_best_step"], unit)
         if metrics["loss/val_best"] != metrics[VAL_LOSS]:
-            validation += _phrase(metrics, "loss/val_best", "(best {})")
+            validation += _phrase(metrics, "loss/val_best", f"(best {{}}{at})")
+        elif at:
+            validation.append(f"(best{at})")
         items.append(" ".join(validation))
     return items + _not_finite(metrics["loss/non_finite"])
 
@@ -151,7 +184,8 @@ def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
     every = {each.group: (each.group.capitalize(), _declared(metrics, each.group)) for each in FIGURES.values()}
     every |= {
         "steps": (f"{unit.capitalize()}s", _steps(summary, metrics)),
-        "loss": ("Loss", _loss(metrics, arrow)),
+        "loss": ("Loss", _loss(metrics, unit, arrow)),
+        "score": ("Score", _score(summary, metrics)),
         "grad_norm": ("Grad norm", _declared(metrics, "grad_norm") + _not_finite(metrics["grad_norm/non_finite"])),
         "latency": ("Epoch time" if unit == "epoch" else "Step time", _step_time(summary, metrics)),
         "throughput": ("Throughput", _throughput(summary, metrics)),
@@ -160,7 +194,13 @@ def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
         "time": ("Time", _time(metrics)),
         "checkpoint": ("Checkpoint", _checkpoint(summary, metrics)),
     }
-    return [(label, items) for label, items in every.values() if items]
+    listed = list(every.values())
+    after_the_score = list(every).index("score") + 1
+    listed[after_the_score:after_the_score] = [
+        ("Also, last", _other_scores(summary)),
+        *(("Metric", _key(each, unit, arrow)) for each in summary.key_figures),
+    ]
+    return [(label, items) for label, items in listed if items]
 
 
 def not_logged(summary: Summary) -> list[str]:
@@ -189,6 +229,6 @@ def verdict(summary: Summary) -> tuple[str, str]:
         return "Not sound" if worst == "error" else "Needs a look", worst
     if summary.stops_short:
         return f"Stops at {summary.step_unit} {summary.metrics['steps/last']:,} of {summary.total_steps:,}", "warning"
-    if summary.step_count and summary.metrics["loss/last"] is None and summary.metrics["loss/val_last"] is None:
+    if summary.step_count and all(summary.metrics[key] is None for key in ("loss/last", VAL_LOSS, "score/last")):
         return "No loss to judge by", "warning"
     return "No problems found", worst

@@ -84,6 +84,18 @@ def _weighed(found: Inspection, canvas: Canvas) -> list[Line]:
     return [[("Keys that were weighed", "bold")], *lines] if lines else []
 
 
+def _scores(found: Inspection, canvas: Canvas) -> list[Line]:
+    if not found.scores:
+        return []
+    lines: list[Line] = [[("Score", "bold")]]
+    for each in found.scores[:_MOST_RIVALS]:
+        about = f"{each['key']} ({'higher' if each['higher_is_better'] else 'lower'} is better): "
+        about += f"chosen; {each['why']}" if each["chosen"] else each["why"]
+        lines += canvas.wrap([(about, "green" if each["chosen"] else "dim")], first="  ", rest="    ")
+    lines += _and_more(len(found.scores) - _MOST_RIVALS, "key", canvas)
+    return lines + canvas.paragraph("--score KEY[:min|max] chooses another.", "dim", "  ")
+
+
 def _map_lines(found: Inspection) -> list[str]:
     """Write the table that settles the doubts. Each field's other answers are comments, so that it is valid TOML."""
     lines = []
@@ -135,7 +147,7 @@ def text_of(found: Inspection, canvas: Canvas) -> str:
     opening = canvas.wrap([(found.source, "bold"), (f": {found.format or 'no known format'}, {rows}", "")], rest="  ")
     if len(found.files) > 1:
         opening += canvas.paragraph(f"Read from {', '.join(found.files[:8])}.", "dim", "  ")
-    details = [part(found, canvas) for part in (_line_kinds, _trainings, _fields, _weighed, _remarks)]
+    details = [part(found, canvas) for part in (_line_kinds, _trainings, _fields, _weighed, _scores, _remarks)]
     text = canvas.text(spaced([opening, *details, canvas.paragraph(_way_out(found), "dim")]))
     if to_copy := found.dialect.splitlines() if found.dialect else _map_lines(found):  # so it is left unwrapped
         text += "\n" + "".join(f"{printable(line)}\n" for line in to_copy)

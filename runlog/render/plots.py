@@ -12,6 +12,7 @@ from runlog.analysis.reports import Curve, Histogram
 from runlog.model import units
 from runlog.model.finding import Finding
 from runlog.render.canvas import Canvas, Line, line_width
+from runlog.timeline.columns import SCORE
 
 Formatter = Callable[[float], str]
 _COLOURS = {"red": 1, "green": 2, "yellow": 3, "blue": 4, "magenta": 5, "cyan": 6}
@@ -153,6 +154,8 @@ def standard(
                 dots_the_second=True,
             )
         )
+    if score := curves.get(SCORE):
+        plots.append(Plot(score.label, [score], marks=marks_of(findings, (score.label, SCORE))))
     if "wall_ms" in curves:
         marks = marks_of(findings, ("wall_ms",))
         plots.append(

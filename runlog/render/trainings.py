@@ -4,6 +4,7 @@ import math
 import statistics
 
 from runlog.analysis.reports import Report, TrainingReport
+from runlog.metrics.figures import score_text
 from runlog.model.units import excerpt, number
 from runlog.render import tables
 from runlog.render.canvas import Canvas, Line
@@ -33,6 +34,19 @@ def _figure(value: float | None) -> str:
     return "" if value is None else number(value)
 
 
+def _is_comparable(training: TrainingReport, key: str, report: Report) -> bool:
+    """Tell whether a figure is of the same kind as the report's. Each training chooses its own score."""
+    return key != "score/best" or training.score == (report.score.to_dict() if report.score else None)
+
+
+def _result(training: TrainingReport, key: str, report: Report) -> str:
+    value = training.metrics.get(key)
+    if key != "score/best" or value is None or training.score is None:
+        return _figure(value)
+    own_key = "" if _is_comparable(training, key, report) else f"{excerpt(str(training.score['key']), _LABEL_WIDTH)} "
+    return own_key + score_text(value)
+
+
 def table(report: Report) -> tuple[list[str], list[tuple[str, ...]], list[int]]:
     """Give the header, the rows and the places of the numeric columns. A column that is empty is left out."""
     places = _shown(report)
@@ -44,7 +58,7 @@ def table(report: Report) -> tuple[list[str], list[tuple[str, ...]], list[int]]:
         f"{report.step_unit.capitalize()}s": [
             f"{each.metrics['steps/last'] or each.metrics['steps/count']:,}" for each in shown
         ],
-        **{title: [_figure(each.metrics.get(key)) for each in shown] for key, title in _RESULTS.items()},
+        **{title: [_result(each, key, report) for each in shown] for key, title in _RESULTS.items()},
         "Status": [each.status or "" for each in shown],
     }
     header = [title for title, cells in columns.items() if any(cells)]
@@ -56,14 +70,16 @@ def _mean(report: Report) -> str | None:
     repeats = [report.trainings[place] for place in report.repeats]
     sound = [each for each in repeats if not _has_diverged(each)]
     for key, title in reversed(_RESULTS.items()):
-        values = [value for each in sound if (value := each.metrics.get(key)) is not None and math.isfinite(value)]
+        alike = [each for each in sound if _is_comparable(each, key, report)]
+        values = [value for each in alike if (value := each.metrics.get(key)) is not None and math.isfinite(value)]
         if len(values) > 1:
             count = len(report.trainings)
             which = f"all {count:,}" if len(values) == count else f"{len(values):,} of {count:,}"
+            write = score_text if key == "score/best" else number
             return (
                 f"{title} over {which}: mean {number(statistics.mean(values))}, "
                 f"standard deviation {number(statistics.stdev(values), 2)}, "
-                f"from {number(min(values))} to {number(max(values))}."
+                f"from {write(min(values))} to {write(max(values))}."
             )
     return None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from runlog.live.events import Event, Found, NodesSeen, Sampled, Started, Stepped
 from runlog.live.nodes import Node
-from runlog.metrics.figures import loss_text
+from runlog.metrics.figures import loss_text, score_text
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import GIB, duration, number, plural
 from runlog.render import findings
@@ -52,7 +52,12 @@ def step_items(metrics: dict[str, Any], latest: dict[str, float]) -> list[str]:
     if "train_loss" not in latest and metrics["loss/last"] is not None:  # a bar moves on between printed losses
         latest = latest | {"train_loss": metrics["loss/last"]}
     items = [template.format(write(latest[name])) for name, (template, write) in writers.items() if name in latest]
-    return items + ([] if metrics["loss/val_last"] is None else [f"val {number(metrics['loss/val_last'])}"])
+    if metrics["loss/val_last"] is not None:
+        items.append(f"val {number(metrics['loss/val_last'])}")
+    if (score := metrics["score/last"]) is not None:
+        best = metrics["score/best"]
+        items.append(f"score {score_text(score)}" + ("" if best in (None, score) else f" (best {score_text(best)})"))
+    return items
 
 
 def _node_text(node: Node) -> str:

@@ -53,10 +53,14 @@ def frame_of(rows: Rows, names: Iterable[str]) -> "pl.DataFrame":
     return pl.DataFrame([series_of(name, rows[name]) for name in names if name in rows])
 
 
-def key_by_step(table: Table, records: Rows, key: str) -> tuple[Array, Array]:
-    """The steps at which surviving records hold `key`, and its value at each. Ranks are averaged."""
+def key_by_step(table: Table, records: Rows, key: str, among: Array | None = None) -> tuple[Array, Array]:
+    """The steps at which surviving records hold `key`, and its value at each. Ranks are averaged.
+
+    `among` marks the rows of `table` that count, if not all do.
+    """
     column = table.numbers[key]
     rows = column.rows[is_number(column.values)]
+    rows = rows if among is None else rows[among[rows]]
     at = np.minimum(np.searchsorted(records[ROW], rows), max(records.size - 1, 0))
     at = at[records[ROW][at] == rows] if records.size else at[:0]
     at = at[records[SURVIVES][at] & records[IS_PLACED][at]]

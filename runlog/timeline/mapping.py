@@ -5,7 +5,7 @@ from dataclasses import replace
 from runlog.model.errors import RunlogError, suggest
 from runlog.model.settings import ReadOptions
 from runlog.model.units import unit_named
-from runlog.records.keys import normalise
+from runlog.records.keys import normalise, score_named
 from runlog.records.log import RANK_KEY, Log
 from runlog.records.table import Table
 from runlog.timeline import scores
@@ -23,6 +23,12 @@ def find_key(table: Table, wanted: str) -> str | None:
     return next((key for key in keys if normalise(key) == name), None) or next(
         (key for key in keys if split_unit(key)[0] == name), None
     )
+
+
+def find_result_key(log: Log, wanted: str) -> str | None:
+    """Find a key, preferring the evaluation's where printed lines give training's figure the same name."""
+    names = (f"val/{wanted}", f"test/{wanted}", wanted) if log.line_kinds and score_named(wanted) else (wanted,)
+    return next(filter(None, (find_key(log.table, name) for name in names)), None)
 
 
 def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
@@ -116,7 +122,7 @@ def _score(choices: KeyChoices, log: Log, reading: ReadOptions, found: list[Scor
     table, project = log.table, reading.project
     is_the_projects = project is not None and "score" in project.keys
     if reading.score is not None and not is_the_projects:
-        key = find_key(table, scores.split_option(reading.score)[0])
+        key = find_result_key(log, scores.split_option(reading.score)[0])
         if key is None and (reading.is_map_optional or not table.size):
             return None
         return scores.stated(reading.score, key, table, f"{log.source}: --score")
@@ -128,7 +134,7 @@ def _score(choices: KeyChoices, log: Log, reading: ReadOptions, found: list[Scor
     for option, file in files:
         if option is None:
             continue
-        if key := find_key(table, scores.split_option(option)[0]):
+        if key := find_result_key(log, scores.split_option(option)[0]):
             return scores.stated(option, key, table, f"{file}: score")
         if table.size:
             choices.score_notes.append(f"The score {option} of {file} was not used: the log has no such key.")

@@ -1,6 +1,6 @@
 """Choosing a run's score: the held-out result that its author would quote, or the reward of an agent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,17 @@ _MOST_KEYS_TRIED = 5000
 _DIRECTIONS = {"max": True, "min": False}
 # How sure it is that a key is a result on held-out data. A reward needs no held-out data.
 _SAYS_SO, _BY_ITS_KIND, _IS_A_REWARD = 2, 1, 0
+# One for each part of `_Candidate.merit`.
+_WHY_IT_LOST = (
+    "it has only one value",
+    "it is a variant that is seldom quoted",
+    "it is training's reward",
+    "it is the test set's",
+    "it may be a part of the reward",
+    "its kind is less often quoted",
+    "its name fits less well",
+    "it is on fewer rows",
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,12 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str) ->
     return None
 
 
+def _as_a_loser(loser: _Candidate, winner: _Candidate) -> Score:
+    parts = zip(_WHY_IT_LOST, loser.merit, winner.merit, strict=True)
+    why = next((why for why, ours, theirs in parts if ours != theirs), "it fits as well, and comes later")
+    return replace(loser.score, why=why)
+
+
 def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     """List a log's held-out results, the likeliest to be quoted first."""
     keys = [key for key in list(table.numbers)[:_MOST_KEYS_TRIED] if score_named(key)]
@@ -74,7 +91,8 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     taken = {each.key for each in choices.origins.values()}
     held_out, loss = evidence.held_out_rows(table), choices.origins.get("train_loss")
     found = (_candidate(table, key, held_out, (loss and loss.key) or "") for key in keys if key not in taken)
-    return [each.score for each in sorted(filter(None, found), key=lambda each: each.merit, reverse=True)]
+    ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)
+    return [each.score if each is ranked[0] else _as_a_loser(each, ranked[0]) for each in ranked]
 
 
 def split_option(option: str) -> tuple[str, bool | None]:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from runlog.metrics import checkpoint
-from runlog.metrics.figures import Figures, numbers
+from runlog.metrics.best_save import BestSave
+from runlog.metrics.figures import Figures, numbers, score_text
 from runlog.model.ending import CAUSES, Ending
 from runlog.model.finding import Finding
 from runlog.model.shards import Checkpoint
@@ -60,11 +61,31 @@ def _why_none(run: Run, point: checkpoint.ResumePoint, saves: Sequence[Checkpoin
     return f"No checkpoint {'of this run ' if any(each.why_foreign for each in saves) else ''}is complete."
 
 
+def _to_ship(run: Run, best: BestSave) -> Iterator[str]:
+    path, series = checkpoint.path_in_run(best.save, run.log), best.series
+    result = "" if best.value is None else f", with {series.label} {score_text(best.value)}"
+    yield f"The checkpoint to ship is {path}{result}" + (
+        ": the trainer's own choice." if best.is_trainers_choice else "."
+    )
+    if not best.is_trainers_choice and best.value != series.best:
+        yield "No sound checkpoint is known to be of the best evaluation."
+
+
+def _has_finished(run: Run) -> bool:
+    """Tell whether the log says so, or reached its total with no word of a death."""
+    if run.status == "finished":
+        return True
+    has_a_total = run.total_steps is not None and not run.total_may_be_an_epoch
+    return has_a_total and not run.ending and run.all_steps["step"].max(initial=0) >= (run.total_steps or 0)
+
+
 def _resume_point(run: Run, metrics: Figures, bad_from: int | None, saves: Sequence[Checkpoint]) -> Iterator[str]:
     if all(each.layout_only for each in saves):
         return
     path, lost = metrics["checkpoint/resume_from"], numbers(metrics)["checkpoint/steps_lost"]
     point = checkpoint.resume_point(run, saves, bad_from)
+    if best := checkpoint.to_ship(run, saves, point):
+        yield from _to_ship(run, best)
     if point.spoilt and bad_from is None:
         yield (
             f"Another attempt or log in this folder went bad, and {plural(len(point.spoilt), 'checkpoint')} "
@@ -72,8 +93,10 @@ def _resume_point(run: Run, metrics: Figures, bad_from: int | None, saves: Seque
         )
     if path is None:
         yield _why_none(run, point, saves, bad_from)
-    elif not point.spoilt and ((run.status == "finished" and bad_from is None) or not run.surviving.size):
+    elif not point.spoilt and (_has_finished(run) or not run.surviving.size):
         yield f"The newest complete checkpoint is {path}."
+    elif _has_finished(run):
+        yield f"The newest sound checkpoint is {path}."
     elif lost is None:
         yield f"Resume from {path}."
     else:

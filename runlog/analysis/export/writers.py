@@ -18,7 +18,7 @@ from runlog.model.errors import RunlogError
 from runlog.model.text import inert_cell, whole_text
 from runlog.model.units import number, plural
 from runlog.readers.tabular import export_metadata
-from runlog.records.keys import TRAINING_KEY
+from runlog.records.keys import RENAMED_GROUP, TRAINING_KEY
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import Array, is_null, is_number
 from runlog.timeline.columns import ATTEMPT, FILE, IS_PLACED, LINE, SURVIVES, TRAINING
@@ -110,6 +110,16 @@ def _through_the_file(run: Run, column: str) -> Array:
     )
 
 
+def _named_score(run: Run, exported: ExportTable) -> str | None:
+    """Give the score that the user chose, under its name in the export. One that runlog found is found again."""
+    score = run.choices.score
+    if score is None or not score.is_named:
+        return None
+    of_fields = [exported.hints.get(name) for name, each in run.choices.origins.items() if each.key == score.key]
+    names = (*of_fields, f"{RENAMED_GROUP}/{score.key}", score.key)
+    return next((replace(score, key=name).option for name in names if name and name in exported.table.numbers), None)
+
+
 def _write_parquet(run: Run, file: IO[bytes]) -> None:
     import polars as pl
 
@@ -142,7 +152,9 @@ def _write_parquet(run: Run, file: IO[bytes]) -> None:
     hints = dict.fromkeys(run.choices.doubts, "") | exported.hints
     computed = [*exported.derived, "_training", "_survives", "_attempt"]
     placed = [replace(each, path_in_run=path_in_run(each, run.log)) for each in run.log.checkpoints]
-    log = replace(whole, hints=hints, files=run.log.files or [run.source], checkpoints=placed)
+    log = replace(
+        whole, score=_named_score(run, exported), hints=hints, files=run.log.files or [run.source], checkpoints=placed
+    )
     metadata = export_metadata.describe(log, computed, {key: cells for key, cells in odd.items() if cells})
     buffer = io.BytesIO()  # so that a full disk is an OSError of ours, not an error inside Polars
     pl.DataFrame(list(columns.values())).write_parquet(buffer, metadata={export_metadata.METADATA_KEY: metadata})
@@ -170,6 +182,7 @@ def _left_out(run: Run, suffix: str) -> list[str]:
         "params, tags, status and artifacts": not is_tracker
         and (log.params or log.tags or log.status or log.artifacts),
         "why the job died": log.ending or log.restarts,
+        "the choice of score": run.choices.score and run.choices.score.is_named,
         "GPU telemetry": log.samples,
         "checkpoints, epochs and memory components": log.checkpoints or log.epochs or log.components,
         plural(len(log.flaws), "damaged or skipped line"): log.flaws,

@@ -10,6 +10,7 @@ import numpy as np
 
 from runlog.model.errors import RunlogError
 from runlog.model.memory import MEMORY_COUNTS
+from runlog.model.shards import best_named_in
 from runlog.model.units import excerpt, plural
 from runlog.readers.json.salvage import Document
 from runlog.readers.sidecars import checkpoints, epochs, memory
@@ -141,7 +142,7 @@ def _fill_report(log: Log, about: dict[str, Any]) -> None:
 
 
 def _fill_trainer_state(log: Log, about: dict[str, Any]) -> None:
-    log.format = "hf-trainer"
+    log.format, log.best_checkpoint = "hf-trainer", best_named_in(about)
     log.params = as_params({key: about[key] for key in _HF_PARAMS if key in about})
     if type(total := about.get("max_steps")) is int and total > 0:
         log.total_steps = total

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from runlog.model.shards import Checkpoint, ShardFault
+from runlog.model.shards import Checkpoint, ShardFault, best_named_in
 from runlog.readers.sidecars.checkpoints import files, naming
 from runlog.readers.sidecars.checkpoints.files import Damaged
 
@@ -68,7 +68,8 @@ def counts_saves(folder: str) -> bool:
 
 
 def _read_state(checkpoint: Checkpoint, path: str) -> None:
-    step = files.read_json(path).get("global_step")
+    state = files.read_json(path)
+    step, checkpoint.best_checkpoint = state.get("global_step"), best_named_in(state)
     if type(step) is not int:
         raise Damaged("corrupt", path, "it has no global_step")
     if checkpoint.has_optimizer and (checkpoint.step is None or checkpoint.is_step_guessed):
