@@ -42,6 +42,7 @@ def join(path: str, logs: Sequence[Log], evaluations: str | None) -> Log:
         return replace(joined, table=_sorted_by_attempt_and_step(joined.table))
     if len(set(ranks)) == 1:  # each file continues the one before, so only the last says how the job ended
         earlier = [each for log in logs[:-1] for each in (*log.restarts, log.ending) if each]
+        joined.remarks = logs[-1].remarks
         return replace(joined, status=logs[-1].status, ending=logs[-1].ending, restarts=earlier + logs[-1].restarts)
     deaths = [replace(log.ending, rank=rank) for log, rank in zip(logs, ranks) if log.ending]
     restarts = max((log.restarts for log in logs), key=len)  # every rank tells of the same ones

@@ -5,6 +5,7 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class StepPace:
         self._training_place = 0
         self.total_steps: int | None = None
         self._is_over = self.is_stalled = False
+        self._may_be_over = False  # a script said that it was done, which it also says after each fold
 
     @property
     def step(self) -> int | None:
@@ -66,7 +68,9 @@ class StepPace:
 
         `age_s` is how long ago the log was last written to. A job that `is_done` may still be saving its model.
         """
-        was_over, self._is_over = self._is_over, is_done or run.status in ("finished", "failed", "killed")
+        self._may_be_over = run.status == "finished" and run.log.is_status_hearsay
+        has_ended = run.status in ("finished", "failed", "killed") and not self._may_be_over
+        was_over, self._is_over = self._is_over, is_done or has_ended
         if not run.surviving.size:
             self._is_over |= was_over and run.status is None
             return
@@ -126,7 +130,7 @@ class StepPace:
         """Estimate the time to go from the log's own recent pace, or else from the pace that was seen."""
         if self.total_steps is None or self.step is None or self.step >= self.total_steps:
             return None
-        if self._is_over or self.is_stalled:
+        if self._is_over or self._may_be_over or self.is_stalled:
             return None
         step_s = self._logged_step_s
         if step_s is None and len(self._advances) > 2:
@@ -147,7 +151,7 @@ class StepPace:
         """Say whether the run is silent enough to look for a newer one. That is long before a stall is called."""
         silence_s = self.silence_s(now_s)
         limit_s = max(_LEAST_QUIET_S, _QUIET_FACTOR * self._longest_gap_s())
-        return self._is_over or silence_s is None or silence_s >= limit_s
+        return self._is_over or self._may_be_over or silence_s is None or silence_s >= limit_s
 
     def excuse(self, seconds: float) -> None:
         """Leave out of the silence a time in which no step could have been seen."""
@@ -159,6 +163,7 @@ class StepPace:
             return None
         self.is_stalled, silence_s = True, self.silence_s(now_s) or 0
         place = Place(self._place.file, self._place.line, self.step, self.step, value=silence_s)
-        return single(
-            place, f"no new step for {duration(silence_s * 1000)} after step {self.step}{more}{_gpu_state(samples)}"
-        )
+        message = f"no new step for {duration(silence_s * 1000)} after step {self.step}{more}"
+        if self._may_be_over:
+            return replace(single(place, f"{message}; the script said that a training was over"), at_most="warning")
+        return single(place, message + _gpu_state(samples))

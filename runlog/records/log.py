@@ -22,6 +22,7 @@ from runlog.records.table import Column, Table
 FILE_KEY, RANK_KEY = "_file", "_rank"
 
 FlawKind = Literal["unreadable-line", "torn-tail", "skipped-line", "wrong-type"]
+RemarkKind = Literal["no-cuda", "out-of-data"]
 
 
 class Flaw(NamedTuple):
@@ -33,6 +34,15 @@ class Flaw(NamedTuple):
     line: int | None = None
     offset: int | None = None
     field: str | None = None
+
+
+class Remark(NamedTuple):
+    """A framework's warning that bears on the run, though it is no failure."""
+
+    kind: RemarkKind
+    file: str
+    line: int
+    text: str
 
 
 class LineKind(NamedTuple):
@@ -73,6 +83,7 @@ class Log:
     is_status_hearsay: bool = False  # only a script's words say `finished`, as they may after a crash
     ending: Ending | None = None  # why the last attempt died
     restarts: list[Ending] = field(default_factory=list)  # why earlier ones did
+    remarks: list[Remark] = field(default_factory=list)  # of the last attempt
     params: dict[str, str] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     artifacts: list[str] = field(default_factory=list)
@@ -95,7 +106,7 @@ class Log:
     def with_facts_of(self, other: "Log") -> "Log":
         """Return this log with everything but the records of `other` added."""
         merged: dict[str, Any] = {}
-        for name in ("flaws", "samples", "checkpoints", "epochs", "artifacts", "restarts", "line_kinds"):
+        for name in ("flaws", "samples", "checkpoints", "epochs", "artifacts", "restarts", "remarks", "line_kinds"):
             merged[name] = getattr(self, name) + getattr(other, name)
         for name in ("params", "tags", "components", "hints", "last_digits"):
             merged[name] = getattr(other, name) | getattr(self, name)
@@ -108,6 +119,9 @@ class Log:
             merged["status"] = merged["ending"].status
         merged["total_may_be_an_epoch"] = (self if self.total_steps else other).total_may_be_an_epoch
         return replace(self, notes=list(dict.fromkeys(self.notes + other.notes)), **merged)
+
+    def remark(self, kind: RemarkKind) -> Remark | None:
+        return next((each for each in self.remarks if each.kind == kind), None)
 
     def add_sample(self, sample: GpuSample) -> None:
         """Add a GPU sample without its driver's placeholders, and note each reading that is left out."""
@@ -126,6 +140,7 @@ class Log:
             status_detail=self.status_detail and hide(self.status_detail),
             ending=self.ending and self.ending.without_secrets(),
             restarts=[each.without_secrets() for each in self.restarts],
+            remarks=[each._replace(text=hide(each.text)) for each in self.remarks],
             params=hide_settings(self.params),
             tags=hide_settings(self.tags),
             artifacts=list(map(hide, self.artifacts)),

@@ -1,7 +1,8 @@
 """Which faults in a log are still going on, and have gone on too long to be expected to pass.
 
 Only those may stop a job. A rule that is not in `_TESTS` never does: it finds what is over, such as a spike, or a
-flaw of the log and not of the job, or a shortage on the machine that others may have caused.
+flaw of the log and not of the job, or a shortage on the machine that others may have caused. Nor do the rules
+about scores, resumes, a dead gradient or the CPU, since a sound job can show each of those.
 """
 
 from collections.abc import Callable

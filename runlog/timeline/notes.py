@@ -74,7 +74,7 @@ def of(run: Run) -> Iterator[str]:
     yield from run.choices.notes if "wall_ms" not in run.reading.map else ()
     for name in sorted(run.choices.unmatched):
         yield f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
-    if run.stops_short:
+    if run.stops_short and not run.log.remark("out-of-data"):
         where = f"{run.step_unit} {run.surviving['step'][-1]:,} of {run.total_steps:,}"
         yield f"The log stops at {where}. The job may still be running, or it died without a word in this log."
     yield from _step_times(run)

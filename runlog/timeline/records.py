@@ -7,7 +7,7 @@ import numpy as np
 from runlog.model.step import VALUE_FIELDS
 from runlog.records import clocks, counting
 from runlog.records.host import LAUNCH_KEY
-from runlog.records.keys import IS_STEP_KEY, says
+from runlog.records.keys import IS_STEP_KEY, is_held_out, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_given, is_null, is_number
 from runlog.records.series import STEP_KEY
@@ -116,6 +116,12 @@ def _add_places(rows: Rows, log: Log) -> None:
     rows["rank"] = constant(lowest, rows.size) if is_one_rank else np.where(known, ranks, lowest).astype(np.int32)
 
 
+def _were_measured(table: Table, evaluations: Array) -> bool:
+    """Tell whether these rows hold another figure of an evaluation, such as its time or its accuracy."""
+    others = (column for key, column in table.numbers.items() if is_held_out(key))
+    return any((evaluations[each.rows] & np.isfinite(each.values) & (each.values != 0)).any() for each in others)
+
+
 def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
     """The rows that are evaluations. Their loss becomes a validation loss."""
     rows, origins, held_out = records.rows, records.origins, evidence.held_out_rows(table)
@@ -125,7 +131,8 @@ def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
             rows["val_loss"] = np.where(moved, rows["train_loss"], rows.get("val_loss"))
             origins.setdefault("val_loss", origins["train_loss"])
         rows["train_loss"] = np.where(held_out, ABSENT, rows["train_loss"])
-    if "val_loss" in rows and np.isnan(rows["val_loss"]).all() and origins["val_loss"].key not in table.texts:
+    is_all_nan = "val_loss" in rows and np.isnan(rows["val_loss"]).all() and origins["val_loss"].key not in table.texts
+    if is_all_nan and not _were_measured(table, is_number(rows["val_loss"])):
         rows["val_loss"] = np.where(is_number(rows["val_loss"]), ABSENT, rows["val_loss"])  # Keras: no validation set
         records.notes.append(f"`{origins['val_loss'].key}` is NaN on every row, so it is taken for no evaluation.")
         was_held_out = is_number(table.dense(origins.pop("val_loss").key or "")) & ~is_given(rows.get("train_loss"))

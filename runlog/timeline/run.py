@@ -12,7 +12,7 @@ from runlog.model.telemetry import GpuSample
 from runlog.model.units import excerpt
 from runlog.records.log import Log
 from runlog.records.markers import Array
-from runlog.timeline.columns import ATTEMPT, LINE, SURVIVES, WARMUP
+from runlog.timeline.columns import ATTEMPT, LINE, SCORE, SURVIVES, WARMUP
 from runlog.timeline.derive import Derived, cadence_of
 from runlog.timeline.evaluations import VALIDATION_LOSS, EvaluationSeries, series_of
 from runlog.timeline.frames import full_frame
@@ -154,6 +154,10 @@ class Run:
     @cached_property
     def cadence(self) -> int | None:
         return cadence_of(self.surviving["step"])
+
+    def key_of(self, name: str) -> str:
+        """Name a column as users know it: the score by the log's own key, and a field by its name."""
+        return self.series[name].label if name == SCORE else name
 
     def is_derived(self, name: str) -> bool:
         return name in self.origins and self.origins[name].derived

@@ -7,7 +7,7 @@ import numpy as np
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.records.keys import RENAMED_GROUP, higher_is_better, normalise, says, score_named, split_of
-from runlog.records.markers import ABSENT, Array, is_given, is_number
+from runlog.records.markers import ABSENT, UNREADABLE, Array, is_given, is_number
 from runlog.records.table import Table
 from runlog.records.vocabulary import SCORES, term
 from runlog.timeline import evidence
@@ -118,4 +118,8 @@ def stated(option: str, key: str | None, table: Table, where: str) -> Score:
 def values_of(table: Table, score: Score) -> Array:
     """Give the score on each row. Where training logs the same key, only the evaluations' rows count."""
     held_out = evidence.held_out_rows(table) if score.is_on_evaluation_rows else None
-    return table.dense(score.key) if held_out is None else np.where(held_out, table.dense(score.key), ABSENT)
+    values = table.dense(score.key)
+    if texts := table.texts.get(score.key):
+        values = values.copy()
+        values[texts.rows] = UNREADABLE
+    return values if held_out is None else np.where(held_out, values, ABSENT)

@@ -229,3 +229,14 @@ def add_tokens(groups: list[LineGroup], steps: LineColumns) -> None:
     if stated and "consumed samples" in steps and "consumed tokens" not in steps:
         steps["consumed tokens"] = steps["consumed samples"] * stated[0].lines["seq_length"][-1]
         stated[0].use = "sequence length"
+
+
+def add_loss_scale(groups: list[LineGroup], steps: LineColumns) -> None:
+    """Give the step after each overflow the scale that it left. The others get none, as a scale rises untold."""
+    overflows = [each for each in groups if each.split == "fact" and "loss_scale" in each.lines]
+    if not overflows or any("scale" in key.lower() for key in steps.own_keys()):
+        return
+    lines = LineColumns.stacked([each.lines.only(["loss_scale"]) for each in overflows])
+    steps.put("loss_scale", np.minimum(steps.before(lines[POSITION]) + 1, steps.size - 1), lines["loss_scale"])
+    for group in overflows:
+        group.use = "loss scale"

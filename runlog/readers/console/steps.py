@@ -149,6 +149,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     if note := companions.add_clock(groups, rows):
         steps.notes.append(note)
     companions.add_tokens(groups, rows)
+    companions.add_loss_scale(groups, rows)
     companions.add_labels(groups, rows)
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
     others = list(

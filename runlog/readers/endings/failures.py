@@ -33,7 +33,7 @@ _SIGNALS = {
 }
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SERIOUS_ASIDES = ("disk-full", "shm-full", "gpu-oom", "gpu-fault")
-_NO_FAILURES = ("opening", "closing", "early-stop", "farewell", "report")
+_NO_FAILURES = ("opening", "closing", "early-stop", "farewell", "report", "no-cuda", "on-gpu", "out-of-data")
 
 
 class Weight(IntEnum):

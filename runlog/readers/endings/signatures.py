@@ -28,6 +28,9 @@ Role = Literal[
     "report",
     "early-stop",
     "farewell",
+    "no-cuda",
+    "on-gpu",
+    "out-of-data",
 ]
 
 _EXCEPTION = re.compile(

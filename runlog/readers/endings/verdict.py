@@ -9,6 +9,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.readers.endings.closings import has_reached_total, says_it_is_over
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
+from runlog.readers.endings.remarks import remarks_of
 from runlog.readers.endings.signatures import Scanner
 from runlog.records.log import Log
 from runlog.records.markers import Indices
@@ -207,9 +208,10 @@ class _History:
 
 
 def with_verdict(log: Log, scanner: Scanner, new_step_lines: Indices, restart_lines: Indices) -> Log:
-    """Return the log with its status, its ending and its earlier deaths."""
+    """Return the log with its status, its ending, its earlier deaths and its remarks."""
     history = _History(log, scanner, new_step_lines, restart_lines)
     restarts = [replace(each, file=log.source) for each in history.earlier]
+    log = replace(log, remarks=list(remarks_of(replace(log, restarts=restarts), scanner, new_step_lines)))
     if ending := history.ending:
         return replace(log, status=ending.status, ending=replace(ending, file=log.source), restarts=restarts)
     is_closed = len(history.closing_lines) and np.count_nonzero(new_step_lines > history.closing_lines[-1]) <= 1

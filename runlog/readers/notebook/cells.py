@@ -93,6 +93,7 @@ def _as_console(pieces: Iterator[Piece], head: Head) -> Log:
         format=FORMAT,
         ending=log.ending and replace(log.ending, line=own(log.ending.line)),
         restarts=[replace(each, line=own(each.line)) for each in log.restarts],
+        remarks=[each._replace(line=own(each.line)) for each in log.remarks],
         line_kinds=[each._replace(first_line=own(each.first_line)) for each in log.line_kinds],
         notes=list(map(with_own_lines, log.notes)),
     )

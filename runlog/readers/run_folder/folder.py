@@ -210,6 +210,7 @@ class RunFolder:
                 log.samples += [replace(each, after_gap=True) for each in samples[:1]] + samples[1:]
                 log.notes += notes
         last, told = attempts[-1], outcomes[-1]
+        log.remarks = [remark for launch in last for remark in launch.printed().remarks]
         latest = next((part for part in reversed(parts) if part.total_steps), log)
         return replace(
             log,

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _STATUS_NUMBERS = {"1": "running", "2": "running", "3": "finished", "4": "failed", "5": "killed"}
+_MISREAD_TIMES_S = 1e6, 4e6  # the years 2001 to 2096 in seconds, read as milliseconds: early 1970
 _SILENT_S, _SILENT_GAPS = 3600, 3  # a live run has logged within an hour, or within a few of its longest pauses
 
 
@@ -39,7 +41,17 @@ def _silence_s(series: dict[str, Series]) -> float | None:
     return silence_s if silence_s > max(_SILENT_S, _SILENT_GAPS * np.diff(times_s).max(initial=0)) else None
 
 
+def _with_true_times(series: Series) -> Series:
+    """Mend times that the caller gave in seconds, where MLflow expects milliseconds."""
+    if series.times_s is None:
+        return series
+    low_s, high_s = _MISREAD_TIMES_S
+    is_misread = (series.times_s > low_s) & (series.times_s < high_s)
+    return replace(series, times_s=np.where(is_misread, series.times_s * 1000, series.times_s))
+
+
 def _filled(log: Log, series: dict[str, Series]) -> Log:
+    series = {key: _with_true_times(each) for key, each in series.items()}
     if log.status == "running" and (silence_s := _silence_s(series)):
         log.status = None
         log.notes.append(

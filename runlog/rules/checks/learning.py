@@ -8,12 +8,11 @@ import numpy as np
 from runlog.metrics.quantiles import crossing, median
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
-from runlog.records.keys import higher_is_better, is_held_out
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import LossCurve, noise_of
-from runlog.timeline.frames import key_by_step
+from runlog.timeline.columns import SCORE
 from runlog.timeline.run import Run
 
 _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
@@ -27,7 +26,7 @@ _LEAST_FALL, _HIDDEN_FALL = 0.01, 0.05
 _EARLY_SHARE = 0.05
 
 _OVERFIT_NOTE, _OVERFIT_WARNING, _OVERFIT_SIGMAS = 0.05, 0.2, 3
-_HELD_SCORE = 0.99
+_HELD_SCORE_SHARE = 0.01
 
 
 def _falling_loss(context: Context, fewest_rows: int) -> LossCurve:
@@ -168,15 +167,14 @@ def no_learning(context: Context) -> Iterator[Defect]:
 
 
 def _score_that_held(run: Run, best_step: int) -> str | None:
-    """Find the key of a held-out score that is no worse at the end than it was at the best loss."""
-    table = run.log.table
-    held_out = (key for key in table.numbers if is_held_out(key) or key.startswith("metrics/"))  # as YOLO names them
-    keys = (key for key in held_out if higher_is_better(key))
-    if (key := min(keys, key=len, default=None)) is None:  # the shortest is the overall one, not one class's
-        return None
-    steps, scores = key_by_step(table, run.records, key)
+    """Give the key of the run's score, if it is no worse at the end than it was at the best loss."""
+    series = run.series[SCORE]
+    steps, scores = series.by_step()
     then, since = scores[steps <= best_step], scores[steps > best_step]
-    return key if len(then) and len(since) and since[-3:].mean() >= _HELD_SCORE * then[-1] else None
+    if not len(then) or not len(since):
+        return None
+    worsening = then[-1] - since[-3:].mean() if series.higher_is_better else since[-3:].mean() - then[-1]
+    return series.label if worsening <= _HELD_SCORE_SHARE * abs(then[-1]) else None
 
 
 def _has_risen(losses: Array, best: int) -> bool:
@@ -196,8 +194,8 @@ def _has_risen(losses: Array, best: int) -> bool:
     why="The model is memorising its training data, so the last checkpoint is not the best.",
     hint="Keep the checkpoint of the best step. Stop there next time, or add data or regularisation.",
     method="Two or more evaluations after the best (three in watch). The last two must be 5% above it and 3 standard "
-    "deviations of their noise, and the training loss lower than it was then. It is a note under 20%, or while a "
-    "held-out score such as accuracy is within 1% of what it was at the best step.",
+    "deviations of their noise, and the training loss lower than it was then. It is a note under 20%, or while the "
+    "run's score, such as accuracy, is within 1% of what it was at the best step.",
     false_alarms="A classifier that grows more confident and no less accurate, where the log has no accuracy; "
     "fine-tuning for samples that people prefer, which often outlasts the best loss.",
     live="once",

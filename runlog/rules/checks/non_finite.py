@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from runlog.model.units import number
-from runlog.records.keys import is_held_out
+from runlog.model.units import excerpt, number
+from runlog.records.keys import is_held_out, is_loss, score_named
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
 from runlog.rules.checks.optimizer import SEARCH_STEPS, is_scale_falling
 from runlog.rules.checks.record import every_value
-from runlog.rules.defect import Defect, Episodes, single
+from runlog.rules.defect import Defect, Episodes, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.timeline.columns import ATTEMPT, HAS_STEP, ROW, SURVIVES, TRAINING, WARMUP
+from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SCORE, SURVIVES, TRAINING, WARMUP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -21,6 +22,9 @@ _OVERFLOW_PATIENCE_ROWS = 10  # fp16 may skip this many steps in a row while it 
 _RARE_OVERFLOW_SHARE = 0.02
 _FEWEST_STEPS = 3  # fewer may be a closing summary
 _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many of its longest gaps
+_FEWEST_OTHER_STEPS, _FEWEST_EVALUATIONS = 5, 2  # a mean over a batch that lacks its class is NaN now and then
+_MOST_OTHER_KEYS = 100
+_OTHER_KEY_HINT = "Look at how it is worked out: a mean over no samples, or the logarithm of 0."
 _TABLES = ("csv", "tsv", "parquet")  # which have an empty cell for null and for absent alike
 
 
@@ -76,25 +80,61 @@ def _is_routine_overflow(context: Context) -> bool:
     return is_fp16 and int(np.count_nonzero(~np.isfinite(norms))) <= max(2, _RARE_OVERFLOW_SHARE * len(norms))
 
 
+def _lost_for_good(run: Run, key: str) -> Defect | None:
+    """Find where a key that had values turned NaN, if that has lasted far longer than it ever did before."""
+    cells = run.log.table.dense(key)[run.records[ROW]]
+    is_logged = is_number(cells) & run.records[SURVIVES] & run.records[IS_PLACED]
+    rows, values = run.records.where(is_logged), cells[is_logged]
+    if not len(finite := np.flatnonzero(np.isfinite(values))):
+        return None
+    first, longest_rows = int(finite[-1]) + 1, int(np.diff(finite, prepend=-1).max()) - 1
+    fewest = _FEWEST_EVALUATIONS if is_held_out(key) else _FEWEST_OTHER_STEPS
+    if len(np.unique(rows["step"][first:])) < fewest or rows.size - first < _LONGEST_GAPS * longest_rows:
+        return None
+    place = place_from(run, rows, first, float(values[first]))
+    message = f"{key} is {number(place.value)} from {run.step_unit} {place.step} on"
+    return replace(single(place, message, key, _OTHER_KEY_HINT), at_most="warning", may_pass=True)
+
+
+def _other_keys_lost(run: Run) -> list[Defect]:
+    """Judge the losses and scores that fill no field, the earliest fault first."""
+    taken = {key for origin in run.origins.values() for key in (origin.key, *origin.parts)}
+    score_key = run.key_of(SCORE)
+    has_diverged = not np.isfinite(run.validation_loss.last or 0)  # which `divergence` tells
+    keys = (
+        key
+        for key, column in run.log.table.numbers.items()
+        if column.size and not np.isfinite(column.values[-1]) and key not in taken
+        if (is_loss(key) or score_named(key) or key == score_key) and not (has_diverged and is_held_out(key))
+    )
+    found = filter(None, (_lost_for_good(run, key) for key in islice(keys, _MOST_OTHER_KEYS)))
+    return sorted(found, key=lambda each: each.places[0].step or 0)
+
+
 @rule(
     "non-finite",
     pretrain="error",
     health="error",
     gate="GATE-TRAIN-007",
-    finds="NaN or infinity in train_loss, grad_norm or lr.",
+    finds="NaN or infinity in train_loss, grad_norm or lr. Any other loss or score that turns NaN for good is a "
+    "warning.",
     why="A NaN that reaches the weights never leaves them. Under `health`, a NaN gradient norm alone that recovered "
     "is only a warning, because fp16 training skips such steps by design.",
     method="Such a gradient norm is a note if it is on no more than 2 rows or 2% of the rows after warm-up, and either "
     "the log has a loss scale, or none of those is NaN and the log is not being watched. In watch, it is an error "
     "from the 10th row in a row, unless a logged loss scale is still falling, or it began an attempt under 50 steps "
-    "ago. An attempt that ends while its first scale is still being found gives a warning.",
+    "ago. An attempt that ends while its first scale is still being found gives a warning. Another key must be NaN on "
+    "its last 5 steps (2 if it is held out), and for 3 times as long as ever before.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",
     sees_every_training=True,
 )
 def non_finite(context: Context) -> Iterator[Defect]:
     """Check every row, superseded ones too."""
     run, defects = context.run, []
-    for name in context.needs(*context.contract.finite):
+    others = _other_keys_lost(run)
+    for name in context.contract.finite if others else context.needs(*context.contract.finite):
+        if name not in run.rank_steps:
+            continue
         rows = every_value(run, name)
         if (finite := np.isfinite(rows[name])).all() or not (hits := is_number(rows[name]) & ~finite).any():
             continue
@@ -113,6 +153,10 @@ def non_finite(context: Context) -> Iterator[Defect]:
             defect.at_most, defect.hint = "warning", "In fp16 this is a skipped step, and harmless if it is rare."
             defect.is_mild = _is_routine_overflow(context)
         yield defect
+    if others and all(is_passing for _, is_passing in defects):  # or else they only follow from the fields
+        first, *rest = others
+        also = f"so {'is' if len(rest) == 1 else 'are'} {excerpt(', '.join(str(each.field) for each in rest), 80)}"
+        yield replace(first, say=lambda index: f"{first.say(index)}; {also}") if rest else first
 
 
 def _standing_rows(run: Run) -> Rows:
@@ -181,18 +225,19 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
 
 @rule(
     "lasting-null",
-    finds="A loss, validation loss or gradient norm that turns null or empty for good while steps go on.",
+    finds="A loss, validation loss, score or gradient norm that turns null or empty for good while steps go on.",
     why="orjson, serde, Polars and pandas write a NaN as null or as an empty cell, and some loggers leave it out.",
     hint="It is most likely a NaN. Resume from a checkpoint before it, and log NaN as it is.",
     method="The value is lacking on the last 3 steps or more, and for 3 times as long as it ever was before. A "
     "training loss also counts if its key is absent, unless those rows are evaluations or have another loss. Where "
-    "only evaluations have the key of the validation loss, one null at the end is enough.",
+    "only evaluations have the key of the validation loss or the score, one null at the end is enough.",
     false_alarms="A program that stops logging the value on purpose.",
     sees_every_training=True,
 )
 def lasting_null(context: Context) -> Iterator[Defect]:
     run = context.run
-    names = [name for name in ("train_loss", "grad_norm", *run.series) if name in run.records and name in run.origins]
+    logged = {*run.origins, SCORE}
+    names = [name for name in ("train_loss", "grad_norm", *run.series) if name in run.records and name in logged]
     if not names:
         raise Skipped("no train_loss, grad_norm or val_loss in the log")
     if not (names := [name for name in names if not is_number(run.records[name]).all()]):
@@ -207,7 +252,7 @@ def lasting_null(context: Context) -> Iterator[Defect]:
             state = "null"
         place = replace(episodes[0], last_step=episodes[-1].last_step, count=episodes.row_count, value=None)
         yield replace(
-            single(place, f"{name} is {state} {episodes.when(0)}", name),
+            single(place, f"{run.key_of(name)} is {state} {episodes.when(0)}", run.key_of(name)),
             ending="" if context.is_live else "it never came back",
             bad_from_step=None if name in run.series else place.step,
         )

@@ -11,13 +11,14 @@ from runlog.records.markers import Array
 from runlog.rules.checks.learning import has_fallen
 from runlog.rules.defect import Defect, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.detectors.loss_curve import resolution_of
+from runlog.rules.detectors.loss_curve import noise_of, resolution_of
 from runlog.timeline.columns import ATTEMPT, SPAN, WARMUP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
 _ZERO_ROWS, _ZERO_STEPS, _ZERO_STEPS_FROM_THE_START = 3, 20, 200
 _DECAYED_SHARE, _IDLE_SHARE = 0.02, 0.05
+_DEAD_ROWS, _DEAD_STEPS, _DEAD_LIVE_STEPS = 10, 20, 100
 _COLLAPSE_FACTOR, _HIGHEST_COLLAPSED_SCALE, _COLLAPSED_ROWS = 1000, 128, 3
 SEARCH_STEPS = 50  # a loss scale that starts at 2^32 skips some 30 steps to find its level
 _LOWEST_USEFUL_SCALE = 1
@@ -77,15 +78,79 @@ def lr_zero(context: Context) -> Iterator[Defect]:
     yield replace(single(place, message, "lr"), is_mild=is_doubtful, headline=sentence(message))
 
 
+def _has_fallen_over(values: Array) -> bool:
+    """Tell whether the last third is under the first value, or the first third, by more than noise explains."""
+    if len(values) < 2:
+        return False
+    third = max(1, len(values) // 3)
+    noise, now = noise_of(values) if third > 1 else 0, values[-third:].mean()
+    return any(values[:rows].mean() - now > 3 * noise * (1 / rows + 1 / third) ** 0.5 for rows in (1, third))
+
+
+def _has_learnt_since(context: Context, step: int) -> bool:
+    loss = context.loss
+    curves = [loss.values[loss.rows["step"] >= step]] if loss.should_fall else []
+    for series in context.run.series.values():
+        values = series.finite.get(series.name)[series.finite.get("step") >= step]
+        curves.append(-values if series.higher_is_better else values)
+    return any(map(_has_fallen_over, curves))
+
+
+@rule(
+    "dead-gradient",
+    finds="A gradient norm that stays at exactly 0 in a run that does not learn.",
+    why="No gradient reaches the weights. The loss still moves with each batch, so the run looks alive.",
+    hint="Look for a detached tensor, frozen parameters or labels that are all masked. In reinforcement learning, "
+    "check that the rewards of a group differ.",
+    method="Zero on the last 10 rows and 20 steps (100 steps in watch), and on 3 times as many rows as ever before. "
+    "Over those steps no loss fell and no score improved, beyond noise. A norm that had run down to its last printed "
+    "digit does not count, and a loss that stands still too is left to dead-loss.",
+    false_alarms="A trainer that prints 0 for a norm that it does not compute, in a run too short to show learning.",
+    live="once",
+)
+def dead_gradient(context: Context) -> Iterator[Defect]:
+    context.needs("grad_norm")
+    run = context.run
+    rows = run.surviving.where(np.isfinite(run.surviving["grad_norm"]))
+    norms = rows["grad_norm"]
+    if not rows.size or norms[-1] != 0:
+        return
+    alive = np.flatnonzero(norms)
+    first = int(alive[-1]) + 1 if len(alive) else 0
+    longest_rows = int(np.diff(alive, prepend=-1).max(initial=1)) - 1
+    step, steps = int(rows["step"][first]), int(rows["step"][-1] - rows["step"][first]) + 1
+    is_long = run.step_unit == "epoch" or steps >= (_DEAD_LIVE_STEPS if context.is_live else _DEAD_STEPS)
+    if not is_long or rows.size - first < max(_DEAD_ROWS, 3 * longest_rows):
+        return
+    latest = norms[alive[-_DEAD_ROWS:]]
+    is_rounded = first > 0 and latest.max() > latest[-1] and latest[-1] <= 2 * resolution_of(latest)
+    losses = rows.get("train_loss")[-_DEAD_ROWS:]
+    is_loss_dead = (losses == losses[-1]).all()  # which `dead-loss` tells
+    if not (is_rounded or is_loss_dead or _has_learnt_since(context, step)):
+        message = f"the gradient norm is 0 from {run.step_unit} {step:,} on, and nothing has improved since"
+        defect = single(place_from(run, rows, first, 0.0, "grad_norm"), message, "grad_norm")
+        yield replace(defect, headline=sentence(message))
+
+
+def _current_scales(run: Run) -> Rows:
+    """Select the steps with a loss scale: none if it is told only at overflows, and those have stopped."""
+    rows = run.surviving.where(np.isfinite(run.surviving.get("loss_scale")))
+    if not rows.size:
+        return rows
+    gap_steps = int(np.diff(rows["step"][-_COLLAPSED_ROWS:]).max(initial=run.cadence or 1))
+    is_stale = int(run.surviving["step"][-1] - rows["step"][-1]) > _SCALE_FALLS_WITHIN_ROWS * gap_steps
+    return rows.take(slice(0)) if is_stale else rows
+
+
 def is_scale_falling(run: Run) -> bool:
     """Tell whether a logged loss scale is on its way down, and has room to go lower."""
-    scales = run.surviving.get("loss_scale")
-    latest = scales[np.isfinite(scales)][-_SCALE_FALLS_WITHIN_ROWS - 1 :]
+    latest = _current_scales(run).get("loss_scale")[-_SCALE_FALLS_WITHIN_ROWS - 1 :]
     return len(latest) > 1 and bool(_LOWEST_USEFUL_SCALE < latest[-1] < latest.max())
 
 
 def _fallen_scale(run: Run) -> Defect | None:
-    rows = run.surviving.where(np.isfinite(run.surviving["loss_scale"]) & (run.surviving["loss_scale"] > 0))
+    rows = _current_scales(run)
+    rows = rows.where(rows["loss_scale"] > 0)
     scales = rows["loss_scale"]
     if rows.size <= _COLLAPSED_ROWS or (now := scales[-_COLLAPSED_ROWS:].max()) > _HIGHEST_COLLAPSED_SCALE:
         return None
@@ -135,7 +200,7 @@ def _skipping(run: Run, name: str) -> Defect | None:
     hint="Resume from before it in bf16, or with a lower learning rate, and look for activations that keep growing.",
     method="The scale of the last 3 rows is 128 or less, and 1,000 times under its highest after warm-up (its highest "
     "ever, if it is down to 1). Or 10 steps and 5% of the last 100 steps (or 5 rows) were skipped, leaving out the "
-    "first 50 of each attempt.",
+    "first 50 of each attempt. A scale that is told only in overflow lines counts while those go on.",
     false_alarms="A model that trains well at a very low scale.",
     live="once",
 )

@@ -104,7 +104,8 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
     if not hits.any():
         return
     episodes = Episodes(run, rows, hits, name, seen=is_given(cells))
-    key = getattr(run.origins.get(name), "key", None) or name
+    label = episodes.field = run.key_of(name)
+    key = getattr(run.origins.get(name), "key", None) or label
     episodes.value_at = lambda row: run.log.table.cell(key, int(rows[ROW][row]))
 
     def say(index: int) -> str:
@@ -118,7 +119,7 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
         if name in MEMORY_COUNTS:
             return f"{name} is {shown}not a whole number of bytes, {episodes.when(index)}"
         is_large = isinstance(value, float) and abs(value) > F32_MAX / 1e7
-        return f"{name} is {shown}{'beyond a 32-bit float' if is_large else 'not a number'}, {episodes.when(index)}"
+        return f"{label} is {shown}{'beyond a 32-bit float' if is_large else 'not a number'}, {episodes.when(index)}"
 
     value = episodes[0].value
     has_comma = isinstance(value, str) and "," in value and value.replace(",", "").replace(".", "").isdigit()

@@ -1,0 +1,31 @@
+"""The warnings of a framework that still hold at the end of a log."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from runlog.readers.endings.signatures import Event, Scanner
+from runlog.records.log import Log, Remark
+from runlog.records.markers import Indices
+
+
+def _said(event: Event) -> str:
+    """Quote a line from its signature's words on, without the path or the bar before them."""
+    match = event.signature.pattern.search(event.text)
+    return " ".join(event.text[match.start() if match else 0 :].split())
+
+
+def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Remark]:
+    """Yield the remarks of the last attempt that nothing later takes back."""
+    since_line = max((each.line or 0 for each in log.restarts), default=0)
+    events = [each for each in scanner.events if each.line > since_line]
+    no_cuda, on_gpu, out_of_data = (
+        [each for each in events if each.signature.role == role] for role in ("no-cuda", "on-gpu", "out-of-data")
+    )
+    step_lines = step_lines[step_lines > since_line]
+    # Later on, it is a loader's worker that cannot start CUDA.
+    if no_cuda and not (step_lines < no_cuda[0].line).any() and all(each.line < no_cuda[0].line for each in on_gpu):
+        yield Remark("no-cuda", log.source, no_cuda[0].line, _said(no_cuda[0]))
+    # The epoch that was cut short still prints its line.
+    if out_of_data and np.count_nonzero(step_lines > out_of_data[0].line) <= 1:
+        yield Remark("out-of-data", log.source, out_of_data[0].line, _said(out_of_data[0]))
