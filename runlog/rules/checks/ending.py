@@ -56,4 +56,5 @@ def not_checked(context: Context) -> Iterator[Defect]:
         try:
             list(gate.check(context))
         except Skipped as reason:
-            yield single(Place(context.run.source, count=0), f"{what} could not be checked: {reason}", field)
+            hint = "Log the step time with more digits." if isinstance(reason, rates.TooRound) else None
+            yield single(Place(context.run.source, count=0), f"{what} could not be checked: {reason}", field, hint)

@@ -24,6 +24,10 @@ _COARSE = 0.02  # rounding under this share of a step time is left out of accoun
 _DEFAULT_BUDGET_HINT = "500 ms was set for a 370M model on an RTX 4090. State yours with --budget-ms."
 
 
+class TooRound(Skipped):
+    """The log has the figure, but with too few digits."""
+
+
 def _is_too_round(rounding: Rounding, times_ms: Array, observed_ms: float, budget_ms: float) -> bool:
     """Tell whether rounding may have put a step time on the wrong side of the budget."""
     share = rounding.share(observed_ms)
@@ -60,7 +64,7 @@ def latency_budget(context: Context) -> Iterator[Defect]:
         raise Skipped(f"no valid wall_ms {scope}")
     observed_ms = quantile(times_ms, STATISTICS[budget.statistic])
     if _is_too_round(rounding_of(run, "wall_ms"), times_ms, observed_ms, budget.ms):
-        raise Skipped(f"{duration(observed_ms)} is logged with too few digits to hold against the budget")
+        raise TooRound(f"{duration(observed_ms)} is logged with too few digits to hold against the budget")
     if observed_ms >= budget.ms:
         statistic = "median" if budget.statistic == "p50" else budget.statistic
         yield single(
