@@ -12,9 +12,11 @@ from runlog.analysis import param_differences, sweeps
 from runlog.analysis.comparison import intervals
 from runlog.analysis.comparison.sides import has_died
 from runlog.analysis.reports import Curve, Summary
-from runlog.analysis.sweeps import Order
+from runlog.analysis.sweeps import LOGGED, Entry, Order
 from runlog.metrics.figures import END_LOSS, Figures
 from runlog.model.errors import RunlogError, suggest
+
+_OF_LEARNING = ("loss/", "score/", "grad_norm/", LOGGED)  # figures that the seed decides, and the machine does not
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Spread:
 @dataclass(frozen=True)
 class Group:
     params: dict[str, str | None]  # None where its runs lack the param
-    runs: list[Summary]
+    runs: list[Entry]
 
     @property
     def name(self) -> str:
@@ -50,19 +52,31 @@ class Group:
         return sum(map(has_died, self.runs))
 
     def values(self, key: str) -> list[float]:
-        return [value for run in self.runs if isinstance(value := run.metrics.get(key), int | float)]
+        return [value for run in self.runs if isinstance(value := run.figures.get(key), int | float)]
+
+    def repeats(self, key: str) -> list[float]:
+        """List a figure's values, with copies of one run counted once. Runs of one seed are repeats only in speed."""
+        distinct = {
+            (run.fingerprint.learning if key.startswith(_OF_LEARNING) else run.fingerprint, f"{value:.6g}"): value
+            for run in self.runs
+            if isinstance(value := run.figures.get(key), int | float)
+        }
+        return list(distinct.values())
+
+    def rounding_error(self, key: str) -> float:
+        return max(run.rounding_errors.get(key, 0) for run in self.runs)
 
     def unsound(self, key: str) -> int:
         """Count the runs that died, ended in NaN or lack this figure. Theirs is from an earlier step, or is missing."""
         return sum(
-            has_died(run) or run.metrics.get(key) is None or not math.isfinite(run.metrics[END_LOSS] or 0)
+            has_died(run) or run.figures.get(key) is None or not math.isfinite(run.metrics[END_LOSS] or 0)
             for run in self.runs
         )
 
     @cached_property
     def metrics(self) -> dict[str, Spread]:
         keys = dict.fromkeys(key for run in self.runs for key in run.metrics)
-        return {key: Spread.of(values) for key in keys if (values := self.values(key))}
+        return {key: Spread.of(values) for key in keys if (values := self.repeats(key))}
 
     @cached_property
     def sortable(self) -> Figures:
@@ -108,7 +122,7 @@ class Lead:
             return None
         best, second = valued[:2]
         gap = abs(best.metrics[order.key].mean - second.metrics[order.key].mean)
-        ours, theirs = (np.array(each.values(order.key), float) for each in (best, second))
+        ours, theirs = (np.array(each.repeats(order.key), float) for each in (best, second))
         with np.errstate(all="ignore"):
             noise = intervals.between(ours, theirs)
         if noise is None or not math.isfinite(noise.margin):
@@ -121,8 +135,19 @@ class Lead:
         return self.best.unsound(self.order.key) + self.next.unsound(self.order.key)
 
     @property
+    def copies(self) -> int:
+        """Count the runs of both groups that only repeat another's values."""
+        key = self.order.key
+        return sum(len(each.values(key)) - len(each.repeats(key)) for each in (self.best, self.next))
+
+    @property
+    def is_within_rounding(self) -> bool:
+        error = self.best.rounding_error(self.order.key) + self.next.rounding_error(self.order.key)
+        return error > 0 and (self.gap < error or math.isclose(self.gap, error, rel_tol=1e-4))
+
+    @property
     def is_real(self) -> bool:
-        return self.margin is not None and self.gap > self.margin and not self.unsound
+        return self.margin is not None and self.gap > self.margin and not (self.unsound or self.is_within_rounding)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in ("gap", "margin", "is_real", "runs_needed")}
@@ -147,10 +172,10 @@ def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
     return keys[0]
 
 
-def grouped(runs: Sequence[Summary], wanted: Sequence[str]) -> list[Group]:
+def grouped(runs: Sequence[Entry], wanted: Sequence[str]) -> list[Group]:
     """Group runs by the values of these params. Spellings of one number, such as 1e-3 and 0.001, are one value."""
     keys = {name: _param_named(name, runs) for name in wanted}
-    members: dict[tuple[object, ...], list[Summary]] = {}
+    members: dict[tuple[object, ...], list[Entry]] = {}
     for run in runs:
         values = tuple(param_differences.values_of(key, [run.params]) for key in keys.values())
         members.setdefault(values, []).append(run)
@@ -161,14 +186,15 @@ def grouped(runs: Sequence[Summary], wanted: Sequence[str]) -> list[Group]:
 class Sweep:
     """Holds many runs as they are shown."""
 
-    runs: list[Summary]
+    runs: list[Entry]
     groups: list[Group]
     order: Order | None  # as asked for
     merit: Order | None  # the best first
     columns: list[str]  # metric keys that were asked for
 
     @classmethod
-    def of(cls, runs: Sequence[Summary], sort: str | None, group_by: Sequence[str], keys: Sequence[str]) -> "Sweep":
+    def of(cls, runs: Sequence[Entry], sort: str | None, group_by: Sequence[str], keys: Sequence[str]) -> "Sweep":
+        runs = sweeps.on_one_score(runs)
         order = Order.named(sort, runs) if sort is not None and runs else None
         runs = order.sorted(runs, list(map(sweeps.sortable, runs))) if order else list(runs)
         is_one_batch = order and order.key == "loss/last" and not group_by  # too noisy to name a winner by
@@ -182,7 +208,7 @@ class Sweep:
     def ranked(self) -> list[Group]:
         """Order the groups, or else each run as a group of its own, from the best down."""
         groups = self.groups or [Group({}, [run]) for run in self.runs]
-        values = [each.sortable if self.groups else each.runs[0].metrics for each in groups]
+        values = [each.sortable if self.groups else each.runs[0].figures for each in groups]
         return self.merit.sorted(groups, values) if self.merit else groups
 
     @cached_property

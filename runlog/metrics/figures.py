@@ -12,7 +12,7 @@ Figures = dict[str, float | str | None]
 Numbers = dict[str, float | None]
 
 Unit = Literal["number", "quantity", "ratio", "loss", "ms", "s", "bytes", "pct", "watts", "joules", "name"]
-Method = Literal["step_time", "rate", "whole_run", "last_steps", "last_evaluation"]  # in the order of the rows
+Method = Literal["step_time", "rate", "whole_run", "last_steps", "last_evaluation", "score"]  # in the rows' order
 
 
 def numbers(figures: Mapping[str, float | str | None]) -> Numbers:
@@ -104,8 +104,8 @@ _DECLARED = (
            compared=Compared("last_evaluation", field="val_loss")),
     Figure("loss/val_best", "Best val loss", "loss", "lower"),
     Figure("loss/val_best_step", "Step of best val loss"),
-    Figure("score/last", "Score"),
-    Figure("score/best", "Best score"),
+    Figure("score/last", "Score", compared=Compared("score", is_expected=False)),
+    Figure("score/best", "Best score", sort_name="score", column=2),
     Figure("score/best_step", "Step of best score"),
     Figure("grad_norm/p50", "Grad norm p50", phrase="{} median"),
     Figure("grad_norm/max", "Max grad norm", phrase="max {}"),

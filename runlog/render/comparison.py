@@ -96,8 +96,8 @@ def headline(comparison: Comparison) -> str:
         return _reproduction(comparison)
     causes, tolerance = _with_verdict(comparison, comparison.verdict), f"{comparison.tolerance_pct:g}%"
     unknown = "" if comparison.is_speed_compared or comparison.has_died else "; speed was not compared"
-    if comparison.shortfall:
-        unknown = f"; {comparison.shortfall}{unknown}"
+    for lack in filter(None, (comparison.loss_of_score, comparison.shortfall)):
+        unknown = f"; {lack}{unknown}"
     if comparison.verdict == "same":
         agreed = f"Same, within {tolerance}"
         if not comparison.is_speed_compared:
@@ -162,7 +162,8 @@ def remarks(comparison: Comparison) -> list[str]:
         said.append(f"Too noisy to settle, with no sign of a change, and so left out of the verdict: {noisy}.")
     summaries = [each for side in comparison.sides for each in side.summaries]
     wanted = [key for key, how in declared.items() if how.is_expected or any(run.metrics.get(key) for run in summaries)]
-    if lacking := [_label(key) for key in wanted if key not in metrics and key != speed.MEDIAN]:
+    unremarked = speed.MEDIAN, *compared_by("score")  # the score has notes of its own
+    if lacking := [_label(key) for key in wanted if key not in metrics and key not in unremarked]:
         said.append(f"Not compared, for want of data: {', '.join(lacking)}.")
     return said
 
@@ -189,13 +190,13 @@ def _plots(key: str, overlay: Overlay) -> list[plots.Plot]:
 
 
 def _drawn(comparison: Comparison, canvas: Canvas) -> list[Line]:
-    """Plot one figure of speed and one of loss."""
+    """Plot one figure of speed, one of loss, and the score."""
     overlays = comparison.overlays
     speeds = [speed.MEAN, *compared_by("rate")]
     if any(each.unit == "token" for each in overlays.values()):
         speeds.insert(0, speed.TOKEN_RATE)
     keys = []
-    for kind in (speeds, compared_by("last_steps", "last_evaluation")):
+    for kind in (speeds, compared_by("last_steps", "last_evaluation"), compared_by("score")):
         keys += [key for key in kind if key in overlays][:1]
     return plots.grid([plot for key in keys for plot in _plots(key, overlays[key])], canvas, 10)
 

@@ -13,7 +13,7 @@ from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import cause_of, has_died
 from runlog.analysis.groups import Group, Lead, Spread, Sweep
 from runlog.analysis.reports import Curve, Summary
-from runlog.analysis.sweeps import LOGGED, TREND, Order
+from runlog.analysis.sweeps import BEST_SCORE, LOGGED, SCORE_KEYS, TREND, Entry, Order, usual_score
 from runlog.discovery.paths import WAY_INTO_ARCHIVES
 from runlog.metrics.figures import END_LOSS, FIGURES, VAL_LOSS, Figure, in_a_sentence
 from runlog.model.units import excerpt, number, plural
@@ -48,7 +48,7 @@ def _label(key: str) -> str:
 def _writer(key: str) -> Callable[[float], str]:
     """Choose how a figure is written. Plain numbers are shortened in the columns that every sweep has."""
     figure = _figure(key)
-    return plots.short if figure.column and figure.unit == "number" else figure.text
+    return plots.short if figure.column and figure.unit == "number" and key != BEST_SCORE else figure.text
 
 
 def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator[TableColumn]:
@@ -62,8 +62,8 @@ def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator
         yield TableColumn(excerpt(heading, _LONGEST_CELL), [(text, "") for text in cells(key)], rank, is_numeric=True)
 
 
-def _figure_cell(run: Summary, key: str) -> str:
-    value: float | str | None = run.metrics.get(key)
+def _figure_cell(run: Entry, key: str) -> str:
+    value: float | str | None = run.figures.get(key)
     return _writer(key)(value) if isinstance(value, int | float) else value or ""
 
 
@@ -159,12 +159,17 @@ def _standing(order: Order, best: Group, second: Group) -> str:
 def _lead_text(lead: Lead) -> str:
     if lead.unsound:
         return f"That settles nothing, since {lead.unsound:,} of their runs died, diverged or did not log it."
+    if lead.margin is None and lead.copies:
+        return "That may be chance, since the runs of each are copies of one run: repeat them with other seeds."
     if lead.margin is None:
         return "With one run of each, that may be chance: repeat them with other seeds."
-    write = partial(number, digits=2) if _figure(lead.order.key).unit == "loss" else _writer(lead.order.key)
+    is_fine = _figure(lead.order.key).unit == "loss" or lead.order.key in SCORE_KEYS
+    write = partial(number, digits=2) if is_fine else _writer(lead.order.key)
     gap, margin = write(lead.gap), write(lead.margin)
     if lead.is_real:
         return f"It is really ahead: the gap is {gap}, and chance would explain up to {margin}."
+    if lead.is_within_rounding and lead.gap >= lead.margin:
+        return f"It is not clearly ahead: the gap is {gap}, which rounding would explain. Log more digits."
     way = f"About {lead.runs_needed} runs of each should" if lead.runs_needed else f"Even {MOST_RUNS} runs may not"
     return f"It is not clearly ahead: the gap is {gap}, and chance would explain up to {margin}. {way} tell them apart."
 
@@ -219,6 +224,12 @@ def footnote(sweep: Sweep) -> str:
         said.append("Each figure is a mean with its standard deviation.")
     elif hidden := _differing_params(sweep)[_MOST_PARAMS:]:
         said.append(f"{plural(len(hidden), 'more param')} in --format csv.")
+    if score := usual_score(runs):
+        said.append(f"The score is {excerpt(score.key)}.")
+        if others := sum(run.score_kind not in (None, score) for run in runs):
+            said.append(f"Another score, in {plural(others, 'run')}, is not ranked against it.")
+    if sweep.lead and sweep.lead.copies:
+        said.append("Copies of one run count once.")
     if any(run.metrics[END_LOSS] is not None for run in runs):
         said.append("End loss is the mean over the last twentieth of a run.")
     if several := [run for run in runs if run.trainings and run.training_place == len(run.trainings) - 1]:
@@ -246,13 +257,13 @@ def _where_losses_differ(plot: plots.Plot) -> plots.Plot:
 
 def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
     """Plot the best few, with one legend for all the plots."""
-    keys = list(dict.fromkeys([END_LOSS, VAL_LOSS, *sweep.columns]))
+    keys = list(dict.fromkeys([END_LOSS, VAL_LOSS, BEST_SCORE, *sweep.columns]))
     having = [each for each in sweep.ranked if any(TREND + key in run.curves for run in each.runs for key in keys)]
     shown, drawn = having[: len(plots.OVERLAID)], []
     for key in keys:
         curves = [each.curve(TREND + key) or Curve([], []) for each in shown]
         if any(len(each.xs) > 1 for each in curves):
-            title = "Loss" if key == END_LOSS else _title(key)
+            title = {END_LOSS: "Loss", BEST_SCORE: "Score"}.get(key) or _title(key)
             plot = plots.Plot(title, curves, _writer(key), overlay="many")
             drawn.append(_where_losses_differ(plot) if key in (END_LOSS, VAL_LOSS) else plot)
     legend = [(f"{digit}: {_name(each)}", colour) for each, (digit, colour) in zip(shown, plots.OVERLAID)]

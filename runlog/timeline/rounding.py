@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runlog.records import digits
+from runlog.timeline.columns import SCORE
 from runlog.timeline.fields import units_of
 from runlog.timeline.origin import PER_SECOND
 from runlog.timeline.run import Run
@@ -32,8 +33,18 @@ def _of_a_clock(run: Run, key: str, unit: str | None) -> Rounding:
     return Rounding(tick_ms / ((run.cadence or 1) * run.derived.averaged_rows), averages_out=True)
 
 
+def rounding_of_key(run: Run, key: str | None) -> Rounding:
+    """Work out the rounding of a logged key, in the unit that it was logged in."""
+    if key is None or key not in run.log.table.numbers:
+        return Rounding()
+    values = run.log.table.numbers[key].values
+    return Rounding(digits.last_digit(values, run.log.last_digits.get(key)) / 2, digits.averages_out(values))
+
+
 def rounding_of(run: Run, name: str) -> Rounding:
     """Work out a field's rounding from the digits of the key that it came from."""
+    if name == SCORE:
+        return rounding_of_key(run, run.choices.score.key if run.choices.score else None)
     origin, table = run.origins.get(name), run.log.table
     if origin is None or (key := origin.key) is None or key not in table.numbers:
         return Rounding()

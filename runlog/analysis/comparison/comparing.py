@@ -9,7 +9,7 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from runlog.analysis import curves, param_differences
-from runlog.analysis.comparison import faults, losses, speed
+from runlog.analysis.comparison import faults, losses, scores, speed
 from runlog.analysis.comparison.changes import Change, Judge, Verdict
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells
 from runlog.analysis.comparison.sides import Side
@@ -58,6 +58,7 @@ class Comparison:
     has_died: bool = False  # the candidate has, and that decides
     ruins: list[Finding] = field(default_factory=list)  # those of `findings` that last to the end, and so decide
     shortfall: str | None = None  # how the candidate stops far short of its total, or of the base
+    loss_of_score: str | None = None  # how the candidate lacks the base's score
     stretch: str | None = None  # over which speed was compared
     is_partial: bool = False  # much of the candidate lies outside that stretch
     overlays: dict[str, Overlay] = field(default_factory=dict)
@@ -84,7 +85,7 @@ class Comparison:
     def lacks_evidence(self) -> bool:
         if self.reproducible:
             return self.verdict == "inconclusive"
-        if self.shortfall:
+        if self.shortfall or self.loss_of_score:
             return True
         return not self.is_speed_compared or any(each.verdict == "inconclusive" for each in self.deciding.values())
 
@@ -140,6 +141,8 @@ class _Changes:
     metrics: dict[str, Change] = field(default_factory=dict)
     overlays: dict[str, Overlay] = field(default_factory=dict)
     costs: speed.Costs | None = None  # of the first figure of speed that the runs have
+    notes: list[str] = field(default_factory=list)
+    loss_of_score: str | None = None
 
     def _judge(self, key: str, chance_in_one_pair_pct: float = _CHANCE_IN_SPEED_PCT) -> Judge:
         is_one_pair = len(self.runs[0]) == len(self.runs[1]) == 1
@@ -204,15 +207,29 @@ class _Changes:
         runs, pairing = self.runs, self.pairing
         for key in compared_by("last_steps"):
             if pairing.unit and (trained := losses.training_curves(runs, pairing)):
+                if factor := losses.accumulation_factor(trained, runs):
+                    trained = trained[0], [replace(each, values=each.values / factor) for each in trained[1]]
+                    self.notes.append(
+                        f"The candidate's loss is {factor:.3g} times the base's from the start, which matches the "
+                        "change in gradient accumulation. It was divided by that before it was compared."
+                    )
                 judge = self._judge(key, self.tolerance_pct)
                 self._add(key, losses.training(trained, pairing.unit, judge), judge, "train_loss", is_mean=True)
                 self._draw(key, pairing.unit, trained)
         for key, how in compared_by("last_evaluation").items():
             if evaluated := losses.validation_curves(runs, pairing, how.field):
-                series = runs[0][0].series[how.field]  # a score's direction is known only from the run
-                judge = replace(self._judge(key, self.tolerance_pct), higher_is_better=series.higher_is_better)
+                judge = self._judge(key, self.tolerance_pct)
                 self._add(key, losses.validation(*evaluated, judge), judge, how.field)
                 self._draw(key, evaluated[1], evaluated[0])
+
+    def add_score(self) -> None:
+        for key in compared_by("score"):
+            outcome = scores.compared(self.runs, self.pairing, self._judge(key, self.tolerance_pct))
+            self.notes += outcome.notes
+            self.loss_of_score = outcome.loss_of_score
+            if outcome.change and outcome.curves:
+                self.metrics[key] = outcome.change
+                self._draw(key, outcome.curves[1], outcome.curves[0])
 
 
 def _what_it_has(run: Run) -> str:
@@ -223,10 +240,10 @@ def _what_it_has(run: Run) -> str:
     return f"{run.source} has {steps} with {fields or 'no known field'}"
 
 
-def _nothing_in_common(runs: Sides[Run]) -> RunlogError:
+def _nothing_in_common(runs: Sides[Run], notes: Sequence[str] = ()) -> RunlogError:
     return RunlogError(
         f"The runs have nothing in common to compare: {_what_it_has(runs[0][0])}; {_what_it_has(runs[1][0])}. "
-        "--map names other keys."
+        + " ".join([*notes, "--map names other keys."])
     )
 
 
@@ -308,10 +325,11 @@ def comparison_of(
         figures.add_speed(settings)
         figures.add_whole_runs(sides)
         figures.add_losses()
+        figures.add_score()
     has_died = bool(after.dead) and contract.severities["run-status"] != "off"
     findings, ruins = faults.worse_findings(*sides)
     if not (figures.metrics or reproducible or has_died or ruins):
-        raise _nothing_in_common(runs)
+        raise _nothing_in_common(runs, figures.notes)
     verdicts = {change.verdict for change in _deciding(figures.metrics).values()}
     if any(each.severity == "error" for each in findings):
         verdicts.add("regressed")
@@ -320,7 +338,7 @@ def comparison_of(
         metrics=figures.metrics,
         params=_differing_params(*sides),
         findings=findings,
-        notes=list(_notes(ours + theirs, sides, pairing, figures.costs)),
+        notes=[*_notes(ours + theirs, sides, pairing, figures.costs), *figures.notes],
         sides=sides,
         tolerance_pct=tolerance_pct,
         reproducible=reproducible,
@@ -328,6 +346,7 @@ def comparison_of(
         has_died=has_died,
         ruins=ruins,
         shortfall=None if reproducible or has_died else faults.shortfall(after, runs, pairing),
+        loss_of_score=None if reproducible or has_died else figures.loss_of_score,
         stretch=figures.costs.stretch if figures.costs and not figures.costs.is_whole else None,
         is_partial=bool(figures.costs and figures.costs.coverage[1] < faults.MOST_OF_A_RUN),
         overlays=figures.overlays,
@@ -348,7 +367,7 @@ def compare(
     ignore: Iterable[str] = (),
     **settings: Unpack[SettingOptions],
 ) -> Comparison:
-    """Judge step time, throughput, peak memory and loss. With `reproducible`, GATE-TRAIN-006 decides instead."""
+    """Judge step time, throughput, peak memory, loss and score. With `reproducible`, GATE-TRAIN-006 decides."""
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     before, after = (
         [context_for(run, contract, ignored, settings) for run in ([side] if isinstance(side, Run) else side)]

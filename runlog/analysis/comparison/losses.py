@@ -1,6 +1,8 @@
 """Judges how training and validation loss changed."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +11,15 @@ from runlog.analysis.comparison import changes, intervals
 from runlog.analysis.comparison.changes import Change, Judge
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells, split, stretch_text
 from runlog.model.units import quantity
+from runlog.records.cells import to_number
 from runlog.records.markers import Array
 from runlog.timeline.run import Run
 
 _FEWEST_ROWS = 10
 _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 4, 10  # for the noise in one of them
 _SAME_PLACE = 0.01  # as a share of the place
+_ACCUMULATION = re.compile(r"accum|update_freq", re.IGNORECASE)
+_FIRST_ROWS, _NEAR_A_FACTOR = 5, 0.15
 
 
 def _points(xs: Array, values: Array) -> Points:
@@ -27,11 +32,42 @@ def training_curves(runs: Sides[Run], pairing: Pairing) -> Sides[Points] | None:
     for run in (*runs[0], *runs[1]):
         losses = run.surviving.get("train_loss")
         curves.append(_points(pairing.places(run, run.surviving["step"]), losses).take(np.isfinite(losses)))
-    if pairing.unit is None or not all(map(len, curves)):
+    return at_shared_places(curves, runs) if pairing.unit else None
+
+
+def at_shared_places(curves: Sequence[Points], runs: Sides[Run]) -> Sides[Points] | None:
+    """Interpolate each run's curve at the places of the sparsest, in the stretch that all reached."""
+    if not all(map(len, curves)):
         return None
     start, end = max(each.xs[0] for each in curves), min(each.xs[-1] for each in curves)
     xs = min((each.xs[(each.xs >= start) & (each.xs <= end)] for each in curves), key=len)
     return split([_points(xs, np.interp(xs, each.xs, each.values)) for each in curves], runs) if len(xs) else None
+
+
+def _accumulation(runs: Sequence[Run], key: str) -> float | None:
+    """Return the value of a param, if it is one positive number in all of a side's runs."""
+    values = {to_number(run.params.get(key, "")) for run in runs}
+    value = values.pop() if len(values) == 1 else None
+    return value if value and 0 < value < math.inf else None
+
+
+def accumulation_factor(curves: Sides[Points], runs: Sides[Run]) -> float | None:
+    """Find the factor by which gradient accumulation alone scales the candidate's logged loss.
+
+    A loss that is summed over micro-batches, or divided by their number, is off by their ratio from the first step
+    on, before either run can have learned more than the other.
+    """
+    before, after = (np.mean([each.values[:_FIRST_ROWS] for each in side], axis=0) for side in curves)
+    if not (before > 0).all() or not (after > 0).all():
+        return None
+    at_first = float(np.median(np.log(after / before)))
+    for key in filter(_ACCUMULATION.search, runs[0][0].params):
+        ours, theirs = (_accumulation(side, key) for side in runs)
+        if ours and theirs:
+            expected = math.copysign(math.log(theirs / ours), at_first)
+            if abs(at_first - expected) < min(_NEAR_A_FACTOR, abs(expected) / 4):
+                return math.exp(expected)
+    return None
 
 
 def training(curves: Sides[Points], unit: str, judge: Judge) -> Change:
@@ -51,7 +87,7 @@ def training(curves: Sides[Points], unit: str, judge: Judge) -> Change:
     return replace(change, note=f"{where}; {change.note}" if change.note else where)
 
 
-def _evaluations(run: Run, name: str, pairing: Pairing) -> tuple[Points, str | None]:
+def evaluations(run: Run, name: str, pairing: Pairing) -> tuple[Points, str | None]:
     """Return a run's values of one series of evaluations, and the unit of their places."""
     series = run.series[name]
     if not series.has_steps:
@@ -62,7 +98,7 @@ def _evaluations(run: Run, name: str, pairing: Pairing) -> tuple[Points, str | N
 
 def validation_curves(runs: Sides[Run], pairing: Pairing, name: str) -> tuple[Sides[Points], str] | None:
     """Keep the evaluations that every run made at the same place. They are too far apart to interpolate."""
-    curves, units = zip(*(_evaluations(run, name, pairing) for run in (*runs[0], *runs[1])))
+    curves, units = zip(*(evaluations(run, name, pairing) for run in (*runs[0], *runs[1])))
     if len(set(units)) > 1 or units[0] is None or not all(map(len, curves)):
         return None
     xs = np.unique(min(curves, key=len).xs)

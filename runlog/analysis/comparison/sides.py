@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from runlog.analysis import param_differences
+from runlog.analysis.comparison.copies import Fingerprint
 from runlog.analysis.comparison.pairing import has_reached_its_total
 from runlog.analysis.reports import Summary
 from runlog.model.units import excerpt
@@ -30,14 +29,6 @@ def last_step(run: Run) -> float:
     return float(run.surviving["step"][-1]) if run.surviving.size else 0
 
 
-def _is_a_copy(run: Run, other: Run) -> bool:
-    """Tell whether a run is a copy. Two runs of one seed may share their losses, but never their times as well."""
-    return run.surviving.size == other.surviving.size and all(
-        np.allclose(run.surviving.get(name), other.surviving.get(name), rtol=2e-7, atol=0, equal_nan=True)
-        for name in ("wall_ms", "tokens_per_sec", "train_loss")
-    )
-
-
 def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more
@@ -46,11 +37,12 @@ def _listed(names: Sequence[str]) -> str:
 def _repeats(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """Choose the runs to measure, and say why others are left out. One short run would cut all down to its length."""
     kept, notes = list(runs), []
+    prints = {run: Fingerprint.of(run) for run in runs}
     faults: dict[str, Callable[[Run], bool]] = {
         "without steps": lambda run: not run.surviving.size,
         "as dead": has_died,
         "as under half the usual length": lambda run: 2 * last_step(run) < statistics.median(map(last_step, kept)),
-        "as a copy of another run": lambda run: any(_is_a_copy(run, other) for other in kept[: kept.index(run)]),
+        "as a copy of another run": lambda run: any(prints[run] == prints[other] for other in kept[: kept.index(run)]),
     }
     for reason, is_faulty in faults.items():
         faulty = list(filter(is_faulty, kept))
