@@ -95,6 +95,4 @@ def test_a_figure_may_be_shown_without_deciding(idle, monkeypatch):
 
 
 def test_every_compared_figure_has_a_direction_or_takes_its_series():
-    assert all(
-        figure.better for figure in FIGURES.values() if figure.compared and figure.compared.method != "last_evaluation"
-    )
+    assert all(figure.better for figure in FIGURES.values() if figure.compared and figure.compared.method != "score")
