@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from runlog.analysis import param_differences, sweeps
+from runlog.analysis import folder, param_differences, sweeps
 from runlog.analysis.comparison import intervals
 from runlog.analysis.comparison.sides import has_died
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.sweeps import LOGGED, Entry, Order
+from runlog.discovery.sources import Skipped
 from runlog.metrics.figures import END_LOSS, Figures
 from runlog.model.errors import RunlogError, suggest
 
 _OF_LEARNING = ("loss/", "score/", "grad_norm/", LOGGED)  # figures that the seed decides, and the machine does not
+_FATES = ("cause", "host")  # what `--group-by` takes besides params
 
 
 @dataclass(frozen=True)
@@ -161,10 +163,10 @@ def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
     if not known:
         raise RunlogError(
             f"--group-by {wanted}: these runs have no params. Put a config.json beside each log, "
-            f"or name the folders like {wanted}=1,seed=0."
+            f"or name the folders like {wanted}=1,seed=0. cause and host need none."
         )
     if not keys:
-        offer = suggest(wanted, param_differences.differing(params) or known)
+        offer = suggest(wanted, [*(param_differences.differing(params) or known), *_FATES])
         raise RunlogError(f"--group-by {wanted}: no such param. {offer}")
     keys = [key for key in keys if len(set(param_differences.values_of(key, params))) > 1] or keys[:1]
     if len({param_differences.values_of(key, params) for key in keys}) > 1:
@@ -172,14 +174,20 @@ def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
     return keys[0]
 
 
+def _fate(run: Entry, name: str) -> str | None:
+    """Give the cause or the host of a run's death, or else its own param of that name."""
+    return run.fate()[name] or run.params.get(name) or ("unknown" if name == "cause" and has_died(run) else None)
+
+
 def grouped(runs: Sequence[Entry], wanted: Sequence[str]) -> list[Group]:
-    """Group runs by the values of these params. Spellings of one number, such as 1e-3 and 0.001, are one value."""
-    keys = {name: _param_named(name, runs) for name in wanted}
-    members: dict[tuple[object, ...], list[Entry]] = {}
+    """Group runs by these params, or by cause or host. Spellings of one number, such as 1e-3 and 0.001, are one."""
+    keys = {name: _param_named(name, runs) for name in wanted if name not in _FATES}
+    groups: dict[tuple[object, ...], Group] = {}
     for run in runs:
-        values = tuple(param_differences.values_of(key, [run.params]) for key in keys.values())
-        members.setdefault(values, []).append(run)
-    return [Group({name: own[0].params.get(key) for name, key in keys.items()}, own) for own in members.values()]
+        own = {name: run.params.get(keys[name]) if name in keys else _fate(run, name) for name in wanted}
+        values = tuple(value and param_differences.canonical(value) for value in own.values())
+        groups.setdefault(values, Group(own, [])).runs.append(run)
+    return list(groups.values())
 
 
 @dataclass(frozen=True)
@@ -191,6 +199,8 @@ class Sweep:
     order: Order | None  # as asked for
     merit: Order | None  # the best first
     columns: list[str]  # metric keys that were asked for
+    skipped: list[Skipped] = field(default_factory=list)
+    left_out: int = 0  # runs that `--status` or `--since` did not choose
 
     @classmethod
     def of(cls, runs: Sequence[Entry], sort: str | None, group_by: Sequence[str], keys: Sequence[str]) -> "Sweep":
@@ -200,9 +210,20 @@ class Sweep:
         is_one_batch = order and order.key == "loss/last" and not group_by  # too noisy to name a winner by
         merit = Order.of_merit(runs, None if is_one_batch else order)
         groups = grouped(runs, group_by) if group_by and runs else []
+        if any(name in _FATES for name in group_by):  # these are outcomes, so no group is the best setting
+            groups, merit = sorted(groups, key=lambda each: -each.deaths), None
         if of_groups := order or merit:
             groups = of_groups.sorted(groups, [each.sortable for each in groups])
         return cls(runs, groups, order, merit, list(map(sweeps.column_key, keys)))
+
+    @property
+    def is_by_fate(self) -> bool:
+        return any(name in _FATES for each in self.groups[:1] for name in each.params)
+
+    @cached_property
+    def is_comparable(self) -> bool:
+        """Whether the results can be set against each other. Grouping by a param says that they can."""
+        return not self.is_by_fate if self.groups else folder.is_a_sweep(self.runs)
 
     @cached_property
     def ranked(self) -> list[Group]:

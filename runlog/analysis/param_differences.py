@@ -9,15 +9,9 @@ from functools import lru_cache
 
 from runlog.discovery.walking import natural_order
 from runlog.records.cells import to_number
+from runlog.records.keys import says
 
 Params = Mapping[str, str]
-
-_SEED = re.compile(r"(^|[\W_])(seed|fold|repeat|trial|random_state)s?($|[\W_])", re.IGNORECASE)
-_LABEL = re.compile(
-    r"(^|[\W_])((out(put)?|log(ging)?|save|ckpt|checkpoint|run|work|tb|tensorboard|exp(eriment)?|job|wandb|trial)[\W_]?"
-    r"(dir|path|folder|file|name|id)|uuid|pid|port|host(name)?|timestamp|date|start_time)$|^(name|id|out(put)?)$",
-    re.IGNORECASE,
-)
 
 
 @lru_cache(maxsize=4096)
@@ -37,22 +31,31 @@ def values_of(key: str, runs: Iterable[Params]) -> tuple[Decimal | str | None, .
     return tuple(canonical(run[key]) if key in run else None for run in runs)
 
 
+def _is_label(key: str) -> bool:
+    return says(key, "label_param") or says(key, "bare_label_param")
+
+
+def is_idle(key: str, runs: Sequence[Params]) -> bool:
+    """Tell whether a param is unlikely to be varied on purpose: it is housekeeping, or just one of many runs has it."""
+    return says(key, "incidental_param") or (len(runs) > 4 and sum(key in run for run in runs) == 1)
+
+
 def differing(runs: Sequence[Params]) -> list[str]:
-    """List the params that differ, with seeds last. Labels, such as each run's own output folder, are left out."""
+    """List the params that differ, with seeds and then idle ones last. Labels, such as a run's id, are left out."""
     counts = Counter(key for run in runs for key in run)
     # A param that some runs lack is a difference among runs of one program, and means nothing among those of several.
     is_one_program = 2 * sum(count == len(runs) for count in counts.values()) >= len(counts)
     found: dict[tuple[str, tuple[Decimal | str | None, ...]], str] = {}
     for key in counts:
         values = values_of(key, runs)
-        if len(set(values) if is_one_program else set(values) - {None}) > 1 and not _LABEL.search(key):
+        if len(set(values) if is_one_program else set(values) - {None}) > 1 and not _is_label(key):
             found.setdefault((short_name(key), values), key)  # lr in a folder's name and optim/lr in its config
-    return sorted(found.values(), key=lambda key: (bool(_SEED.search(key)), -counts[key]))
+    return sorted(found.values(), key=lambda key: (is_idle(key, runs), says(key, "seed_param"), -counts[key]))
 
 
 def settings(runs: Sequence[Params]) -> list[str]:
     """List the params that keep these runs from being repeats of one another."""
-    return [key for key in differing(runs) if not _SEED.search(key)]
+    return [key for key in differing(runs) if not says(key, "seed_param") and not is_idle(key, runs)]
 
 
 def short_name(key: str) -> str:

@@ -12,6 +12,7 @@ from runlog.analysis import curves, param_differences
 from runlog.analysis.comparison import score_kinds
 from runlog.analysis.comparison.copies import Fingerprint
 from runlog.analysis.comparison.score_kinds import ScoreKind
+from runlog.analysis.jobs import Job
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.discovery.walking import natural_order
@@ -37,7 +38,7 @@ _END_SHARE = 20
 
 
 @dataclass(kw_only=True)
-class Entry(Summary):
+class Entry(Job):
     """Holds a run's summary, and what is needed to rank it against others."""
 
     score_kind: ScoreKind | None
@@ -116,7 +117,7 @@ def entry_of(
     # A null is most likely a NaN, and the number before it is not how the run ended.
     is_lost = any((each.rule, each.field) == ("lasting-null", "val_loss") for each in summary.findings)
     return Entry(
-        **vars(summary),
+        **vars(Job.beside(run, summary)),
         score_kind=ScoreKind.of(run),
         fingerprint=Fingerprint.of(run),
         rounding_errors=_rounding_errors(run, keys),

@@ -30,7 +30,14 @@ def summarize(
         ),
     ] = None,
     group_by: Annotated[
-        list[str] | None, typer.Option(metavar="PARAM", help="Average the runs that share this param's value.")
+        list[str] | None, typer.Option(metavar="PARAM", help="Group the runs by this param, or by cause or host.")
+    ] = None,
+    status: Annotated[
+        Literal["dead", "finished", "running", "unknown"] | None,
+        typer.Option("--status", metavar="STATUS", help="Only the runs that are dead, finished, running or unknown."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only the runs written to within this time, such as 12h.")
     ] = None,
     save: Save = None,
     output: Annotated[
@@ -44,14 +51,16 @@ def summarize(
     Example: runlog summarize train.jsonl --metric lr
     """
     from runlog.analysis import sweeps
+    from runlog.analysis.folder import Choice
     from runlog.analysis.groups import Sweep
     from runlog.analysis.loading import find
     from runlog.analysis.outputs import named_in
     from runlog.cli.runs import examine
     from runlog.metrics.figures import END_LOSS
-    from runlog.render import summary, sweep
+    from runlog.render import sweep
 
     check_page(save)
+    choice = Choice.of(status, since)
     reading, contract, settings = shared.resolved("health")
     sources, keys = find(paths, reading), metric or []
     may_be_drawn = not no_plot and (output == "text" or bool(save))
@@ -67,17 +76,25 @@ def summarize(
     for error in sweeps.unknown_keys(outcome.reports, keys):
         complain(error)
         outcome.errors.append(error)
-    runs = [replace(run, key_curves={}) for run in outcome.reports] if no_plot else outcome.reports
+    runs = [replace(run, key_curves={}) if no_plot else run for run in outcome.reports if choice.takes(run)]
     table = Sweep.of(runs, sort, ",".join(group_by).split(",") if group_by else [], keys)
+    table = replace(table, skipped=choice.recent(outcome.skipped), left_out=len(outcome.reports) - len(runs))
     if is_alone := len(runs) == 1 and not group_by:
         del runs[0].metrics[END_LOSS]
-    draw = partial(summary.lines_of, runs[0]) if is_alone else partial(sweep.lines_of, table)
-    if runs or output == "json":
+    draw = partial(_lines_of_one if is_alone else sweep.lines_of, table)
+    if outcome.reports or output == "json":
         emit(_formatted(table, output, is_alone, outcome.errors, draw))
-    if runs and save:
+    if outcome.reports and save:
         inputs = [path for source in sources for path in source.inputs] + named_in(reading, contract)
         save_page(save, draw, inputs, f"runlog summarize {' '.join(paths)}")
     return 2 if outcome.errors else 0
+
+
+def _lines_of_one(table: "Sweep", canvas: "Canvas") -> list["Line"]:
+    from runlog.render import summary, sweep
+    from runlog.render.canvas import spaced
+
+    return spaced([summary.lines_of(table.runs[0], canvas), sweep.paragraphs(sweep.omissions(table), canvas)])
 
 
 def _formatted(
@@ -90,7 +107,7 @@ def _formatted(
         canvas = Canvas.of()
         return canvas.text(draw(canvas))
     if output == "json":
-        return machine.groups_as_json(table, errors) if table.groups else machine.as_json(table.runs, errors)
+        return machine.sweep_as_json(table, errors)
     if output == "csv":
         return machine.groups_as_csv(table) if table.groups else machine.as_csv(table.runs)
-    return markdown.of_summary(table.runs[0]) if is_alone else markdown.of_sweep(table)
+    return markdown.of_sweep(table, is_alone)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from runlog.analysis.reports import SCHEMA, Report, Summary, Validation
+from runlog.analysis.reports import SCHEMA, Report, Validation
 from runlog.model import strict_json
 from runlog.model.text import inert_cell, printable
 from runlog.model.units import number
@@ -16,6 +16,7 @@ from runlog.render.findings import location, tally, unchecked
 
 if TYPE_CHECKING:
     from runlog.analysis.groups import Sweep
+    from runlog.analysis.jobs import Job
 
 _ANNOTATIONS = {"error": "error", "warning": "warning", "note": "notice"}
 _JUNIT_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -30,34 +31,38 @@ def as_json(reports: Sequence[Report], errors: Sequence[str], ok: bool | None = 
     return strict_json.dumps(_document(reports, errors, ok), indent=2 if len(reports) < 20 else None) + "\n"
 
 
-def groups_as_json(sweep: "Sweep", errors: Sequence[str]) -> str:
-    groups = {"groups": [each.to_dict() for each in sweep.groups], "lead": sweep.lead and sweep.lead.to_dict()}
-    return strict_json.dumps(_document(sweep.runs, errors) | groups, indent=2) + "\n"
+def sweep_as_json(sweep: "Sweep", errors: Sequence[str]) -> str:
+    document = _document(sweep.runs, errors) | {"skipped": [each._asdict() for each in sweep.skipped]}
+    if sweep.groups:
+        document |= {"groups": [each.to_dict() for each in sweep.groups], "lead": sweep.lead and sweep.lead.to_dict()}
+    return strict_json.dumps(document, indent=2 if sweep.groups or len(sweep.runs) < 20 else None) + "\n"
 
 
-def _csv(rows: Sequence[Mapping[str, object]]) -> str:
+def _csv(rows: Sequence[Mapping[str, object]], last: Sequence[str] = ()) -> str:
     def cell(value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
             return number(value)
         return inert_cell(value) if isinstance(value, str) else value
 
-    keys, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
+    keys, text = [*dict.fromkeys(key for row in rows for key in row if key not in last), *last], io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
         [map(cell, keys), *([cell(row.get(key)) for key in keys] for row in rows)]
     )
     return text.getvalue()
 
 
-def as_csv(summaries: Sequence[Summary]) -> str:
+def as_csv(summaries: Sequence["Job"]) -> str:
     rows = [
         {"name": each.name, "source": each.source, "format": each.format, "status": each.status}
         | {"worst_finding": each.findings[0].rule if each.findings else None}
         | {"worst_severity": each.findings[0].severity if each.findings else None}
         | each.metrics
         | {f"params/{key}": value for key, value in each.params.items()}
+        | each.fate()
+        | {"retry": None if each.retry is None else str(each.retry).lower()}
         for each in summaries
     ]
-    return _csv(rows)
+    return _csv(rows, last=("cause", "exception", "host", "retry"))
 
 
 def groups_as_csv(sweep: "Sweep") -> str:

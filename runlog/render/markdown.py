@@ -10,7 +10,7 @@ from runlog.model.finding import Finding
 from runlog.model.text import printable
 from runlog.render import comparison as compared
 from runlog.render import findings, headlines, sweep, trainings
-from runlog.render.canvas import Canvas
+from runlog.render.columns import TableColumn
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # the last keeps a name from being notified
 _SPECIAL = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])")
@@ -62,13 +62,17 @@ def of_summary(summary: Summary) -> str:
     )
 
 
-def of_sweep(runs: Sweep) -> str:
-    table = sweep.table(runs, Canvas())
+def _columns(table: Sequence[TableColumn]) -> str:
     rows = ([text for text, _ in row] for row in zip(*(each.cells for each in table)))
-    return _document(
-        _table([each.heading for each in table], rows, [at for at, each in enumerate(table) if each.is_numeric]),
-        *map(escaped, [*sweep.conclusions(runs), sweep.footnote(runs)]),
-    )
+    return _table([each.heading for each in table], rows, [at for at, each in enumerate(table) if each.is_numeric])
+
+
+def of_sweep(runs: Sweep, is_alone: bool = False) -> str:
+    omissions = map(escaped, sweep.omissions(runs))
+    if is_alone:
+        return _document(of_summary(runs.runs[0]).rstrip("\n"), *omissions)
+    tables = map(_columns, sweep.whole_tables(runs))
+    return _document(*tables, *map(escaped, sweep.conclusions(runs)), *omissions, escaped(sweep.footnote(runs)))
 
 
 def of_comparison(comparison: Comparison) -> str:

@@ -3,28 +3,30 @@
 import itertools
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from runlog.analysis import param_differences
 from runlog.analysis.comparison.intervals import MOST_RUNS
-from runlog.analysis.comparison.sides import cause_of, has_died
+from runlog.analysis.comparison.sides import has_died
 from runlog.analysis.groups import Group, Lead, Spread, Sweep
+from runlog.analysis.jobs import Job
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.sweeps import BEST_SCORE, LOGGED, SCORE_KEYS, TREND, Entry, Order, usual_score
 from runlog.discovery.paths import WAY_INTO_ARCHIVES
 from runlog.metrics.figures import END_LOSS, FIGURES, VAL_LOSS, Figure, in_a_sentence
 from runlog.model.units import excerpt, number, plural
-from runlog.render import columns, plots
+from runlog.render import columns, deaths, names, plots
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.render.columns import TableColumn
 
 # How soon a column gives way on a narrow screen. `Figure.column` is on the same scale.
-_ASKED, _FATE, _PARAM, _FINDING, _LEAST = 0, 1, 2, 5, 10
+_ASKED, _FATE, _PARAM, _FINDING, _REACHED, _LEAST = 0, 1, 2, 3, 4, 10
 _MOST_PARAMS = 6
 _LONGEST_CELL = 24
+_MOST_NAMED = 3
+_LONGEST_QUOTE = 200
 _PLOT_HEIGHT = 12
 
 
@@ -53,13 +55,18 @@ def _writer(key: str) -> Callable[[float], str]:
 
 def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator[TableColumn]:
     ranks = {key: figure.column for key, figure in FIGURES.items() if figure.column}
+    if not sweep.groups:
+        del ranks["steps/count"]  # a run's row says how far it came
+    if not sweep.is_comparable:
+        ranks = {key: rank for key, rank in ranks.items() if not key.startswith(("throughput/", "memory/"))}
     ranks |= dict.fromkeys(sweep.columns, _ASKED)
     if sweep.order and sweep.order.key in sweep.runs[0].metrics:
         ranks[sweep.order.key] = _ASKED
     for key, rank in ranks.items():
         is_named = _figure(key).column or _figure(key).heading  # any other is headed as the user typed it
         heading = _title(key) if is_named else key.removeprefix(LOGGED)
-        yield TableColumn(excerpt(heading, _LONGEST_CELL), [(text, "") for text in cells(key)], rank, is_numeric=True)
+        spans = [(text, "") for text in cells(key)]
+        yield TableColumn(excerpt(heading, _LONGEST_CELL), spans, rank, is_numeric=True, is_minor=rank != _ASKED)
 
 
 def _figure_cell(run: Entry, key: str) -> str:
@@ -68,25 +75,33 @@ def _figure_cell(run: Entry, key: str) -> str:
 
 
 def _differing_params(sweep: Sweep) -> list[str]:
-    """List the params that differ, starting with the one that the runs are sorted by."""
+    """List the params that differ, starting with the one that the runs are sorted by. Unrelated jobs differ in all."""
     keys = param_differences.differing([run.params for run in sweep.runs])
-    return sorted(keys, key=lambda key: not (sweep.order and key == sweep.order.key))
+    asked = [key for key in keys if sweep.order and key == sweep.order.key]
+    return list(dict.fromkeys(asked + keys)) if sweep.is_comparable else asked
 
 
-def _param_columns(sweep: Sweep) -> Iterator[TableColumn]:
+def _param_columns(sweep: Sweep, runs: Sequence[Entry], canvas: Canvas) -> Iterator[TableColumn]:
     keys = _differing_params(sweep)[:_MOST_PARAMS]
     short_names = [param_differences.short_name(key) for key in keys]
     for index, (key, short) in enumerate(zip(keys, short_names)):
-        cells: list[Span] = [(excerpt(run.params.get(key, ""), _LONGEST_CELL), "cyan") for run in sweep.runs]
+        values = [excerpt(run.params.get(key, ""), _LONGEST_QUOTE) for run in runs]
+        distinct = list(dict.fromkeys(values))
+        shown = dict(zip(distinct, names.shortened(distinct, _LONGEST_CELL, canvas)))
         heading = excerpt(short if short_names.count(short) == 1 else key, _LONGEST_CELL)
-        yield TableColumn(heading, cells, _PARAM if index < 3 else _FINDING + 1)
-
-
-def _fate_columns(runs: Sequence[Summary]) -> Iterator[TableColumn]:
-    statuses = [(run.status or "", "red" if has_died(run) else "") for run in runs]
-    is_the_only_sign = any(has_died(run) and not cause_of(run) for run in runs)
-    yield TableColumn("Status", statuses, _FATE if is_the_only_sign else _LEAST)
-    yield TableColumn("Cause", [(cause_of(run) or "", "bold red") for run in runs], _FATE)
+        if sweep.order and key == sweep.order.key:
+            rank = _ASKED
+        elif param_differences.is_idle(key, [run.params for run in runs]):
+            rank = _LEAST
+        else:
+            rank = _PARAM if index < 3 else _REACHED + 1
+        yield TableColumn(
+            heading,
+            [(shown[each], "cyan") for each in values],
+            rank,
+            is_ornament=rank == _LEAST,
+            is_minor=rank != _ASKED,
+        )
 
 
 def _finding_cell(run: Summary) -> Span:
@@ -96,11 +111,16 @@ def _finding_cell(run: Summary) -> Span:
     return (worst.rule, SEVERITY_STYLES[worst.severity]) if worst else ("", "")
 
 
-def _run_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
-    runs = sweep.runs
+def _run_columns(sweep: Sweep, runs: Sequence[Entry], canvas: Canvas) -> Iterator[TableColumn]:
     yield TableColumn("Run", [(run.name, "bold") for run in runs], _ASKED)
-    yield from _param_columns(sweep)
-    yield from _fate_columns(runs)
+    yield from _param_columns(sweep, runs, canvas)
+    is_news = any(map(has_died, runs)) or not sweep.is_comparable
+    yield TableColumn("Status", list(map(deaths.status_cell, runs)), _FATE if is_news else _LEAST, is_minor=not is_news)
+    reached = [("" if run.step_count is None else deaths.reached(run), "") for run in runs]
+    yield TableColumn("Reached", reached, _REACHED if sweep.is_comparable else _FATE, is_numeric=True, is_minor=True)
+    if not sweep.is_comparable:
+        ran = [(deaths.time_text(run.ran_s), "") for run in runs]
+        yield TableColumn("Ran", ran, _REACHED + 1, is_numeric=True, is_minor=True)
     yield from _figure_columns(sweep, lambda key: [_figure_cell(run, key) for run in runs])
     yield TableColumn(
         "Loss curve", [(canvas.sparkline(run.loss_trend), "cyan") for run in runs], _ASKED, is_ornament=True
@@ -126,6 +146,11 @@ def _group_cell(group: Group, key: str, canvas: Canvas) -> str:
     return f"{text} ({count} of {len(group.runs)})" if 0 < count < len(group.runs) else text
 
 
+def _some(items: Sequence[str]) -> str:
+    rest = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
 def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     groups = sweep.groups
     for key in groups[0].params:
@@ -137,13 +162,35 @@ def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     yield TableColumn(
         "Died", [(f"{each.deaths:,}" if each.deaths else "", "red") for each in groups], _FATE, is_numeric=True
     )
-    yield from _figure_columns(sweep, lambda key: [_group_cell(each, key, canvas) for each in groups])
+    if sweep.is_by_fate:
+        ran_s = (sum(run.ran_s or 0 for run in each.runs) for each in groups)
+        yield TableColumn("Ran", [(deaths.time_text(each), "") for each in ran_s], _REACHED, is_numeric=True)
+        members = (_some([run.name for run in each.runs]) for each in groups)
+        yield TableColumn("Names", [(each, "") for each in members], _LEAST)
+    if not sweep.is_by_fate or sweep.order or sweep.columns:
+        yield from _figure_columns(sweep, lambda key: [_group_cell(each, key, canvas) for each in groups])
 
 
-def table(sweep: Sweep, canvas: Canvas) -> list[TableColumn]:
-    """Make the table's columns, leaving out those with nothing in them."""
-    first, *others = (_group_columns if sweep.groups else _run_columns)(sweep, canvas)
-    return [first, *(each for each in others if any(text for text, _ in each.cells))]
+def _dead(sweep: Sweep) -> list[Job]:
+    return [] if sweep.groups else deaths.dead_among(sweep.runs, keeps_order=sweep.order is not None)
+
+
+def _results(sweep: Sweep, canvas: Canvas) -> list[TableColumn]:
+    """Make the table of figures. The dead have a table of their own, and are here too if figures are compared."""
+    if sweep.groups:
+        return columns.filled(list(_group_columns(sweep, canvas)))
+    is_compared = sweep.is_comparable or sweep.order or sweep.columns
+    runs = [run for run in sweep.runs if not has_died(run) or (is_compared and run.step_count)]
+    return columns.filled(list(_run_columns(sweep, runs, canvas))) if runs else []
+
+
+def whole_tables(sweep: Sweep) -> list[list[TableColumn]]:
+    """Make the tables for a page that has no width to fit."""
+    tables = [_results(sweep, Canvas())]
+    if dead := _dead(sweep):
+        errors = [(deaths.error_text(run, _LONGEST_QUOTE), "") for run in dead]
+        tables.append(columns.filled([*deaths.table(dead), TableColumn("Error", errors, _FATE)]))
+    return list(filter(None, tables))
 
 
 def _name(group: Group) -> str:
@@ -196,14 +243,11 @@ def _best_run(sweep: Sweep, merit: Order) -> Iterator[str]:
 
 def conclusions(sweep: Sweep) -> list[str]:
     """Say what the table shows, as paragraphs."""
-    said = []
-    if causes := Counter(cause_of(run) or "of unknown cause" for run in sweep.runs if has_died(run)):
-        counts = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
-        said.append(f"{causes.total():,} of {plural(len(sweep.runs), 'run')} died: {counts}.")
+    said = deaths.conclusions(sweep.runs, is_of_all=not sweep.left_out)
     if lead := sweep.lead:
         pair = lead.best, lead.next
         said.append(" ".join([_standing(lead.order, *pair), _lead_text(lead), *_unequal_lengths(pair)]))
-    elif sweep.merit and not sweep.groups:
+    elif sweep.merit and not sweep.groups and (sweep.is_comparable or sweep.order):
         said.append(" ".join(_best_run(sweep, sweep.merit)))
     if unread := sum(bool(run.not_understood) for run in sweep.runs):
         said.append(
@@ -211,26 +255,42 @@ def conclusions(sweep: Sweep) -> list[str]:
             "`runlog inspect` shows how a log was read, --map FIELD=KEY names a key, and --dialect FILE describes "
             "printed lines."
         )
-    if mixed := sweep.mixed_settings:
+    if sweep.is_comparable and (mixed := sweep.mixed_settings):
         said.append(f"Within a group, runs also differ in {excerpt(', '.join(mixed))}, which adds to the spread.")
     return list(filter(None, said))
 
 
+def omissions(sweep: Sweep) -> list[str]:
+    """Say what was found and is not shown, as paragraphs."""
+    said = []
+    if sweep.left_out:
+        chosen = len(sweep.runs)
+        said.append(f"{chosen:,} of {plural(chosen + sweep.left_out, 'run')} chosen by --status or --since.")
+    if sweep.skipped:
+        files = _some([f"{each.file} ({each.reason})" for each in sweep.skipped])
+        rest = " --format json lists them under `skipped`." if len(sweep.skipped) > _MOST_NAMED else ""
+        said.append(f"{plural(len(sweep.skipped), 'more log')} gave no run: {files}.{rest}")
+    return said
+
+
 def footnote(sweep: Sweep) -> str:
-    runs = sweep.runs
+    if not (runs := sweep.runs):
+        return ""
     unsound = sum(any(each.severity == "error" and each.rule != "no-steps" for each in run.findings) for run in runs)
     said = [f"{plural(len(runs), 'run')}, {unsound:,} with errors."]
-    if sweep.groups:
+    headings = [each.heading for each in _results(sweep, Canvas())]
+    if sweep.groups and sweep.is_comparable:
         said.append("Each figure is a mean with its standard deviation.")
     elif hidden := _differing_params(sweep)[_MOST_PARAMS:]:
         said.append(f"{plural(len(hidden), 'more param')} in --format csv.")
-    if score := usual_score(runs):
+    if (score := usual_score(runs)) and _title(BEST_SCORE) in headings:
         said.append(f"The score is {excerpt(score.key)}.")
         if others := sum(run.score_kind not in (None, score) for run in runs):
             said.append(f"Another score, in {plural(others, 'run')}, is not ranked against it.")
     if sweep.lead and sweep.lead.copies:
         said.append("Copies of one run count once.")
-    if any(run.metrics[END_LOSS] is not None for run in runs):
+    said += deaths.legend(_dead(sweep))
+    if _title(END_LOSS) in headings:
         said.append("End loss is the mean over the last twentieth of a run.")
     if several := [run for run in runs if run.trainings and run.training_place == len(run.trainings) - 1]:
         said.append(f"Of several trainings in a log, the last is used ({plural(len(several), 'run')}).")
@@ -258,6 +318,8 @@ def _where_losses_differ(plot: plots.Plot) -> plots.Plot:
 def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
     """Plot the best few, with one legend for all the plots."""
     keys = list(dict.fromkeys([END_LOSS, VAL_LOSS, BEST_SCORE, *sweep.columns]))
+    if not sweep.is_comparable:
+        keys = sweep.columns
     having = [each for each in sweep.ranked if any(TREND + key in run.curves for run in each.runs for key in keys)]
     shown, drawn = having[: len(plots.OVERLAID)], []
     for key in keys:
@@ -273,9 +335,21 @@ def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
     return plots.grid(drawn, canvas, _PLOT_HEIGHT) + canvas.joined(legend, "", "") if drawn else []
 
 
+def paragraphs(texts: Sequence[str], canvas: Canvas) -> list[Line]:
+    return [line for each in texts for line in canvas.paragraph(each)]
+
+
 def lines_of(sweep: Sweep, canvas: Canvas) -> list[Line]:
+    said = paragraphs([*conclusions(sweep), *omissions(sweep)], canvas)
+    if not sweep.runs:
+        return said
+    results = _results(sweep, canvas)
     closing = f"{footnote(sweep)} --run NAME shows one run in full, and --sort KEY orders the rows."
-    said = [line for each in conclusions(sweep) for line in canvas.paragraph(each)]
     return spaced(
-        [columns.lines_of(table(sweep, canvas), canvas), said + canvas.paragraph(closing, "dim"), _drawn(sweep, canvas)]
+        [
+            columns.lines_of(results, canvas) if results else [],
+            deaths.lines_of(_dead(sweep), canvas),
+            said + canvas.paragraph(closing, "dim"),
+            _drawn(sweep, canvas),
+        ]
     )

@@ -128,7 +128,7 @@ def test_the_params_that_differ_are_columns_but_labels_are_not():
         trial(name, 2)
         config = {"seed": len(size + name * (name == "a")), "model_name": size, "output_dir": name, "optim": {"wd": 0}}
         write(config, f"sweep/{name}/config.json")
-    assert words().startswith("Run model_name seed Steps End loss Val loss")
+    assert words().startswith("Run model_name seed Reached End loss Val loss")
 
 
 def test_a_logged_key_as_a_column_also_where_a_run_lacks_it():

@@ -24,8 +24,7 @@ def test_a_table_has_a_column_of_causes_and_counts_them():
         runs[-1].ending = cause and Ending(cause)
     table = Sweep.of(runs, None, [], [])
     shown = Canvas().text(sweep.lines_of(table, Canvas()))
-    header, _, killed = (line.split()[:3] for line in shown.splitlines()[:3])
-    assert (header, killed) == (["Run", "Status", "Cause"], ["b", "killed", "time-limit"])
+    assert "Dead run Cause Reached" in " ".join(shown.split()) and "b time-limit 1" in " ".join(shown.split())
     counts = "4 of 5 runs died: 2 gpu-oom, 1 time-limit, 1 of unknown cause."
     assert counts in shown and counts in markdown.of_sweep(table)
 
