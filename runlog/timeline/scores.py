@@ -37,6 +37,11 @@ class _Candidate:
     count: int
 
     @property
+    def name(self) -> str:
+        """The key without its group."""
+        return self.score.key.rpartition("/")[2]
+
+    @property
     def merit(self) -> tuple[int, ...]:
         """Rank the candidate. Each part counts only where all before it are equal."""
         key = self.score.key
@@ -92,6 +97,9 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     held_out, loss = evidence.held_out_rows(table), choices.origins.get("train_loss")
     found = (_candidate(table, key, held_out, (loss and loss.key) or "") for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)
+    held_out_names = {each.name for each in ranked if each.sureness == _SAYS_SO}
+    # Beside `val/return`, a bare `return` is training's.
+    ranked[1:] = [each for each in ranked[1:] if each.sureness == _SAYS_SO or each.name not in held_out_names]
     return [each.score if each is ranked[0] else _as_a_loser(each, ranked[0]) for each in ranked]
 
 

@@ -175,3 +175,15 @@ def test_a_printed_name_means_the_evaluations_figure():
     log = write(printed(BATCHES + " * Acc {score}\n"), "train.log")
     (run,) = answer("summarize", log, "--metric", "Acc", "--metric", "train/Acc", "--score", "Acc:min")["runs"]
     assert [run["metrics"][key] for key in ("score/best", "last/Acc", "last/train/Acc")] == [70, 74, 99]
+
+
+def test_trainings_reward_is_not_listed_beside_the_evaluations():
+    assert load(rows(**{"eval/reward": 1, "reward": 2})).choices.other_scores == []
+
+
+def test_folds_are_averaged_over_the_same_score_only():
+    results = [{"val_acc": 0.5}, {"val_wer": 30}, {"val_acc": 0.7}]
+    log = write([row | {"fold": fold} for fold, keys in enumerate(results) for row in rows(**keys)])
+    screen = " ".join(cli("summarize", log, "--format", "markdown").stdout.split())
+    assert "val_wer 30" in screen
+    assert "Best score over 2 of 3: mean 0.6, standard deviation 0.14, from 0.5 to 0.7." in screen
