@@ -39,6 +39,7 @@ class ReadOptions:
     score: str | None = None  # "key", "key:min" or "key:max"
     declared: Mapping[str, str] = field(default_factory=dict)  # like `map`, from a contract: the key may be absent
     declared_score: str | None = None  # like `score`, from a contract: the key may be absent
+    is_score_optional: bool = False  # one run of many may have died before its first evaluation
     is_map_optional: bool = False  # a mapped key may be absent too: the log is still growing, or is one of two
     project: ProjectChoices | None = None
 

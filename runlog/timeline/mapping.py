@@ -125,6 +125,9 @@ def _score(choices: KeyChoices, log: Log, reading: ReadOptions, found: list[Scor
         key = find_result_key(log, scores.split_option(reading.score)[0])
         if key is None and (reading.is_map_optional or not table.size):
             return None
+        if key is None and reading.is_score_optional:
+            choices.score_notes.append(scores.why_absent(reading.score, table, "--score"))
+            return None
         return scores.stated(reading.score, key, table, f"{log.source}: --score")
     files = (
         (reading.score, project.path if project else ""),

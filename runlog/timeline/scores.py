@@ -109,11 +109,16 @@ def split_option(option: str) -> tuple[str, bool | None]:
     return (key, _DIRECTIONS[direction.lower()]) if key and direction.lower() in _DIRECTIONS else (option, None)
 
 
+def why_absent(option: str, table: Table, where: str) -> str:
+    wanted, _ = split_option(option)
+    return f"{where} {option}: the log has no key {wanted}. {suggest(wanted, table.numbers)}"
+
+
 def stated(option: str, key: str | None, table: Table, where: str) -> Score:
     """Make the score that the user named, whose key in the log is `key`. A direction is never guessed."""
     wanted, is_higher = split_option(option)
     if key is None or key not in table.numbers:
-        raise RunlogError(f"{where} {option}: the log has no key {wanted}. {suggest(wanted, table.numbers)}")
+        raise RunlogError(why_absent(option, table, where))
     if is_higher is None:
         is_higher = False if says(key, "loss") else higher_is_better(key)
     if is_higher is None:

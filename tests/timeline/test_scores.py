@@ -187,3 +187,29 @@ def test_folds_are_averaged_over_the_same_score_only():
     screen = " ".join(cli("summarize", log, "--format", "markdown").stdout.split())
     assert "val_wer 30" in screen
     assert "Best score over 2 of 3: mean 0.6, standard deviation 0.14, from 0.5 to 0.7." in screen
+
+
+def test_a_run_that_died_before_its_first_evaluation_stays_in_a_sweep():
+    write(rows(val_f1=0.5), "sweep/a/log.jsonl")
+    write(rows(5), "sweep/b/log.jsonl")
+    runs = answer("summarize", "sweep", "--score", "val_f1")["runs"]
+    assert {each["name"]: each["metrics"]["score/best"] for each in runs} == {"a": 0.5, "b": None}
+    assert "Did you mean val_f1?" in cli("summarize", "sweep", "--score", "val_f2:max", code=2).stderr
+
+
+def test_a_printed_score_that_rises_evenly_is_no_counter():
+    has(summary(printed("Validation accuracy: 7{epoch}.0\n")), {"score/best": 74})
+
+
+def test_printed_evaluations_between_two_steps_each_count():
+    evaluation = "Validation accuracy: 90.5\nsaving\n" + "Validation accuracy: {score}\nsaving\n" * 7
+    has(summary(printed(evaluation)), {"score/best": 90.5, "score/last": 74})
+
+
+def test_of_two_lines_with_one_score_the_one_that_says_so_counts():
+    has(summary(printed("Accuracy: 99.5\nValidation accuracy: {score}\n")), {"score/best": 74})
+
+
+def test_a_printed_reward_that_goes_with_the_steps_is_not_called_held_out():
+    text = "".join(f"step {step} loss {3 / step:.3f}\nstep {step} reward {step**0.5:.2f}\n" for step in range(1, 26))
+    assert chosen(text) == "reward:max"

@@ -190,7 +190,7 @@ def _counts_unnamed(key: str, values: Array) -> bool:
     if (
         len(values) < 5
         or (values % 1 != 0).any()
-        or any(says(key, each) for each in ("timing", "tokens", "memory", "loss"))
+        or any(says(key, each) for each in ("timing", "tokens", "memory", "loss", "score"))
     ):
         return False
     gaps = np.diff(values)
