@@ -77,7 +77,7 @@ def clock_of(rows: Rows, order: tuple[str, str] = ("elapsed_s", "timestamp")) ->
 
 
 def _window_rows(rise_s: Array) -> int:
-    """How many rows to average when the clock ticks too rarely to time each. Else most would read 0 or one tick."""
+    """Choose how many rows to average where the clock ticks too rarely, and most would read 0 or one tick."""
     known = rise_s[np.isfinite(rise_s)]
     if not known.any():
         return 1
@@ -85,9 +85,9 @@ def _window_rows(rise_s: Array) -> int:
         tick_s = float(np.median(known[known > 0]))
     elif (
         len(known) >= 10
-        and (known == np.round(known)).all()
+        and np.mean(known == np.round(known)) > 0.9
         and np.median(known) < _COARSE_TICKS
-        and np.mean(np.abs(known - np.median(known)) == 1) > 0.1
+        and np.mean(np.abs(known - np.median(known)) == 1) > 0.04
     ):
         tick_s = 1.0
     else:

@@ -88,12 +88,19 @@ def _as_a_loser(loser: _Candidate, winner: _Candidate) -> Score:
     return replace(loser.score, why=why)
 
 
+def _kind_of(key: str) -> str | None:
+    kind = score_named(key)
+    return kind.measured_on if kind else None
+
+
 def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     """List a log's held-out results, the likeliest to be quoted first."""
     keys = [key for key in list(table.numbers)[:_MOST_KEYS_TRIED] if score_named(key)]
     if not keys:
         return []
     taken = {each.key for each in choices.origins.values()}
+    if "val_loss" in choices.origins:  # no agent has one, so a bare "score" may as well be an error
+        keys = [key for key in keys if not says(key, "score_of_any_kind") or _kind_of(key) != "episodes"]
     held_out, loss = evidence.held_out_rows(table), choices.origins.get("train_loss")
     found = (_candidate(table, key, held_out, (loss and loss.key) or "") for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)

@@ -213,10 +213,13 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
         if group.kind.role == "bar" or group.use == "steps" or len(np.unique(at[at >= 0])) < max(2, _MOST * len(at)):
             continue
         is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).all())
-        # An evaluation's own time is no part of the training's, but the stamp on its line is as good as any.
-        for key in (TIME_KEY, CLOCK_KEY) if group.is_evaluation else group.lines.own_keys():
-            is_usable = key in group.lines and (is_once_an_epoch or key not in (TIME_KEY, CLOCK_KEY))
-            if is_usable and (clock_s := _clock_s(group, key, is_once_an_epoch)) is not None:
+        # An evaluation's own time is no part of the training's, but a running clock on its line is as good as any.
+        for key in group.lines.own_keys():
+            is_usable = is_once_an_epoch or key not in (TIME_KEY, CLOCK_KEY)
+            if (
+                is_usable
+                and (clock_s := _clock_s(group, key, is_once_an_epoch and not group.is_evaluation)) is not None
+            ):
                 steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at[at >= 0], clock_s[at >= 0])
                 group.use = "gives the time" if group.use == "passed over" else group.use
                 return None if is_timed else _BETWEEN_LINES.format(line=group.lines[LINE][0])

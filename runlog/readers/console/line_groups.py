@@ -9,7 +9,7 @@ import numpy as np
 from runlog.readers.console import prefixes, tables
 from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, LEADING
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.pairs import MEAN
+from runlog.readers.console.pairs import MEAN, OUT_OF
 from runlog.readers.console.plans import Kind
 from runlog.records.counting import falls_like_a_loss
 from runlog.records.keys import higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
@@ -226,6 +226,14 @@ def _read_stamps(lines: LineColumns) -> None:
         lines[key][every] = seconds
 
 
+def _as_percentages(lines: LineColumns) -> None:
+    """Turn a score that is printed as a count of right answers, as in `Accuracy: 91/100`, into a percentage."""
+    for key in lines.own_keys():
+        counts, totals = lines[key], lines.column(OUT_OF + key)
+        if OUT_OF + key in lines and not (counts % 1 > 0).any() and not (counts > totals).any():
+            lines[key] = np.where(totals > 0, 100 * counts / totals, counts)
+
+
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """Gather the kinds of line into groups, the largest first."""
     by_signature: dict[tuple[object, ...], list[tuple[Kind, list[LineColumns]]]] = {}
@@ -245,4 +253,5 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     for group in groups:
         _choose_counter(group)
         _read_stamps(group.lines)
+        _as_percentages(group.lines)
     return groups

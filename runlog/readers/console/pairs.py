@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from runlog.readers.console import counters
 from runlog.readers.console.values import MIB_PER_COUNT, NO_VALUE, Formula, SampleLine, Value, value_at, values_in
-from runlog.records.keys import is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.keys import is_held_out, is_loss, loss_kind, says, score_named, split_of
 from runlog.records.vocabulary import term
 
 MEAN = "(mean)"  # ends the key of a meter's running mean
+OUT_OF = "@out of "  # before the key of a score that is printed as a count, as in `Accuracy: 91/100`
 DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for that
 
 # What ends before a key: a separator, or another key's value that is no number.
@@ -95,6 +96,8 @@ def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
     first, slash, rest = key.partition("/")
     if value.whole and slash and split_of(first) == "train" and is_held_out(second := rest.split()[0]):
         return {f"{first}{rest.removeprefix(second)}": formula, rest: value.whole}
+    if value.whole and score_named(key):
+        return {key: formula, OUT_OF + key: value.whole}
     return {key: formula, key + MEAN: value.mean} if value.mean else {key: formula}
 
 
@@ -125,7 +128,7 @@ def in_text(sample: SampleLine) -> Pairs:
 
 def in_table_row(sample: SampleLine) -> Pairs | None:
     """One pair between bars, as Stable Baselines and rl-games print them."""
-    row = re.fullmatch(r"\|\s*([A-Za-z][\w/ ]*?)\s*\|\s*(\S+)\s*\|\s*", sample.original)
+    row = re.fullmatch(r"[|\u2502]\s*([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+)\s*[|\u2502]\s*", sample.original)
     value = row and value_at(sample, *row.span(2))
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
 

@@ -159,3 +159,21 @@ def test_an_agents_last_block_counts_without_a_loss():
 
     text = "".join(f"{block(n)}| loss | {loss_at(n)} |\n" for n in range(1, 10)) + block(10)
     has(summary(text), {"steps/last": 20_480, "loss/last": loss_at(9)})
+
+
+def test_a_score_that_is_a_count_of_right_answers_is_a_percentage():
+    text = lines(lambda n: f"{loop(5 * n - 4, 5 * n)}Test set: Average loss: 0.5, Accuracy: {150 + 10 * n}/250 (80%)")
+    has(summary(text), {"score/best": 84, "score/last": 84})
+
+
+def test_a_bare_score_beside_a_validation_loss_has_no_direction():
+    has(summary(lines(lambda n: f"epoch {n} loss {6 / n} val loss {7 / n} val score {1 / n}")), {"score/best": None})
+
+
+def test_a_count_right_after_the_epoch_is_the_step():
+    has(summary(lines(lambda n: f"main.py - fit - epoch:1 {10 * n}/90 loss:{6 / n}")), {"steps/last": 60})
+
+
+def test_a_running_clock_on_the_evaluations_line_times_the_epochs():
+    text = lines(lambda n: f"epoch {n} loss {6 / n}\nVal accuracy: 0.{n}, Time: {40 * n}s", 10)
+    has(summary(text), {"latency/p50_ms": 40_000})
