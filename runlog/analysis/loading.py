@@ -35,17 +35,12 @@ class LoadOptions(TypedDict, total=False):
     warmup: int
     telemetry: PathText | None
     dialects: Sequence[PathText]  # files that describe console lines
+    join: bool  # read the logs as the attempts of one run
 
 
 def find(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
     if reading.format:
         formats.named(reading.format)
-    if reading.project:
-        # With a map, every table in a folder counts as a log. A project's map must not make logs of its data sets.
-        typed = {name: spec for name, spec in reading.map.items() if name not in reading.project.mapped_fields}
-        found = sources_in(paths, replace(reading, map=typed))
-        if not all(each.error for each in found):  # or else the map may be all that shows a log
-            return found
     return sources_in(paths, reading)
 
 
@@ -196,6 +191,7 @@ def _reading(options: LoadOptions) -> ReadOptions:
         None if telemetry is None else os.fspath(telemetry),
         tuple(map(str, [dialects] if isinstance(dialects, str | os.PathLike) else dialects)),
         options.get("score"),
+        join=options.get("join", False),
     )
 
 

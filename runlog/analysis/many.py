@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runlog.analysis import loading
 from runlog.analysis.reports import Report
-from runlog.discovery.sources import Skipped, Source
+from runlog.discovery.sources import NO_STEPS, Skipped, Source
+from runlog.discovery.walking import looks_like_a_jobs_log
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import STDIN, Progress
@@ -181,4 +182,7 @@ def examine_all(
     if not reports and not errors:
         errors.append(str(loading.nothing_chosen(paths, reading, [item for item, _ in found if isinstance(item, str)])))
     names = loading.unique_names([(report.name, report.run_id, label) for report, label in reports])
-    return Outcome([replace(report, name=name) for (report, _), name in zip(reports, names)], errors)
+    skipped = [each for source in sources for each in source.skipped]
+    empty = (source.path for source, items in zip(sources, results) if not items)
+    skipped += [Skipped(path, NO_STEPS) for path in empty if looks_like_a_jobs_log(path)]
+    return Outcome([replace(report, name=name) for (report, _), name in zip(reports, names)], errors, skipped)

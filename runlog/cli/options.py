@@ -79,6 +79,7 @@ class Shared:
         list[str] | None, _reading("--dialect", "FILE", "Describe your own console lines. See `runlog inspect`.")
     ] = None
     run: Annotated[str | None, _reading("--run", "NAME", "One run of several: a name, id or glob.")] = None
+    join: Annotated[bool, _reading("--join", "", "Read the logs as the attempts of one run.")] = False
     training: Annotated[int | None, _reading("--training", "N", "Only this one of a file's trainings, from 1.")] = None
     attempt: Annotated[int | None, _reading("--attempt", "N", "Only this attempt, from 1.")] = None
     steps: Annotated[str | None, _reading("--steps", "A:B", "Only these steps, inclusive.")] = None
@@ -164,6 +165,7 @@ class Shared:
             score=self.score,
             declared_score=contract.score,
             project=self.project,
+            join=self.join,
         )
         return replace(reading, dialects=tuple(self.dialect or ()), declared=contract.declared), contract, settings
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runlog.discovery import stepless
 from runlog.discovery.grouping import (
     ancestors,
     folder_of,
@@ -13,24 +14,34 @@ from runlog.discovery.grouping import (
     one_for_each_trainer,
     with_side_files,
 )
+from runlog.discovery.related import (
+    ANY_JOBS_NAME,
+    SUFFIXES,
+    as_one_source,
+    one_for_each_wandb_run,
+    with_namesakes_joined,
+)
 from runlog.discovery.sources import Source, read
-from runlog.discovery.walking import FolderContents, FoundLog, file_source, walk
+from runlog.discovery.walking import (
+    WANDB_RUN,
+    FolderContents,
+    FoundLog,
+    file_source,
+    looks_like_a_jobs_log,
+    natural_order,
+    walk,
+)
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import STDIN, display_name
 
 _STREAMS = (("out", "err"), ("stdout", "stderr"), ("log", "err"), ("output", "error"), ("o", "e"))
-_ANY_JOBS_NAME = re.compile(
-    r"(train(ing)?|metrics?|logs?|logging|console|out(put)?|std(out|err)|nohup|slurm|history|progress|results?|scalars"
-    r"|trainer|state|run|job|main|mlflow|rank|events|tfevents|\d+|[\W_])+",
-    re.IGNORECASE,
-)
+_OTHER_SUFFIX = {".out": ".err", ".err": ".out"}
 _STANDARD_ERROR = re.compile(r"err|\.e\d+$", re.IGNORECASE)
 _MOST_LOGS = 200  # a folder with more is a sweep
-_GROWS_BY_LINES = ("jsonl", "csv", "tensorboard", "wandb", "console")  # and so is the better one to watch
 WAY_INTO_ARCHIVES = "To read runs in an archive, unpack it."  # ends the note on those that were passed over
 _NO_NAME = re.compile(r"console|out|output|stdout|stderr|err|nohup")
-_SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.gz|\.zst)?$")
+_SAYS_ONLY_WHAT_IT_IS = re.compile(r"metrics|scalars|history|progress|results|log|logging|trainer_(log|state)")
 
 
 def other_stream(path: str) -> str | None:
@@ -43,6 +54,9 @@ def other_stream(path: str) -> str | None:
             word = rf"(?<![a-z]){this}(?![a-z])(?!.*(?<![a-z]){this}(?![a-z]))"
         twin_name = re.sub(word, other, name)
         twins = [os.path.join(folder, twin_name)]
+        stem, suffix = os.path.splitext(twin_name)
+        if twin_name != name and suffix in _OTHER_SUFFIX:  # as in `7_output.out`, `7_error.err`
+            twins.append(os.path.join(folder, stem + _OTHER_SUFFIX[suffix]))
         if os.path.basename(folder) == this:  # as in `out/7.out`, `err/7.err`
             twins.append(os.path.join(os.path.dirname(folder), other, twin_name))
         for twin in twins:
@@ -73,7 +87,7 @@ def _stem(source: Source) -> str:
 
 
 def _is_unnamed(source: Source) -> bool:
-    return source.path not in source.files or _ANY_JOBS_NAME.fullmatch(_stem(source)) is not None
+    return source.path not in source.files or ANY_JOBS_NAME.fullmatch(_stem(source)) is not None
 
 
 def _could_be_one(members: list[FoundLog], root: str) -> bool:
@@ -101,11 +115,8 @@ def with_jobs_joined(root: str, logs: list[FoundLog]) -> list[FoundLog]:
         indices = below[home]
         is_free = joined.keys().isdisjoint(indices) and len(indices) < _MOST_LOGS
         if is_free and _could_be_one([logs[each] for each in indices], root):
-            first = min(indices, key=lambda each: (*_GROWS_BY_LINES, logs[each][1]).index(logs[each][1]))
-            source, name = logs[first]
-            others = tuple(logs[each][0] for each in indices if each != first)
             joined |= dict.fromkeys(indices)
-            joined[first] = replace(source, others=source.others + others, home=home), name
+            joined[indices[0]] = as_one_source([logs[each] for each in indices], home)
     return [found for index, each in enumerate(logs) if (found := joined.get(index, each))]
 
 
@@ -116,18 +127,30 @@ def _holds_a_run(source: Source) -> bool:
         return True
 
 
+def _sources_among(root: str, found: FolderContents) -> list[Source]:
+    logs = with_streams_paired(one_for_each_trainer(grouped_by_job(found.logs)))
+    logs = with_namesakes_joined(root, with_jobs_joined(root, one_for_each_wandb_run(logs)))
+    if found.stepless_deaths:
+        silent = with_streams_paired(grouped_by_job([(file_source(each, True), "console") for each in found.silent]))
+        logs = stepless.with_surviving_jobs(logs, silent, found)
+        if any(source.is_a_job for source, _ in logs):
+            logs.sort(key=lambda each: natural_order(each[0].path))
+    if found.sides:  # a guess is settled now only where a side file depends on it
+        empty = [source for source, _ in logs if source.is_guess and not source.others and not _holds_a_run(source)]
+        found.silent += [source.path for source in empty if looks_like_a_jobs_log(source.path)]
+        logs = [(replace(source, is_guess=source.is_a_job), name) for source, name in logs if source not in empty]
+    return with_side_files(root, logs, found.sides)
+
+
 def _search(root: str, reading: ReadOptions) -> list[Source]:
     found = FolderContents()
     walk(root, found, reading)
-    logs = one_for_each_trainer(grouped_by_job(found.logs))
-    logs = with_jobs_joined(root, with_streams_paired(logs))
-    if found.sides:  # a guess is settled now only where a side file depends on it
-        logs = [
-            (replace(source, is_guess=False), name)
-            for source, name in logs
-            if not source.is_guess or source.others or _holds_a_run(source)
-        ]
-    sources = with_side_files(root, logs, found.sides)
+    sources = _sources_among(root, found)
+    first, *others = _with_archives_noted(root, sources, found)
+    return [replace(first, skipped=stepless.left_out(found, sources)), *others]
+
+
+def _with_archives_noted(root: str, sources: list[Source], found: FolderContents) -> list[Source]:
     if not found.archives:
         return sources or [Source(root, error=str(no_runs(root)))]
     note = _unread(root, found.archives)
@@ -150,10 +173,15 @@ def no_runs(path: str) -> RunlogError:
 
 def _job_path(source: Source) -> str:
     """Return a source's path without its suffix, and without the last parts that any job's log might have."""
-    path = source.home or (_SUFFIXES.sub("", source.path, 1) if source.path in source.files else source.path)
+    path = source.home or (SUFFIXES.sub("", source.path, 1) if source.path in source.files else source.path)
     folder, name = os.path.split(os.path.abspath(path))
+    while _SAYS_ONLY_WHAT_IT_IS.fullmatch(name) and os.path.dirname(path) and not source.home:
+        path = os.path.dirname(path)
+        folder, name = os.path.split(os.path.abspath(path))
     while (_NO_NAME.fullmatch(name) or (name == "logs" and path not in source.files)) and os.path.basename(folder):
         folder, name = os.path.split(folder)
+    if name == "files" and WANDB_RUN.fullmatch(os.path.join(folder, "")):
+        return folder
     return os.path.join(folder, name)
 
 
@@ -185,4 +213,9 @@ def sources_in(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
             files.append((file_source(path), "tensorboard" if is_event_file else ""))
     for source, _ in with_streams_paired(grouped_by_job(files)):
         sources.append(replace(source, is_named_alone=True) if source.other_stream not in (None, *paths) else source)
-    return _labelled(sources)
+    sources = _labelled(sources)
+    if not reading.join or len(sources) == 1:
+        return sources
+    first = min(sources, key=lambda each: natural_order(each.path))
+    skipped = tuple(each for source in sources for each in source.skipped)
+    return [Source(first.path, label=first.label, attempts=tuple(sources), skipped=skipped)]

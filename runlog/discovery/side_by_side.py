@@ -41,7 +41,7 @@ def _last_step(run: Run) -> int:
     return int(run.surviving["step"][-1]) if run.surviving.size and run.step_unit == "step" else -1
 
 
-def _modified_s(log: Log) -> float:
+def modified_s(log: Log) -> float:
     return max((os.path.getmtime(path) for path in log.files or [log.source] if os.path.exists(path)), default=0)
 
 
@@ -52,7 +52,7 @@ def _is_same_job(run: Run, main: Run, is_only_console: bool) -> bool:
     if not is_only_console or "console" not in (run.format, main.format):
         return False
     if min(_last_step(run), _last_step(main)) < 0:
-        return _modified_s(run.log) > _modified_s(main.log) - _SAME_JOB_S
+        return modified_s(run.log) > modified_s(main.log) - _SAME_JOB_S
     (_, ours), (_, theirs) = _losses(run), _losses(main)
     if len(ours) and len(theirs) and not np.isclose(ours[-5:].mean(), theirs[-5:].mean(), rtol=0.1):
         return False
@@ -96,8 +96,8 @@ def _is_history(run: Run, runs: Sequence[Run]) -> bool:
     end = max(map(_last_step, runs))
     if run.format == "console" and 0 <= _last_step(run) < end - 3 * (run.cadence or 1) - 2:
         return True
-    modified_s = max(_modified_s(each.log) for each in runs if each.surviving.size or each.log.ending)
-    return _modified_s(run.log) + _LATER_S < modified_s
+    latest_s = max(modified_s(each.log) for each in runs if each.surviving.size or each.log.ending)
+    return modified_s(run.log) + _LATER_S < latest_s
 
 
 def _with_endings(log: Log, runs: Sequence[Run]) -> Log:
@@ -118,10 +118,14 @@ def _with_endings(log: Log, runs: Sequence[Run]) -> Log:
     return replace(log, ending=ending, status=ending.status if ending else _status_at_end(runs), restarts=restarts)
 
 
+def leniently_built(log: Log, reading: ReadOptions) -> Run:
+    """Build the whole run of one of a job's logs, which may lack the keys that the user maps."""
+    return build(log, ReadOptions(map=reading.map, declared=reading.declared, is_map_optional=True))
+
+
 def join(logs: Sequence[Log], reading: ReadOptions, are_one_job: bool = False) -> tuple[Log, list[Log]]:
     """Return the log that gives the job's steps, with the job's other logs beside it, and the logs of other jobs."""
-    lenient = ReadOptions(map=reading.map, declared=reading.declared, is_map_optional=True)
-    runs = [build(log, lenient) for log in logs]
+    runs = [leniently_built(log, reading) for log in logs]
     anchor = next((run for run in runs if run.format != "console"), runs[0])
     is_only_console = _has_one_console(runs)
     job = [run for run in runs if run is anchor or are_one_job or _is_same_job(run, anchor, is_only_console)]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from runlog.discovery import one_after_another, params, side_by_side
+from runlog.discovery import one_after_another, params, resubmitted, side_by_side
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
@@ -71,6 +71,9 @@ def with_one_breakdown(logs: Sequence[Log]) -> list[Log]:
     return [without(log) if log.components and log is not kept else log for log in logs]
 
 
+NO_STEPS = "it shows no training step and no failure"
+
+
 class Skipped(NamedTuple):
     """A file that looks like a job's log, and gave no run."""
 
@@ -92,11 +95,15 @@ class Source:
     other_stream: str | None = None  # the job's standard error, or its standard output
     is_named_alone: bool = False  # the other stream was not asked for
     others: tuple["Source", ...] = ()  # logs that are likely of the same job
+    companions: tuple["Source", ...] = ()  # logs that surely are
+    attempts: tuple["Source", ...] = ()  # what --join makes this one of
     home: str | None = None  # the folder that holds them all
     evaluations: str | None = None  # the one of `files` that holds no steps
     label: str = ""
     notes: tuple[str, ...] = ()
     is_guess: bool = False  # found by searching, so it may turn out to hold no run
+    is_a_job: bool = False  # a run, even if its log shows neither a step nor a death
+    skipped: tuple[Skipped, ...] = ()  # what the search that found it left out
     error: str | None = None
 
     def of_several_runs(self) -> "Source":
@@ -107,7 +114,9 @@ class Source:
     def inputs(self) -> list[str]:
         """The files that are read, and the folders that are read whole."""
         paths = [self.path] if self.kind in folders.KINDS else list(self.files)
-        paths += [path for side in (*self.sides, *self.others) for path in side.inputs]
+        paths += [
+            path for side in (*self.sides, *self.others, *self.companions, *self.attempts) for path in side.inputs
+        ]
         if self.other_stream:
             paths.append(self.other_stream)
         return paths
@@ -181,17 +190,24 @@ def _with_other_stream(source: Source, reading: ReadOptions, progress: Progress 
     return [job]
 
 
+def _with_companions(source: Source, reading: ReadOptions, progress: Progress | None) -> Iterable[Log]:
+    if not source.companions:
+        return _with_other_stream(source, reading, progress)
+    logs = [log for each in (source, *source.companions) for log in _with_other_stream(each, reading, progress)]
+    return [side_by_side.join(logs, reading, are_one_job=True)[0]] if len(logs) > 1 else logs
+
+
 def _with_other_logs(source: Source, reading: ReadOptions, progress: Progress | None) -> Iterable[Log]:
     """Return the job that the source's logs tell of together, and then each log that is a run of its own."""
     logs = [
         log
         for each in (source, *source.others)
-        for log in _with_other_stream(replace(each, others=()), reading, progress)
+        for log in _with_companions(replace(each, others=()), reading, progress)
     ]
     if len(logs) > 1 and len({log.source for log in logs}) == len(logs):  # a store of several runs is no one job's
         job, apart = side_by_side.join(logs, reading)
         logs = [job, *apart]
-    if len(logs) == 1:
+    if len(logs) <= 1:
         return logs
     return [replace(log, name=log.name or name_beside_others(log)) for log in logs]
 
@@ -218,18 +234,30 @@ def with_sides(source: Source, log: Log) -> Log:
     return log
 
 
+def _read_attempts(source: Source, reading: ReadOptions, progress: Progress | None) -> list[Log]:
+    logs = with_each_gpu_once([log for each in source.attempts for log in read(each, reading, progress)])
+    return [resubmitted.join(logs, reading)] if len(logs) > 1 else logs
+
+
 def read(source: Source, reading: ReadOptions = AS_DETECTED, progress: Progress | None = None) -> Iterator[Log]:
     """Yield the log of each run in a source."""
     if source.error:
         raise RunlogError(source.error)
+    if source.attempts:
+        yield from _read_attempts(source, reading, progress)
+        return
     try:
-        read_logs = _with_other_logs if source.others else _with_other_stream
+        read_logs = _with_other_logs if source.others else _with_companions
         logs = iter(read_logs(source, reading, progress))
         ahead, apart = list(itertools.islice(logs, 2 if source.sides else 0)), tuple[Source, ...]()
         if len(ahead) > 1 and ahead[0].source == ahead[1].source:
             source, apart = source.of_several_runs(), source.sides_apart
+        is_silent = True
         for log in itertools.chain(ahead, logs):
+            is_silent = False
             yield with_sides(source, log)
+        if is_silent and source.is_a_job:
+            yield with_sides(source, Log(source.path, "console"))
         for side in apart:
             yield from (replace(log, name=side.label) for log in read(side))
     except OSError as error:

@@ -1,23 +1,28 @@
 """Walking a folder, and telling its logs and side files from everything else."""
 
 import contextlib
+import filecmp
+import glob
 import os
 import re
 from dataclasses import dataclass, field
 
-from runlog.discovery.sources import Source
+from runlog.discovery.sources import NO_STEPS, Skipped, Source
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers import folders, formats
 from runlog.readers.streams import archives
 from runlog.readers.streams.content import HEAD_BYTES, Content, Head, is_compressed, opened, unreadable
 from runlog.records.keys import are_of_training
+from runlog.records.log import Log
 from runlog.records.vocabulary import term
 
 _NEVER_A_LOG = re.compile(
-    r"\.(py[ci]?|sh|sbatch|slurm|md|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
+    r"\.(py[ci]?|sh|sbatch|slurm|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
     r"|pt|pth|bin|ckpt|np[yz]|pkl|onnx|gguf|safetensors|distcp|apr|so|arrow|model|tmp)$|-(wal|shm|journal)$"
     r"|^(wandb-(summary|metadata)|(all|train|eval|test|predict)_results|tokenizer|vocab|(\w+_)?(config|args|params|hparams))\.json$|^merges\.txt$|^epoch-\d+\.metadata\.json$"
+    r"|\.(java|go|tsx?|jsx|lua|hpp|cuh|pyx|tex|bib|patch|diff|proto|prototxt|xml|bat|ps1|mdx)$"
+    r"|^(readme|licen[cs]e|change(log|s)|contributing|requirements|cmakelists)\b|^(golden|expected)[-_].*\.json$"
     r"|^debug.*\.log$",
     re.IGNORECASE,
 )
@@ -29,6 +34,12 @@ _NAMES_A_STEP = re.compile(
 )
 _CONSOLE_NAME = re.compile(r"log|out|err|\.[oe]\d+$", re.IGNORECASE)  # worth reading to the end, past a long preamble
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
+_JOBS_LOG = re.compile(r"\.(log|out|err|stdout|stderr|[oe]\d+)(\.gz|\.zst)?$|^(std)?(log|out|err)(put|or)?\.txt$", re.I)
+_TEST_DATA = re.compile(r"tests|(unit|functional|integration)_tests|test[-_]?data|fixtures")
+_MARKDOWN = re.compile(r"^(#{1,6} \w|```)", re.MULTILINE)
+WANDB_RUN = re.compile(r"(?P<folder>(?:.*/)?(?:offline-|dry)?run-\d{8}_\d{6}-(?P<id>[^/]+))/")
+_NO_LOGS_OF_WANDB = re.compile(WANDB_RUN.pattern + "(tmp|files/(code|media))")
+_FIRST_LOOK_BYTES = 16 * 2**10  # most logs show their steps this early, which spares reading the rest twice
 
 FoundLog = tuple[Source, str]  # a source, and its format's name
 
@@ -38,6 +49,10 @@ class FolderContents:
     logs: list[FoundLog] = field(default_factory=list)
     sides: list[Source] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    silent: list[str] = field(default_factory=list)  # named like a job's output, with neither a step nor a death
+    stepless_deaths: set[str] = field(default_factory=set)
+    test_data: list[str] = field(default_factory=list)  # folders that were not searched
 
 
 def file_source(path: str, is_guess: bool = False) -> Source:
@@ -51,21 +66,54 @@ def _names_training(head: Head) -> bool:
     return _NAMES_A_STEP.search(head.text, 0, 65536) is not None or are_of_training(names)
 
 
+def looks_like_a_jobs_log(path: str) -> bool:
+    return _JOBS_LOG.search(os.path.basename(path)) is not None
+
+
+def _shows_steps(logs: list[Log]) -> bool:
+    return any(log.is_step_log and log.table.size > 1 for log in logs)
+
+
 def _role_of_text(head: Head) -> str | None:
+    if head.name.lower().endswith(".md") and _MARKDOWN.search(head.text):
+        return None
     decoder = formats.CONSOLE.decoder(head)
-    decoder.feed(head.data)
+    decoder.feed(head.data[:_FIRST_LOOK_BYTES])
     logs = decoder.logs()
-    for log in logs:
-        if log.is_step_log and log.table.size > 1:
-            return "log"
-        if log.components:
-            return "side"
-    may_hold_more = len(head.data) == HEAD_BYTES or any(log.ending or log.table.size for log in logs)
-    return "guess" if may_hold_more and _CONSOLE_NAME.search(os.path.basename(head.name)) else None
+    if not _shows_steps(logs) and (rest := head.data[_FIRST_LOOK_BYTES:]):
+        decoder.feed(rest)
+        logs = decoder.logs()
+    if _shows_steps(logs):
+        return "log"
+    if any(log.components for log in logs):
+        return "side"
+    if not _CONSOLE_NAME.search(os.path.basename(head.name)):
+        return None
+    if any(log.ending for log in logs):
+        return "death"
+    may_hold_more = len(head.data) == HEAD_BYTES or any(log.table.size for log in logs)
+    return "guess" if may_hold_more else "silent"
+
+
+def _has_no_scalars(head: Head) -> bool:
+    """Tell an event file that was only opened."""
+    if len(head.data) > _FIRST_LOOK_BYTES:
+        return False
+    decoder = formats.TENSORBOARD.decoder(head)
+    decoder.feed(head.data)
+    return not any(log.series or log.params or log.flaws for log in decoder.logs())
+
+
+def _has_a_mapped_key(head: Head, reading: ReadOptions) -> bool:
+    keys = (spec.partition(":")[0] for spec in (*reading.map.values(), *reading.declared.values()))
+    return any(key.rpartition("/")[2] in head.text for key in keys)  # a nested key is spelled in parts
 
 
 def _role(content: Content, found: formats.Format | None, reading: ReadOptions) -> str | None:
-    """Say what a file is: a `log`, a `side` file, a `guess` that may prove to be a log, or None."""
+    """Say what a file is: a `log`, a `side` file, a `guess` that may prove to be a log, or None.
+
+    A job's output without steps is a `death` or `silent`, and an event file without scalars is `empty`.
+    """
     head = content.head
     if found is formats.NOTEBOOK:
         from runlog.readers.notebook import cells
@@ -80,9 +128,11 @@ def _role(content: Content, found: formats.Format | None, reading: ReadOptions) 
     if found in (formats.JSONL, formats.CSV):  # a data set is not a log
         if head.name.endswith("wandb-events.jsonl"):
             return "side"
-        return "log" if reading.map or reading.declared or _names_training(head) else None
+        return "log" if _names_training(head) or _has_a_mapped_key(head, reading) else None
     if found is formats.CONSOLE:
         return _role_of_text(head)
+    if found is formats.TENSORBOARD and _has_no_scalars(head):
+        return "empty"
     return None if found in (None, formats.CHECKPOINT) else "log"
 
 
@@ -93,6 +143,21 @@ def _is_an_archive(path: str) -> bool:
     with open(path, "rb") as file:
         start = file.read(archives.START_BYTES)
     return is_compressed(start) or archives.packing_of(path, start) is not None
+
+
+def _add(path: str, role: str | None, its_format: formats.Format | None, found: FolderContents) -> None:
+    if role == "side":
+        found.sides.append(file_source(path, is_guess=True))
+    elif role == "empty":
+        found.skipped.append(Skipped(path, "the event file holds no scalars"))
+    elif role in ("log", "guess", "death") and its_format:
+        found.logs.append((file_source(path, is_guess=role != "log"), its_format.names[0]))
+        if role == "death":
+            found.stepless_deaths.add(path)
+    elif role == "silent" and looks_like_a_jobs_log(path):
+        found.silent.append(path)
+    elif looks_like_a_jobs_log(path):
+        found.skipped.append(Skipped(path, NO_STEPS if os.path.getsize(path) else "the file is empty"))
 
 
 def _look_at(path: str, found: FolderContents, reading: ReadOptions) -> None:
@@ -110,12 +175,32 @@ def _look_at(path: str, found: FolderContents, reading: ReadOptions) -> None:
     except RunlogError:
         its_format = role = None
         is_meant |= re.search(r"\.(log|out|csv|json|db)$|tfevents", path) is not None
-    if role == "side":
-        found.sides.append(file_source(path, is_guess=True))
-    elif role and its_format:
-        found.logs.append((file_source(path, is_guess=role == "guess"), its_format.names[0]))
-    elif is_meant and its_format in (None, formats.CONSOLE):
+    if role in (None, "silent") and is_meant and its_format in (None, formats.CONSOLE):
         found.logs.append((file_source(path), ""))
+    else:
+        _add(path, role, its_format, found)
+
+
+def _is_wandbs_copy(folder: str) -> bool:
+    """Tell whether a `latest-run` repeats a run beside it, as it does once a copy has followed the link."""
+    runs = glob.glob(os.path.join(glob.escape(os.path.dirname(folder)), "*run-*"))
+    if stores := glob.glob("*.wandb", root_dir=folder):
+        return any(os.path.isfile(os.path.join(run, stores[0])) for run in runs)
+    own, *others = (os.path.join(each, "files", "output.log") for each in (folder, *runs))
+    return os.path.isfile(own) and any(os.path.isfile(each) and filecmp.cmp(own, each) for each in others)
+
+
+def _is_passed_over(path: str, found: FolderContents) -> bool:
+    """Tell by its name whether a file or a folder holds no run. A folder of test data is noted."""
+    name = os.path.basename(path)
+    if name.startswith(".") or name in _SKIPPED_FOLDERS:
+        return True
+    if not os.path.isdir(path):
+        return _NEVER_A_LOG.search(name) is not None and "tfevents" not in name
+    if _TEST_DATA.fullmatch(name):
+        found.test_data.append(path)
+        return True
+    return _NO_LOGS_OF_WANDB.fullmatch(path) is not None or (name == "latest-run" and _is_wandbs_copy(path))
 
 
 def _look_at_folder(folder: str, names: list[str], found: FolderContents) -> bool:
@@ -151,8 +236,7 @@ def walk(root: str, found: FolderContents, reading: ReadOptions) -> None:
             elif os.path.isdir(path) and _look_at_folder(path, names := os.listdir(path), found):
                 for name in sorted(names, key=natural_order, reverse=True):
                     inner = os.path.join(path, name)
-                    is_passed_over = _NEVER_A_LOG.search(name) and "tfevents" not in name and not os.path.isdir(inner)
-                    if not (name.startswith(".") or name in _SKIPPED_FOLDERS or is_passed_over):
+                    if not _is_passed_over(inner, found):
                         (links if os.path.islink(inner) else waiting).append(inner)
         except OSError as error:
             if not os.path.islink(path) or _MUST_BE_A_LOG.search(path):

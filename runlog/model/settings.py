@@ -42,6 +42,7 @@ class ReadOptions:
     is_score_optional: bool = False  # one run of many may have died before its first evaluation
     is_map_optional: bool = False  # a mapped key may be absent too: the log is still growing, or is one of two
     project: ProjectChoices | None = None
+    join: bool = False  # the logs are the attempts of one run
 
     def __post_init__(self) -> None:
         if self.warmup < 0:

@@ -11,6 +11,7 @@ from runlog.timeline.columns import ATTEMPT, HAS_STEP, LINE, RESUMES, SURVIVES, 
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.rows import Rows, constant
 
+_LOSS = 0b01  # the bit of train_loss
 _ONE_A_STEP = 0b11  # the bits of train_loss and grad_norm
 
 
@@ -53,7 +54,8 @@ def _begins_a_step(rows: Rows) -> Array:
     so_far = 0
     for row, before, own in zip(repeats.tolist(), keys[repeats - 1].tolist(), keys[repeats].tolist()):
         so_far = before if begins[row - 1] else so_far
-        if own & ~so_far and not own & so_far & _ONE_A_STEP:
+        is_another_event = (own ^ so_far) & _LOSS and own != before  # as an optimizer's row beside the trainer's
+        if is_another_event or (own & ~so_far and not own & so_far & _ONE_A_STEP):
             begins[row], so_far = False, so_far | own
     return begins
 

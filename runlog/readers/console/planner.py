@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import resources
 
 import numpy as np
@@ -21,6 +21,7 @@ from runlog.readers.streams.pieces import Pieces, Span
 from runlog.records.markers import Array
 
 _REMEMBERED_BYTES = 16 * 2**20  # so that memory does not grow with text that never repeats
+_LONGEST_REMEMBERED = 1000  # characters of a line
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,15 @@ def dialects_in(paths: Sequence[str]) -> list[Dialect]:
     return own + built_in_dialects()
 
 
+@lru_cache(maxsize=8192)
+def _built_in_plan(text: str, spans: tuple[Span, ...]) -> LinePlan | None:
+    """Plan a line once for a whole folder, whose logs share most lines, and are each looked at before being read."""
+    return plan_of(SampleLine(text, list(spans)), built_in_dialects())
+
+
 class Planner:
     def __init__(self, dialects: Sequence[Dialect]) -> None:
-        self._dialects = dialects
+        self._dialects, self._is_built_in = dialects, list(dialects) == built_in_dialects()
         words = "|".join([MAY_MATTER, *filter(None, (each.words for each in dialects))])
         self.wanted = words if all(each.is_built_in for each in dialects) else "."
         self._parts: dict[bytes, list[_Part]] = {}
@@ -71,12 +78,17 @@ class Planner:
             if 0 < formula.last_digit < self.last_digits.get(key, math.inf):
                 self.last_digits[key] = formula.last_digit
 
+    def _plan_of(self, text: str, spans: list[Span]) -> LinePlan | None:
+        if self._is_built_in and len(text) < _LONGEST_REMEMBERED:
+            return _built_in_plan(text, tuple(spans))
+        return plan_of(SampleLine(text, spans), self._dialects)
+
     def _parts_of(self, layout: bytes, piece: bytes) -> Iterator[_Part]:
         for shape in shapes_of(layout):
             if shape.key not in self._plans and (self.wanted == "." or is_worth_planning(shape.key, self._planned)):
                 self._planned += 1
                 text, spans = shape.sample(piece)
-                if plan := plan_of(SampleLine(text, spans), self._dialects):
+                if plan := self._plan_of(text, spans):
                     self._note_digits(plan)
                     plan = self._equals.setdefault(plan, plan)
                     self.samples.setdefault(plan.kind, excerpt(text.strip(), 400))

@@ -27,13 +27,21 @@ _EXPLAINS = {
 }
 
 
+def _job_id(ending: Ending) -> str | None:
+    """Return the job that the scheduler says it ended."""
+    found = re.search(r"\bJOB (\d+) ON ", ending.evidence or "")
+    return found[1] if found else None
+
+
 def _is_another_death(episode: list[Failure], failure: Failure, steps_between: int) -> bool:
     """Tell whether a failure begins another death, as it does after new steps or after a quiet stretch."""
     explains_nothing = failure.weight < Weight.ROOT or failure.ending.cause == "collective"
     if steps_between > (_LATE_STEPS if explains_nothing else 0):
         return True
+    if (job := _job_id(failure.ending)) and any(_job_id(each.ending) not in (None, job) for each in episode[-20:]):
+        return True
     if not any(each.is_confirmed for each in episode):
-        return failure.begins_afresh and not explains_nothing
+        return (failure.begins_afresh or failure.follows_an_opening) and not explains_nothing
     # A launcher may report a death much later, but a shell reports each one at once.
     is_repeat = failure.weight is Weight.SIGNAL and all(each.weight is Weight.SIGNAL for each in episode)
     is_new = failure.begins_afresh and (failure.weight > Weight.SIGNAL or is_repeat)
@@ -182,6 +190,8 @@ class _History:
         outlived, is_followed = self._outlived, self._reader.is_followed(self._end_line)
         if root.is_echo and outlived and last_line - (outlived.line or 0) <= _BUFFERED_LINES:
             self.ending = outlived  # those steps came out of a buffer
+        elif _job_id(root) and self._end_line - self._reader.last_line > _BUFFERED_LINES:
+            self.earlier.append(root)  # the scheduler ended that job, so the rest is another's
         elif is_confirmed or root.cause != "exception":
             self.ending = replace(root, is_doubtful=is_followed and not is_confirmed)
         elif outlived and is_followed and _is_the_same_error(outlived, root):

@@ -5,8 +5,8 @@ worked out once for each layout, and a million lines have only some hundreds.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +22,9 @@ Span = tuple[int, int]
 
 _TO_LAYOUT = bytes.maketrans(b"123456789\r\b\0", b"000000000\n\n\n")
 _SMALL_BYTES = 256 * 2**10  # below this, Python is done before Polars has started
+_WORTH_AN_IMPORT_BYTES = 2 * _SMALL_BYTES  # of new layouts, over all files
+_WORTH_A_QUERY_BYTES = 2**10
+_REMEMBERED_BYTES = 2 * 2**20
 
 
 def _matches(pattern: str) -> "pl.Expr":
@@ -29,6 +32,36 @@ def _matches(pattern: str) -> "pl.Expr":
 
     # A Unicode word boundary makes Rust's engine a hundred times slower on a bar's blocks.
     return pl.col("layout").str.contains(pattern.replace(r"\b", r"(?-u:\b)"))
+
+
+class _Search:
+    """Finds the layouts of small blocks that match a pattern. It remembers them, since a folder's logs are alike."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern, self._search = pattern, re.compile(pattern.encode()).search
+        self._known: dict[bytes, bool] = {}
+        self._bytes_held = self._bytes_searched = 0
+
+    def _verdicts(self, layouts: list[bytes]) -> list[bool]:
+        size = sum(map(len, layouts))
+        self._bytes_held, self._bytes_searched = self._bytes_held + size, self._bytes_searched + size
+        if size < _WORTH_A_QUERY_BYTES or self._bytes_searched < _WORTH_AN_IMPORT_BYTES:
+            return [self._search(layout) is not None for layout in layouts]
+        import polars as pl
+
+        frame = pl.DataFrame({"layout": [layout.decode(errors="replace") for layout in layouts]})
+        return frame.select(_matches(self._pattern)).to_series().to_list()
+
+    def among(self, layouts: Collection[bytes]) -> list[bytes]:
+        if self._bytes_held > _REMEMBERED_BYTES:
+            self._known, self._bytes_held = {}, 0
+        known = self._known  # another thread may start afresh meanwhile
+        new = [layout for layout in layouts if layout not in known]
+        known.update(zip(new, self._verdicts(new)))
+        return [layout for layout in layouts if known[layout]]
+
+
+_search_for = lru_cache(maxsize=8)(_Search)
 
 
 class Pieces:
@@ -75,8 +108,7 @@ class Pieces:
             groups: dict[bytes, list[int]] = {}
             for index, layout in enumerate(self._zeroed.split(b"\n")[:-1]):
                 groups.setdefault(layout, []).append(index)
-            search = re.compile(wanted.encode()).search
-            return [(layout, np.array(indices)) for layout, indices in groups.items() if search(layout)]
+            return [(layout, np.array(groups[layout])) for layout in _search_for(wanted).among(groups)]
         import polars as pl
 
         grouped = self._groups.filter(_matches(wanted))

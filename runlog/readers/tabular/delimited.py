@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -47,6 +48,7 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells or line.split(separator)]
 
 
+@lru_cache(maxsize=4096)
 def _is_numeric(cell: str) -> bool:
     return to_number(cell.replace(",", "")) is not None
 
