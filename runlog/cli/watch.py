@@ -3,6 +3,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from runlog.cli.options import Shared, TextOrJson, command
+from runlog.model.errors import RunlogError
 
 
 def alarm(metavar: str, text: str) -> Any:
@@ -44,5 +45,7 @@ def watch(
     from runlog.live.plan import WatchPlan
 
     plan = WatchPlan(path, gpu, interval, count, duration, stall_after, fail_on)
+    if shared.join:
+        raise RunlogError("--join reads attempts that are over. Watch the job's latest log without it.")
     shared.tell_of_project_file()
     return watch_output.run(plan, *shared.resolved("health"), record, on_alert, as_json=output == "json")

@@ -147,6 +147,17 @@ def _newest_state(states: Sequence[Source], folder: str) -> Source:
     return ordered[0]
 
 
+def overwritten_states(logs: Sequence[FoundLog], sources: Sequence[Source]) -> list[str]:
+    """List a Trainer state for each training whose output folder a later one took over."""
+    read = {path for source in sources for path in source.inputs}
+    states = [source.path for source, _ in logs if os.path.basename(source.path) == _STATE]
+    if read.issuperset(states):
+        return []
+    beginnings = {path: history[0] for path in states if (history := _history(path))}
+    told = {first for path, first in beginnings.items() if path in read}
+    return list({first: path for path, first in beginnings.items() if first not in told}.values())
+
+
 def _history(path: str) -> list[str] | None:
     """Return a Trainer state's training entries as text, so that a NaN equals itself, or None if it is damaged."""
     try:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from runlog.discovery import stepless
@@ -35,8 +35,14 @@ from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import STDIN, display_name
 
-_STREAMS = (("out", "err"), ("stdout", "stderr"), ("log", "err"), ("output", "error"), ("o", "e"))
-_OTHER_SUFFIX = {".out": ".err", ".err": ".out"}
+_STREAMS = (
+    ("out", "err"),
+    ("stdout", "stderr"),
+    ("log", "err"),
+    ("output", "error"),
+    ("outputs", "errors"),
+    ("o", "e"),
+)
 _STANDARD_ERROR = re.compile(r"err|\.e\d+$", re.IGNORECASE)
 _MOST_LOGS = 200  # a folder with more is a sweep
 WAY_INTO_ARCHIVES = "To read runs in an archive, unpack it."  # ends the note on those that were passed over
@@ -44,31 +50,40 @@ _NO_NAME = re.compile(r"console|out|output|stdout|stderr|err|nohup")
 _SAYS_ONLY_WHAT_IT_IS = re.compile(r"metrics|scalars|history|progress|results|log|logging|trainer_(log|state)")
 
 
-def other_stream(path: str) -> str | None:
-    """Return `train-7.err` for `train-7.out`, and the reverse, if that file exists."""
-    folder, name = os.path.split(path)
+def _swapped(name: str) -> Iterator[str]:
+    """Yield the name with each of its words for a stream turned into the other stream's."""
     for this, other in (*_STREAMS, *(pair[::-1] for pair in _STREAMS)):
         if len(this) == 1:
             word = rf"(?<=\.){this}(?=\d+$)"
         else:  # its last occurrence as a word
             word = rf"(?<![a-z]){this}(?![a-z])(?!.*(?<![a-z]){this}(?![a-z]))"
-        twin_name = re.sub(word, other, name)
-        twins = [os.path.join(folder, twin_name)]
-        stem, suffix = os.path.splitext(twin_name)
-        if twin_name != name and suffix in _OTHER_SUFFIX:  # as in `7_output.out`, `7_error.err`
-            twins.append(os.path.join(folder, stem + _OTHER_SUFFIX[suffix]))
-        if os.path.basename(folder) == this:  # as in `out/7.out`, `err/7.err`
-            twins.append(os.path.join(os.path.dirname(folder), other, twin_name))
-        for twin in twins:
-            if twin != path and os.path.isfile(twin) and os.path.getsize(twin):
-                return twin
-    return None
+        if this in name and (twin := re.sub(word, other, name)) != name:
+            yield twin
+
+
+def other_stream(path: str) -> str | None:
+    """Return `train-7.err` for `train-7.out`, and the reverse, if that file exists.
+
+    The stream may also be named twice, as in `7_output.out`, or by the folder, as in `output/7.out`.
+    """
+    folder, name = os.path.split(path)
+    parent, folder_name = os.path.split(folder)
+    stem, suffix = os.path.splitext(name)
+    names = [*_swapped(name), *(each + other for each in _swapped(stem) for other in _swapped(suffix))]
+    twins = [os.path.join(folder, each) for each in names]
+    twins += [os.path.join(parent, other, each) for other in _swapped(folder_name) for each in (*names, name)]
+    return next((twin for twin in twins if os.path.isfile(twin) and os.path.getsize(twin)), None)
+
+
+def _is_standard_error(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return bool(_STANDARD_ERROR.search(name) or re.fullmatch("(std)?err(ors?)?", os.path.basename(folder)))
 
 
 def with_streams_paired(logs: list[FoundLog]) -> list[FoundLog]:
     """Make one source of each standard output and the standard error that has its name."""
     paired, taken = [], set[str]()
-    errors_last = sorted(logs, key=lambda each: bool(_STANDARD_ERROR.search(os.path.basename(each[0].path))))
+    errors_last = sorted(logs, key=lambda each: _is_standard_error(each[0].path))
     for source, name in errors_last:
         if source.path in taken:
             continue
@@ -173,7 +188,8 @@ def no_runs(path: str) -> RunlogError:
 
 def _job_path(source: Source) -> str:
     """Return a source's path without its suffix, and without the last parts that any job's log might have."""
-    path = source.home or (SUFFIXES.sub("", source.path, 1) if source.path in source.files else source.path)
+    own = source.other_stream if source.other_stream and _is_standard_error(source.path) else source.path
+    path = source.home or (SUFFIXES.sub("", own, 1) if source.path in source.files else own)
     folder, name = os.path.split(os.path.abspath(path))
     while _SAYS_ONLY_WHAT_IT_IS.fullmatch(name) and os.path.dirname(path) and not source.home:
         path = os.path.dirname(path)

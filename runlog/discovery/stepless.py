@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runlog.discovery.grouping import overwritten_states
 from runlog.discovery.sources import NO_STEPS, Skipped, Source
 from runlog.discovery.walking import FolderContents, FoundLog, looks_like_a_jobs_log
 
@@ -39,7 +40,7 @@ def _job_of(path: str) -> str:
     """Return what the names of a job's two streams share, and a folder for event files."""
     if "tfevents" in os.path.basename(path):
         return os.path.dirname(path)
-    return re.sub(r"(?<![a-z])(std)?(output|error|out|err|log|[oe](?=\d+$))(?![a-z])", "", path)
+    return re.sub(r"(?<![a-z])(std)?(outputs?|errors?|out|err|log|[oe](?=\d+$))(?![a-z])", "", path)
 
 
 def left_out(found: FolderContents, sources: Sequence[Source]) -> tuple[Skipped, ...]:
@@ -51,6 +52,8 @@ def left_out(found: FolderContents, sources: Sequence[Source]) -> tuple[Skipped,
         for folder in found.test_data
         if _holds_logs(folder)
     ]
+    states = overwritten_states(found.logs, sources)
+    candidates += [Skipped(path, "it is of an earlier training in the same output folder") for path in states]
     skipped = []
     for each in candidates:
         if (job := _job_of(each.file)) not in told:

@@ -34,7 +34,9 @@ _NAMES_A_STEP = re.compile(
 )
 _CONSOLE_NAME = re.compile(r"log|out|err|\.[oe]\d+$", re.IGNORECASE)  # worth reading to the end, past a long preamble
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
-_JOBS_LOG = re.compile(r"\.(log|out|err|stdout|stderr|[oe]\d+)(\.gz|\.zst)?$|^(std)?(log|out|err)(put|or)?\.txt$", re.I)
+_JOBS_LOG = re.compile(
+    r"\.(log\d*|out|err|stdout|stderr|[oe]\d+)(\.gz|\.zst)?$|^(std)?(log|out|err)(put|or)?\.txt$", re.I
+)
 _TEST_DATA = re.compile(r"tests|(unit|functional|integration)_tests|test[-_]?data|fixtures")
 _MARKDOWN = re.compile(r"^(#{1,6} \w|```)", re.MULTILINE)
 WANDB_RUN = re.compile(r"(?P<folder>(?:.*/)?(?:offline-|dry)?run-\d{8}_\d{6}-(?P<id>[^/]+))/")
@@ -59,11 +61,17 @@ def file_source(path: str, is_guess: bool = False) -> Source:
     return Source(path, (path,), is_guess=is_guess)
 
 
-def _names_training(head: Head) -> bool:
+def _names_training(head: Head, found: formats.Format) -> bool:
     """Tell a table or JSON Lines of a training from a data set, by the names in it."""
     first_line = head.text.lstrip().partition("\n")[0][:4096]
-    names = head.json_keys if first_line.startswith("{") else re.split(r'[",;\t|]', first_line)
-    return _NAMES_A_STEP.search(head.text, 0, 65536) is not None or are_of_training(names)
+    if found is formats.JSONL:
+        names = head.json_keys if first_line.startswith("{") else ()
+        return _NAMES_A_STEP.search(head.text, 0, 65536) is not None or are_of_training(names)
+    from runlog.readers.tabular import delimited
+
+    layout = delimited.find_layout(head)
+    header = head.lines[layout.header_line - 1] if layout else first_line
+    return are_of_training(re.split(r'[",;\t|]', header))
 
 
 def looks_like_a_jobs_log(path: str) -> bool:
@@ -106,7 +114,8 @@ def _has_no_scalars(head: Head) -> bool:
 
 def _has_a_mapped_key(head: Head, reading: ReadOptions) -> bool:
     keys = (spec.partition(":")[0] for spec in (*reading.map.values(), *reading.declared.values()))
-    return any(key.rpartition("/")[2] in head.text for key in keys)  # a nested key is spelled in parts
+    names = head.json_keys | {name.strip() for line in head.opening for name in re.split(r'[",;\t|]', line)}
+    return any(key in names or key.rpartition("/")[2] in names for key in keys)  # a nested key is spelled in parts
 
 
 def _role(content: Content, found: formats.Format | None, reading: ReadOptions) -> str | None:
@@ -128,7 +137,7 @@ def _role(content: Content, found: formats.Format | None, reading: ReadOptions) 
     if found in (formats.JSONL, formats.CSV):  # a data set is not a log
         if head.name.endswith("wandb-events.jsonl"):
             return "side"
-        return "log" if _names_training(head) or _has_a_mapped_key(head, reading) else None
+        return "log" if _names_training(head, found) or _has_a_mapped_key(head, reading) else None
     if found is formats.CONSOLE:
         return _role_of_text(head)
     if found is formats.TENSORBOARD and _has_no_scalars(head):

@@ -148,6 +148,15 @@ def sweep():
     report("  its peak memory", many.peak_mib, " MiB", detail=f"one run {one.peak_mib:.0f} MiB")
 
 
+def folder():
+    command = [RUNLOG, "summarize", generated("folder", "jobs", 700, ""), "--format", "json"]
+    ours, polars = in_turn([command, [PYTHON, "-c", "import polars"]], ROUNDS)
+    said = json.loads(ours.output)
+    assert (len(said["runs"]), len(said["skipped"])) == (10, 700)
+    detail = f"{ours.cpu_s:.2f} s / {polars.cpu_s:.2f} s"
+    report("CPU, 700 logs without a run / import polars", ours.cpu_s / polars.cpu_s, "x", 60, detail=detail)
+
+
 def watch():
     commands = [RUNLOG, "watch"], [Path(PYTHON).with_name("nvitop"), "--monitor", "--interval", 1]
     ours, theirs = (on_a_terminal(command, gpus(count=8), seconds=30) for command in commands)
@@ -245,7 +254,9 @@ def logger():
     )
 
 
-PARTS = {part.__name__: part for part in (jsonl, scale, console, start, events, sweep, watch, ranks, job, logger)}
+PARTS = {
+    part.__name__: part for part in (jsonl, scale, console, start, events, sweep, folder, watch, ranks, job, logger)
+}
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")

@@ -9,6 +9,7 @@ from importlib import resources
 from typing import Literal
 
 from runlog.model.ending import Cause
+from runlog.readers.endings.torn import untorn
 from runlog.readers.streams.pieces import Pieces
 from runlog.readers.streams.text import ANSI
 
@@ -86,7 +87,7 @@ def _text(piece: bytes) -> str:
     """Decode a line, keeping both ends of a long one: evidence may be glued to a bar, or lead a long message."""
     if len(piece) >= _LONGEST_BYTES:
         piece = piece[: _LONGEST_BYTES // 2] + b" " + piece[-_LONGEST_BYTES // 2 :]
-    return ANSI.sub("", piece.decode(errors="replace"))
+    return untorn(ANSI.sub("", piece.decode(errors="replace")))
 
 
 class Scanner:

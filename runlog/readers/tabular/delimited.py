@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -82,6 +82,11 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
 def find_layout(head: Head) -> TableLayout | None:
     """Find the first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
+
+    @cache
+    def cells_by(separator: str) -> list[list[str]]:
+        return [split(line, separator) for line in lines]
+
     for index, line in enumerate(lines[:_TITLE_ROWS]):
         is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
         for separator in SEPARATORS:
@@ -90,7 +95,7 @@ def find_layout(head: Head) -> TableLayout | None:
             names = split(line.lstrip("# "), separator)
             if not _is_header(names) or (separator == " " and not is_about_steps):
                 continue
-            below = [cells for each in lines[index + 1 :] if any(cells := split(each, separator))]
+            below = [cells for cells in cells_by(separator)[index + 1 :] if any(cells)]
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
                 continue  # a title above the header
             rows = [cells for cells in below if any(map(_is_numeric, cells))]
