@@ -22,7 +22,7 @@ from runlog.records.table import Column, Table
 FILE_KEY, RANK_KEY = "_file", "_rank"
 
 FlawKind = Literal["unreadable-line", "torn-tail", "skipped-line", "wrong-type"]
-RemarkKind = Literal["no-cuda", "out-of-data"]
+RemarkKind = Literal["no-cuda", "on-gpu", "out-of-data"]
 
 
 class Flaw(NamedTuple):
@@ -37,7 +37,7 @@ class Flaw(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """A framework's warning that bears on the run, though it is no failure."""
+    """A framework's word that bears on the run, though it is no failure."""
 
     kind: RemarkKind
     file: str

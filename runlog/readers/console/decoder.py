@@ -168,4 +168,5 @@ class ConsoleDecoder(LineDecoder):
             log.components = {memory.WHOLE: MemoryStats(**self._memory.counts)}
             if not log.table.size and not log.ending:
                 return [replace(log, format="memory", is_step_log=False)]
-        return [log] if log.table.size or log.flaws or log.ending or log.total_steps else []
+        has_warned = log.remark("no-cuda") or log.remark("out-of-data")
+        return [log] if log.table.size or log.flaws or log.ending or log.total_steps or has_warned else []

@@ -15,6 +15,13 @@ def _said(event: Event) -> str:
     return " ".join(event.text[match.start() if match else 0 :].split())
 
 
+def _has_stopped(out_of_data: list[Event], step_lines: Indices) -> bool:
+    """Tell whether training ended when the data ran out. The epoch that was cut short still prints its line."""
+    if not len(step_lines):  # they are in another file, so only the warning's form can tell
+        return len(out_of_data) == 1 and "UserWarning" not in out_of_data[0].text
+    return bool(np.count_nonzero(step_lines > out_of_data[0].line) <= 1)
+
+
 def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Remark]:
     """Yield the remarks of the last attempt that nothing later takes back."""
     since_line = max((each.line or 0 for each in log.restarts), default=0)
@@ -26,6 +33,7 @@ def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Rema
     # Later on, it is a loader's worker that cannot start CUDA.
     if no_cuda and not (step_lines < no_cuda[0].line).any() and all(each.line < no_cuda[0].line for each in on_gpu):
         yield Remark("no-cuda", log.source, no_cuda[0].line, _said(no_cuda[0]))
-    # The epoch that was cut short still prints its line.
-    if out_of_data and np.count_nonzero(step_lines > out_of_data[0].line) <= 1:
+    elif on_gpu:  # it takes back what the job's other file may say
+        yield Remark("on-gpu", log.source, on_gpu[0].line, _said(on_gpu[0]))
+    if out_of_data and _has_stopped(out_of_data, step_lines):
         yield Remark("out-of-data", log.source, out_of_data[0].line, _said(out_of_data[0]))

@@ -31,7 +31,8 @@ def _check_it_printed(run: Run) -> None:
 )
 def cpu_fallback(context: Context) -> Iterator[Defect]:
     _check_it_printed(context.run)
-    if remark := context.run.log.remark("no-cuda"):
+    log = context.run.log
+    if (remark := log.remark("no-cuda")) and not log.remark("on-gpu"):
         message = f"CUDA failed to start, so training most likely ran on the CPU: {excerpt(remark.text, 200)}"
         yield replace(
             single(Place(remark.file, remark.line), message),

@@ -22,6 +22,7 @@ from runlog.timeline.run import Run
 _BLOCKS, _REWARD_BLOCK_ROWS, _LONGEST_BLOCK_ROWS = 30, 5, 100
 _LOST_SHARE, _COLLAPSE_SIGMAS = 0.5, 4
 _LEAST_FALL, _LEAST_RISE = 0.25, 0.5  # of the best value, for a score and for an error
+_MEDIAN_ERROR = 1.25  # the standard error of a median, over that of a mean
 _FEWEST_FOR_NOISE = 6  # with fewer values, their differences are the learning itself
 
 _FEWEST_ZEROS, _PATIENT_ZEROS = 3, 10
@@ -52,6 +53,12 @@ def _noise_in(values: Array) -> float:
     return noise_of(values) if len(values) >= _FEWEST_FOR_NOISE else 0
 
 
+def _reward_noise(values: Array) -> float:
+    """Estimate noise from every change but the largest. A median would miss that of wins and losses, or of a few."""
+    changes = np.sort(np.abs(np.diff(values)))[:-1]
+    return _MEDIAN_ERROR * float(np.sqrt(np.mean(changes**2) / 2))
+
+
 def _collapse(series: EvaluationSeries, blocks_down: int) -> tuple[int, float, float, bool] | None:
     """Find a lasting fall: the row of its onset, the best level, the level now, and whether such falls are a habit."""
     sign = 1 if series.higher_is_better else -1
@@ -71,6 +78,8 @@ def _collapse(series: EvaluationSeries, blocks_down: int) -> tuple[int, float, f
     block = int(np.flatnonzero(is_up)[-1])
     first = len(values) % rows + block * rows
     noise = max(_noise_in(values[: first + rows][-_BLOCKS * rows :]), _noise_in(values[first + rows :]))
+    if _is_reward(series):
+        noise = max(noise, _reward_noise(values[max(0, first - _BLOCKS * rows) :]))
     if fall <= _COLLAPSE_SIGMAS * noise / rows**0.5:
         return None
     was_up = values[first : first + 2 * rows] > best - fall / 2

@@ -135,6 +135,16 @@ def test_going_back_from_a_blow_up_is_no_mismatch():
     assert "resume-mismatch" not in alarms(summary(rows))
 
 
+@pytest.mark.parametrize(("device", "expected"), [("", {"cpu-fallback"}), ("Using device: cuda\n", set())])
+def test_a_fallback_in_the_jobs_other_file(device, expected):
+    write(NO_CUDA, "slurm-5.err")
+    assert alarms(summary(write(device + printed(1, 30), "slurm-5.out"))) == expected
+
+
+def test_wins_and_losses_by_chance_are_no_collapse():
+    assert alarms(summary(evaluated([1, 1, 1, 0, 1, 1, 1, 1, 0, 0, 0, 0], "reward"))) == set()
+
+
 def test_only_the_last_attempts_fallback_counts():
     died = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
     assert "cpu-fallback" not in alarms(report_of(NO_CUDA + printed(1, 30) + died + printed(20, 60)))
