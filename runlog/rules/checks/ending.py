@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runlog.model.finding import Place
-from runlog.model.units import excerpt
+from runlog.readers.endings.quoting import telling_part
 from runlog.rules.checks import evaluations, rates
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
@@ -28,7 +28,7 @@ def run_status(context: Context) -> Iterator[Defect]:
         raise Skipped("the source records no status")
     if ending:
         what = ending.summary(run.step_unit)
-        message = f"{what}: {excerpt(ending.quotation, 200)}" if ending.quotation else what
+        message = f"{what}: {telling_part(ending, 200)}" if ending.quotation else what
         place = Place(ending.file or run.source, ending.line, ending.step, ending.step, value=run.status)
         hint = None if ending.is_echo else ending.explanation.remedy
         yield replace(single(place, message, hint=hint), rank=ending.rank)
