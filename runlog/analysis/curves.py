@@ -155,7 +155,9 @@ def step_time_histogram(run: Run) -> Histogram | None:
 
 def loss_trend(run: Run) -> list[float]:
     """Reduce the loss to a few medians for a sparkline. They are NaN where the loss was."""
-    if "train_loss" not in run.surviving or not run.surviving.size:
+    losses = run.surviving.get("train_loss")
+    losses = losses[is_number(losses)]
+    if not len(losses):
         return []
-    losses = run.surviving["train_loss"][:: max(1, run.surviving.size // 1000)]
+    losses = losses[:: max(1, len(losses) // 1000)]
     return [float(each) for each in block_medians(losses, -(-len(losses) // _TREND_POINTS))]

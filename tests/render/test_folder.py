@@ -154,6 +154,8 @@ def test_a_quotation_keeps_its_evidence(after):
 def test_a_loss_that_is_absent_is_not_drawn_as_nan(monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     for name in "ab":
-        rows = [row if row["step"] % 5 == 0 else {"step": row["step"], "wall_ms": 250} for row in healthy(100)]
+        rows = [
+            row if row["step"] % 20 == 0 else {"step": row["step"], "lr": 0.1, "wall_ms": 250} for row in healthy(300)
+        ]
         write(rows, f"logs/{name}.jsonl")
     assert "Loss curve" in words() and "!" not in words()
