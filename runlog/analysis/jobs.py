@@ -88,9 +88,9 @@ class Job(Summary):
 
     @property
     def ran_s(self) -> float | None:
-        """The time from its first step to its last, or without a clock the time in its steps."""
+        """The time from its first step to its last, less that between attempts. Without a clock, that of its steps."""
         in_steps_s = (self.metrics["time/productive_s"] or 0) + (self.metrics["time/replayed_s"] or 0)
-        wall_s = self.metrics["time/wall_s"] or 0
+        wall_s = (self.metrics["time/wall_s"] or 0) - (self.metrics["time/restart_s"] or 0)
         return wall_s if wall_s > 0 else in_steps_s or None
 
     @property

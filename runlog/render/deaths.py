@@ -19,6 +19,7 @@ from runlog.render.columns import TableColumn
 
 _RETRY: dict[bool | None, Span] = {True: ("yes", "green"), False: ("no", "red"), None: ("maybe", "")}
 _MOST_COUNTED = 6
+_SUSPECT_SHARE = 0.2  # of the deaths from hardware; among many, some meet on one node by chance
 _FEW_ERRORS = 12  # each of which may take a second line
 _SHORTEST_QUOTE = 60
 _INDENT = "  "
@@ -150,7 +151,8 @@ def _toll(runs: Sequence[Job], is_of_all: bool) -> Iterator[str]:
 
 def _bad_nodes(runs: Sequence[Job]) -> Iterator[str]:
     deaths = folder.hardware_deaths(runs)
-    if suspects := {excerpt(host): count for host, count in deaths.most_common() if host and count > 1}:
+    least = max(2, deaths.total() * _SUSPECT_SHARE)
+    if suspects := {excerpt(host): count for host, count in deaths.most_common() if host and count >= least}:
         shares = ", ".join(f"{host} is named in {count:,}" for host, count in suspects.items())
         yield f"Of {deaths.total():,} deaths from hardware, {shares}."
         yield f"Have {'it' if len(suspects) == 1 else 'them'} checked, and resubmit elsewhere."

@@ -59,6 +59,8 @@ def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator
         del ranks["steps/count"]  # a run's row says how far it came
     if not sweep.is_comparable:
         ranks = {key: rank for key, rank in ranks.items() if not key.startswith(("throughput/", "memory/"))}
+        if not (sweep.merit and sweep.merit.key == BEST_SCORE):  # most of the jobs have another score, or none
+            del ranks[BEST_SCORE]
     ranks |= dict.fromkeys(sweep.columns, _ASKED)
     if sweep.order and sweep.order.key in sweep.runs[0].metrics:
         ranks[sweep.order.key] = _ASKED
@@ -146,9 +148,18 @@ def _group_cell(group: Group, key: str, canvas: Canvas) -> str:
     return f"{text} ({count} of {len(group.runs)})" if 0 < count < len(group.runs) else text
 
 
-def _some(items: Sequence[str]) -> str:
-    rest = len(items) - _MOST_NAMED
-    return ", ".join(items[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+def _some(items: Sequence[str], most: int = _MOST_NAMED) -> str:
+    rest = len(items) - most
+    return ", ".join(items[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _members(sweep: Sweep, canvas: Canvas) -> TableColumn:
+    """Name a few runs of each group, in about half of the screen."""
+    whole = [run.name for run in sweep.runs]
+    short = dict(zip(whole, names.shortened(whole, _LONGEST_CELL, canvas)))
+    most = max(1, canvas.width // 2 // (max(map(len, short.values())) + len(", ")) - 1)
+    cells = [(_some([short[run.name] for run in each.runs], most), "") for each in sweep.groups]
+    return TableColumn("Names", cells, _LEAST, is_minor=True)
 
 
 def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
@@ -165,8 +176,7 @@ def _group_columns(sweep: Sweep, canvas: Canvas) -> Iterator[TableColumn]:
     if sweep.is_by_fate:
         ran_s = (sum(run.ran_s or 0 for run in each.runs) for each in groups)
         yield TableColumn("Ran", [(deaths.time_text(each), "") for each in ran_s], _REACHED, is_numeric=True)
-        members = (_some([run.name for run in each.runs]) for each in groups)
-        yield TableColumn("Names", [(each, "") for each in members], _LEAST)
+        yield _members(sweep, canvas)
     if not sweep.is_by_fate or sweep.order or sweep.columns:
         yield from _figure_columns(sweep, lambda key: [_group_cell(each, key, canvas) for each in groups])
 
