@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -276,10 +277,13 @@ def omissions(sweep: Sweep) -> list[str]:
     if sweep.left_out:
         chosen = len(sweep.runs)
         said.append(f"{chosen:,} of {plural(chosen + sweep.left_out, 'run')} chosen by --status or --since.")
-    if sweep.skipped:
-        files = _some([f"{each.file} ({each.reason})" for each in sweep.skipped])
-        rest = " --format json lists them under `skipped`." if len(sweep.skipped) > _MOST_NAMED else ""
-        said.append(f"{plural(len(sweep.skipped), 'more log')} gave no run: {files}.{rest}")
+    by_reason: dict[str, list[str]] = {}
+    for each in sweep.skipped:
+        by_reason.setdefault(each.reason, []).append(os.path.basename(each.file))
+    if by_reason:
+        listed = "; ".join(f"{_some(files)} ({reason})" for reason, files in list(by_reason.items())[:_MOST_NAMED])
+        rest = " --format json lists them all." if len(sweep.skipped) > _MOST_NAMED else ""
+        said.append(f"{plural(len(sweep.skipped), 'more log')} gave no run: {listed}.{rest}")
     return said
 
 

@@ -115,7 +115,7 @@ def test_csv_ends_with_the_ending(night):
 
 def test_skipped_logs_are_counted():
     table = replace(Sweep.of([], None, [], []), skipped=[Skipped(f"{n}.out", "no step") for n in range(5)])
-    assert sweep.omissions(table)[0].startswith("5 more logs gave no run: 0.out (no step), ")
+    assert sweep.omissions(table)[0].startswith("5 more logs gave no run: 0.out, 1.out, 2.out and 2 more (no step).")
     assert strict_json(machine.sweep_as_json(table, []))["skipped"][4] == {"file": "4.out", "reason": "no step"}
 
 
