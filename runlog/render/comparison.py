@@ -5,13 +5,12 @@ from typing import get_args
 
 from runlog.analysis.comparison import speed
 from runlog.analysis.comparison.changes import TOO_ROUND, Change
-from runlog.analysis.comparison.comparing import Comparison, Overlay
+from runlog.analysis.comparison.comparing import Comparison
 from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import Side, cause_of
-from runlog.analysis.reports import Curve
 from runlog.metrics.figures import FIGURES, Method, compared_by, in_a_sentence
 from runlog.model.units import excerpt, number, plural
-from runlog.render import findings, plots, tables
+from runlog.render import findings, plots, report_charts, tables
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 HEADER = ("", "Base", "Candidate", "Change", "95% interval", "Verdict")
@@ -168,39 +167,6 @@ def remarks(comparison: Comparison) -> list[str]:
     return said
 
 
-def _plots(key: str, overlay: Overlay) -> list[plots.Plot]:
-    """Plot both sides, and beside them the candidate's change from the base."""
-    figure, base, candidate = FIGURES[key], overlay.base, overlay.candidate
-    x_text = (lambda share: f"{share:.0f}%") if overlay.unit == "share" else plots.short
-    points = [(x, 100 * (new - old) / abs(old)) for x, old, new in zip(base.xs, base.ys, candidate.ys) if old]
-    points = [(x, change) for x, change in points if abs(change) < 1e300]
-    ratio = Curve([x for x, _ in points], [change for _, change in points])
-    return [
-        plots.Plot(
-            figure.label,
-            [base, candidate],
-            plots.short if key in compared_by("rate") else figure.text,
-            x_text,
-            legend=("base", "candidate"),
-            overlay="pair",
-            clips_outliers=key == speed.MEAN,
-        ),
-        plots.Plot(f"Change in {_label(key)} by {overlay.unit}", [ratio], _percent, x_text, shows_zero=True),
-    ]
-
-
-def _drawn(comparison: Comparison, canvas: Canvas) -> list[Line]:
-    """Plot one figure of speed, one of loss, and the score."""
-    overlays = comparison.overlays
-    speeds = [speed.MEAN, *compared_by("rate")]
-    if any(each.unit == "token" for each in overlays.values()):
-        speeds.insert(0, speed.TOKEN_RATE)
-    keys = []
-    for kind in (speeds, compared_by("last_steps", "last_evaluation"), compared_by("score")):
-        keys += [key for key in kind if key in overlays][:1]
-    return plots.grid([plot for key in keys for plot in _plots(key, overlays[key])], canvas, 10)
-
-
 def description(side: Side) -> list[str]:
     first = side.summaries[0]
     if len(side.summaries) == 1:
@@ -225,6 +191,6 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
         table + canvas.paragraph(" ".join(remarks(comparison)), "dim"),
         [[("New or worse in the candidate", "bold")], *new] if new else [],
         tables.table(canvas, ("Param", "Base", "Candidate"), param_rows(comparison)) if comparison.params else [],
-        _drawn(comparison, canvas),
+        plots.grid(report_charts.of_comparison(comparison), canvas, 10),
     ]
     return spaced(blocks)

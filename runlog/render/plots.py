@@ -1,30 +1,63 @@
-"""Which plots a run gets, and laying them out side by side."""
+"""Draws charts in a terminal, and lays them out side by side."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from runlog.analysis.reports import Curve, Histogram
+from runlog.analysis.charts import Chart, Series
+from runlog.analysis.reports import Histogram
 from runlog.model import units
-from runlog.model.finding import Finding
-from runlog.render.canvas import Canvas, Line, line_width
-from runlog.timeline.columns import SCORE
+from runlog.records.markers import Floats
+from runlog.render.canvas import Canvas, Line, Span, line_width
 
-Formatter = Callable[[float], str]
+Writer = Callable[[float], str]
+Range = tuple[float, float]
+
+MOST_NUMBERED = 9  # further series are drawn faintly, since more lines cannot be told apart
 _COLOURS = {"red": 1, "green": 2, "yellow": 3, "blue": 4, "magenta": 5, "cyan": 6}
-_STYLE_OF_CODE = {str(code): name for name, code in _COLOURS.items()}
+# plotext has no faint colours, so the codes of the bright ones stand for them.
+_CODES = _COLOURS | {"dim": 8} | {f"dim {name}": code + 8 for name, code in _COLOURS.items()}
+_STYLE_OF_CODE = {str(code): name for name, code in _CODES.items()}
+_SERIES_COLOURS = ("cyan", "magenta", "yellow", "green", "blue", "red")
+_MARK_COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
 _CELL_RUN = re.compile(r"((?:\x1b\[[\d;]*m)*)([^\x1b]*)")
 _FOREGROUND = re.compile(r"38;5;(\d+)m(?!.*\x1b\[0m)")
 _NARROWEST_PLOT = 38
 _GAP = 2
-OVERLAID = (("1", "cyan"), ("2", "magenta"), ("3", "yellow"), ("4", "green"), ("5", "blue"), ("6", "red"))
 _AXIS_COLUMNS = 10  # about what the labels and the frame take
-_FIELD_OF_RULE = {"dead-loss": "train_loss", "step-order": "train_loss"}
-_UNMARKED = ("missing-field", "latency-budget", "step-gap", "token-mismatch", "straggler", "wrong-type")
+_LOWEST_WITH_FIVE_LABELS = 16
+
+
+def short(value: float) -> str:
+    if 1e4 <= abs(value) < 1e6:
+        return f"{value / 1000:.4g}k"
+    return units.quantity(value) if abs(value) >= 1000 else units.number(value, 3)
+
+
+def whole_seconds(value: float) -> str:
+    return units.duration(value * 1000) if value >= 120 else f"{value:.0f} s"
+
+
+WRITERS: dict[str, Writer] = {
+    "number": short,
+    "count": lambda value: short(round(value)),
+    "ms": units.duration,
+    "s": whole_seconds,
+    "bytes": units.size,
+    "pct": lambda value: f"{short(value)}%",
+    "change_pct": "{:+.3g}%".format,
+    "W": "{:.0f} W".format,
+}
+
+
+def look(index: int) -> Span:
+    """Give the symbol and the colour of a chart's series."""
+    return (str(index + 1), _SERIES_COLOURS[index % len(_SERIES_COLOURS)]) if index < MOST_NUMBERED else ("", "dim")
 
 
 def widened(low: float, high: float) -> tuple[float, float]:
@@ -42,19 +75,30 @@ def _round_ticks(low: float, high: float, count: int) -> list[float]:
     return [float(index * spacing) for index in indices[: count + 1]]
 
 
+def _labels(ticks: Sequence[float], unit: str) -> list[str]:
+    """Write the ticks, with more digits where they would otherwise read the same."""
+    labels = list(map(WRITERS.get(unit, short), ticks))
+    for digits in range(4, 12):
+        if len(set(labels)) < len(labels) and WRITERS.get(unit, short) is short:
+            labels = [f"{tick:,.{digits}g}" for tick in ticks]
+    return labels
+
+
 class Drawing:
     """A figure whose axes run from 0 to 1, so that no value is too large or too small for plotext.
 
-    It is given finite values only: one NaN aborts the interpreter.
+    Only finite values reach plotext: one NaN aborts the interpreter.
     """
 
     def __init__(
-        self, canvas: Canvas, width: int, height: int, x_range: tuple[float, float], y_range: tuple[float, float]
+        self, canvas: Canvas, width: int, height: int, x_range: Range, y_range: Range, log_y: bool = False
     ) -> None:
         import plotext
 
-        self._plotext, self._canvas, self._width = plotext, canvas, width
-        self._ranges = {"x": widened(*x_range), "y": widened(*y_range)}
+        self._plotext, self._canvas, self._log_y = plotext, canvas, log_y
+        self.width, self._height = width, height
+        self.x_range = widened(*x_range)
+        self._ranges = {"x": self.x_range, "y": widened(*np.log10(y_range).tolist() if log_y else y_range)}
         plotext.terminal.limit(False, False)
         self._figure: Any = plotext.figure
         self._figure.clear()
@@ -64,25 +108,41 @@ class Drawing:
         for axis in "xy":
             self._figure.ruler(axis).lim(0, 1)
 
-    def _scaled(self, axis: str, values: Sequence[float]) -> list[float]:
+    def _scaled(self, axis: str, values: ArrayLike) -> Floats:
         low, high = self._ranges[axis]
-        return [min(1.0, max(0.0, (value / 2 - low / 2) / (high / 2 - low / 2))) for value in values]
+        values = np.log10(values) if axis == "y" and self._log_y else np.asarray(values, float)
+        return np.asarray(np.clip((values / 2 - low / 2) / (high / 2 - low / 2), 0, 1))
 
-    def draw(
-        self, xs: Sequence[float], ys: Sequence[float], symbols: tuple[str, str], colour: str, joined: bool = False
-    ) -> None:
+    def _draw(self, xs: list[float], ys: list[float], symbols: tuple[str, str], colour: str, joined: bool) -> None:
         symbol = symbols[0] if self._canvas.has_unicode else symbols[1]
-        marker = self._plotext.marker(symbol, pixel=self._plotext.pixel(_COLOURS[colour]))
-        signal = self._figure.signal(self._scaled("x", xs), self._scaled("y", ys), marker=marker)
+        marker = self._plotext.marker(symbol, pixel=self._plotext.pixel(_CODES[colour]))
+        signal = self._figure.signal(xs, ys, marker=marker)
         self._figure.draw(signal.lines() if joined else signal)
 
-    def label(self, axis: str, text: Formatter, rounded: bool = False) -> None:
+    def draw(self, xs: ArrayLike, ys: ArrayLike, symbols: tuple[str, str], colour: str, joined: bool = False) -> None:
+        """Draw points, or a line that breaks where a value is not finite. `symbols` are for Unicode and for ASCII."""
+        finite = np.flatnonzero(np.isfinite(xs) & np.isfinite(ys))
+        xs, ys = self._scaled("x", np.take(xs, finite)), self._scaled("y", np.take(ys, finite))
+        breaks = np.flatnonzero(np.diff(finite) > 1) + 1 if joined else finite[:0]
+        for across, up in zip(np.split(xs, breaks), np.split(ys, breaks)):
+            if len(across):
+                self._draw(across.tolist(), up.tolist(), symbols, colour, joined)
+
+    def mark(self, x: float, symbols: tuple[str, str], colour: str, down_to: float = 1) -> None:
+        """Draw from the top edge down to a share of the height."""
+        self._draw(self._scaled("x", [x, x]).tolist(), [1, down_to], symbols, colour, joined=True)
+
+    def label(self, axis: str, unit: str, rounded: bool = False) -> None:
         low, high = self._ranges[axis]
-        count = max(2, self._width // 13)
-        ticks = _round_ticks(low, high, count) if rounded and high - low < 1e300 else [low, low / 2 + high / 2, high]
-        labels = {text(tick): tick for tick in ticks}
+        if rounded and high - low < 1e300:
+            ticks = _round_ticks(low, high, max(2, self.width // 13))
+        else:
+            shares = np.linspace(0, 1, 5 if axis == "y" and self._height >= _LOWEST_WITH_FIVE_LABELS else 3)
+            places = low * (1 - shares) + high * shares
+            ticks = (10 ** places.clip(-323, 308) if axis == "y" and self._log_y else places).tolist()
+        labels = dict(zip(_labels(ticks, unit), ticks))
         padded = [each if self._canvas.has_unicode or axis == "x" else f"{each} |" for each in labels]
-        self._figure.ruler(axis).ticks(self._scaled(axis, list(labels.values())), padded)
+        self._figure.ruler(axis).ticks(self._scaled(axis, list(labels.values())).tolist(), padded)
 
     def lines(self) -> list[Line]:
         lines = []
@@ -92,105 +152,8 @@ class Drawing:
         return lines
 
 
-def short(value: float) -> str:
-    if 1e4 <= abs(value) < 1e6:
-        return f"{value / 1000:.4g}k"
-    return units.quantity(value) if abs(value) >= 1000 else units.number(value, 3)
-
-
-def whole_seconds(value: float) -> str:
-    return units.duration(value * 1000) if value >= 120 else f"{value:.0f} s"
-
-
-@dataclass
-class Plot:
-    title: str
-    curves: Sequence[Curve] = ()
-    y_text: Formatter = short
-    x_text: Formatter = short
-    legend: Sequence[str] = ()  # a name for each curve
-    marks: list[tuple[float, str]] = field(default_factory=list)  # where findings begin, and their colours
-    level: float | None = None  # a budget
-    x_end: float = -math.inf  # the run's last step, where the curve stops short of it
-    histogram: Histogram | None = None
-    clips_outliers: bool = False
-    dots_the_second: bool = False  # a sparse curve, which as a line would hide the first
-    overlay: Literal["pair", "many"] | None = None  # curves that may lie on one another
-    shows_zero: bool = False
-    ceiling: float = math.inf  # higher values are drawn at the top edge
-
-
-def marks_of(findings: Sequence[Finding], fields: Sequence[str]) -> list[tuple[float, str]]:
-    colours = {"error": "red", "warning": "yellow", "note": "blue"}
-    return [
-        (float(place.step), colours[finding.severity])
-        for finding in reversed(findings)
-        if _FIELD_OF_RULE.get(finding.rule, finding.field) in fields and finding.rule not in _UNMARKED
-        for place in finding.places
-        if place.step is not None
-    ]
-
-
-def standard(
-    curves: dict[str, Curve],
-    findings: Sequence[Finding],
-    budget_ms: float | None = None,
-    histogram: Histogram | None = None,
-) -> list[Plot]:
-    """Choose the plots that a run's curves allow."""
-    plots = []
-    if losses := {
-        label: curves[name] for label, name in (("train", "train_loss"), ("val", "val_loss")) if name in curves
-    }:
-        marks = marks_of(findings, ("train_loss", "val_loss", "grad_norm", "lr"))
-        x_end = max((each.last_step or 0 for each in findings if each.rule == "non-finite"), default=-math.inf)
-        plots.append(
-            Plot(
-                "Loss",
-                list(losses.values()),
-                legend=list(losses) if "val" in losses else (),
-                marks=marks,
-                x_end=x_end,
-                dots_the_second=True,
-            )
-        )
-    if score := curves.get(SCORE):
-        plots.append(Plot(score.label, [score], marks=marks_of(findings, (score.label, SCORE))))
-    if "wall_ms" in curves:
-        marks = marks_of(findings, ("wall_ms",))
-        plots.append(
-            Plot("Step time", [curves["wall_ms"]], units.duration, marks=marks, level=budget_ms, clips_outliers=True)
-        )
-    others: list[tuple[str, str, Formatter]] = [
-        ("tokens_per_sec", "Tokens/s", short),
-        ("memory_bytes", "GPU memory", units.size),
-        ("memory_host_bytes", "Host memory", units.size),
-        ("gpu/util_pct", "GPU utilization", lambda value: f"{value:.0f}%"),
-        ("gpu/memory_used_bytes", "GPU memory in use", units.size),
-        ("gpu/power_w", "GPU power", lambda value: f"{value:.0f} W"),
-    ]
-    for name, title, y_text in others:
-        if name in curves:
-            plots.append(
-                Plot(
-                    title,
-                    [curves[name]],
-                    y_text,
-                    whole_seconds if name.startswith("gpu/") else short,
-                    marks=marks_of(findings, (name,)),
-                )
-            )
-    if histogram:
-        titles = [plot.title for plot in plots]
-        at = titles.index("Step time") + 2 if "Step time" in titles else len(plots)
-        plots.insert(at, Plot("Step time histogram", x_text=units.duration, level=budget_ms, histogram=histogram))
-    if len(plots) % 2 and "grad_norm" in curves:
-        plots.append(Plot("Gradient norm", [curves["grad_norm"]], marks=marks_of(findings, ("grad_norm",))))
-    return plots
-
-
-def _histogram(plot: Plot, histogram: Histogram, canvas: Canvas, width: int, height: int) -> tuple[Line, list[Line]]:
-    low, high, level = histogram.edges[0], histogram.edges[-1], plot.level
+def _histogram(chart: Chart, histogram: Histogram, canvas: Canvas, width: int, height: int) -> tuple[Line, list[Line]]:
+    low, high, level = histogram.edges[0], histogram.edges[-1], chart.budget
     is_near = level is not None and low - (high - low) <= level <= high + (high - low)
     x_range = (min(low, level), max(high, level)) if level is not None and is_near else (low, high)
     drawing = Drawing(canvas, width, height, x_range, (0, top := max(histogram.counts)))
@@ -205,81 +168,142 @@ def _histogram(plot: Plot, histogram: Histogram, canvas: Canvas, width: int, hei
             remarks.append((" budget", "red"))
         elif level < low or not histogram.beyond:
             remarks.append((f" all {'under' if level > high else 'over'} budget", "red"))
-    drawing.label("x", plot.x_text)
-    drawing.label("y", lambda count: short(round(count)))
+    drawing.label("x", chart.x_unit)
+    drawing.label("y", "count")
     return remarks, drawing.lines()
 
 
-def _thinned(curve: Curve, x_range: tuple[float, float], count: int, phase: float) -> Curve:
-    """Sample the curve at evenly spaced places, so that marks on it leave room for what lies beneath."""
-    xs = x_range[0] + (np.arange(count) + phase) * (x_range[1] - x_range[0]) / count
-    xs = np.append(xs[(curve.xs[0] <= xs) & (xs <= curve.xs[-1])], curve.xs[-1:] if len(curve.xs) < 2 else [])
-    return Curve(xs.tolist(), np.clip(np.interp(xs, curve.xs, curve.ys), min(curve.ys), max(curve.ys)).tolist())
+def _sampled(series: Series, values: Floats, drawing: Drawing, count: int, phase: float) -> tuple[Floats, Floats]:
+    """Read a line at evenly spaced places, so that symbols on it leave room for what lies beneath."""
+    (low, high), order = drawing.x_range, np.argsort(series.x, kind="stable")
+    xs = low + (np.arange(count) + phase) * (high - low) / count
+    ys = np.interp(xs, series.x[order], values[order], math.nan, math.nan)
+    if np.isfinite(ys).any():
+        return xs, ys
+    last = np.flatnonzero(np.isfinite(values))[-1:]
+    return series.x[last], values[last]
 
 
-def _numbered(curves: Sequence[Curve], drawing: Drawing, x_range: tuple[float, float], width: int) -> None:
-    """Draw each line with its number, in columns of its own, so that it shows under the others and without colour."""
-    drawn = [(index, curve, *OVERLAID[index]) for index, curve in enumerate(curves) if curve.xs]
-    for _, curve, _, colour in reversed(drawn):
-        drawing.draw(curve.xs, curve.ys, ("braille", "."), colour, joined=True)
-    count = max(1, (width - _AXIS_COLUMNS) // max(10, 2 * len(curves) + 2))
-    for index, curve, digit, colour in drawn:
-        marks = _thinned(curve, x_range, count, (index + 0.5) / len(curves))
-        drawing.draw(marks.xs or curve.xs[-1:], marks.ys or curve.ys[-1:], (digit, digit), colour)
+def _draw_backdrop(series: Series, colour: str, drawing: Drawing, canvas: Canvas) -> None:
+    """Draw a series' band and its raw values, faintly."""
+    if series.low is not None and series.high is not None:
+        (xs, lows), (_, highs) = (
+            _sampled(series, each, drawing, drawing.width, 0.5) for each in (series.low, series.high)
+        )
+        if len(lows) == len(highs):
+            drawing.draw(xs.repeat(2), np.column_stack((lows, highs)).ravel(), ("░", ":"), colour, joined=True)
+        for edge in (series.low, series.high):
+            drawing.draw(series.x, edge, ("░", ":"), colour)
+    if series.raw is not None:
+        symbols = ("braille" if canvas.has_colour else "·", ".")
+        drawing.draw(series.x, series.raw, symbols, colour, joined=canvas.has_colour)
 
 
-def _one_or_two(plot: Plot, drawing: Drawing, canvas: Canvas, x_range: tuple[float, float], width: int) -> Line:
-    """Draw one curve or a pair, and return the legend."""
-    legend = []
-    for index, (curve, colour) in enumerate(zip(plot.curves, ("cyan", "magenta"))):
-        # Without colour, a second curve must differ in shape.
-        is_line = index == 0 or (canvas.has_colour and not plot.dots_the_second and not plot.overlay)
-        symbols = ("braille" if is_line else "•", "o" if index else "*")
-        shown = _thinned(curve, x_range, (width - _AXIS_COLUMNS) // 2, 0.5) if index and plot.overlay else curve
-        drawing.draw(shown.xs, shown.ys, symbols, colour, joined=is_line)
-        if plot.legend:
-            key = canvas.glyph("─" if is_line else "•") if canvas.has_unicode else symbols[1]
-            legend.append((f" {key} {plot.legend[index]}", colour))
-    return legend
+def _draw_lines(series: Sequence[Series], drawing: Drawing, canvas: Canvas) -> None:
+    """Draw the lines. Each of several has its number in columns of its own, to show under others and without colour."""
+    drawn = [(index, each, *look(index)) for index, each in enumerate(series) if len(each.x)]
+    for _, each, number, colour in reversed(drawn):
+        if number:
+            _draw_backdrop(each, f"dim {colour}", drawing, canvas)
+        else:
+            drawing.draw(each.x, each.y, ("braille" if canvas.has_colour else "·", "."), colour)
+    named = [each for each in drawn if each[2]]
+    is_numbered = sum(not each.is_dotted for each in series) > 1
+    for _, each, _, colour in reversed(named):
+        if not each.is_dotted:
+            symbol = "." if is_numbered and each.raw is None else "*"
+            drawing.draw(each.x, each.y, ("braille", symbol), colour, joined=True)
+    count = max(1, (drawing.width - _AXIS_COLUMNS) // max(10, 2 * len(named) + 2))
+    for place, (_, each, number, colour) in enumerate(named):
+        if each.is_dotted:
+            drawing.draw(each.x, each.y, ("•", "o"), colour)
+        elif is_numbered:
+            drawing.draw(*_sampled(each, each.y, drawing, count, (place + 0.5) / len(named)), (number, number), colour)
 
 
-def _curves(plot: Plot, canvas: Canvas, width: int, height: int) -> tuple[Line, list[Line]]:
-    xs, ys = [x for curve in plot.curves for x in curve.xs], sorted(y for curve in plot.curves for y in curve.ys)
-    x_range, low, high, remarks = (min(xs), max([*xs, *(x for x, _ in plot.marks), plot.x_end])), ys[0], ys[-1], []
-    # A few very slow steps would press the rest flat. They are drawn at the top edge instead.
-    if plot.clips_outliers and high > 3 * (bulk := ys[int(0.9 * (len(ys) - 1))]) > 0:
-        high = 1.5 * bulk
-    if (high := min(high, plot.ceiling)) < ys[-1]:
-        remarks.append((f" peak {plot.y_text(ys[-1])}", "dim"))
-    if plot.level is not None:
-        remarks.append((f" budget {plot.y_text(plot.level)}", "red"))
-        low, high = (min(low, plot.level), max(high, plot.level)) if low / 3 <= plot.level <= 3 * high else (low, high)
-    if plot.shows_zero:
-        low, high = min(low, 0), max(high, 0)
-    drawing = Drawing(canvas, width, height, x_range, (low, high))
-    if plot.shows_zero:
-        drawing.draw(x_range, [0, 0], ("┄", "-"), "blue", joined=True)
-    if plot.level is not None and low <= plot.level <= high:
-        drawing.draw(x_range, [plot.level] * 2, ("─", "-"), "red", joined=True)
-    if plot.overlay == "many":
-        _numbered(plot.curves, drawing, x_range, width)
-    else:
-        remarks += _one_or_two(plot, drawing, canvas, x_range, width)
-    for x, colour in plot.marks:
-        drawing.draw([x], [widened(low, high)[1]], ("▼", "v"), colour)
-    drawing.label("x", plot.x_text, rounded=True)
-    drawing.label("y", plot.y_text)
+def _key_of_pair(pair: Sequence[Series], canvas: Canvas) -> Line:
+    symbols = [look(0)[0], look(1)[0]]
+    if pair[1].is_dotted:
+        symbols = ["─", "•"] if canvas.has_unicode else ["*", "o"]
+    return [(f" {symbols[at]} {canvas.safe(each.name)}", look(at)[1]) for at, each in enumerate(pair)]
+
+
+def legend(names: Sequence[str], canvas: Canvas, remarks: Sequence[str] = ()) -> list[Line]:
+    """Say which number is which series, for charts that have the same series."""
+    items = [(f"{look(index)[0]}: {name}", look(index)[1]) for index, name in enumerate(names[:MOST_NUMBERED])]
+    if len(names) > MOST_NUMBERED:
+        items.append((f"{len(names) - MOST_NUMBERED:,} more as faint dots", "dim"))
+    return canvas.joined([*items, *((each, "dim") for each in remarks)], "", "")
+
+
+def _positive(series: Series) -> Series:
+    """Turn what a log scale cannot show into gaps."""
+    layers: dict[str, Any] = {
+        name: np.where(values > 0, values, math.nan) for name, values in series.layers.items() if (values <= 0).any()
+    }
+    return replace(series, **layers)
+
+
+def _within(wanted: tuple[float | None, float | None], low: float, high: float) -> Range:
+    """Use the wanted ends of a range where there are any, and else those of the values."""
+    start, end = wanted
+    if start is not None:
+        low, high = start, max(high, start)
+    return (low, high) if end is None else (min(low, end), end)
+
+
+def _drawable(chart: Chart, width: int) -> tuple[list[Series], Line]:
+    """Thin the series to what the width can show, and say what a log scale leaves out."""
+    series, remarks = chart.series, list[Span]()
+    if chart.log_y:
+        lost = sum(np.count_nonzero(each.y <= 0) for each in series)
+        remarks.append((f" log scale hides {lost:,} <= 0", "yellow") if lost else (" log scale", "dim"))
+        series = list(map(_positive, series))
+    return [each.thinned(max(1, width - _AXIS_COLUMNS)) for each in series], remarks
+
+
+def _curves(chart: Chart, canvas: Canvas, width: int, height: int, cursor: float | None) -> tuple[Line, list[Line]]:
+    (series, remarks), write = _drawable(chart, width), WRITERS.get(chart.y_unit, short)
+    ys = np.concatenate([[], *(values for each in series for values in each.layers.values())])
+    if not len(ys := ys[np.isfinite(ys)]):
+        return [(f" has no {'positive' if chart.log_y else 'finite'} value", "dim")], [[]] * height
+    xs = np.concatenate([*(each.x for each in series), [each.x for each in chart.marks]])
+    low, high = _within(chart.y_range, float(ys.min()), float(ys.max()))
+    if high < ys.max():
+        remarks.append((f" peak {write(ys.max())}", "dim"))
+    if low > ys.min():
+        remarks.append((f" least {write(ys.min())}", "dim"))
+    levels = [(0.0, ("┄", "-"), "blue")] if chart.shows_zero else []
+    if chart.budget is not None:
+        remarks.append((f" budget {write(chart.budget)}", "red"))
+        levels += [(chart.budget, ("─", "-"), "red")] if low / 3 <= chart.budget <= 3 * high else []
+    for level, _, _ in levels:
+        low, high = min(low, level), max(high, level)
+    x_range = _within(chart.x_range, float(xs.min()), float(xs.max()))
+    drawing = Drawing(canvas, width, height, x_range, (low, high), chart.log_y)
+    for level, symbols, colour in levels:
+        drawing.draw(x_range, [level, level], symbols, colour, joined=True)
+    if cursor is not None and x_range[0] <= cursor <= x_range[1]:
+        drawing.mark(cursor, ("│", "|"), "dim", down_to=0)
+    _draw_lines(series, drawing, canvas)
+    for mark in chart.marks:
+        drawing.mark(mark.x, ("▼", "v"), _MARK_COLOURS[mark.severity])
+    drawing.label("x", chart.x_unit, rounded=True)
+    drawing.label("y", chart.y_unit)
+    if len(series) == 2:
+        key = _key_of_pair(series, canvas)
+        remarks += key if line_width([*remarks, *key]) + len(chart.title) + len(remarks) + 1 < width else []
     return remarks, drawing.lines()
 
 
-def _panel(plot: Plot, canvas: Canvas, width: int, height: int) -> list[Line]:
-    if plot.histogram:
-        remarks, body = _histogram(plot, plot.histogram, canvas, width, height - 1)
-    elif any(curve.xs for curve in plot.curves):
-        remarks, body = _curves(plot, canvas, width, height - 1)
-    else:
-        remarks, body = [(" has no finite value", "dim")], [[]] * (height - 1)
-    title: Line = [(canvas.clip(plot.title, width), "bold")]
+def panel(chart: Chart, canvas: Canvas, width: int, height: int, cursor: float | None = None) -> list[Line]:
+    """Draw a chart under its title. `cursor` is a place on the x axis, which gets a vertical line."""
+    with np.errstate(all="ignore"):
+        if chart.histogram:
+            remarks, body = _histogram(chart, chart.histogram, canvas, width, height - 1)
+        else:
+            remarks, body = _curves(chart, canvas, width, height - 1, cursor)
+    title: Line = [(canvas.clip(chart.title, width, keep_end=True), "bold")]
     for remark in remarks:
         if line_width((*title, remark)) < width:
             title += [(" ", ""), remark]
@@ -292,13 +316,13 @@ def per_row(canvas: Canvas, count: int) -> int:
     return math.ceil(count / rows) if count else 1
 
 
-def grid(plots: Sequence[Plot], canvas: Canvas, height: int) -> list[Line]:
-    """Lay plots side by side, as many as fit. `height` is that of each."""
-    across, lines = per_row(canvas, len(plots)), list[Line]()
-    for start in range(0, len(plots), across):
-        row = plots[start : start + across]
+def grid(charts: Sequence[Chart], canvas: Canvas, height: int) -> list[Line]:
+    """Lay charts side by side, as many as fit. `height` is that of each."""
+    across, lines = per_row(canvas, len(charts)), list[Line]()
+    for start in range(0, len(charts), across):
+        row = charts[start : start + across]
         width = (canvas.width - _GAP * (len(row) - 1)) // len(row)
-        for parts in zip(*(_panel(plot, canvas, width, height) for plot in row)):
+        for parts in zip(*(panel(chart, canvas, width, height) for chart in row)):
             padded = [[*part, (" " * (width + _GAP - line_width(part)), "")] for part in parts[:-1]]
             lines.append([span for part in (*padded, parts[-1]) for span in part])
     return lines

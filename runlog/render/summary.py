@@ -7,7 +7,7 @@ from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
-from runlog.render import findings, headlines, plots, tables, trainings
+from runlog.render import findings, headlines, plots, report_charts, tables, trainings
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 _LABEL_WIDTH = 12
@@ -166,15 +166,8 @@ def _about(summary: Summary, canvas: Canvas) -> list[Line]:
     return lines
 
 
-def key_plots(summary: Summary, prefix: str = "") -> list[plots.Plot]:
-    return [
-        plots.Plot(prefix + key, [curve], marks=plots.marks_of(summary.findings, (key,)))
-        for key, curve in summary.key_curves.items()
-    ]
-
-
 def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
-    drawn = plots.standard(summary.curves, summary.findings, summary.budget_ms, summary.histogram)
+    drawn = report_charts.standard(summary.curves, summary.findings, summary.budget_ms, summary.histogram)
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
@@ -182,7 +175,7 @@ def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
         _bottlenecks(summary, canvas),
         findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas)
         + findings.note_lines(summary, canvas),
-        plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(key_plots(summary), canvas, _PLOT_HEIGHT),
+        plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(report_charts.of_keys(summary), canvas, _PLOT_HEIGHT),
         _memory(summary, canvas),
         _components(summary, canvas),
         _checkpoints(summary, canvas),

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from runlog.analysis import param_differences
@@ -13,12 +12,12 @@ from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import has_died
 from runlog.analysis.groups import Group, Lead, Spread, Sweep
 from runlog.analysis.jobs import Job
-from runlog.analysis.reports import Curve, Summary
-from runlog.analysis.sweeps import BEST_SCORE, LOGGED, SCORE_KEYS, TREND, Entry, Order, usual_score
+from runlog.analysis.reports import Summary
+from runlog.analysis.sweeps import BEST_SCORE, LOGGED, SCORE_KEYS, Entry, Order, usual_score
 from runlog.discovery.paths import WAY_INTO_ARCHIVES
-from runlog.metrics.figures import END_LOSS, FIGURES, VAL_LOSS, Figure, in_a_sentence
+from runlog.metrics.figures import END_LOSS, FIGURES, Figure, in_a_sentence
 from runlog.model.units import excerpt, number, plural
-from runlog.render import columns, deaths, names, plots
+from runlog.render import columns, deaths, names, plots, report_charts
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.render.columns import TableColumn
 
@@ -312,41 +311,15 @@ def footnote(sweep: Sweep) -> str:
     return " ".join(said)
 
 
-def _from(start: float, curve: Curve) -> Curve:
-    first = sum(x < start for x in curve.xs)
-    return Curve(curve.xs[first:], curve.ys[first:]) if len(curve.xs) - first > 1 else curve
-
-
-def _where_losses_differ(plot: plots.Plot) -> plots.Plot:
-    """Leave out a steep start or one run's spike, which would press the ends of all the curves into one line."""
-    curves = plot.curves
-    drawn = [each for each in curves if each.xs]
-    start = 0.85 * min(each.xs[0] for each in drawn) + 0.15 * max(each.xs[-1] for each in drawn)
-    later = [_from(start, each) for each in curves]
-    whole, rest = ([y for each in side for y in each.ys] for side in (curves, later))
-    curves = later if max(whole) - min(whole) > 2 * (max(rest) - min(rest)) else curves
-    top = max(max(each.ys[0], each.ys[-1]) for each in curves if each.ys)
-    return replace(plot, curves=curves, ceiling=top + (top - min(rest)) / 4)
-
-
 def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
     """Plot the best few, with one legend for all the plots."""
-    keys = list(dict.fromkeys([END_LOSS, VAL_LOSS, BEST_SCORE, *sweep.columns]))
-    if not sweep.is_comparable:
-        keys = sweep.columns
-    having = [each for each in sweep.ranked if any(TREND + key in run.curves for run in each.runs for key in keys)]
-    shown, drawn = having[: len(plots.OVERLAID)], []
-    for key in keys:
-        curves = [each.curve(TREND + key) or Curve([], []) for each in shown]
-        if any(len(each.xs) > 1 for each in curves):
-            title = {END_LOSS: "Loss", BEST_SCORE: "Score"}.get(key) or _title(key)
-            plot = plots.Plot(title, curves, _writer(key), overlay="many")
-            drawn.append(_where_losses_differ(plot) if key in (END_LOSS, VAL_LOSS) else plot)
-    legend = [(f"{digit}: {_name(each)}", colour) for each, (digit, colour) in zip(shown, plots.OVERLAID)]
-    if len(having) > len(shown):
+    if not (charts := report_charts.of_sweep(sweep)):
+        return []
+    shown, remarks = [each.name for each in charts[0].series], []
+    if (count := len(report_charts.with_curves(sweep))) > len(shown):
         choice = f"best {len(shown)} by {_label(sweep.merit.key)}" if sweep.merit else f"first {len(shown)}"
-        legend.append((f"the {choice}, of {len(having):,}", "dim"))
-    return plots.grid(drawn, canvas, _PLOT_HEIGHT) + canvas.joined(legend, "", "") if drawn else []
+        remarks.append(f"the {choice}, of {count:,}")
+    return plots.grid(charts, canvas, _PLOT_HEIGHT) + plots.legend(shown, canvas, remarks)
 
 
 def paragraphs(texts: Sequence[str], canvas: Canvas) -> list[Line]:

@@ -3,17 +3,18 @@
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+import numpy as np
 from rich.cells import cell_len
 
-from runlog.analysis.reports import Curve
+from runlog.analysis.charts import Chart, Series
 from runlog.live.events import Event, Found, Stepped
 from runlog.live.nodes import Node
 from runlog.live.session import Watch
 from runlog.model.telemetry import GpuSample
-from runlog.model.units import duration, plural, size
-from runlog.render import findings, plots
+from runlog.model.units import duration, plural
+from runlog.render import findings, plots, report_charts
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, line_width
 from runlog.render.watch_lines import UNKNOWN, gpu_label, gpu_state, known, memory_text, pair, step_items
 
@@ -175,24 +176,23 @@ class Screen:
             title.append((canvas.clip(canvas.dot + self._notice, canvas.width - line_width(title)), "dim"))
         return [title, *lines[:room]]
 
-    def _gpu_plots(self, watch: Watch) -> list[plots.Plot]:
-        kinds: list[tuple[str, str, Callable[[float], str]]] = [
-            ("util_pct", "Utilization", "{:.0f}%".format),
-            ("power_w", "Power", "{:.0f} W".format),
-            ("memory_used_bytes", "Memory", size),
+    def _gpu_plots(self, watch: Watch) -> list[Chart]:
+        kinds = [
+            ("util_pct", "Utilization", "pct"),
+            ("power_w", "Power", "W"),
+            ("memory_used_bytes", "Memory", "bytes"),
         ]
         rounds, drawn = list(zip(*watch.gpus.history.values())), []
-        for name, title, write in kinds:
+        for name, title, unit in kinds:
             points = [
                 (each[0].time or 0, values)
                 for each in rounds
                 if (values := [v for gpu in each if (v := getattr(gpu, name)) is not None])
             ]
             if len(points) > 1:
-                curve = Curve(
-                    [time_s - points[-1][0] for time_s, _ in points], [statistics.fmean(values) for _, values in points]
-                )
-                drawn.append(plots.Plot(f"{title}, mean of the GPUs", [curve], write, "{:.0f} s".format))
+                times_s, means = np.array([(time_s, statistics.fmean(values)) for time_s, values in points]).T
+                series = Series(title, times_s - times_s[-1], means)
+                drawn.append(Chart(f"{title}, mean of the GPUs", [series], unit, "time", "s"))
         return drawn
 
     def _plot_lines(self, watch: Watch, canvas: Canvas, room: int) -> list[Line]:
@@ -200,7 +200,7 @@ class Screen:
         across = plots.per_row(canvas, 12)
         down = max(1, min(3, room // 11))
         shown = [event.finding for event in self._findings]
-        drawn = plots.standard(watch.live.curves(), shown)[:4] if watch.live and self._steps else []
+        drawn = report_charts.standard(watch.live.curves(), shown)[:4] if watch.live and self._steps else []
         # The GPUs' rows have their own history, so their plots need only follow now and then.
         moment = int(watch.clock.monotonic_s() // 5) if len(drawn) < across * down else None
         key = (canvas, room, id(self._steps), len(shown), moment, min(3, *map(len, watch.gpus.history.values()), 3))

@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from runlog.analysis.reports import Curve
+from runlog.analysis.charts import Chart, Series
 from runlog.render import plots
 from runlog.render.canvas import Canvas
 from tests.support import COMMAND, FIXTURES, GIB, TRACKERS, checkpoint, cli, healthy, process, taking, write
@@ -75,8 +76,8 @@ def test_plots_are_left_out_on_request_and_any_key_can_be_added():
 
 @pytest.mark.parametrize("ys", [[0, 0], [1e308, -1e308], [5e-324, 0], [7]])
 def test_no_finite_value_breaks_a_plot(ys):
-    curve = Curve([2.0**64, 2.0**64 + 4096][: len(ys)], ys)
-    assert len(plots.grid([plots.Plot("x", [curve])], Canvas(), height=8)) == 8
+    series = Series("x", np.array([2.0**64, 2.0**64 + 4096][: len(ys)]), np.array(ys, float))
+    assert len(plots.grid([Chart("x", [series])], Canvas(), height=8)) == 8
 
 
 def test_memory_and_checkpoint_tables():
