@@ -197,6 +197,10 @@ def test_a_run_that_died_before_its_first_evaluation_stays_in_a_sweep():
     assert "Did you mean val_f1?" in cli("summarize", "sweep", "--score", "val_f2:max", code=2).stderr
 
 
+def test_the_only_batch_that_is_printed_is_not_the_result():
+    has(summary(printed("Test: [0/5] Loss 0.5000 Acc 95.0\n * Acc {score}\n")), {"score/best": 74})
+
+
 def test_a_printed_score_that_rises_evenly_is_no_counter():
     has(summary(printed("Validation accuracy: 7{epoch}.0\n")), {"score/best": 74})
 

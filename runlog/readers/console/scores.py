@@ -6,7 +6,7 @@ import numpy as np
 
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
 from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, says, score_named, split_of
 from runlog.records.markers import Array
@@ -31,9 +31,11 @@ def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
     lines = group.lines
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines.column(STEP)) > 0)
     has_means = any(key.endswith(MEAN) for key in lines)
-    shows_one_batch = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any() and has_means
+    stays_at_one_count = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
+    is_short_of_its_total = (lines.column(STEP) + 1 < lines.column(TOTAL_STEPS)).all()
+    shows_one_batch = stays_at_one_count and (has_means or is_short_of_its_total)
     shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and group.counter != "#global"
-    return group.kind.role == "bar" or shows_one_batch or bool(shows_each_batch)
+    return group.kind.role == "bar" or bool(shows_one_batch or shows_each_batch)
 
 
 def _results(group: LineGroup, steps: LineColumns) -> LineColumns:
