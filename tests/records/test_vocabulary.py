@@ -126,8 +126,9 @@ def test_the_quick_test_of_keys_passes_every_example():
 )
 def test_the_quick_test_of_lines_passes_every_example_in_both_engines(name):
     layouts = [re.sub(r"\d", "0", f"{each}: 1.25") for each in TERMS[name].examples]
-    assert [each for each in layouts if not re.search(MAY_MATTER, each)] == []
-    assert pl.Series(layouts).str.contains(MAY_MATTER).all()
+    pattern = "(?i)" + "|".join(MAY_MATTER)
+    assert [each for each in layouts if not re.search(pattern, each)] == []
+    assert pl.Series(layouts).str.contains(pattern).all()
 
 
 @pytest.mark.parametrize("key", FIELD_WORDS["train_loss"].examples)

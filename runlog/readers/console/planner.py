@@ -64,8 +64,10 @@ def _built_in_plan(text: str, spans: tuple[Span, ...]) -> LinePlan | None:
 class Planner:
     def __init__(self, dialects: Sequence[Dialect]) -> None:
         self._dialects, self._is_built_in = dialects, list(dialects) == built_in_dialects()
-        words = "|".join([MAY_MATTER, *filter(None, (each.words for each in dialects))])
-        self.wanted = words if all(each.is_built_in for each in dialects) else "."
+        words = "|".join(filter(None, (each.words for each in dialects)))
+        patterns = tuple(f"(?i:{each})" for each in (*MAY_MATTER, words) if each)
+        self._patterns = patterns if all(each.is_built_in for each in dialects) else (".",)
+        self.wanted = "|".join(self._patterns)
         self._parts: dict[bytes, list[_Part]] = {}
         self._plans: dict[bytes, LinePlan | None] = {}
         self._equals: dict[LinePlan, LinePlan] = {}
@@ -102,7 +104,7 @@ class Planner:
             self._parts, self._bytes_held = {}, 0
             self._plans = {key: plan for key, plan in self._plans.items() if plan}
         by_plan: dict[int, list[tuple[_Part, Array]]] = {}
-        for layout, indices in pieces.layouts(self.wanted):
+        for layout, indices in pieces.layouts(*self._patterns):
             if (parts := self._parts.get(layout)) is None:
                 parts = self._parts[layout] = list(self._parts_of(layout, pieces.at(indices[0])))
                 self._bytes_held += 4 * len(layout) + 200

@@ -21,19 +21,17 @@ _LOSS, _COUNTER = _in_a_layout("loss").replace(r"ce\b", r"\bce\b"), _in_a_layout
 
 _SHORT_WORD = _in_a_layout("counter", "training_label", "score", "split")
 
-# A line that matches none of these is not looked at. Both Python and Polars run it.
-MAY_MATTER = "(?i)" + "|".join(
-    (
-        rf"(?:{_LOSS}|{_in_a_layout('measure', 'memory_peak')})[^0]*{_VALUE}",
-        rf"{_WORD_START}{_SHORT_WORD}(?:0|[^a-z0][^0]{{0,20}}{_VALUE})",
-        rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
-        r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0",  # a bar, or a counter without a word
-        rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
-        rf"(?:{_WORD_START}{_in_a_layout('score')}[^a-z].*){{2}}",
-        rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
-        r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$",  # a table's row
-        rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
-    )
+# A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
+MAY_MATTER = (
+    rf"(?:{_LOSS}|{_in_a_layout('measure', 'memory_peak')})[^0]*{_VALUE}",
+    rf"{_WORD_START}{_SHORT_WORD}(?:0|[^a-z0][^0]{{0,20}}{_VALUE})",
+    rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
+    r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0",  # a bar, or a counter without a word
+    rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
+    rf"(?:{_WORD_START}{_in_a_layout('score')}[^a-z].*){{2}}",
+    rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
+    r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$",  # a table's row
+    rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
 )
 
 # These two see a shape's key, in which each number is a zero byte.

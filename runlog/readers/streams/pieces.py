@@ -35,10 +35,10 @@ def _matches(pattern: str) -> "pl.Expr":
 
 
 class _Search:
-    """Finds the layouts of small blocks that match a pattern. It remembers them, since a folder's logs are alike."""
+    """Finds the layouts of small blocks that match any pattern, and remembers them for a folder's other logs."""
 
-    def __init__(self, pattern: str) -> None:
-        self._pattern, self._search = pattern, re.compile(pattern.encode()).search
+    def __init__(self, patterns: tuple[str, ...]) -> None:
+        self._patterns, self._search = patterns, re.compile("|".join(patterns).encode()).search
         self._known: dict[bytes, bool] = {}
         self._bytes_held = self._bytes_searched = 0
 
@@ -50,7 +50,8 @@ class _Search:
         import polars as pl
 
         frame = pl.DataFrame({"layout": [layout.decode(errors="replace") for layout in layouts]})
-        return frame.select(_matches(self._pattern)).to_series().to_list()
+        # Each query builds its automata anew, and several small ones cost a third of their union.
+        return frame.select(pl.any_horizontal(map(_matches, self._patterns))).to_series().to_list()
 
     def among(self, layouts: Collection[bytes]) -> list[bytes]:
         if self._bytes_held > _REMEMBERED_BYTES:
@@ -102,8 +103,8 @@ class Pieces:
             layouts = layouts.filter(_matches(self._prefilter))
         return layouts.collect(engine="in-memory").group_by("layout", maintain_order=True).agg("index")
 
-    def layouts(self, wanted: str) -> Iterable[tuple[bytes, Indices]]:
-        """Return the layouts that match a pattern, each with its pieces, in order of first appearance."""
+    def layouts(self, *wanted: str) -> Iterable[tuple[bytes, Indices]]:
+        """Return the layouts that match any pattern, each with its pieces, in order of first appearance."""
         if len(self._block) < _SMALL_BYTES:
             groups: dict[bytes, list[int]] = {}
             for index, layout in enumerate(self._zeroed.split(b"\n")[:-1]):
@@ -111,7 +112,7 @@ class Pieces:
             return [(layout, np.array(groups[layout])) for layout in _search_for(wanted).among(groups)]
         import polars as pl
 
-        grouped = self._groups.filter(_matches(wanted))
+        grouped = self._groups.filter(_matches("|".join(wanted)))
         if grouped.is_empty():
             return []
         ends = np.cumsum(grouped["index"].list.len().to_numpy())
