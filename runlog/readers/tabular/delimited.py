@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -48,7 +48,6 @@ def split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells or line.split(separator)]
 
 
-@lru_cache(maxsize=4096)
 def _is_numeric(cell: str) -> bool:
     return to_number(cell.replace(",", "")) is not None
 
@@ -84,8 +83,10 @@ def find_layout(head: Head) -> TableLayout | None:
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
 
     @cache
-    def cells_by(separator: str) -> list[list[str]]:
-        return [split(line, separator) for line in lines]
+    def rows_by(separator: str) -> list[tuple[int, list[str], bool]]:
+        """Return the place of each line that has cells, its cells, and whether one of them is a number."""
+        rows = enumerate(split(line, separator) for line in lines)
+        return [(place, cells, any(map(_is_numeric, cells))) for place, cells in rows if any(cells)]
 
     for index, line in enumerate(lines[:_TITLE_ROWS]):
         is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
@@ -95,10 +96,10 @@ def find_layout(head: Head) -> TableLayout | None:
             names = split(line.lstrip("# "), separator)
             if not _is_header(names) or (separator == " " and not is_about_steps):
                 continue
-            below = [cells for cells in cells_by(separator)[index + 1 :] if any(cells)]
+            below = [cells for place, cells, _ in rows_by(separator) if place > index]
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
                 continue  # a title above the header
-            rows = [cells for cells in below if any(map(_is_numeric, cells))]
+            rows = [cells for place, cells, has_a_number in rows_by(separator) if place > index and has_a_number]
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
                 return TableLayout(separator, index + 1, rows)
     return None
