@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from runlog.discovery import stepless
@@ -61,10 +62,11 @@ def _swapped(name: str) -> Iterator[str]:
             yield twin
 
 
-def other_stream(path: str) -> str | None:
+def other_stream(path: str, elsewhere: Mapping[str, str] | None = None) -> str | None:
     """Return `train-7.err` for `train-7.out`, and the reverse, if that file exists.
 
     The stream may also be named twice, as in `7_output.out`, or by the folder, as in `output/7.out`.
+    `elsewhere` gives the paths of files in other folders, by name.
     """
     folder, name = os.path.split(path)
     parent, folder_name = os.path.split(folder)
@@ -72,6 +74,8 @@ def other_stream(path: str) -> str | None:
     names = [*_swapped(name), *(each + other for each in _swapped(stem) for other in _swapped(suffix))]
     twins = [os.path.join(folder, each) for each in names]
     twins += [os.path.join(parent, other, each) for other in _swapped(folder_name) for each in (*names, name)]
+    if elsewhere and name in elsewhere:
+        twins += [elsewhere[each] for each in names if each in elsewhere]
     return next((twin for twin in twins if os.path.isfile(twin) and os.path.getsize(twin)), None)
 
 
@@ -80,7 +84,16 @@ def _is_standard_error(path: str) -> bool:
     return bool(_STANDARD_ERROR.search(name) or re.fullmatch("(std)?err(ors?)?", os.path.basename(folder)))
 
 
-def with_streams_paired(logs: list[FoundLog]) -> list[FoundLog]:
+def _by_job_id(found: FolderContents) -> dict[str, str]:
+    """Give the path of each name that holds a job's id and occurs once, so that its folder does not matter."""
+    paths = [*(source.path for source, _ in found.logs), *found.silent]
+    counts = Counter(map(os.path.basename, paths))
+    return {
+        name: path for path in paths if counts[name := os.path.basename(path)] == 1 and stepless.JOB_ID.search(name)
+    }
+
+
+def with_streams_paired(logs: list[FoundLog], elsewhere: Mapping[str, str] | None = None) -> list[FoundLog]:
     """Make one source of each standard output and the standard error that has its name."""
     paired, taken = [], set[str]()
     errors_last = sorted(logs, key=lambda each: _is_standard_error(each[0].path))
@@ -88,7 +101,7 @@ def with_streams_paired(logs: list[FoundLog]) -> list[FoundLog]:
         if source.path in taken:
             continue
         may_be_a_stream = source.files == (source.path,) and name in ("console", "jsonl", "")
-        twin = other_stream(source.path) if may_be_a_stream else None
+        twin = other_stream(source.path, elsewhere) if may_be_a_stream else None
         if twin and twin not in taken:
             taken |= {twin, source.path}
             source = replace(source, other_stream=twin)
@@ -143,10 +156,12 @@ def _holds_a_run(source: Source) -> bool:
 
 
 def _sources_among(root: str, found: FolderContents) -> list[Source]:
-    logs = with_streams_paired(one_for_each_trainer(grouped_by_job(found.logs)))
+    elsewhere = _by_job_id(found)
+    logs = with_streams_paired(one_for_each_trainer(grouped_by_job(found.logs)), elsewhere)
     logs = with_namesakes_joined(root, with_jobs_joined(root, one_for_each_wandb_run(logs)))
     if found.stepless_deaths:
-        silent = with_streams_paired(grouped_by_job([(file_source(each, True), "console") for each in found.silent]))
+        silent = grouped_by_job([(file_source(each, is_guess=True), "console") for each in found.silent])
+        silent = with_streams_paired(silent, elsewhere)
         logs = stepless.with_surviving_jobs(logs, silent, found)
         if any(source.is_a_job for source, _ in logs):
             logs.sort(key=lambda each: natural_order(each[0].path))

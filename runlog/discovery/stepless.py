@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from runlog.discovery.grouping import overwritten_states
 from runlog.discovery.sources import NO_STEPS, Skipped, Source
-from runlog.discovery.walking import FolderContents, FoundLog, looks_like_a_jobs_log
+from runlog.discovery.walking import WANDB_RUN, FolderContents, FoundLog, looks_like_a_jobs_log
 
+JOB_ID = re.compile(r"\d{4}")
 _SCHEDULERS_SUFFIX = re.compile(r"\.(out|err|[oe]\d+)$")
 
 
@@ -21,14 +22,18 @@ def _family(path: str) -> tuple[str, str]:
 def with_surviving_jobs(logs: list[FoundLog], silent: list[FoundLog], found: FolderContents) -> list[FoundLog]:
     """Add the jobs without steps where like ones are listed only for having died, so that not all seem to have.
 
-    Where the others train, a log without steps is some other work, and stays out.
+    Where every listed job has steps, a log without any is some other work, and stays out.
     """
     with_steps = [each for each, _ in logs if not all(part.is_guess for part in (each, *each.others))]
-    trained = {_family(path) for source in with_steps for path in source.inputs}
-    families = set(map(_family, found.stepless_deaths)) - trained
+    trained = {path for source in with_steps for path in source.inputs}
+    families = set(map(_family, found.stepless_deaths - trained))
     listed = {path for source, _ in logs for path in source.inputs}
-    kept = [(replace(each, is_a_job=_family(each.path) in families), name) for each, name in logs]
-    added = [each for each, _ in silent if _family(each.path) in families and listed.isdisjoint(each.inputs)]
+
+    def is_alike(source: Source) -> bool:
+        return not families.isdisjoint(map(_family, source.inputs))
+
+    kept = [(replace(each, is_a_job=is_alike(each)), name) for each, name in logs]
+    added = [each for each, _ in silent if is_alike(each) and listed.isdisjoint(each.inputs)]
     return kept + [(replace(each, is_a_job=True), "console") for each in added]
 
 
@@ -37,9 +42,13 @@ def _holds_logs(folder: str) -> bool:
 
 
 def _job_of(path: str) -> str:
-    """Return what the names of a job's two streams share, and a folder for event files."""
+    """Return what the names of a job's two streams share, or the folder of a W&B run or of event files."""
+    if wandb_run := WANDB_RUN.match(path):
+        return wandb_run["folder"]
     if "tfevents" in os.path.basename(path):
         return os.path.dirname(path)
+    if JOB_ID.search(name := os.path.basename(path)) and _SCHEDULERS_SUFFIX.search(name):
+        path = name
     return re.sub(r"(?<![a-z])(std)?(outputs?|errors?|out|err|log|[oe](?=\d+$))(?![a-z])", "", path)
 
 

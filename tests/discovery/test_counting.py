@@ -55,7 +55,12 @@ def test_files_named_for_one_job_are_joined_only_if_they_agree():
 
 @pytest.mark.parametrize(
     "output, error",
-    [("{}_output.out", "{}_error.err"), ("output/{}.out", "error/{}.err"), ("stdout/{}.txt", "stderr/{}.txt")],
+    [
+        ("{}_output.out", "{}_error.err"),
+        ("output/{}.out", "error/{}.err"),
+        ("stdout/{}.txt", "stderr/{}.txt"),
+        ("a/1234{}.out", "b/1234{}.err"),
+    ],
 )
 def test_two_streams_are_one_job(output, error):
     for job in (7, 8):
@@ -68,6 +73,12 @@ def test_jobs_without_steps_stay_beside_those_that_died():
     write("Loading\nWrote 3 shards\n", "logs/job-2.out"), write("a warning\n", "logs/job-2.err")
     assert causes("logs") == {"job-1": "gpu-oom", "job-2": None}
     assert skipped("logs") == []
+
+
+def test_a_job_that_died_before_its_steps_is_counted_among_all_jobs():
+    write("Loading\n" + traceback(OOM), "logs/job-1.out")
+    write(steps(1, 30), "logs/job-2.out"), write("Wrote 3 shards\n", "logs/job-3.out")
+    assert causes("logs") == {"job-1": "gpu-oom", "job-2": None, "job-3": None}
 
 
 def test_what_looks_like_a_log_is_named_once_and_junk_is_not():
