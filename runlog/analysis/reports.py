@@ -156,6 +156,7 @@ class Summary(Report):
     budget_ms: float | None = None
     loss_trend: list[float] = field(default_factory=list)
     components: list[tuple[tuple[str, ...], MemoryStats]] = field(default_factory=list)
+    resume_path: str | None = None  # `checkpoint/resume_from` as an absolute path
     checkpoints: list[Checkpoint] = field(default_factory=list)
     shard_bytes: dict[str, int] = field(default_factory=dict)
 

@@ -63,6 +63,7 @@ def summary_of(
             loss_trend=curves.loss_trend(run),
             components=component_tree(run.log.components),
             checkpoints=measures.saves,
+            resume_path=checkpoint.resume_path(run, measures.saves, death.bad_from_step(findings)),
             shard_bytes=shown.shard_bytes if shown else {},
         )
 

@@ -62,13 +62,17 @@ def run(
     ] = None,
     grace: Annotated[float, alarm("S", "Seconds between SIGTERM and SIGKILL.")] = 30.0,
     on_alert: OnAlert = None,
+    restart: Annotated[int, alarm("N", "Start the job again when that can help, at most N times.")] = 0,
+    backoff: Annotated[float, alarm("S", "Seconds before a restart. It doubles while there is no progress.")] = 10.0,
 ) -> int:
     """Run a job, record it, and look after it. The exit code is the job's.
 
     Example: runlog run --kill-on error -- python train.py
     """
-    from runlog.live.job.supervisor import Job, NotStarted, Supervisor
+    from runlog.live.job import attempts, retry
+    from runlog.live.job.supervisor import Job, NotStarted
     from runlog.live.plan import WatchPlan
+    from runlog.recording.run_folder import launcher_rank
 
     if shared != Shared():  # the check takes slow imports, which would keep every job waiting
         _check_reading(shared.resolved("health")[0])
@@ -76,8 +80,11 @@ def run(
     if gpu is not None:
         _check_gpus(gpu)
     plan = WatchPlan(gpu=gpu, interval_s=interval, stall_after_s=stall_after)
-    if not 0 <= grace < math.inf:
-        raise RunlogError(f"--grace must be a finite number, 0 or more, not {grace:g}.")
+    for name, value in (("--grace", grace), ("--restart", restart), ("--backoff", backoff)):
+        if not 0 <= value < math.inf:
+            raise RunlogError(f"{name} must be a finite number, 0 or more, not {value}.")
+    if restart and out and retry.is_one_of_several(launcher_rank(), GIVEN):
+        raise RunlogError(f"--restart cannot be used, since {retry.SEVERAL_NODES}.")
     if not words[0]:
         raise RunlogError("The command is empty. Name it after `--`, as in: runlog run -- python train.py")
     _fill_closed_streams()
@@ -87,8 +94,9 @@ def run(
 
         run_monitor.monitor(link, plan, shared, kill_on, on_alert)
 
+    job = Job(words, GIVEN, out, grace, interval, has_alerts=bool(on_alert), policy=retry.Policy(restart, backoff))
     try:
-        return Supervisor(Job(words, GIVEN, out, grace, interval, has_alerts=bool(on_alert))).run(monitor)
+        return attempts.run(job, monitor)
     except NotStarted as error:
         complain(str(error))
         return error.code

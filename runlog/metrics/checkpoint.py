@@ -159,6 +159,12 @@ def resume_point(run: Run, found: Sequence[Checkpoint], bad_from_step: int | Non
     return ResumePoint(newest[0], [], spoilt) if len(newest) == 1 else ResumePoint(None, newest, spoilt)
 
 
+def resume_path(run: Run, found: Sequence[Checkpoint], bad_from_step: int | None) -> str | None:
+    """Return the resume point's absolute path, if there is one."""
+    save = resume_point(run, found, bad_from_step).save if found else None
+    return os.path.abspath(save.root or save.path) if save else None
+
+
 def to_ship(run: Run, found: Sequence[Checkpoint], point: ResumePoint) -> best_save.BestSave | None:
     spoilt = {each.path for each in point.spoilt}
     return best_save.among(run, found, [each for each in _complete(found) if each.path not in spoilt])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 VERSION = 1  # each launch states its own
 FOLDER_VARIABLE, LAUNCH_VARIABLE = "RUNLOG_DIR", "RUNLOG_LAUNCH"
+ATTEMPT_VARIABLE, RESUME_VARIABLE = "RUNLOG_ATTEMPT", "RUNLOG_RESUME_FROM"
 
 # In a launch's folder.
 LAUNCH_NAME = re.compile(r"node-(?P<node>.+)-launch-(?P<number>\d{1,9})")

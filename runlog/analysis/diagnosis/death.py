@@ -13,6 +13,7 @@ from runlog.model.text import sentence
 from runlog.model.units import duration, excerpt, plural, size
 from runlog.timeline.run import Run
 
+_DEATHS_TOLD = 10  # the latest; the JSON has them all
 _LEAKING_FIELDS = {"gpu-oom": "memory_bytes", "host-oom": "memory_host_bytes"}  # growth in these explains such a death
 
 
@@ -120,6 +121,11 @@ def _earlier_deaths(run: Run, costs_s: Sequence[float | None]) -> Iterator[str]:
     elif run.restarts:
         listed = ", ".join(f"{label} x{count}" if count > 1 else label for label, count in causes.most_common())
         yield f"It died {len(run.restarts):,} times before ({listed}){cost}."
+        latest = list(enumerate(zip(run.restarts, costs_s), 1))[-_DEATHS_TOLD:]
+        for number, (death, cost_s) in latest:
+            when = "" if death.step is None else f" after {run.step_unit} {death.step:,}"
+            cost = f", which cost {duration(1000 * cost_s)}" if cost_s else ""
+            yield f"Death {number:,}: {CAUSES[death.cause].label}{when}{cost}."
 
 
 def sentences(

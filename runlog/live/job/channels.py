@@ -130,6 +130,10 @@ class Channel:
     def finish(self) -> None:
         os.write(self._tell_job_ended, b".")
 
+    def close(self) -> None:
+        os.close(self._job_ended)
+        os.close(self._tell_job_ended)
+
     def is_done(self, wait_s: float) -> bool:
         self._thread.join(wait_s)
         return not self._thread.is_alive()

@@ -243,6 +243,9 @@ class Journal:
             self.event("end", **facts, lost_bytes=lost_bytes)
             if failure := self.write():
                 self._say(f"The record in {self._launch} is incomplete: {reason_of(failure)}.")
+            for descriptor in self._files.values():
+                with contextlib.suppress(OSError):
+                    os.close(descriptor)
 
         self._is_closing.set()
         self._has_news.set()

@@ -14,7 +14,7 @@ from runlog.analysis.summarizing import summary_of
 from runlog.live.activity import tail_of
 from runlog.live.event_sinks import Alerts
 from runlog.live.events import Ended, Found
-from runlog.live.job import board, stacks
+from runlog.live.job import board, restarting, stacks
 from runlog.live.job.sampler import Sampler
 from runlog.live.job.supervisor import Link
 from runlog.live.plan import WatchPlan
@@ -206,4 +206,7 @@ class Monitor:
             if isinstance(event, Found) and event.finding.reaches("warning"):
                 self._take(event, show)
         assert isinstance(event, Ended)
-        return self._of_whole_folder(event.summary, show)
+        whole = self._of_whole_folder(event.summary, show)
+        if not self._link.policy.restarts:
+            return whole
+        return restarting.conclude(self._link, event.summary, whole, bool(self._board.peers()), self._alerts)

@@ -36,6 +36,16 @@ def under(root: int, but: Collection[int | None]) -> "list[psutil.Process]":
     return found
 
 
+def already_under_us() -> "list[psutil.Process]":
+    """List our descendants before a job starts, such as a shell's `>(tee log)` or what an alert left running."""
+    try:
+        if sys.platform == "linux":  # most often there is none, and the job need not wait for psutil
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    return under(os.getpid(), but=())
+
+
 def send(processes: "list[psutil.Process]", *numbers: int) -> None:
     import psutil
 

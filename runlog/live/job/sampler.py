@@ -12,7 +12,6 @@ from typing import Any, Literal
 import psutil
 
 from runlog.gpu.driver import Driver, NoGpu
-from runlog.live.job import processes
 from runlog.live.job.supervisor import Link
 from runlog.live.throttle import Throttle
 from runlog.model import strict_json
@@ -198,7 +197,7 @@ class Sampler:
         self._thread.start()
 
     def job_processes(self) -> list[psutil.Process]:
-        return processes.under(self._link.supervisor_pid, but=[os.getpid(), self._link.flags.witness_pid])
+        return self._link.job_processes(os.getpid())
 
     def write(self, *events: dict[str, Any]) -> None:
         try:

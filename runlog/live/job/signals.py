@@ -21,6 +21,7 @@ RELAYED = signal.valid_signals() - _OWN - _LEFT_ALONE - {signal.SIGURG}
 # waits for them hears only what was sent from outside.
 _AWAITED = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGPIPE, signal.SIGXFSZ}
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+_SHUTDOWN_S = 600  # a job that lives this long after a signal such as SIGUSR1 did not take it for a stop
 _SPREAD_S = 0.15  # a scheduler signals a job's processes one after the other
 
 
@@ -47,6 +48,8 @@ class Inbox:
         signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
         caught = RELAYED | _OWN
         self.ignored = {each for each in caught - _IGNORED_BY_PYTHON if signal.getsignal(each) == signal.SIG_IGN}
+        self.received_s: dict[int, float] = {}  # when each signal that is relayed last came
+        self._waiter = threading.Thread(target=self._await_blocked, daemon=True)
         self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         for number in caught - _AWAITED:
             signal.signal(number, lambda *_: None)
@@ -55,10 +58,22 @@ class Inbox:
         return self._reader.fileno()
 
     def take(self) -> bytes:
-        return self._reader.recv(4096)
+        numbers = self._reader.recv(4096)
+        self.received_s |= dict.fromkeys(RELAYED.intersection(numbers), time.monotonic())
+        return numbers
+
+    def has_had(self, number: int) -> bool:
+        return number in self.received_s
+
+    def stop(self) -> int | None:
+        """Return a signal that told runlog to stop, if one has. Ctrl-Z is none, nor is a signal that is ignored."""
+        heard = (each for each in self.received_s if each not in self.ignored and each != signal.SIGTSTP)
+        lately_s = time.monotonic() - _SHUTDOWN_S
+        return next((each for each in heard if each in STOPS or self.received_s[each] > lately_s), None)
 
     def start(self) -> None:
-        threading.Thread(target=self._await_blocked, daemon=True).start()
+        if not self._waiter.is_alive():
+            self._waiter.start()
 
     def _await_blocked(self) -> None:
         while True:

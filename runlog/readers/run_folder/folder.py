@@ -22,6 +22,7 @@ from runlog.records.host import MEMORY_KEY
 from runlog.records.log import Log, concatenate
 
 SAMPLE_BYTES = 16 * 2**20  # about so much of the samples is parsed, however long the job
+NOT_RESTARTED = "runlog did not start the job again, since {}."
 _CLOCK_SKEW_S = 10
 
 
@@ -166,6 +167,8 @@ class RunFolder:
         return not any(launch.is_unreadable or outcome.own_words(launch)[1] for launch in launches)
 
     def _notes(self, attempts: list[list[Launch]], from_records: list[bool]) -> Iterator[str]:
+        if gave_up := attempts[-1][0].events.first.get("no-restart"):
+            yield NOT_RESTARTED.format(gave_up.get("reason"))
         if self._stride > 1:
             yield f"One round of samples in {self._stride} is read, so a brief peak on a GPU may be missed."
         printing = [any(each.printed().table.size for each in attempt) for attempt in attempts]

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.metrics.host import readings
+from runlog.model.finding import Place
 from runlog.model.units import GIB, duration, size
-from runlog.records.host import AVAILABLE_KEY, DISK_FREE_KEY, DISK_SIZE_KEY, LIMIT_KEY, STALL_KEY
+from runlog.records.host import AVAILABLE_KEY, DISK_FREE_KEY, DISK_SIZE_KEY, LAUNCH_KEY, LIMIT_KEY, STALL_KEY
 from runlog.rules.defect import Defect, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 
@@ -53,6 +54,13 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
     return _nearly_full(context, "available host memory", AVAILABLE_KEY, LIMIT_KEY, np.inf)
 
 
+def _stalls(places: list[Place]) -> Defect:
+    def say(index: int) -> str:
+        return f"no new step for {duration(places[index].value * 1000)} or more after step {places[index].step}"
+
+    return Defect(places, say)
+
+
 @rule(
     "stall",
     health="error",
@@ -62,7 +70,7 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
     hint="See what the ranks are waiting for (py-spy dump --pid PID). If pauses this long are normal, "
     "set --stall-after.",
     method="Time since the step last advanced, against --stall-after, "
-    "or else 5 times the longest recent gap and at least 60 s.",
+    "or else 5 times the longest recent gap and at least 60 s. A stall in an earlier attempt is a note.",
     false_alarms="The first long evaluation or save; a writer that buffers its log; "
     "a run that finished without saying so.",
     live="end",
@@ -75,10 +83,11 @@ def stall(context: Context) -> Iterator[Defect]:
     if not rows or not run.rank_steps.size:
         raise Skipped("only `runlog watch` and `runlog run` can see a stall")
     places = [replace(place_of(run, run.records, row, row, 1, float(silences_s[row])), file=run.source) for row in rows]
-    last_step = run.all_steps["step"][-1]
-    is_doubtful = run.status in ("finished", None) or all(place.step != last_step for place in places)
-
-    def say(index: int) -> str:
-        return f"no new step for {duration(places[index].value * 1000)} or more after step {places[index].step}"
-
-    yield Defect(places, say, at_most="warning" if is_doubtful else "error")
+    launches = readings(run, LAUNCH_KEY)
+    cured = np.count_nonzero(launches[rows] < np.nanmax(launches)) if len(launches) else 0
+    if places[:cured]:
+        yield replace(_stalls(places[:cured]), at_most="note", ending="the job was then started again")
+    if latest := places[cured:]:
+        last_step = run.all_steps["step"][-1]
+        is_doubtful = run.status in ("finished", None) or all(place.step != last_step for place in latest)
+        yield replace(_stalls(latest), at_most="warning" if is_doubtful else "error")

@@ -11,6 +11,7 @@ import pytest
 from runlog.live.activity import Activity
 from runlog.live.job.board import Board
 from runlog.live.job.monitor import Monitor
+from runlog.live.job.retry import Policy
 from runlog.live.job.sampler import OwnGpus, owner_of
 from runlog.live.plan import WatchPlan
 from runlog.model.settings import ReadOptions, Settings
@@ -49,6 +50,7 @@ def looked_after(monkeypatch):
         link = SimpleNamespace(
             folder=own.parent, launch=own, wait=wait, say=print, line=line, flags=SimpleNamespace(**calm | flags)
         )
+        link.policy = Policy()
         sampler = SimpleNamespace(cannot_write=False, write=print, finish=print, own_gpus=SimpleNamespace(in_use=used))
         plan = WatchPlan(interval_s=50, stall_after_s=stall_after_s)
         monitor = Monitor(

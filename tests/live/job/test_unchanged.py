@@ -167,4 +167,9 @@ os.kill(os.getpid(), signal.SIGKILL)"""
 
 def test_the_environment_gains_only_what_is_documented():
     printed = subprocess.check_output([*RUN, "/usr/bin/env"], env={}, text=True)
-    assert {line.partition("=")[0] for line in printed.splitlines()} == {"RUNLOG_DIR", "RUNLOG_LAUNCH", "PYTHONPATH"}
+    assert {line.partition("=")[0] for line in printed.splitlines()} == {
+        "RUNLOG_DIR",
+        "RUNLOG_LAUNCH",
+        "RUNLOG_ATTEMPT",
+        "PYTHONPATH",
+    }
