@@ -58,6 +58,19 @@ def settings(runs: Sequence[Params]) -> list[str]:
     return [key for key in differing(runs) if not says(key, "seed_param") and not is_idle(key, runs)]
 
 
+def most_telling(params: Params, most: int) -> dict[str, str]:
+    """Choose the params that say what a run was. Of a long list, only the well-known ones do."""
+    if len(params) <= most:
+        return dict(params)
+    chosen: dict[tuple[str, Decimal | str], str] = {}
+    for key in sorted(params, key=len):
+        name, value = short_name(key), canonical(params[key])
+        if says(name, "headline_param") and value not in ("", "null", -1):
+            chosen.setdefault((name, value), key)
+    shown = list(chosen.values())[:most] or [key for key in params if not is_idle(key, [params])][:most]
+    return {key: value for key, value in params.items() if key in shown}
+
+
 def short_name(key: str) -> str:
     return re.split(r"[/.]", key)[-1] or key
 

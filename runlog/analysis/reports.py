@@ -65,6 +65,7 @@ class Report:
     total_steps: int | None
     stops_short: bool
     trainings: list[TrainingReport]
+    contested_fields: list[str]  # for which there was more than one key, or a guess at the unit
     not_understood: str | None = None  # why runlog cannot judge this log
     training_place: int
     repeats: list[int]  # the places of the trainings that have a mean
@@ -80,6 +81,7 @@ class Report:
             run_id=run.log.run_id,
             step_count=step_count,
             trainings=[TrainingReport.of(each) for each in run.trainings],
+            contested_fields=run.choices.contested(),
             not_understood=_why_not_understood(run),
             repeats=training_results.repeats(run),
             **results,

@@ -38,6 +38,7 @@ _ASCII = {
 }
 _SPARKS, _ASCII_SPARKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _NARROWEST = 40
+_PROMPT_HEIGHT = 2
 _CONSOLE = Console(file=io.StringIO())  # Rich asks for one to lay text out, and nothing is printed on it
 
 
@@ -66,13 +67,15 @@ class Canvas:
     width: int = 80
     has_unicode: bool = True
     has_colour: bool = False
+    height: int | None = None  # of a terminal, beyond which lines scroll away
 
     @classmethod
     def of(cls, stream: TextIO | None = None) -> "Canvas":
         stream = stream or sys.stdout
         has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        width = max(_NARROWEST, shutil.get_terminal_size().columns)
-        return cls(width, (stream.encoding or "").lower().startswith("utf"), has_colour)
+        width, height = shutil.get_terminal_size()
+        has_unicode = (stream.encoding or "").lower().startswith("utf")
+        return cls(max(_NARROWEST, width), has_unicode, has_colour, height if stream.isatty() else None)
 
     def glyph(self, char: str) -> str:
         return char if self.has_unicode else _ASCII[char]
@@ -129,6 +132,12 @@ class Canvas:
                 lines += self.wrap([(text, style)], rest if lines else first, rest)
             used = line_width(lines[-1])
         return lines
+
+    def with_recap(self, lines: list[Line], recap: list[Line]) -> list[Line]:
+        """End with the recap if the first lines will have scrolled away by then."""
+        if self.height is None or len(lines) <= self.height - _PROMPT_HEIGHT:
+            return lines
+        return [*lines, [(self.glyph("─") * self.width, "dim")], *recap[: self.height - _PROMPT_HEIGHT]]
 
     def bar(self, share: float, width: int, style: str) -> Line:
         filled = round(min(1, max(0, share)) * width)

@@ -180,6 +180,7 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
     glyph, style = _LOOKS["inconclusive" if is_doubtful else comparison.verdict]
     opening = canvas.wrap([(f"{canvas.glyph(glyph)} {headline(comparison)}", f"bold {style.split()[-1]}")], rest="  ")
     opening += [line for sentence in conclusions(comparison) for line in canvas.paragraph(sentence, indent="  ")]
+    recap = list(opening)
     for label, side in zip(("base", "candidate"), comparison.sides):
         about = [canvas.clip(side.source, canvas.width - 13, keep_end=True), *description(side)]
         opening += canvas.joined([(each, "dim") for each in about], f"  {label:<11}", " " * 13)
@@ -193,4 +194,4 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
         tables.table(canvas, ("Param", "Base", "Candidate"), param_rows(comparison)) if comparison.params else [],
         plots.grid(report_charts.of_comparison(comparison), canvas, 10),
     ]
-    return spaced(blocks)
+    return canvas.with_recap(spaced(blocks), recap)

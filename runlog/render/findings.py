@@ -63,12 +63,12 @@ def _key_as_said(key: str | None) -> str:
     return "the progress bar" if key.startswith("_bar_") else key
 
 
-def mapping_text(report: Report) -> str:
-    """Name the source of each field that did not come from a key of their own name."""
+def mapping_text(report: Report, only_contested: bool = False) -> str:
+    """Name the source of each field that did not come from a key of its own name."""
     parts = [
         f"{name} {'derived from' if origin['derived'] else 'from'} {_key_as_said(origin['key'])}"
         for name, origin in report.fields.items()
-        if origin["key"] != name and origin["key"] != f"_{name}"
+        if origin["key"] not in (name, f"_{name}") and (name in report.contested_fields or not only_contested)
     ]
     return ", ".join(parts)
 

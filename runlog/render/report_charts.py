@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from runlog.analysis.comparison.comparing import Comparison, Overlay
 
 MOST_OF_A_SWEEP = 6
+_WARM_UP_SHARE = 0.02
+_PARTS = 4
+_MOST_JITTER = 0.2  # from the least value to the greatest, as a share of the level
+_MOST_DRIFT = 0.03  # between the levels of a curve's parts
 _FIELD_OF_RULE = {"dead-loss": "train_loss", "step-order": "train_loss"}
 _UNMARKED = ("missing-field", "latency-budget", "step-gap", "token-mismatch", "straggler", "wrong-type")
 _TITLES = {
@@ -104,8 +108,34 @@ def of_keys(summary: Summary) -> list[Chart]:
     ]
 
 
+def _is_steady(curve: Curve) -> bool:
+    """Tell whether a curve only jitters about one level after its warm-up."""
+    xs, ys = np.array(curve.xs), np.array(curve.ys)
+    if len(xs) < 2 * _PARTS or not np.ptp(xs):
+        return False
+    ys = ys[xs > xs.min() + _WARM_UP_SHARE * np.ptp(xs)]
+    level = abs(np.median(ys))
+    levels_of_parts = [part.mean() for part in np.array_split(ys, min(_PARTS, len(ys)))]
+    return bool(np.ptp(ys) <= _MOST_JITTER * level and np.ptp(levels_of_parts) <= _MOST_DRIFT * level)
+
+
+def steady_curves(summary: Summary) -> dict[str, str]:
+    """Give the title of each curve of speed or size whose chart would show only jitter, stretched to full height."""
+    titles = _TITLES if summary.budget_ms else {"wall_ms": "Step time"} | _TITLES
+    return {
+        name: title
+        for name, title in titles.items()
+        if (curve := summary.curves.get(name))
+        and _is_steady(curve)
+        and not marks_of(summary.findings, (name, curve.label))
+    }
+
+
 def of_summary(summary: Summary) -> list[Chart]:
-    charts = standard(summary.curves, summary.findings, summary.budget_ms, summary.histogram) + of_keys(summary)
+    steady = steady_curves(summary)
+    curves = {name: curve for name, curve in summary.curves.items() if name not in steady}
+    histogram = None if "wall_ms" in steady else summary.histogram
+    charts = standard(curves, summary.findings, summary.budget_ms, histogram) + of_keys(summary)
     return [replace(each, x_label=summary.step_unit) if each.x_label == "step" else each for each in charts]
 
 

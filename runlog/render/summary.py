@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runlog.analysis import param_differences
 from runlog.analysis.diagnosis import bottleneck
 from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
@@ -12,7 +13,7 @@ from runlog.render.canvas import Canvas, Line, Span, spaced
 
 _LABEL_WIDTH = 12
 _PLOT_HEIGHT = 10
-_MOST_ITEMS = 24
+_MOST_ITEMS = 12
 _MOST_ROWS = 12
 _MOST_COMPONENTS = 36
 _VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
@@ -36,13 +37,17 @@ def _labelled(label: str, items: list[Span], canvas: Canvas) -> list[Line]:
     return lines
 
 
-def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
+def _verdict(summary: Summary, canvas: Canvas) -> list[Line]:
     word, severity = headlines.verdict(summary)
     glyph, style = _VERDICT_LOOKS[severity]
     counts = findings.tally([each for each in summary.findings if each.rule != "run-status"])
-    lines = canvas.wrap(
+    return canvas.wrap(
         [(f"{canvas.glyph(glyph)} {summary.name}: {word}", style), (f" ({counts})" if counts else "", "")], rest="  "
     )
+
+
+def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
+    lines = _verdict(summary, canvas)
     about = [canvas.clip(summary.source, canvas.width - 2, keep_end=True), summary.format, summary.status]
     lines += canvas.joined([(each, "dim") for each in about if each], "  ", "  ")
     said = [*findings.how_to_read(summary), *summary.diagnosis]
@@ -61,6 +66,8 @@ def _bar(title: str, shares: dict[str, float], looks: dict[str, tuple[str, str]]
 
 def _phases(metrics: dict[str, Any], canvas: Canvas) -> list[Line]:
     shares = {name: pct / 100 for name in _PHASE_LOOKS if (pct := metrics[f"phase/{name}_pct"] or 0) >= 0.05}
+    if set(shares) == {"other"}:
+        return []
     if metrics["phase/other_pct"] is not None:
         return _bar("In a step", shares, _PHASE_LOOKS, canvas)
     items = [(f"{name} {share:.1%}", "") for name, share in shares.items()]
@@ -148,26 +155,48 @@ def _shards(summary: Summary, canvas: Canvas) -> list[Line]:
 
 def _about(summary: Summary, canvas: Canvas) -> list[Line]:
     lines = []
+    params = param_differences.most_telling(summary.params, _MOST_ITEMS)
+    counts = {"Params": len(summary.params), "Tags": len(summary.tags), "Artifacts": len(summary.artifacts)}
     listed = {
-        "Params": [f"{key}={value}" for key, value in summary.params.items()],
+        "Params": [f"{key}={value}" for key, value in params.items()],
         "Tags": [f"{key}={value}" if value else key for key, value in summary.tags.items()],
         "Artifacts": summary.artifacts,
     }
     for label, items in listed.items():
         shown = [(excerpt(item, 120), "") for item in items[:_MOST_ITEMS]]
-        if len(items) > _MOST_ITEMS:
-            shown.append((f"{len(items) - _MOST_ITEMS:,} more in --format json", "dim"))
+        if more := counts[label] - len(shown):
+            shown.append((f"{more:,} more in --format json", "dim"))
         if shown:
             lines += _labelled(label, shown, canvas)
-    if mapping := findings.mapping_text(summary):
+    if mapping := findings.mapping_text(summary, only_contested=True):
         lines += _labelled("Fields", [(mapping, "dim")], canvas)
     if missing := ", ".join(headlines.not_logged(summary)):
         lines += _labelled("Not logged", [(missing, "dim")], canvas)
     return lines
 
 
+def _plots(summary: Summary, canvas: Canvas) -> list[Line]:
+    lines = plots.grid(report_charts.of_summary(summary), canvas, _PLOT_HEIGHT)
+    if steady := report_charts.steady_curves(summary):
+        lines += _labelled("Steady", [(f"{', '.join(steady.values())} (not plotted)", "dim")], canvas)
+    return lines
+
+
+def _recap(summary: Summary, canvas: Canvas) -> list[Line]:
+    """Repeat the verdict with its reason, and the loss and the score."""
+    lines = _verdict(summary, canvas)
+    grave = [each for each in summary.findings if each.rule != "run-status" and each.reaches("warning")]
+    said = [*findings.how_to_read(summary), *summary.diagnosis]
+    if grave and not said:
+        said = [f"{grave[0].rule}: {grave[0].message}"]
+    lines += [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]
+    for label, items in headlines.rows(summary, canvas.glyph("→")):
+        if label in ("Loss", "Score"):
+            lines += _labelled(label, [(item, "") for item in items], canvas)
+    return lines
+
+
 def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
-    drawn = report_charts.standard(summary.curves, summary.findings, summary.budget_ms, summary.histogram)
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
@@ -175,11 +204,11 @@ def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
         _bottlenecks(summary, canvas),
         findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas)
         + findings.note_lines(summary, canvas),
-        plots.grid(drawn, canvas, _PLOT_HEIGHT) + plots.grid(report_charts.of_keys(summary), canvas, _PLOT_HEIGHT),
+        _plots(summary, canvas),
         _memory(summary, canvas),
         _components(summary, canvas),
         _checkpoints(summary, canvas),
         _shards(summary, canvas),
         _about(summary, canvas),
     ]
-    return spaced(blocks)
+    return canvas.with_recap(spaced(blocks), _recap(summary, canvas))

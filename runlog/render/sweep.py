@@ -332,11 +332,9 @@ def lines_of(sweep: Sweep, canvas: Canvas) -> list[Line]:
         return said
     results = _results(sweep, canvas)
     closing = f"{footnote(sweep)} --run NAME shows one run in full, and --sort KEY orders the rows."
-    return spaced(
-        [
-            columns.lines_of(results, canvas) if results else [],
-            deaths.lines_of(_dead(sweep), canvas),
-            said + canvas.paragraph(closing, "dim"),
-            _drawn(sweep, canvas),
-        ]
-    )
+    tables = [columns.lines_of(results, canvas) if results else [], deaths.lines_of(_dead(sweep), canvas)]
+    remarks, drawn = said + canvas.paragraph(closing, "dim"), _drawn(sweep, canvas)
+    lines = spaced([*tables, remarks, drawn])
+    if canvas.height and len(lines) >= canvas.height:  # a terminal keeps the end in view, so the answer comes last
+        return spaced([drawn, *tables, remarks])
+    return lines

@@ -57,6 +57,14 @@ class KeyChoices:
     score_notes: list[str] = field(default_factory=list)  # of a file's choice whose key the log lacks
     other_scores: list[Score] = field(default_factory=list)
 
+    def contested(self) -> list[str]:
+        """List the fields that were filled by a choice between keys, or on an assumption."""
+        return [
+            name
+            for name in self.origins
+            if len(self.candidates.get(name, ())) > 1 or (name == "wall_ms" and self.notes)
+        ]
+
     def doubt(self, name: str, why: str, *answers: str) -> None:
         """Record why a field is left empty, and the values of `--map` that would fill it."""
         self.doubts[name], self.answers[name] = why, list(answers)
