@@ -86,9 +86,12 @@ def _role_of_text(head: Head) -> str | None:
     if head.name.lower().endswith(".md") and _MARKDOWN.search(head.text):
         return None
     decoder = formats.CONSOLE.decoder(head)
-    decoder.feed(head.data[:_FIRST_LOOK_BYTES])
+    start = head.data[:_FIRST_LOOK_BYTES]
+    if b"loss" not in start.lower() and b"%|" not in start:  # a look of its own would most likely be wasted
+        start = head.data
+    decoder.feed(start)
     logs = decoder.logs()
-    if not _shows_steps(logs) and (rest := head.data[_FIRST_LOOK_BYTES:]):
+    if not _shows_steps(logs) and (rest := head.data[len(start) :]):
         decoder.feed(rest)
         logs = decoder.logs()
     if _shows_steps(logs):

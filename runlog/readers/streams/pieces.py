@@ -42,6 +42,13 @@ class _Search:
         self._known: dict[bytes, bool] = {}
         self._bytes_held = self._bytes_searched = 0
 
+    @cached_property
+    def _query(self) -> "pl.Expr":
+        import polars as pl
+
+        # Each query builds its automata anew, and several small ones cost a third of their union.
+        return pl.any_horizontal(map(_matches, self._patterns))
+
     def _verdicts(self, layouts: list[bytes]) -> list[bool]:
         size = sum(map(len, layouts))
         self._bytes_held, self._bytes_searched = self._bytes_held + size, self._bytes_searched + size
@@ -50,8 +57,7 @@ class _Search:
         import polars as pl
 
         frame = pl.DataFrame({"layout": [layout.decode(errors="replace") for layout in layouts]})
-        # Each query builds its automata anew, and several small ones cost a third of their union.
-        return frame.select(pl.any_horizontal(map(_matches, self._patterns))).to_series().to_list()
+        return frame.select(self._query).to_series().to_list()
 
     def among(self, layouts: Collection[bytes]) -> list[bytes]:
         if self._bytes_held > _REMEMBERED_BYTES:
@@ -103,12 +109,17 @@ class Pieces:
             layouts = layouts.filter(_matches(self._prefilter))
         return layouts.collect(engine="in-memory").group_by("layout", maintain_order=True).agg("index")
 
+    @cached_property
+    def _small_groups(self) -> dict[bytes, list[int]]:
+        groups: dict[bytes, list[int]] = {}
+        for index, layout in enumerate(self._zeroed.split(b"\n")[:-1]):
+            groups.setdefault(layout, []).append(index)
+        return groups
+
     def layouts(self, *wanted: str) -> Iterable[tuple[bytes, Indices]]:
         """Return the layouts that match any pattern, each with its pieces, in order of first appearance."""
         if len(self._block) < _SMALL_BYTES:
-            groups: dict[bytes, list[int]] = {}
-            for index, layout in enumerate(self._zeroed.split(b"\n")[:-1]):
-                groups.setdefault(layout, []).append(index)
+            groups = self._small_groups
             return [(layout, np.array(groups[layout])) for layout in _search_for(wanted).among(groups)]
         import polars as pl
 

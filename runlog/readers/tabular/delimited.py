@@ -72,10 +72,11 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
         return min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
     if not below:  # a table that has only begun, or a job's only line
         return is_about_steps and "%|" not in header and signature_of(header) is None
-    are_numbers = 2 * sum(sum(map(_is_numeric, cells)) for cells in rows) >= sum(map(bool, chain(*rows)))
-    return 2 * len(rows) >= len(below) and (
-        2 * fitting > len(rows) or (is_about_steps and (fitting > 0 or are_numbers))
-    )
+    if 2 * len(rows) < len(below):
+        return False
+    if not is_about_steps:
+        return 2 * fitting > len(rows)
+    return fitting > 0 or 2 * sum(sum(map(_is_numeric, cells)) for cells in rows) >= sum(map(bool, chain(*rows)))
 
 
 def find_layout(head: Head) -> TableLayout | None:
