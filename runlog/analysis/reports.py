@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from runlog.metrics import training_results
+from runlog.metrics.trace.profile import Profile
 from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
@@ -146,7 +147,7 @@ class Histogram:
 
 @dataclass(kw_only=True)
 class Summary(Report):
-    """What `summarize` returns. Of its own fields, `metrics` and `diagnosis` are public; the rest is for drawing."""
+    """What `summarize` returns. Of its own fields, `metrics`, `diagnosis` and `kernels` are public."""
 
     metrics: dict[str, Any]
     diagnosis: list[str]
@@ -161,6 +162,14 @@ class Summary(Report):
     resume_path: str | None = None  # `checkpoint/resume_from` as an absolute path
     checkpoints: list[Checkpoint] = field(default_factory=list)
     shard_bytes: dict[str, int] = field(default_factory=dict)
+    profile: Profile | None = None
+
+    @property
+    def kernels(self) -> list[dict[str, Any]]:
+        """List the kernels of the run's traces, largest first."""
+        return [each._asdict() for each in self.profile.kernels] if self.profile else []
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"metrics": self.metrics, "diagnosis": self.diagnosis}
+        operators = [each._asdict() for each in self.profile.operators] if self.profile else []
+        inside = {"kernels": self.kernels, "operators": operators}
+        return super().to_dict() | {"metrics": self.metrics, "diagnosis": self.diagnosis} | inside

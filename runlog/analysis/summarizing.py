@@ -64,6 +64,7 @@ def summary_of(
             components=component_tree(run.log.components),
             checkpoints=measures.saves,
             resume_path=checkpoint.resume_path(run, measures.saves, death.bad_from_step(findings)),
+            profile=measures.profile,
             shard_bytes=shown.shard_bytes if shown else {},
         )
 

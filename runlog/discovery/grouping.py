@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from runlog.discovery.one_after_another import RANK_IN_NAME, rank_in
-from runlog.discovery.sources import Source
+from runlog.discovery.sources import TRACES, Source
 from runlog.discovery.walking import FoundLog, natural_order
 from runlog.readers.streams.content import opened
 from runlog.records.keys import is_held_out
@@ -207,7 +207,7 @@ def with_side_files(root: str, logs: list[FoundLog], sides: list[Source]) -> lis
         if side.kind == "checkpoint" and len(owners) > 1:
             sharing[side] = owners
         counts = Counter(logs[index][1] for index in owners if logs[index][1] != "console")
-        if any(count > 1 for count in counts.values()):
+        if any(count > 1 for count in counts.values()) or (side.kind == TRACES and len(owners) > 1):
             owners = []
         for index in owners:
             owned.setdefault(index, []).append(side)
@@ -239,9 +239,12 @@ def _with_peers(sources: list[Source], sharing: dict[Source, list[int]], logs: l
 
 def _standing_alone(root: str, sides: list[Source]) -> list[Source]:
     alone: dict[str, list[Source]] = {}
-    for side in sides:
-        alone.setdefault(_series_folder(side, root), []).append(side)
     sources = []
+    for side in sides:
+        if side.kind == TRACES:  # it has steps of its own
+            sources.append(side)
+        else:
+            alone.setdefault(_series_folder(side, root), []).append(side)
     for folder, group in alone.items():
         files = [side for side in group if side.kind == "files"]
         if len(files) == len(group) and len(files) > 2:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -33,6 +34,8 @@ def join(path: str, logs: Sequence[Log], evaluations: str | None) -> Log:
     """Make one log of the rows of `logs`. `evaluations` names the file that holds evaluations and no steps."""
     if logs[0].format == "tensorboard":
         return _from_event_files(path, logs)
+    if all(log.is_a_trace for log in logs):
+        return _from_traces(path, logs)
     if len(logs) == 1 and logs[0].source != evaluations:
         return logs[0]
     logs = [_as_evaluations(log) if log.source == evaluations else log for log in logs]
@@ -47,6 +50,15 @@ def join(path: str, logs: Sequence[Log], evaluations: str | None) -> Log:
     deaths = [replace(log.ending, rank=rank) for log, rank in zip(logs, ranks) if log.ending]
     restarts = max((log.restarts for log in logs), key=len)  # every rank tells of the same ones
     return replace(joined, ending=Ending.root_of(deaths) if deaths else None, restarts=restarts)
+
+
+def _from_traces(path: str, logs: Sequence[Log]) -> Log:
+    """Join ranks and profiling cycles. A trace that states no rank has the one in its name."""
+    from runlog.readers.trace.reading import with_traces
+
+    joined = reduce(Log.with_facts_of, logs, Log(path if len(logs) > 1 else logs[0].source, "trace"))
+    ranked = [each if each.rank is not None else replace(each, rank=rank_in(each.file)) for each in joined.traces]
+    return with_traces(joined, ranked)
 
 
 def _series_key(tag: str, folder: str) -> str:

@@ -16,6 +16,7 @@ from runlog.records.log import Log
 from runlog.records.table import TooManyKeys
 
 AS_DETECTED = ReadOptions()
+TRACES = "traces"  # the kind of a source of profiler traces
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Source:
 
     path: str
     files: tuple[str, ...] = ()
-    kind: str = "files"  # or "inbox", "nothing", or one of `folders.KINDS`
+    kind: str = "files"  # or "inbox", "nothing", `TRACES`, or one of `folders.KINDS`
     sides: tuple["Source", ...] = ()  # checkpoints, epochs, memory files and telemetry of the same run
     sides_apart: tuple["Source", ...] = ()  # the same as sources of their own, should this one hold several runs
     peers: tuple["Source", ...] = ()  # the logs that have the same checkpoints beside them
@@ -157,6 +158,19 @@ def _read_inbox(source: Source) -> list[Log]:
     return [replace(log, source=source.path) for log in decoder.logs()] if decoder else []
 
 
+def _read_traces(source: Source, progress: Progress | None) -> list[Log]:
+    """Read the traces of one job. One that holds nothing is noted, and spoils no other."""
+    logs, errors = list[Log](), []
+    for path in source.files:
+        try:
+            logs += read_file(path, AS_DETECTED, progress)
+        except RunlogError as error:
+            errors.append(error)
+    if not logs:
+        raise errors[0]
+    return [assemble(source, logs).with_facts_of(Log("", "", notes=list(map(str, errors))))]
+
+
 def _read_main(source: Source, reading: ReadOptions, progress: Progress | None) -> Iterable[Log]:
     if source.kind == "files" and len(source.files) == 1:
         return (assemble(source, [log]) for log in read_file(source.files[0], reading, progress, source.is_guess))
@@ -168,6 +182,8 @@ def _read_main(source: Source, reading: ReadOptions, progress: Progress | None) 
         silent = [path for path in source.files if path not in heard]
         notes = [f"{path} holds no records." for path in silent if one_after_another.rank_in(path) is not None]
         return [assemble(source, logs).with_facts_of(Log("", "", notes=notes))] if logs else []
+    if source.kind == TRACES:
+        return _read_traces(source, progress)
     if source.kind == "inbox":
         return _read_inbox(source)
     if source.kind == "nothing":
@@ -221,10 +237,20 @@ def ended_s(source: Source) -> float | None:
     return max((os.path.getmtime(path) for path in source.files if os.path.isfile(path)), default=None)
 
 
+def _read_side(side: Source) -> list[Log]:
+    """Read a side file for what it adds to a run. A trace's steps are not the run's, and its faults do not stop it."""
+    if side.kind != TRACES:
+        return list(read(side))
+    try:
+        return [replace(log, hints={}, params={}) for log in read(side)]
+    except RunlogError as error:
+        return [Log(side.path, "", notes=[str(error)])]
+
+
 def with_sides(source: Source, log: Log) -> Log:
     """Add to `log` the side files and params that lie in its run's folder."""
     log = replace(log, notes=log.notes + list(source.notes), inputs=source.inputs)
-    logs = [log, *(each for part in source.sides for each in read(part))]
+    logs = [log, *(each for part in source.sides for each in _read_side(part))]
     log, *sides = with_one_breakdown(with_each_gpu_once(logs))
     for side in sides:
         log = log.with_facts_of(replace(side, name=None))

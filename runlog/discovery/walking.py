@@ -50,6 +50,7 @@ FoundLog = tuple[Source, str]  # a source, and its format's name
 class FolderContents:
     logs: list[FoundLog] = field(default_factory=list)
     sides: list[Source] = field(default_factory=list)
+    traces: list[str] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     silent: list[str] = field(default_factory=list)  # named like a job's output, with neither a step nor a death
@@ -122,7 +123,7 @@ def _has_a_mapped_key(head: Head, reading: ReadOptions) -> bool:
 
 
 def _role(content: Content, found: formats.Format | None, reading: ReadOptions) -> str | None:
-    """Say what a file is: a `log`, a `side` file, a `guess` that may prove to be a log, or None.
+    """Say what a file is: a `log`, a `side` file, a `trace`, a `guess` that may prove to be a log, or None.
 
     A job's output without steps is a `death` or `silent`, and an event file without scalars is `empty`.
     """
@@ -131,6 +132,10 @@ def _role(content: Content, found: formats.Format | None, reading: ReadOptions) 
         from runlog.readers.notebook import cells
 
         return "log" if cells.holds_a_training(content) else None
+    if found is formats.TRACE:
+        from runlog.readers.trace.reading import is_pytorchs
+
+        return "trace" if is_pytorchs(head) else None
     if found in (formats.RECORDING, formats.NVIDIA_SMI):
         return "side"
     if found is formats.JSON:
@@ -160,6 +165,8 @@ def _is_an_archive(path: str) -> bool:
 def _add(path: str, role: str | None, its_format: formats.Format | None, found: FolderContents) -> None:
     if role == "side":
         found.sides.append(file_source(path, is_guess=True))
+    elif role == "trace":
+        found.traces.append(path)
     elif role == "empty":
         found.skipped.append(Skipped(path, "the event file holds no scalars"))
     elif role in ("log", "guess", "death") and its_format:
@@ -168,7 +175,9 @@ def _add(path: str, role: str | None, its_format: formats.Format | None, found: 
             found.stepless_deaths.add(path)
     elif role == "silent" and looks_like_a_jobs_log(path):
         found.silent.append(path)
-    elif looks_like_a_jobs_log(path):
+    elif its_format is formats.TRACE:
+        found.skipped.append(Skipped(path, "it is a Chrome trace that is not PyTorch's"))
+    elif looks_like_a_jobs_log(path) or ".pt.trace.json" in path:
         found.skipped.append(Skipped(path, NO_STEPS if os.path.getsize(path) else "the file is empty"))
 
 

@@ -83,6 +83,7 @@ class Figure:
 
 
 END_LOSS, VAL_LOSS = "loss/end_mean", "loss/val_last"
+_SHOWN = Compared("whole_run", decides=False, is_expected=False)
 
 # The order is that of JSON, CSV and the screens. A figure stays on one or two lines, so that this reads as a table.
 # fmt: off
@@ -137,6 +138,14 @@ _DECLARED = (
     Figure("phase/optimizer_pct", "Optimizer share", "pct"),
     Figure("phase/communication_pct", "Communication share", "pct", "lower"),
     Figure("phase/other_pct", "Other share", "pct"),
+    Figure("trace/compute_pct", "GPU compute", "pct", "higher", compared=_SHOWN),
+    Figure("trace/communication_pct", "Exposed communication", "pct", "lower", compared=_SHOWN),
+    Figure("trace/copy_pct", "GPU copies", "pct", "lower", compared=_SHOWN),
+    Figure("trace/idle_pct", "GPU idle", "pct", "lower", compared=_SHOWN),
+    Figure("trace/idle_loader_pct", "Idle for the loader", "pct", "lower", compared=_SHOWN),
+    Figure("trace/idle_launch_pct", "Idle for launches", "pct", "lower", compared=_SHOWN),
+    Figure("trace/idle_sync_pct", "Idle after a sync", "pct", "lower", compared=_SHOWN),
+    Figure("trace/overlap_pct", "Hidden communication", "pct", "higher", compared=_SHOWN),
     Figure("gpu/util_mean_pct", "GPU utilization", "pct", "higher", "{} mean utilization"),
     Figure("gpu/power_max_w", "Max power", "watts", phrase="max {}"),
     Figure("gpu/energy_j", "Energy", "joules", "lower", "{}"),

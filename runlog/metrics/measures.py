@@ -12,6 +12,7 @@ from runlog.metrics.lost_time.stalls import Stalls, stalls_of
 from runlog.metrics.lost_time.steady_times import Phases, SteadyTimes, phases_of, steady_times_of
 from runlog.metrics.lost_time.stragglers import RankTimes, rank_times_of
 from runlog.metrics.restarts import Restarts, cost_s, restarts_of
+from runlog.metrics.trace.profile import Profile, profile_of
 from runlog.model.settings import Settings
 from runlog.model.shards import Checkpoint
 from runlog.timeline.rows import Rows
@@ -69,6 +70,9 @@ class Measures:
             "steps/ranks": run.ranks,
         }
         with np.errstate(all="ignore"):
+            if run.log.is_a_trace and self.profile:
+                data = self.phases.shares.get("data") if self.phases else None
+                return {"steps/ranks": self.profile.rank_count, "phase/data_pct": data and 100 * data}
             return counts | self._lost_time() if run.log.is_step_log else {}
 
     @cached_property
@@ -94,6 +98,10 @@ class Measures:
     @cached_property
     def rank_times(self) -> RankTimes | None:
         return rank_times_of(self.run)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        return profile_of(self.run.log.traces) if self.run.log.traces else None
 
     def _waits(self) -> Numbers:
         """Return the shares of step time in which the run waited. No wait is in two of them."""
@@ -159,6 +167,7 @@ class Measures:
                 self.over_steps,
                 self.validation,
                 self._gpu(),
+                self.profile.figures() if self.profile else {},
                 memory.figures(self.peaks, memory.breakdown(self.run), self.telemetry),
                 host.figures(self.run),
                 checkpoint.figures(self.run, self.saves, bad_from_step),

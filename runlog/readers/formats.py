@@ -86,6 +86,21 @@ def _is_notebook(head: Head) -> bool:
     return bool(first_key) and ("nbformat" in head.json_keys or {"cells", "cell_type"} <= head.json_keys)
 
 
+def _is_trace(head: Head) -> bool:
+    """Tell a Chrome trace of any maker, so that one that is not PyTorch's is refused and not taken for steps."""
+    start = head.data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if start.startswith(b"["):
+        return re.match(rb'\[\s*\{(?=.{0,2000}"pid"\s*:).{0,2000}"ph"\s*:\s*"\w"', start, re.DOTALL) is not None
+    is_kinetos = re.match(rb'\{\s*"schemaVersion"\s*:\s*1,\s*"(deviceProperties|distributedInfo)"', start)
+    return start.startswith(b"{") and (b'"traceEvents"' in start or bool(is_kinetos) or ".pt.trace.json" in head.name)
+
+
+def _trace() -> Reader:
+    from runlog.readers.trace import reading
+
+    return Whole(reading.read)
+
+
 def _tensorboard() -> Reader:
     from runlog.readers.trackers import tensorboard
 
@@ -169,6 +184,7 @@ WANDB = Format(("wandb",), _wandb, _starts_with(b":W&B"))
 SQLITE = Format(("sqlite", "mlflow", "trackio"), _sqlite, _starts_with(b"SQLite format 3\0"))
 PARQUET = Format(("parquet",), _parquet, _starts_with(b"PAR1"))
 NOTEBOOK = Format(("notebook",), _notebook, _is_notebook)
+TRACE = Format(("trace",), _trace, _is_trace)
 RECORDING = Format(("recording",), _recording, _holds(b'"type"'))
 INBOX = Format(("trackio-jsonl",), _inbox, _holds(b'"kind"'))
 JSONL = Format(("jsonl",), _jsonl)
@@ -185,6 +201,7 @@ FORMATS = (
     SQLITE,
     PARQUET,
     NOTEBOOK,
+    TRACE,
     RECORDING,
     INBOX,
     JSONL,

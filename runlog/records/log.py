@@ -17,6 +17,7 @@ from runlog.records.cells import TooDeep, flatten
 from runlog.records.markers import Array
 from runlog.records.series import Series
 from runlog.records.table import Column, Table
+from runlog.records.trace import Trace
 
 # Keys that runlog adds to a table when it joins files.
 FILE_KEY, RANK_KEY = "_file", "_rank"
@@ -101,13 +102,20 @@ class Log:
     components: dict[str, MemoryStats] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
     best_checkpoint: str | None = None  # the name of the save that the trainer calls its best
+
+    @property
+    def is_a_trace(self) -> bool:
+        """Tell whether the rows are only the steps that a profiler recorded."""
+        return self.format == "trace"
 
     def with_facts_of(self, other: "Log") -> "Log":
         """Return this log with everything but the records of `other` added."""
         merged: dict[str, Any] = {}
         for name in ("flaws", "samples", "checkpoints", "epochs", "artifacts", "restarts", "remarks", "line_kinds"):
             merged[name] = getattr(self, name) + getattr(other, name)
+        merged["traces"] = self.traces + other.traces
         for name in ("params", "tags", "components", "hints", "last_digits"):
             merged[name] = getattr(other, name) | getattr(self, name)
         for name in ("name", "run_id", "status", "status_detail", "total_steps", "samples_are_own"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from runlog.model.errors import RunlogError
 from runlog.model.secrets import hide
-from runlog.model.settings import ReadOptions
+from runlog.model.settings import WARMUP_STEPS, ReadOptions
 from runlog.model.units import plural
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
@@ -45,15 +45,16 @@ def _record_survival(placed: attempts.Placed) -> Array:
     return np.where(placed.target >= 0, steps[SURVIVES][placed.target], placed.step < later_first[placed.attempt - 1])
 
 
-def _place_all(records: Records, reading: ReadOptions) -> tuple[list[Rows], dict[str, Rows], derive.Derived]:
+def _place_all(log: Log, records: Records, reading: ReadOptions) -> tuple[list[Rows], dict[str, Rows], derive.Derived]:
     """Each rank's steps. The records gain their attempt, their step and whether they survive."""
     rows, derived = records.rows, derive.Derived()
     steps_by_rank, unused, facts = [], dict[str, list[Array]](), list[dict[str, Array]]()
     indices = by_rank(rows)
+    warmup = 0 if log.is_a_trace and reading.warmup == WARMUP_STEPS else reading.warmup  # a profiler has its own
     for index in indices:
         own = rows.take(index)
         placed = attempts.place(own)
-        its_own = derive.derive(placed.steps, records.origins, reading.warmup, records.step_unit)
+        its_own = derive.derive(placed.steps, records.origins, warmup, records.step_unit, log.is_a_trace)
         derived = derived if derived.origins else its_own
         steps_by_rank.append(placed.steps)
         is_placed = own[HAS_STEP] if placed.target is None else own[HAS_STEP] | (placed.target >= 0)
@@ -110,7 +111,7 @@ def _build_one(
         whole = ReadOptions(map=reading.map, declared=reading.declared, is_map_optional=True)
         alone, *others = (build(each, whole) for each in (replace(log, beside=[]), *log.beside))
         choices = other_files.add_fields(records, choices, alone, others)
-    steps_by_rank, unused, derived = _place_all(records, reading)
+    steps_by_rank, unused, derived = _place_all(log, records, reading)
     active = [steps for steps in steps_by_rank if steps.size] or steps_by_rank[:1]
     logged, timeline = ranks.interleave(active) if len(active) > 1 else (active[0], active[0])
     rows, has_first_evaluation, is_unbroken = records.rows, True, True

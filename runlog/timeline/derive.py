@@ -219,13 +219,15 @@ def _cover_untimed_rows(rows: Rows, clock: str) -> None:
     rows[COVERED_MS] = np.where(is_untimed, np.median(rows["wall_ms"][is_timed]) * rows[SPAN], rows[COVERED_MS])
 
 
-def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit: str) -> Derived:
+def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit: str, is_traced: bool) -> Derived:
     """Adds each row's span, warm-up and duration, and `wall_ms` and `tokens_per_sec` where they can be worked out."""
     derived = Derived()
     if not rows.size:
         rows[SPAN], rows[WARMUP] = np.empty(0), np.empty(0, bool)
         return derived
     rows[SPAN], rows[WARMUP] = _spans(rows), _warmup(rows, warmup_steps)
+    if is_traced:  # a profiled step does not stand for those between two cycles
+        rows[SPAN] = np.ones(rows.size)
     clock, logged = clock_of(rows), origins.get("wall_ms")
     if logged and logged.per_row:
         rows["wall_ms"] = np.where(np.isfinite(rows["wall_ms"]), rows["wall_ms"] / rows[SPAN], rows["wall_ms"])

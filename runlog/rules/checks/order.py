@@ -15,6 +15,8 @@ def _steps(context: Context) -> Array:
     context.needs("step")
     if context.run.step_unit == "row":
         raise Skipped("the log has no step")
+    if context.run.log.is_a_trace:
+        raise Skipped("a trace holds only the profiled steps")
     return context.run.all_steps["step"]
 
 

@@ -90,6 +90,8 @@ def _missing(run: Run, name: str) -> Iterator[Defect]:
 def missing_field(context: Context) -> Iterator[Defect]:
     if not context.run.records[TRAINING].any():
         raise Skipped("no training steps")
+    if context.run.log.is_a_trace:
+        raise Skipped("a trace holds only times")
     for name in context.contract.required:
         yield from _missing(context.run, name)
 
