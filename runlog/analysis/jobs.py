@@ -68,19 +68,16 @@ class Job(Summary):
     written_s: float | None
     last_stamp_s: float | None  # of its last step, by the log's own clock
     discarded_s: float | None  # None where nothing shows which of its steps are kept
-    is_doomed: bool  # its weights are spoilt, or its memory leaks, so going on as it is cannot help
     training_keys: frozenset[str]
 
     @classmethod
     def beside(cls, run: Run, summary: Summary) -> "Job":
         kept = _last_kept_step(run, summary)
-        is_spoilt = death.bad_from_step(summary.findings) is not None
         return cls(
             **vars(summary),
             written_s=last_write_s(*(run.log.files or [run.source])),
             last_stamp_s=_last_stamp_s(run),
             discarded_s=None if kept is None else _seconds_after(run, kept),
-            is_doomed=is_spoilt or death.leak_behind(run, summary.findings) is not None,
             training_keys=frozenset(
                 key for key in run.log.table.numbers if not key.startswith("_") and not is_held_out(key)
             ),
@@ -94,10 +91,12 @@ class Job(Summary):
         return wall_s if wall_s > 0 else in_steps_s or None
 
     @property
+    def is_doomed(self) -> bool:
+        return self.ending is not None and self.ending.is_doomed
+
+    @property
     def retry(self) -> bool | None:
-        if self.ending is None:
-            return None
-        return False if self.is_doomed else self.ending.retry
+        return self.ending.retry if self.ending else None
 
     def fate(self) -> dict[str, str | None]:
         """Give the cause, exception and host of its death, as far as they are known."""

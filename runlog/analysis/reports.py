@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from runlog.analysis.diagnosis import death
 from runlog.metrics import training_results
 from runlog.metrics.trace.profile import Profile
 from runlog.model.ending import Ending
@@ -74,10 +75,11 @@ class Report:
     @classmethod
     def of(cls, run: Run, **results: Any) -> Self:
         shared = "name source format status params tags artifacts fields notes step_unit total_steps".split()
-        shared += ["ending", "restarts", "stops_short", "training_place"]
+        shared += ["restarts", "stops_short", "training_place"]
         step_count = run.surviving.size if run.log.is_step_log else None
         return cls(
             **{key: getattr(run, key) for key in shared},
+            ending=death.judged(run, results["findings"]),
             score=run.choices.score,
             run_id=run.log.run_id,
             step_count=step_count,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from runlog.model.out_of_memory import SMALLER_BATCH, OutOfMemory
 from runlog.model.secrets import hide
 
 Cause = Literal[
@@ -43,7 +44,7 @@ CAUSES: dict[str, Explanation] = {
         "out of GPU memory",
         "ran out of GPU memory",
         "Resubmitting as is will fail again, unless another process held the memory.",
-        "Lower the batch size or the sequence length, or turn on activation checkpointing.",
+        SMALLER_BATCH,
     ),
     "disk-full": Explanation(
         "disk full",
@@ -128,6 +129,11 @@ _STOPPED = CAUSES["cancelled"]._replace(
 
 _NETWORK = CAUSES["exception"]._replace(retry="Resubmitting as is may help, since the error is the network's.")
 
+_RETRY_BY_REASON = {
+    None: CAUSES["gpu-oom"].retry,
+    "other-process": "Resubmitting as is helps once that memory is free.",
+}
+
 # The keys of the row that closes a `StepLogger` log.
 STATUS_KEY, EXCEPTION_KEY, MESSAGE_KEY = "run_status", "run_exception", "run_message"
 
@@ -147,9 +153,11 @@ class Ending:
     host: str | None = None
     time: float | None = None  # in Unix seconds
     frame: str | None = None  # the innermost `file:line` of the user's own code
+    memory: OutOfMemory | None = None
     is_sigkill: bool = False
     is_echo: bool = False  # all that is known is that something died: an exit code, or a launcher's word
     is_doubtful: bool = False  # an unconfirmed failure that other output follows, so it may have been caught
+    is_doomed: bool = False  # the findings show spoilt weights or a leak, so going on as it is cannot help
 
     @property
     def status(self) -> str:
@@ -166,7 +174,9 @@ class Ending:
     @property
     def retry(self) -> bool | None:
         """Advise whether to start the job again as it is, with None where the log cannot tell."""
-        if self.is_echo or self.cause in _MAY_PASS:
+        if self.is_doomed:
+            return False
+        if self.is_echo or self.cause in _MAY_PASS or (self.memory and self.memory.reason == "other-process"):
             return None
         return self.cause in _PASSING or self._is_from_network
 
@@ -174,6 +184,9 @@ class Ending:
     def explanation(self) -> Explanation:
         if self._was_stopped and self.cause == "cancelled":
             return _STOPPED
+        if self.memory:
+            retry = _RETRY_BY_REASON.get(self.memory.reason, "Resubmitting as is will fail again.")
+            return CAUSES[self.cause]._replace(retry=retry, remedy=self.memory.remedy)
         return _NETWORK if self._is_from_network else CAUSES[self.cause]
 
     @property
@@ -201,4 +214,4 @@ class Ending:
 
     def to_dict(self) -> dict[str, Any]:
         facts = {key: value for key, value in asdict(self).items() if not key.startswith("is_")}
-        return facts | {"retry": self.retry}
+        return facts | {"memory": self.memory and self.memory.to_dict(), "retry": self.retry}

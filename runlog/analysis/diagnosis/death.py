@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from runlog.metrics import checkpoint
 from runlog.metrics.best_save import BestSave
@@ -10,7 +11,8 @@ from runlog.model.ending import CAUSES, Ending
 from runlog.model.finding import Finding
 from runlog.model.shards import Checkpoint
 from runlog.model.text import sentence
-from runlog.model.units import duration, excerpt, plural, size
+from runlog.model.units import duration, plural, size
+from runlog.readers.endings.quoting import telling_part
 from runlog.timeline.run import Run
 
 _DEATHS_TOLD = 10  # the latest; the JSON has them all
@@ -29,6 +31,12 @@ def leak_behind(run: Run, findings: Sequence[Finding]) -> Finding | None:
     return next(leaks, None)
 
 
+def judged(run: Run, findings: Sequence[Finding]) -> Ending | None:
+    """Give the run's ending, with what its findings say against starting it again as it is."""
+    is_doomed = bad_from_step(findings) is not None or leak_behind(run, findings) is not None
+    return run.ending and replace(run.ending, is_doomed=is_doomed)
+
+
 def _spoilt(run: Run, bad_from: int) -> str:
     steps, unit = run.surviving["step"], run.step_unit
     if not len(healthy := steps[steps < bad_from]):
@@ -45,9 +53,12 @@ def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Findi
     else:
         if ending.cause == "gpu-oom" and (peak_bytes := numbers(metrics)["memory/peak_bytes"]):
             yield f"Before that, memory had peaked at {size(peak_bytes)}."
-        is_spoilt = bad_from_step(findings) is not None and ending.cause != "non-finite"
+        if ending.memory and ending.frame:
+            yield f"The request came from {ending.frame}."
+        is_spoilt = ending.is_doomed and ending.cause != "non-finite"
         retry = "Resuming from the end would keep the spoilt weights." if is_spoilt else ending.explanation.retry
-        yield f"{retry} {ending.explanation.remedy}"
+        remedy = ending.explanation.remedy
+        yield f"{remedy} {retry}" if ending.memory and ending.memory.reason else f"{retry} {remedy}"
 
 
 def _why_none(run: Run, point: checkpoint.ResumePoint, saves: Sequence[Checkpoint], bad_from: int | None) -> str:
@@ -135,12 +146,12 @@ def sentences(
     costs_s: Sequence[float | None],
     saves: Sequence[Checkpoint],
 ) -> Iterator[str]:
-    ending, bad_from = run.ending, bad_from_step(findings)
+    ending, bad_from = judged(run, findings), bad_from_step(findings)
     if ending:
         yield sentence(ending.summary(run.step_unit))
         if ending.quotation:
             place = f"{ending.file}:{ending.line}: " if ending.line else ""
-            yield place + excerpt(ending.quotation, 150)
+            yield place + telling_part(ending, 150)
     if bad_from is not None:
         yield _spoilt(run, bad_from)
     if ending:

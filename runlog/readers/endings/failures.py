@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from runlog.model.ending import Cause, Ending
-from runlog.model.units import excerpt
+from runlog.readers.endings.memory import figures_in
+from runlog.readers.endings.quoting import evidence_in
 from runlog.readers.endings.signatures import Event, exception_in
 from runlog.readers.endings.whereabouts import LauncherReports, host_in, own_frame_in, rank_in, time_in
 
@@ -33,7 +34,17 @@ _SIGNALS = {
 }
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SERIOUS_ASIDES = ("disk-full", "shm-full", "gpu-oom", "gpu-fault")
-_NO_FAILURES = ("opening", "closing", "early-stop", "farewell", "report", "no-cuda", "on-gpu", "out-of-data")
+_NO_FAILURES = (
+    "opening",
+    "closing",
+    "early-stop",
+    "farewell",
+    "report",
+    "no-cuda",
+    "on-gpu",
+    "out-of-data",
+    "expandable",
+)
 
 
 class Weight(IntEnum):
@@ -69,7 +80,7 @@ def _signal_in(match: re.Match[str] | None) -> str | None:
     return signal.Signals(number).name if number in signal.valid_signals() and number < 32 else None
 
 
-def _ending_of(event: Event) -> Ending:
+def _ending_of(event: Event, is_expandable_set: bool) -> Ending:
     signature, match = event.signature, event.signature.pattern.search(event.text)
     exception, message = exception_in(event.text)
     rank = _group(match, "rank") or rank_in(event.text)
@@ -80,12 +91,13 @@ def _ending_of(event: Event) -> Ending:
     is_echo = signature.role == "echo"
     return Ending(
         cause,
-        excerpt(" ".join(evidence.split()), 300),
+        evidence_in(evidence, cause),
         None if is_echo else exception,
         None if rank is None else int(rank),
         line=event.line,
         host=host_in(event.text),
         time=time_in(event.text),
+        memory=figures_in(event.text, event.next_lines, is_expandable_set) if cause == "gpu-oom" else None,
         is_sigkill=name == "SIGKILL",
         is_echo=is_echo and name is None,
     )
@@ -118,6 +130,7 @@ class FailureReader:
         self._open_tracebacks = 0  # whose exception is yet to come
         self._frame_line = self._aside_line = self._chain_line = -(10**9)
         self._is_aside = self._is_chained = self._is_afresh = self._has_opened = self._is_uncaught = False
+        self._is_expandable_set = False
 
     def _begin_traceback(self, event: Event) -> None:
         self._is_chained = event.line - self._chain_line <= 3
@@ -138,13 +151,13 @@ class FailureReader:
         if (thrown := _THROWN.search(before.ending.evidence or "")) is None:
             return False
         message = " ".join(event.text.partition("what():")[2].split())
-        before.ending = replace(ending, exception=thrown[1], evidence=excerpt(message, 300))
+        before.ending = replace(ending, exception=thrown[1], evidence=evidence_in(message, ending.cause))
         if ending.cause != "exception" and not _PEER_DIED.search(message):
             before.weight = Weight.ROOT
         return True
 
     def _add(self, event: Event) -> None:
-        ending = _ending_of(event)
+        ending = _ending_of(event, self._is_expandable_set)
         if self._explains_a_throw(event, ending):
             self.last_line = self._told_line = event.line
             return
@@ -192,6 +205,8 @@ class FailureReader:
             self._has_opened = True
         elif role == "aside":
             self._aside_line = event.line
+        elif role == "expandable":  # just after a failure, it is the end of PyTorch's own advice
+            self._is_expandable_set |= event.line - self.last_line > _TRACEBACK_LINES
         elif role == "chain":
             self._chain_line = event.line
         elif role not in _NO_FAILURES:

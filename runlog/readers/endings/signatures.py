@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 from typing import Literal
@@ -32,6 +32,7 @@ Role = Literal[
     "no-cuda",
     "on-gpu",
     "out-of-data",
+    "expandable",
 ]
 
 _EXCEPTION = re.compile(
@@ -41,6 +42,7 @@ _EXCEPTION = re.compile(
 _MOST_EVENTS = 100_000  # the latest are kept, since the last attempt matters most
 _MOST_LAYOUTS = 50_000
 _LONGEST_BYTES = 4000
+_WRAPPED_LINES = 16  # the figures of an out-of-memory message fit in these, even at 40 columns
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Event:
     signature: Signature
     line: int
     text: str
+    next_lines: list[str] = field(default_factory=list)  # after an out-of-memory message, which may be wrapped
 
 
 def _text(piece: bytes) -> str:
@@ -96,8 +99,19 @@ class Scanner:
         self.last_line = 0
         self.wanted = "|".join(f"(?:{each.words})" for each in signatures())
         self._known: dict[int, Signature | None] = {}  # by the hash of a layout
+        self._unfinished: list[Event] = []  # whose next lines are in the next block
+
+    def _take_next_lines(self, event: Event, pieces: Pieces, start: int) -> None:
+        end = min(start + _WRAPPED_LINES - len(event.next_lines), len(pieces.starts))
+        event.next_lines.extend(_text(pieces.at(index)) for index in range(start, end))
+        if len(event.next_lines) < _WRAPPED_LINES:
+            self._unfinished.append(event)
 
     def take(self, pieces: Pieces) -> None:
+        if pieces.next_line > self.last_line + 1:
+            unfinished, self._unfinished = self._unfinished, []
+            for event in unfinished:
+                self._take_next_lines(event, pieces, 0)
         if len(self._known) > _MOST_LAYOUTS:
             self._known.clear()
         found: list[tuple[int, Signature]] = []
@@ -110,4 +124,6 @@ class Scanner:
             piece = pieces.at(index)
             text = "" if signature.role == "frame" and b'File "' not in piece else _text(piece)
             self.events.append(Event(signature, int(pieces.lines[index]), text))
+            if signature.cause == "gpu-oom" and "but unallocated" not in text:
+                self._take_next_lines(self.events[-1], pieces, index + 1)
         self.last_line = pieces.next_line - 1

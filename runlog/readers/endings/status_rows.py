@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import EXCEPTION_KEY, MESSAGE_KEY, STATUS_KEY, Ending
-from runlog.model.units import excerpt
+from runlog.readers.endings.memory import figures_in
+from runlog.readers.endings.quoting import evidence_in
 from runlog.readers.endings.signatures import cause_of
 from runlog.records.log import Log, status_named
 
@@ -17,11 +18,12 @@ def _ending(log: Log, row: int, status: str) -> Ending:
     cause, rank = cause_of(exception, message), log.table.cell("rank", row)
     return Ending(
         "cancelled" if status == "killed" and cause == "exception" else cause,
-        excerpt(message or exception, 300) or None,
+        evidence_in(message or exception, cause) or None,
         exception or None,
         int(rank) if isinstance(rank, float) and np.isfinite(rank) else None,
         log.source,
         int(log.table.lines[row]) or None,
+        memory=figures_in(message) if cause == "gpu-oom" else None,
     )
 
 

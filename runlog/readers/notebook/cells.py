@@ -11,6 +11,7 @@ from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.decoder import ConsoleDecoder
+from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.signatures import cause_of
 from runlog.readers.notebook import html_tables, outputs
 from runlog.readers.notebook.outputs import Output, Piece
@@ -107,7 +108,8 @@ def _error_of(cell: list[Output], file: str) -> Ending | None:
     message = text.ANSI.sub("", error.text("evalue" if name else "traceback")).strip()
     evidence = excerpt(message.partition("\n")[0], _LONGEST_EVIDENCE) or name
     cause = cause_of(name, excerpt(" ".join(message.split()), 4000))
-    return Ending(cause, evidence or None, name or None, file=file, line=error.parts["ename"][0][0])
+    memory = figures_in(excerpt(message, 4000)) if cause == "gpu-oom" else None
+    return Ending(cause, evidence or None, name or None, file=file, line=error.parts["ename"][0][0], memory=memory)
 
 
 def _log_of(cell: list[Output], head: Head) -> Log:
