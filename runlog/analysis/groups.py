@@ -11,7 +11,7 @@ import numpy as np
 from runlog.analysis import folder, param_differences, sweeps
 from runlog.analysis.comparison import intervals
 from runlog.analysis.comparison.sides import has_died
-from runlog.analysis.reports import Curve, Summary
+from runlog.analysis.reports import Curve, Report
 from runlog.analysis.sweeps import LOGGED, Entry, Order
 from runlog.discovery.sources import Skipped
 from runlog.metrics.figures import END_LOSS, Figures
@@ -156,7 +156,7 @@ class Lead:
         return {"metric": self.order.key, "best": self.best.params, "next": self.next.params, **figures}
 
 
-def _param_named(wanted: str, runs: Sequence[Summary]) -> str:
+def param_named(wanted: str, runs: Sequence[Report]) -> str:
     params = [run.params for run in runs]
     known = dict.fromkeys(key for each in params for key in each)
     keys = param_differences.named(wanted, known)
@@ -181,7 +181,7 @@ def _fate(run: Entry, name: str) -> str | None:
 
 def grouped(runs: Sequence[Entry], wanted: Sequence[str]) -> list[Group]:
     """Group runs by these params, or by cause or host. Spellings of one number, such as 1e-3 and 0.001, are one."""
-    keys = {name: _param_named(name, runs) for name in wanted if name not in _FATES}
+    keys = {name: param_named(name, runs) for name in wanted if name not in _FATES}
     groups: dict[tuple[object, ...], Group] = {}
     for run in runs:
         own = {name: run.params.get(keys[name]) if name in keys else _fate(run, name) for name in wanted}

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from runlog import __version__
-from runlog.cli import compare, explain, export, inspect, run, summarize, validate, watch
+from runlog.cli import compare, explain, export, inspect, plot, run, summarize, validate, watch
 from runlog.cli.options import flag
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     validate.validate,
     summarize.summarize,
+    plot.plot,
     inspect.inspect,
     run.run,
     watch.watch,
