@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from runlog.analysis import param_differences, plotting
+from runlog.analysis import plotting
 from runlog.analysis.charts import Chart, Mark, Series
 from runlog.analysis.groups import param_named
+from runlog.analysis.param_differences import canonical, in_order
 from runlog.analysis.reports import SCHEMA, Report
 from runlog.discovery.walking import natural_order
 from runlog.model.errors import RunlogError, suggest
@@ -94,21 +95,15 @@ def check_keys(runs: Sequence[Plotted], request: Request) -> None:
             raise RunlogError(f"--metric {wanted}: no run has values of such a key. {offer} --list shows every key.")
 
 
-def _order(value: object) -> tuple[bool, Any]:
-    """Put numbers in their order, before other values."""
-    return (False, value) if isinstance(value, int | float) else (True, natural_order(str(value)))
-
-
 def _groups(runs: Sequence[Plotted], wanted: Sequence[str]) -> dict[str, list[Plotted]]:
     """Group the runs by these params. Spellings of one number, such as 1e-3 and 0.001, are one."""
     keys = [param_named(name, runs) for name in wanted]
-    names: dict[tuple[object, ...], str] = {}
-    groups: dict[str, list[Plotted]] = {}
+    groups: dict[tuple[Any, ...], tuple[str, list[Plotted]]] = {}
     for run in runs:
         values = [run.params.get(key, "(none)") for key in keys]
         name = " ".join(f"{param}={value}" for param, value in zip(wanted, values))
-        groups.setdefault(names.setdefault(tuple(map(param_differences.canonical, values)), name), []).append(run)
-    return {names[values]: groups[names[values]] for values in sorted(names, key=lambda each: [*map(_order, each)])}
+        groups.setdefault(tuple(map(canonical, values)), (name, []))[1].append(run)
+    return dict(groups[values] for values in sorted(groups, key=lambda values: list(map(in_order, values))))
 
 
 def mean_of(name: str, members: Sequence[Series]) -> Series:

@@ -1,6 +1,7 @@
 """Any key of a run as a series over any axis, and charts of them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -10,8 +11,7 @@ from runlog.analysis.charts import Chart, Mark, Series
 from runlog.analysis.curves import key_series
 from runlog.discovery.walking import natural_order
 from runlog.model.errors import RunlogError
-from runlog.records.keys import TRAINING_KEY
-from runlog.records.log import FILE_KEY, RANK_KEY
+from runlog.model.telemetry import GpuSample
 from runlog.records.markers import Floats
 from runlog.timeline.columns import ROW_MS, SCORE, SPAN
 from runlog.timeline.run import Run
@@ -20,18 +20,18 @@ Points = tuple[Floats, Floats]
 
 _READINGS = ("util_pct", "memory_used_bytes", "power_w", "temperature_c", "sm_clock_mhz", "sm_active_pct")
 _COUNTERS = ("step", "rank", "timestamp", "total_steps", "total_epochs")  # they place a row, and measure nothing
+_PRIVATE = "_"  # begins the keys that readers and trackers add
 _UNIT_OF_SUFFIX = {"_ms": "ms", "_bytes": "bytes", "_pct": "pct", "power_w": "W", "elapsed_s": "s"}
 
 
-def _gpu_keys(run: Run) -> dict[str, tuple[int, str]]:
-    """Name each reading that a GPU gave, as in `gpu0/power_w`."""
-    firsts = {sample.index: sample for sample in reversed(run.samples) if not sample.lost}
-    return {
-        f"gpu{index}/{reading}": (index, reading)
-        for index, sample in firsts.items()
-        for reading in _READINGS
-        if getattr(sample, reading) is not None
-    }
+def _gpu_keys(run: Run) -> dict[str, tuple[GpuSample, str]]:
+    """Name each reading that a GPU gave, as in `gpu0/power_w`. The end of the UUID tells apart those of two nodes."""
+    gpus = {(sample.index, sample.uuid): sample for sample in reversed(run.samples) if not sample.lost}
+    counts, keys = Counter(index for index, _ in gpus), {}
+    for (index, uuid), sample in gpus.items():
+        name = f"gpu{index}-{uuid[-4:]}" if uuid and counts[index] > 1 else f"gpu{index}"
+        keys |= {f"{name}/{each}": (sample, each) for each in _READINGS if getattr(sample, each) is not None}
+    return keys
 
 
 def own_names(run: Run) -> dict[str, str]:
@@ -39,7 +39,10 @@ def own_names(run: Run) -> dict[str, str]:
     return {
         origin.key: name
         for name, origin in run.origins.items()
-        if origin.key in run.log.table.numbers and origin.key != name and not origin.derived
+        if origin.key in run.log.table.numbers
+        and origin.key != name
+        and not origin.derived
+        and not origin.key.startswith(_PRIVATE)
     }
 
 
@@ -49,7 +52,7 @@ def keys_of(run: Run) -> list[str]:
     keys = {*fields, *run.log.table.numbers, *_gpu_keys(run)}
     keys |= {each.label if name == SCORE else name for name, each in run.series.items() if each.sources}
     renamed = {key for key, name in own_names(run).items() if name in fields or name in _COUNTERS}
-    return sorted(keys - renamed - {*_COUNTERS, FILE_KEY, RANK_KEY, TRAINING_KEY}, key=natural_order)
+    return sorted((key for key in keys - renamed - {*_COUNTERS} if not key.startswith(_PRIVATE)), key=natural_order)
 
 
 def default_keys(run: Run) -> list[str]:
@@ -128,8 +131,9 @@ def _placed(run: Run, steps: Floats, x: str) -> Floats:
     return np.maximum(0, np.interp(steps, known, places) + pace * (steps - steps.clip(known[0], known[-1])))
 
 
-def _gpu_points(run: Run, index: int, reading: str, x: str) -> Points:
-    samples = [each for each in run.samples if each.index == index and getattr(each, reading) is not None]
+def _gpu_points(run: Run, gpu: GpuSample, reading: str, x: str) -> Points:
+    samples = [each for each in run.samples if (each.index, each.uuid) == (gpu.index, gpu.uuid)]
+    samples = [each for each in samples if getattr(each, reading) is not None]
     times_s, values = (np.array([getattr(each, name) for each in samples], float) for name in ("time", reading))
     steps, stamps = _field(run, "timestamp")
     if x == "time":
@@ -143,7 +147,7 @@ def _gpu_points(run: Run, index: int, reading: str, x: str) -> Points:
 def points_of(run: Run, key: str, x: str) -> Points | None:
     """Give a key's values and their places, which are NaN where the axis is unknown. None is for no such key."""
     with np.errstate(all="ignore"):
-        if key not in run.log.table.numbers and (gpu := _gpu_keys(run).get(key)):
+        if key.startswith("gpu") and key not in run.log.table.numbers and (gpu := _gpu_keys(run).get(key)):
             return _gpu_points(run, *gpu, x)
         for each in run.series.values():
             if key in (each.name, each.label) and not each.has_steps and not each.placed.size:

@@ -78,9 +78,10 @@ def _round_ticks(low: float, high: float, count: int) -> list[float]:
 def _labels(ticks: Sequence[float], unit: str) -> list[str]:
     """Write the ticks, with more digits where they would otherwise read the same."""
     labels = list(map(WRITERS.get(unit, short), ticks))
-    for digits in range(4, 12):
-        if len(set(labels)) < len(labels) and WRITERS.get(unit, short) is short:
-            labels = [f"{tick:,.{digits}g}" for tick in ticks]
+    if len(set(labels)) < len(labels) and WRITERS.get(unit, short) is short:
+        if (size := max(map(abs, ticks))) < 1e15 and (spacing := ticks[1] - ticks[0]) > 1e-12 * max(1, size):
+            decimals = max(0, -math.floor(math.log10(spacing)))
+            labels = [f"{tick:,.{decimals}f}" for tick in ticks]
     return labels
 
 
@@ -184,37 +185,41 @@ def _sampled(series: Series, values: Floats, drawing: Drawing, count: int, phase
     return series.x[last], values[last]
 
 
-def _draw_backdrop(series: Series, colour: str, drawing: Drawing, canvas: Canvas) -> None:
-    """Draw a series' band and its raw values, faintly."""
-    if series.low is not None and series.high is not None:
-        (xs, lows), (_, highs) = (
-            _sampled(series, each, drawing, drawing.width, 0.5) for each in (series.low, series.high)
-        )
-        if len(lows) == len(highs):
-            drawing.draw(xs.repeat(2), np.column_stack((lows, highs)).ravel(), ("░", ":"), colour, joined=True)
-        for edge in (series.low, series.high):
-            drawing.draw(series.x, edge, ("░", ":"), colour)
-    if series.raw is not None:
-        symbols = ("braille" if canvas.has_colour else "·", ".")
-        drawing.draw(series.x, series.raw, symbols, colour, joined=canvas.has_colour)
+def _thin(series: Series, values: Floats, buckets: int) -> tuple[Floats, Floats]:
+    layer = Series(series.name, series.x, values).thinned(buckets)
+    return layer.x, layer.y
+
+
+def _draw_band(series: Series, low: Floats, high: Floats, colour: str, drawing: Drawing) -> None:
+    (xs, lows), (_, highs) = (_sampled(series, each, drawing, drawing.width, 0.5) for each in (low, high))
+    if len(lows) == len(highs):
+        drawing.draw(xs.repeat(2), np.column_stack((lows, highs)).ravel(), ("░", ":"), colour, joined=True)
+    for edge in (low, high):  # a spike may lie between the places that were read
+        drawing.draw(*_thin(series, edge, drawing.width // 4), ("░", ":"), colour)
 
 
 def _draw_lines(series: Sequence[Series], drawing: Drawing, canvas: Canvas) -> None:
     """Draw the lines. Each of several has its number in columns of its own, to show under others and without colour."""
-    drawn = [(index, each, *look(index)) for index, each in enumerate(series) if len(each.x)]
-    for _, each, number, colour in reversed(drawn):
-        if number:
-            _draw_backdrop(each, f"dim {colour}", drawing, canvas)
-        else:
-            drawing.draw(each.x, each.y, ("braille" if canvas.has_colour else "·", "."), colour)
-    named = [each for each in drawn if each[2]]
+    drawn = [(each, *look(index)) for index, each in enumerate(series) if len(each.x)]
+    # plotext takes about 0.1 ms for a point, so more lines get fewer points each.
+    line_count = sum(len(each.layers) for each, _, _ in drawn if not each.is_dotted) or 1
+    buckets = max(4, (drawing.width - _AXIS_COLUMNS) // min(line_count, 3))
+    faint = ("braille" if canvas.has_colour else "·", ".")
+    for each, number, colour in reversed(drawn):
+        if not number:
+            drawing.draw(*_thin(each, each.y, buckets), faint, colour)
+        elif each.low is not None and each.high is not None:
+            _draw_band(each, each.low, each.high, f"dim {colour}", drawing)
+        elif each.raw is not None:
+            drawing.draw(*_thin(each, each.raw, buckets), faint, f"dim {colour}", joined=canvas.has_colour)
+    named = [(each, number, colour) for each, number, colour in drawn if number]
     is_numbered = sum(not each.is_dotted for each in series) > 1
-    for _, each, _, colour in reversed(named):
+    for each, _, colour in reversed(named):
         if not each.is_dotted:
             symbol = "." if is_numbered and each.raw is None else "*"
-            drawing.draw(each.x, each.y, ("braille", symbol), colour, joined=True)
+            drawing.draw(*_thin(each, each.y, buckets), ("braille", symbol), colour, joined=True)
     count = max(1, (drawing.width - _AXIS_COLUMNS) // max(10, 2 * len(named) + 2))
-    for place, (_, each, number, colour) in enumerate(named):
+    for place, (each, number, colour) in enumerate(named):
         if each.is_dotted:
             drawing.draw(each.x, each.y, ("•", "o"), colour)
         elif is_numbered:
