@@ -27,7 +27,8 @@ _UNIT_OF_SUFFIX = {"_ms": "ms", "_bytes": "bytes", "_pct": "pct", "power_w": "W"
 def _gpu_keys(run: Run) -> dict[str, tuple[GpuSample, str]]:
     """Name each reading that a GPU gave, as in `gpu0/power_w`. The end of the UUID tells apart those of two nodes."""
     gpus = {(sample.index, sample.uuid): sample for sample in reversed(run.samples) if not sample.lost}
-    counts, keys = Counter(index for index, _ in gpus), {}
+    counts = Counter(index for index, _ in gpus)
+    keys: dict[str, tuple[GpuSample, str]] = {}
     for (index, uuid), sample in gpus.items():
         name = f"gpu{index}-{uuid[-4:]}" if uuid and counts[index] > 1 else f"gpu{index}"
         keys |= {f"{name}/{each}": (sample, each) for each in _READINGS if getattr(sample, each) is not None}
@@ -36,14 +37,8 @@ def _gpu_keys(run: Run) -> dict[str, tuple[GpuSample, str]]:
 
 def own_names(run: Run) -> dict[str, str]:
     """Map the log's own name for each field to the field's, where they differ."""
-    return {
-        origin.key: name
-        for name, origin in run.origins.items()
-        if origin.key in run.log.table.numbers
-        and origin.key != name
-        and not origin.derived
-        and not origin.key.startswith(_PRIVATE)
-    }
+    names = {each.key: name for name, each in run.origins.items() if each.key and each.key != name and not each.derived}
+    return {key: name for key, name in names.items() if key in run.log.table.numbers and not key.startswith(_PRIVATE)}
 
 
 def keys_of(run: Run) -> list[str]:
@@ -116,11 +111,15 @@ def _tokens(run: Run) -> Points:
     return _summed(run, rows.get("tokens_per_sec") * rows.get(ROW_MS) / 1000)
 
 
+def _epochs(run: Run) -> Points:
+    return _field(run, "epoch")
+
+
 def _placed(run: Run, steps: Floats, x: str) -> Floats:
     """Give the place of each step on an axis, or NaN. Between the rows that log the axis, it is interpolated."""
     if x in ("step", run.step_unit):
         return steps
-    growing = {"time": _seconds, "tokens": _tokens, "epoch": lambda run: _field(run, "epoch")}
+    growing = {"time": _seconds, "tokens": _tokens, "epoch": _epochs}
     known, places = growing[x](run) if x in growing else _by_step(run, x) or (steps[:0], steps[:0])
     if not len(known):
         return np.full(len(steps), math.nan)

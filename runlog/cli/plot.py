@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from runlog.cli.options import Paths, Shared, TextOrJson, command, flag
-from runlog.cli.output import check_page, emit
+from runlog.cli.output import check_page, emit, save_page
 from runlog.model.errors import RunlogError
 
 
@@ -79,7 +79,7 @@ def plot(
             emit(canvas.text(lines_of(result, request, canvas, shutil.get_terminal_size().lines)))
         if save:
             inputs = [path for source in sources for path in source.inputs] + named_in(reading, contract)
-            from runlog.cli.output import save_charts
-
-            save_charts(save, result.charts, inputs, f"runlog plot {' '.join(paths)}")
+            save_page(
+                save, partial(lines_of, result, request, screen_height=40), inputs, f"runlog plot {' '.join(paths)}"
+            )
     return 2 if outcome.errors else 0

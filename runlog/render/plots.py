@@ -78,11 +78,12 @@ def _round_ticks(low: float, high: float, count: int) -> list[float]:
 def _labels(ticks: Sequence[float], unit: str) -> list[str]:
     """Write the ticks, with more digits where they would otherwise read the same."""
     labels = list(map(WRITERS.get(unit, short), ticks))
-    if len(set(labels)) < len(labels) and WRITERS.get(unit, short) is short:
-        if (size := max(map(abs, ticks))) < 1e15 and (spacing := ticks[1] - ticks[0]) > 1e-12 * max(1, size):
-            decimals = max(0, -math.floor(math.log10(spacing)))
-            labels = [f"{tick:,.{decimals}f}" for tick in ticks]
-    return labels
+    if len(set(labels)) == len(labels) or WRITERS.get(unit, short) is not short:
+        return labels
+    spacing = ticks[1] - ticks[0]
+    if not 1e-9 < spacing < 1e9:
+        return [f"{tick:.7g}" for tick in ticks]
+    return [f"{tick:,.{max(0, -math.floor(math.log10(spacing)))}f}" for tick in ticks]
 
 
 class Drawing:
