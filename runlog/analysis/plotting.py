@@ -124,10 +124,11 @@ def _placed(run: Run, steps: Floats, x: str) -> Floats:
     if not len(known):
         return np.full(len(steps), math.nan)
     if x not in growing or len(known) < 2:
-        return np.interp(steps, known, places, math.nan, math.nan)
+        return np.asarray(np.interp(steps, known, places, math.nan, math.nan))
     # An evaluation may come before the first logged step or after the last.
     pace = (places[-1] - places[0]) / (known[-1] - known[0])
-    return np.maximum(0, np.interp(steps, known, places) + pace * (steps - steps.clip(known[0], known[-1])))
+    beyond = steps - steps.clip(known[0], known[-1])
+    return np.asarray(np.maximum(0, np.interp(steps, known, places) + pace * beyond))
 
 
 def _gpu_points(run: Run, gpu: GpuSample, reading: str, x: str) -> Points:

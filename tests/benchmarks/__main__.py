@@ -96,6 +96,14 @@ def jsonl():
     report("summarize's peak memory, 2M steps", summary.peak_mib, " MiB", 500)
 
 
+def plot():
+    path = made("clean", STEPS // 2)
+    checked, drawn = in_turn([validate(path), [RUNLOG, "plot", path, "--smooth", 0.99]], ROUNDS)
+    assert "smoothed" in drawn.output
+    detail = f"{drawn.cpu_s:.2f} s / {checked.cpu_s:.2f} s"
+    report("plot --smooth / validate, CPU, 1M steps", drawn.cpu_s / checked.cpu_s, "x", 2, detail=detail)
+
+
 def scale():
     large = made("clean", 10 * STEPS)
     at_2m, at_20m = in_turn([validate(made("clean", STEPS)), validate(large)], min(3, ROUNDS))
@@ -255,7 +263,8 @@ def logger():
 
 
 PARTS = {
-    part.__name__: part for part in (jsonl, scale, console, start, events, sweep, folder, watch, ranks, job, logger)
+    part.__name__: part
+    for part in (jsonl, plot, scale, console, start, events, sweep, folder, watch, ranks, job, logger)
 }
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
