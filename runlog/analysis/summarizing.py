@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from runlog.analysis import curves
-from runlog.analysis.diagnosis import bottleneck, death
+from runlog.analysis.diagnosis import bottleneck, death, trace
 from runlog.analysis.loading import PathText
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.validating import SettingOptions, context_for
@@ -39,6 +39,7 @@ def summary_of(
         metrics |= dict.fromkeys(("steps/first", "steps/last", "steps/cadence"))
         if run.origins.keys().isdisjoint(("tokens_seen", "step_tokens", "tokens_per_sec")):
             metrics["throughput/tokens"] = None
+    with_curves &= not run.log.is_a_trace  # its few steps make no curve
     shown = checkpoint.described(measures.saves)
     with np.errstate(all="ignore"):
         return Summary.of(
@@ -52,6 +53,7 @@ def summary_of(
                 *bottleneck.finding_sentences(
                     run, [each for each in findings if each is not death.leak_behind(run, findings)]
                 ),
+                *trace.sentences(measures.profile),
                 *bottleneck.time_sentences(metrics),
                 *([measures.mfu.sentence] if measures.mfu else []),
             ],

@@ -10,7 +10,7 @@ from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import Side, cause_of
 from runlog.metrics.figures import FIGURES, Method, compared_by, in_a_sentence
 from runlog.model.units import excerpt, number, plural
-from runlog.render import findings, plots, report_charts, tables
+from runlog.render import findings, plots, report_charts, tables, trace
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 HEADER = ("", "Base", "Candidate", "Change", "95% interval", "Verdict")
@@ -102,6 +102,8 @@ def headline(comparison: Comparison) -> str:
         if not comparison.is_speed_compared:
             agreed = f"Within {tolerance} in {', '.join(map(_label, causes))}"
         return agreed + (f", but only over {comparison.stretch}" if comparison.is_partial else "") + unknown
+    if comparison.verdict == "inconclusive" and not causes:
+        return f"Inconclusive: no figure that decides could be compared{unknown}"
     if comparison.verdict == "inconclusive":
         return f"Inconclusive: too little evidence on {', '.join(map(_label, causes))}{unknown}"
     reasons = [_death(comparison.sides[1])] if comparison.has_died else []
@@ -159,6 +161,8 @@ def remarks(comparison: Comparison) -> list[str]:
     said += [f"{', '.join(labels).capitalize()}: {note}." for note, labels in by_note.items()]
     if noisy := ", ".join(_label(key) for key in metrics if declared[key].decides and key not in comparison.deciding):
         said.append(f"Too noisy to settle, with no sign of a change, and so left out of the verdict: {noisy}.")
+    if any(FIGURES[key].group == "trace" for key in metrics):
+        said.append("The GPU's shares are of the traced time, and do not decide the verdict.")
     summaries = [each for side in comparison.sides for each in side.summaries]
     wanted = [key for key, how in declared.items() if how.is_expected or any(run.metrics.get(key) for run in summaries)]
     unremarked = speed.MEDIAN, *compared_by("score")  # the score has notes of its own
@@ -190,6 +194,7 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
     blocks = [
         opening,
         table + canvas.paragraph(" ".join(remarks(comparison)), "dim"),
+        trace.drawn(trace.change_table(comparison.kernels), canvas),
         [[("New or worse in the candidate", "bold")], *new] if new else [],
         tables.table(canvas, ("Param", "Base", "Candidate"), param_rows(comparison)) if comparison.params else [],
         plots.grid(report_charts.of_comparison(comparison), canvas, 10),

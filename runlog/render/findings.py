@@ -26,8 +26,8 @@ def finding_spans(finding: Finding, canvas: Canvas) -> list[Span]:
     return spans
 
 
-def finding_lines(findings: Sequence[Finding], canvas: Canvas) -> list[Line]:
-    """List the findings, and give a hint once for all those of a rule that share it."""
+def finding_lines(findings: Sequence[Finding], canvas: Canvas, given: Sequence[str] = ()) -> list[Line]:
+    """List the findings, and give a hint once for all those of a rule that share it, unless it is already `given`."""
     groups: dict[tuple[str, str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.severity, finding.rule, finding.hint), []).append(finding)
@@ -39,7 +39,8 @@ def finding_lines(findings: Sequence[Finding], canvas: Canvas) -> list[Line]:
             lines += canvas.paragraph(
                 f"and {len(group) - _MOST_OF_A_RULE:,} more like it; --format json lists them", indent="  "
             )
-        lines += canvas.wrap([(f"hint: {hint}", "dim")], "  ", "        ")
+        if hint not in given:
+            lines += canvas.wrap([(f"hint: {hint}", "dim")], "  ", "        ")
     return lines
 
 
@@ -77,6 +78,8 @@ def unchecked(report: Report) -> str | None:
     """Say why a log's loss was not checked, in the words of a verdict."""
     if report.not_understood:
         return "not understood"
+    if report.format == "trace":
+        return "a trace has no loss to judge by"
     has_a_result = report.score or report.fields.keys() & _LOSSES
     return "no loss to judge by" if report.step_count and not has_a_result else None
 

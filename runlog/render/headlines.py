@@ -97,7 +97,8 @@ def _step_time(summary: Summary, metrics: Numbers) -> list[str]:
         return []
     unit, is_derived = summary.step_unit, summary.fields["wall_ms"]["derived"]
     items += _phrase(metrics, "latency/max_ms", f"max {{}} at {unit} {metrics['latency/slowest_step']:,}")
-    items += _phrase(metrics, "latency/steady_p50_ms", "{} after warm-up")
+    if summary.format != "trace":
+        items += _phrase(metrics, "latency/steady_p50_ms", "{} after warm-up")
     if (cadence := metrics["steps/cadence"] or 1) > 1:
         items.append(f"{cadence:,}-{unit} averages" if is_derived else f"one reading every {cadence:,} {unit}s")
     if is_derived:
@@ -194,6 +195,8 @@ def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
         "time": ("Time", _time(metrics)),
         "checkpoint": ("Checkpoint", _checkpoint(summary, metrics)),
     }
+    if summary.format == "trace":  # a few profiled steps say nothing of the whole job
+        del every["throughput"], every["time"]
     listed = list(every.values())
     after_the_score = list(every).index("score") + 1
     listed[after_the_score:after_the_score] = [

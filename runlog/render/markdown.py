@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from runlog.analysis.comparison.comparing import Comparison
+from runlog.analysis.diagnosis.trace import to_try
 from runlog.analysis.groups import Sweep
 from runlog.analysis.reports import Summary
 from runlog.model.finding import Finding
 from runlog.model.text import printable
 from runlog.render import comparison as compared
-from runlog.render import findings, headlines, sweep, trainings
+from runlog.render import findings, headlines, sweep, trace, trainings
 from runlog.render.columns import TableColumn
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # the last keeps a name from being notified
@@ -40,6 +41,11 @@ def _document(*blocks: str) -> str:
 
 def of_summary(summary: Summary) -> str:
     rows = [(label, "; ".join(items)) for label, items in headlines.rows(summary)]
+    if profile := summary.profile:
+        parts = [f"{part} {share:.1%}" for part, share in trace.part_shares(profile).items()]
+        advice = [f"{each.what}, {each.share:.0%} of the time: {each.remedy}" for each in to_try(profile)[:1]]
+        inside = [("GPU time", parts), *trace.rows(profile), ("Try first", advice)]
+        rows += [(label, "; ".join(items)) for label, items in inside if items]
     shares = headlines.time_parts(summary.metrics)
     listed = {
         "Time budget": [f"{label} {share:.1%}" for label, share in shares.items()],
@@ -58,6 +64,7 @@ def of_summary(summary: Summary) -> str:
         _table(*trainings.table(summary)) if summary.trainings else "",
         escaped(" ".join(trainings.remarks(summary))),
         _findings(summary.findings),
+        *(_table(*each) for each in trace.tables_of(summary.profile)),
         *(f"Note: {escaped(note)}" for note in summary.notes),
     )
 
@@ -85,6 +92,8 @@ def of_comparison(comparison: Comparison) -> str:
         _table(("Metric", *compared.HEADER[1:]), rows, (1, 2, 3, 4)) if rows else "",
         escaped(" ".join(compared.remarks(comparison))),
     ]
+    if (kernels := trace.change_table(comparison.kernels)).rows:
+        blocks.append(_table(*kernels))
     if comparison.findings:
         blocks += ["### New or worse in the candidate", _findings(comparison.findings)]
     if comparison.params:

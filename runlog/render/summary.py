@@ -4,20 +4,20 @@ from typing import Any
 
 from runlog.analysis import param_differences
 from runlog.analysis.diagnosis import bottleneck
+from runlog.analysis.diagnosis.trace import to_try
 from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
-from runlog.render import findings, headlines, plots, report_charts, tables, trainings
+from runlog.render import findings, headlines, labelled, plots, report_charts, tables, trace, trainings
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
-_LABEL_WIDTH = 12
 _PLOT_HEIGHT = 10
 _MOST_ITEMS = 12
 _MOST_ROWS = 12
 _MOST_COMPONENTS = 36
 _VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
-_MOST_BOTTLENECKS = 3
+_MOST_BOTTLENECKS, _MOST_ADVICE = 3, 2
 _TIME_LOOKS = dict(zip(headlines.TIME_PARTS.values(), (("█", "green"), ("▓", "yellow"), ("▒", "red"), ("░", "blue"))))
 _TIME_LOOKS["waiting in steps"] = "•", "magenta"
 # Each has its own glyph, so the bar reads without colour.
@@ -29,12 +29,6 @@ _PHASE_LOOKS = {
     "communication": ("─", "red"),
     "other": ("░", "dim"),
 }
-
-
-def _labelled(label: str, items: list[Span], canvas: Canvas) -> list[Line]:
-    lines = canvas.joined(items, " " * _LABEL_WIDTH, " " * _LABEL_WIDTH)
-    lines[0][0] = f"{label:<{_LABEL_WIDTH}}", "cyan"
-    return lines
 
 
 def _verdict(summary: Summary, canvas: Canvas) -> list[Line]:
@@ -54,46 +48,36 @@ def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
     return lines + [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]
 
 
-def _bar(title: str, shares: dict[str, float], looks: dict[str, tuple[str, str]], canvas: Canvas) -> list[Line]:
-    width, bar, done = min(canvas.width - _LABEL_WIDTH, 68), [(f"{title:<{_LABEL_WIDTH}}", "cyan")], 0.0
-    for label, share in shares.items():
-        glyph, colour = looks[label]
-        bar.append((canvas.glyph(glyph) * (round(min(1, done + share) * width) - round(done * width)), colour))
-        done += share
-    key = [(f"{canvas.glyph(looks[label][0])} {label} {share:.1%}", looks[label][1]) for label, share in shares.items()]
-    return [bar, *_labelled("", key, canvas)]
-
-
 def _phases(metrics: dict[str, Any], canvas: Canvas) -> list[Line]:
     shares = {name: pct / 100 for name in _PHASE_LOOKS if (pct := metrics[f"phase/{name}_pct"] or 0) >= 0.05}
     if set(shares) == {"other"}:
         return []
     if metrics["phase/other_pct"] is not None:
-        return _bar("In a step", shares, _PHASE_LOOKS, canvas)
+        return labelled.bar("In a step", shares, _PHASE_LOOKS, canvas)
     items = [(f"{name} {share:.1%}", "") for name, share in shares.items()]
-    return _labelled("In a step", [*items, ("these overlap", "dim")], canvas) if items else []
+    return labelled.row("In a step", [*items, ("these overlap", "dim")], canvas) if items else []
 
 
 def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
     lines = []
     for label, items in headlines.rows(summary, canvas.glyph("→")):
-        lines += _labelled(label, [(item, "" if index else "bold") for index, item in enumerate(items)], canvas)
-        if label in ("Step time", "Epoch time"):
+        lines += labelled.row(label, [(item, "" if index else "bold") for index, item in enumerate(items)], canvas)
+        if label in ("Step time", "Epoch time") and summary.format != "trace":
             lines += _phases(summary.metrics, canvas)
         if label == "Time" and len(shares := headlines.time_parts(summary.metrics)) > 1:
-            lines += _bar("", shares, _TIME_LOOKS, canvas)
-    return lines
+            lines += labelled.bar("", shares, _TIME_LOOKS, canvas)
+    return lines + trace.time_lines(summary.profile, canvas)
 
 
-def _bottlenecks(summary: Summary, canvas: Canvas) -> list[Line]:
+def _bottlenecks(label: str, found: list[bottleneck.Bottleneck], canvas: Canvas) -> list[Line]:
     lines: list[Line] = []
-    indent = " " * (_LABEL_WIDTH + 3)
-    for place, each in enumerate(bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS], 1):
+    indent = " " * (labelled.WIDTH + 3)
+    for place, each in enumerate(found, 1):
         bound = "at least " if each.is_least else ""
         cost = "" if each.share is None else f": {bound}{each.share:.0%} of the time"
         gain = f"{canvas.dot}gain at most {each.speedup:.2f}x" if each.speedup else ""
-        own = canvas.wrap([(f"{place}. ", ""), (each.what, "bold"), (cost + gain, "")], " " * _LABEL_WIDTH, indent)
-        own[0][0] = f"{'' if lines else 'Held back':<{_LABEL_WIDTH}}", "cyan"
+        own = canvas.wrap([(f"{place}. ", ""), (each.what, "bold"), (cost + gain, "")], " " * labelled.WIDTH, indent)
+        own[0][0] = f"{'' if lines else label:<{labelled.WIDTH}}", "cyan"
         lines += own + canvas.paragraph(each.remedy, "dim", indent)
     return lines
 
@@ -167,18 +151,18 @@ def _about(summary: Summary, canvas: Canvas) -> list[Line]:
         if more := counts[label] - len(shown):
             shown.append((f"{more:,} more in --format json", "dim"))
         if shown:
-            lines += _labelled(label, shown, canvas)
+            lines += labelled.row(label, shown, canvas)
     if mapping := findings.mapping_text(summary, only_contested=True):
-        lines += _labelled("Fields", [(mapping, "dim")], canvas)
+        lines += labelled.row("Fields", [(mapping, "dim")], canvas)
     if missing := ", ".join(headlines.not_logged(summary)):
-        lines += _labelled("Not logged", [(missing, "dim")], canvas)
+        lines += labelled.row("Not logged", [(missing, "dim")], canvas)
     return lines
 
 
 def _plots(summary: Summary, canvas: Canvas) -> list[Line]:
     lines = plots.grid(report_charts.of_summary(summary), canvas, _PLOT_HEIGHT)
     if steady := report_charts.steady_curves(summary):
-        lines += _labelled("Steady", [(f"{', '.join(steady.values())} (not plotted)", "dim")], canvas)
+        lines += labelled.row("Steady", [(f"{', '.join(steady.values())} (not plotted)", "dim")], canvas)
     return lines
 
 
@@ -192,18 +176,23 @@ def _recap(summary: Summary, canvas: Canvas) -> list[Line]:
     lines += [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]
     for label, items in headlines.rows(summary, canvas.glyph("→")):
         if label in ("Loss", "Score"):
-            lines += _labelled(label, [(item, "") for item in items], canvas)
+            lines += labelled.row(label, [(item, "") for item in items], canvas)
     return lines
 
 
 def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
+    held_back = bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS]
+    advice = to_try(summary.profile)[:_MOST_ADVICE] if summary.profile else []
+    given = [each.remedy for each in advice]
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
         trainings.lines_of(summary, canvas),
-        _bottlenecks(summary, canvas),
-        findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas)
+        _bottlenecks("Held back", held_back, canvas),
+        _bottlenecks("Try first", advice, canvas),
+        findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas, given)
         + findings.note_lines(summary, canvas),
+        *(trace.drawn(each, canvas) for each in trace.tables_of(summary.profile)),
         _plots(summary, canvas),
         _memory(summary, canvas),
         _components(summary, canvas),

@@ -23,6 +23,7 @@ from runlog.rules.checks import (
     shards,
     speed,
     spikes,
+    trace,
 )
 from runlog.rules.contract import BUILT_IN, Contract
 from runlog.rules.definition import Rule
@@ -73,6 +74,8 @@ RULES: dict[str, Rule] = {
         speed.slowdown,
         speed.periodic_stall,
         speed.straggler,
+        trace.host_bound,
+        trace.communication_bound,
         memory.memory_growth,
         memory.memory_headroom,
         gpu.gpu_throttled,

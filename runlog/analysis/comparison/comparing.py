@@ -9,8 +9,9 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from runlog.analysis import curves, param_differences
-from runlog.analysis.comparison import faults, losses, scores, speed
+from runlog.analysis.comparison import faults, kernels, losses, scores, speed
 from runlog.analysis.comparison.changes import Change, Judge, Verdict
+from runlog.analysis.comparison.kernels import KernelChange
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells
 from runlog.analysis.comparison.sides import Side
 from runlog.analysis.loading import PathText
@@ -62,6 +63,7 @@ class Comparison:
     stretch: str | None = None  # over which speed was compared
     is_partial: bool = False  # much of the candidate lies outside that stretch
     overlays: dict[str, Overlay] = field(default_factory=dict)
+    kernels: list[KernelChange] = field(default_factory=list)  # those of the traces that changed most
 
     @property
     def base(self) -> Summary:
@@ -105,6 +107,7 @@ class Comparison:
             "candidate": self.sides[1].to_dict(),
             "tolerance_pct": self.tolerance_pct,
             "metrics": {key: asdict(change) for key, change in self.metrics.items()},
+            "kernels": [asdict(each) for each in self.kernels],
             "params": self.params,
             "findings": [each.to_dict() for each in self.findings],
             "notes": self.notes,
@@ -328,7 +331,8 @@ def comparison_of(
         figures.add_score()
     has_died = bool(after.dead) and contract.severities["run-status"] != "off"
     findings, ruins = faults.worse_findings(*sides)
-    if not (figures.metrics or reproducible or has_died or ruins):
+    changed = kernels.changed_most(sides)
+    if not (figures.metrics or changed or reproducible or has_died or ruins):
         raise _nothing_in_common(runs, figures.notes)
     verdicts = {change.verdict for change in _deciding(figures.metrics).values()}
     if any(each.severity == "error" for each in findings):
@@ -350,6 +354,7 @@ def comparison_of(
         stretch=figures.costs.stretch if figures.costs and not figures.costs.is_whole else None,
         is_partial=bool(figures.costs and figures.costs.coverage[1] < faults.MOST_OF_A_RUN),
         overlays=figures.overlays,
+        kernels=changed,
     )
     if reproducible and (theirs[0].surviving.size or not has_died):
         result = _reproduced(result, runs, contract)

@@ -1,6 +1,7 @@
 """What a kernel's name says: its kind, and a short name for a screen."""
 
 import re
+from functools import cache
 
 COLLECTIVE = "collective"
 # The first that matches counts. Attention and convolution kernels have the words of a matrix product too.
@@ -11,10 +12,13 @@ _KINDS = {
     "attention": r"flash|fmha|attention|attn|sdpa",
     "normalization": r"(batch|layer|group|rms|instance)_?norm|\bbn_|gammabeta|softmax",
     "convolution": r"conv(?!ert)|[dw]grad|fprop|winograd|scudnn|cudnn::|fft2d|im2col|col2im|igemm_(fwd|bwd|wrw)",
-    "matrix": r"gemm|gemv|matmul|cutlass|cublas|nvjet|^Cijk_|xmma|^triton_tem_|splitK",
+    "matrix": r"(?<!fb)gemm|^bmm_|gemv|matmul|cutlass|cublas|nvjet|^Cijk_|xmma|^triton_tem_|splitK",
     "optimizer": r"multi_tensor_apply|adam|sgd",
 }
-_PLAIN_KINDS = {"reduction": r"reduce|scan|sort|topk|pool", "indexing": r"index|gather|scatter|embedding|CatArray"}
+_PLAIN_KINDS = {
+    "reduction": r"reduce|scan|sort|topk|pool(?!ed)",
+    "indexing": r"index|gather|scatter|embedding|CatArray|permute|transpose",
+}
 # These run an operation that only their template's arguments name.
 _WRAPPER = re.compile(r"elementwise_kernel|^reduce_kernel|multi_tensor_apply_kernel|^(device_)?[kK]ernel\d?$")
 _OPERATION = re.compile(
@@ -25,6 +29,7 @@ _OPERATION = re.compile(
 _LONGEST = 2000
 
 
+@cache
 def kind_of(name: str) -> str:
     """Tell a kernel's kind by its function's own name, and failing that by its template's arguments."""
     for text in (_function(name), name[:_LONGEST]):
@@ -34,9 +39,19 @@ def kind_of(name: str) -> str:
     return "other"
 
 
+def _demangled(name: str) -> str:
+    """Read the qualified name from a C++ symbol, in which each part follows its length."""
+    parts, rest = [], re.sub(r"^_ZN?L?", "", name)
+    while rest != name and (length := re.match(r"\d{1,3}", rest)):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(parts) or name
+
+
 def _function(name: str) -> str:
     """Return the qualified name, without the return type, the template's arguments and the parameters."""
-    name, count = name[:_LONGEST].replace("(anonymous namespace)::", ""), 1
+    name, count = re.sub(r"\(anonymous namespace\)::|\d\)>\(\d", "", _demangled(name[:_LONGEST])), 1
     while count:
         name, count = re.subn(r"<[^<>]*>", "", name)
     before, bracket, _ = name.partition("(")

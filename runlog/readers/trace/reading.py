@@ -17,7 +17,8 @@ from runlog.records.trace import NO_LINK, SPAN, Trace, ends_us
 
 _KINDS = ("kernels", "copies", "calls", "steps", "loading", "operators")
 _GPU_WORK = dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), "copies") | {"kernel": "kernels"}
-_CALLS = ("cuda_runtime", "cuda_driver", "runtime")
+_CALLS = ("runtime", "cuda_driver")
+_UNREAD_WORK = ("mtia_ccp_events", "cuda_profiler_range")  # another maker's device, and CUPTI's counters
 _OPERATORS = ("cpu_op", "operator")
 _BEFORE_KINETO = "CPU functions"  # the process of every operator, which had no category
 _USEFUL_CALL = re.compile("Launch|Memcpy|Memset|Synchronize|Malloc|Free|HostAlloc")
@@ -42,7 +43,7 @@ def _kind_of(category: str, name: str) -> str | None:
     category = category.lower()
     if category in _GPU_WORK:
         return _GPU_WORK[category]
-    if category in _CALLS:
+    if category.endswith(_CALLS):
         return "calls" if _USEFUL_CALL.search(name) else None
     if category not in (*_OPERATORS, "user_annotation"):
         return None
@@ -61,6 +62,7 @@ class _Spans:
         self.devices: set[int | str | None] = set()
         self.timed_count = self.untimed_count = 0
         self.last_operator_us = -np.inf
+        self.unread: str | None = None
         self._threads: dict[object, int] = {}
         self._parts: dict[str, list[Array]] = {kind: [np.empty(0, SPAN)] for kind in _KINDS}
 
@@ -72,6 +74,8 @@ class _Spans:
                 alike.setdefault((category, event.name), []).append(event)
         for (category, name), group in alike.items():
             self.timed_count += len(group)
+            if category in _UNREAD_WORK:
+                self.unread = category
             if kind := _kind_of(category, name):
                 self._parts[kind].append(self._as_array(kind, name, group))
         if self.devices:  # a GPU's time is told by its kernels, so the operators need not be held
@@ -138,7 +142,9 @@ def _notes(trace: Trace, events: Events, spans: _Spans) -> Iterator[str]:
         yield f"{trace.file} has {plural(spans.untimed_count, 'event')} without a usable time, which no figure counts."
     if (count := len(spans.devices - {None})) > 1:
         yield f"The trace holds the work of {count} GPUs, taken as one: it is idle only while all of them are."
-    if not trace.has_gpu_work and any("Launch" in name for name in trace.names):
+    if spans.unread:
+        yield f"The trace has device events of the category {spans.unread}, which runlog does not read."
+    elif not trace.has_gpu_work and any("Launch" in name for name in trace.names):
         yield "The trace has launches but no GPU work, so it was cut, or the profiler could not use CUPTI."
 
 

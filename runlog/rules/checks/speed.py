@@ -9,6 +9,7 @@ from runlog.metrics.lost_time import steady_times, stragglers
 from runlog.metrics.quantiles import median
 from runlog.model.text import sentence
 from runlog.model.units import duration, number
+from runlog.rules.checks import trace
 from runlog.rules.defect import Defect, Episodes, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.timeline.columns import WARMUP
@@ -48,12 +49,17 @@ def _pace(context: Context) -> steady_times.SteadyTimes:
     hint="Add data loader workers, decode or tokenize beforehand, and keep the data on a local disk.",
     method="Total data time over total step time after warm-up, so that bursts count in full; over 10 rows or more, "
     "and 50 in watch. Where only every Nth step is logged, each epoch's first row is left out. A wait that is "
-    "under a tenth in the later half of the run is a note.",
+    "under a tenth in the later half of the run is a note. In a profiler trace, the GPU must also be idle "
+    "in the DataLoader for a tenth of the time.",
     false_alarms="A data timer that includes a copy to the GPU, which waits for the step before; "
     "one that includes evaluation.",
     live="once",
 )
 def input_bound(context: Context) -> Iterator[Defect]:
+    profile = context.measures.profile
+    if profile and (context.run.log.is_a_trace or "data_ms" not in context.run.rank_steps):
+        yield from trace.waits_for_data(context, profile, _DATA_NOTE, _DATA_WARNING)
+        return
     context.needs("data_ms")
     context.needs("wall_ms")
     phases, fewest = context.measures.phases, _FEWEST_LIVE_DATA_ROWS if context.is_live else _FEWEST_DATA_ROWS
@@ -150,12 +156,17 @@ def periodic_stall(context: Context) -> Iterator[Defect]:
     "synchronised.",
     hint="Check that rank's GPU for throttling, and its node's disk, CPU and neighbours.",
     method="Each rank's median over 10 steps or more after warm-up, against the median of the others. The rank must "
-    "also end that phase a tenth of a step after the others do, so one that only waits in it is not blamed.",
+    "also end that phase a tenth of a step after the others do, so one that only waits in it is not blamed. "
+    "In profiler traces, it is the rank with under 0.7 of the others' time in collectives, which includes their wait.",
     false_alarms="Pipeline stages, or a rank 0 with extra duties, that are unequal by design.",
     live="once",
 )
 def straggler(context: Context) -> Iterator[Defect]:
     run = context.run
+    profile = context.measures.profile
+    if profile and profile.rank_count > 1 and (run.log.is_a_trace or run.ranks < 2):
+        yield from trace.slow_rank(context, profile)
+        return
     if run.ranks < 2:
         raise Skipped("only one rank")
     context.needs(*stragglers.FIELDS)
