@@ -10,6 +10,7 @@ from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
 from runlog.model.shards import Checkpoint
+from runlog.records.snapshot import Snapshot
 from runlog.timeline.origin import Score
 from runlog.timeline.run import Run, Training
 
@@ -164,6 +165,7 @@ class Summary(Report):
     resume_path: str | None = None  # `checkpoint/resume_from` as an absolute path
     checkpoints: list[Checkpoint] = field(default_factory=list)
     shard_bytes: dict[str, int] = field(default_factory=dict)
+    snapshot: Snapshot | None = None
     profile: Profile | None = None
 
     @property
@@ -171,7 +173,13 @@ class Summary(Report):
         """List the kernels of the run's traces, largest first."""
         return [each._asdict() for each in self.profile.kernels] if self.profile else []
 
+    @property
+    def allocations(self) -> list[dict[str, Any]]:
+        """List the user's lines that held memory at the snapshot's peak, largest first."""
+        return [each._asdict() for each in self.snapshot.allocations] if self.snapshot else []
+
     def to_dict(self) -> dict[str, Any]:
         operators = [each._asdict() for each in self.profile.operators] if self.profile else []
-        inside = {"kernels": self.kernels, "operators": operators}
+        inside: dict[str, Any] = {"kernels": self.kernels, "operators": operators, "allocations": self.allocations}
+        inside["peak_by_phase"] = self.snapshot.phase_bytes if self.snapshot else {}
         return super().to_dict() | {"metrics": self.metrics, "diagnosis": self.diagnosis} | inside

@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from runlog.analysis import curves
-from runlog.analysis.diagnosis import bottleneck, death, trace
+from runlog.analysis.diagnosis import bottleneck, death, snapshot, trace
 from runlog.analysis.loading import PathText
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.validating import SettingOptions, context_for
@@ -55,6 +55,7 @@ def summary_of(
                 ),
                 *trace.sentences(measures.profile),
                 *bottleneck.time_sentences(metrics),
+                *snapshot.sentences(run.log),
                 *([measures.mfu.sentence] if measures.mfu else []),
             ],
             curves=curves.standard(run) if with_curves else {},
@@ -64,6 +65,7 @@ def summary_of(
             budget_ms=contract.budget.ms if contract.severities["latency-budget"] != "off" else None,
             loss_trend=curves.loss_trend(run),
             components=component_tree(run.log.components),
+            snapshot=run.log.snapshot,
             checkpoints=measures.saves,
             resume_path=checkpoint.resume_path(run, measures.saves, death.bad_from_step(findings)),
             profile=measures.profile,

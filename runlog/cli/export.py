@@ -37,7 +37,7 @@ def export(
     with progress_bar() as progress:
         run = only_run(path, reading, progress)
     if left_out := writers.export(run, target, force=force):
-        way_out = "" if run.log.traces else " Parquet keeps everything."
+        way_out = "" if run.log.traces or run.log.snapshots else " Parquet keeps everything."
         complain(f"This format has no place for: {'; '.join(left_out)}.{way_out}")
     emit(f"Wrote {plural(run.all_steps.size, run.step_unit)} to {printable(target)}\n")
     return 0

@@ -207,7 +207,7 @@ def with_side_files(root: str, logs: list[FoundLog], sides: list[Source]) -> lis
         if side.kind == "checkpoint" and len(owners) > 1:
             sharing[side] = owners
         counts = Counter(logs[index][1] for index in owners if logs[index][1] != "console")
-        if any(count > 1 for count in counts.values()) or (side.kind == TRACES and len(owners) > 1):
+        if any(count > 1 for count in counts.values()) or (side.is_a_profile and len(owners) > 1):
             owners = []
         for index in owners:
             owned.setdefault(index, []).append(side)

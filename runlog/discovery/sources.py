@@ -103,6 +103,7 @@ class Source:
     label: str = ""
     notes: tuple[str, ...] = ()
     is_guess: bool = False  # found by searching, so it may turn out to hold no run
+    is_a_snapshot: bool = False
     is_a_job: bool = False  # a run, even if its log shows neither a step nor a death
     skipped: tuple[Skipped, ...] = ()  # what the search that found it left out
     error: str | None = None
@@ -110,6 +111,10 @@ class Source:
     def of_several_runs(self) -> "Source":
         """Drop the side files, since what lies beside several runs could be any one's."""
         return replace(self, sides=())
+
+    @property
+    def is_a_profile(self) -> bool:
+        return self.kind == TRACES or self.is_a_snapshot
 
     @property
     def inputs(self) -> list[str]:
@@ -238,8 +243,8 @@ def ended_s(source: Source) -> float | None:
 
 
 def _read_side(side: Source) -> list[Log]:
-    """Read a side file for what it adds to a run. A trace's steps are not the run's, and its faults do not stop it."""
-    if side.kind != TRACES:
+    """Read what a side file adds to a run. A trace's steps are not the run's, and a bad profile stops nothing."""
+    if not side.is_a_profile:
         return list(read(side))
     try:
         return [replace(log, hints={}, params={}) for log in read(side)]

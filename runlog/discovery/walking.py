@@ -19,11 +19,11 @@ from runlog.records.vocabulary import term
 
 _NEVER_A_LOG = re.compile(
     r"\.(py[ci]?|sh|sbatch|slurm|rst|ya?ml|toml|cfg|ini|html?|js|css|c|cc|cpp|cu|h|rs|lock|png|jpe?g|gif|svg|pdf"
-    r"|pt|pth|bin|ckpt|np[yz]|pkl|onnx|gguf|safetensors|distcp|apr|so|arrow|model|tmp)$|-(wal|shm|journal)$"
+    r"|pt|pth|bin|ckpt|np[yz]|onnx|gguf|safetensors|distcp|apr|so|arrow|model|tmp)$|-(wal|shm|journal)$"
     r"|^(wandb-(summary|metadata)|(all|train|eval|test|predict)_results|tokenizer|vocab|(\w+_)?(config|args|params|hparams))\.json$|^merges\.txt$|^epoch-\d+\.metadata\.json$"
     r"|\.(java|go|tsx?|jsx|lua|hpp|cuh|pyx|tex|bib|patch|diff|proto|prototxt|xml|bat|ps1|mdx)$"
     r"|^(readme|licen[cs]e|change(log|s)|contributing|requirements|cmakelists)\b|^(golden|expected)[-_].*\.json$"
-    r"|^debug.*\.log$",
+    r"|^(?!.*(snap|mem|oom)).*\.pkl$|^debug.*\.log$",
     re.IGNORECASE,
 )
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|7z|rar|cpio|xz|lzma|bz2|lz4|t[gxl]z|tbz2?|tzst|tar\.\w+)$", re.IGNORECASE)
@@ -123,7 +123,7 @@ def _has_a_mapped_key(head: Head, reading: ReadOptions) -> bool:
 
 
 def _role(content: Content, found: formats.Format | None, reading: ReadOptions) -> str | None:
-    """Say what a file is: a `log`, a `side` file, a `trace`, a `guess` that may prove to be a log, or None.
+    """Say what a file is: a `log`, a `side` file, a `trace`, a `snapshot`, a `guess` that may be a log, or None.
 
     A job's output without steps is a `death` or `silent`, and an event file without scalars is `empty`.
     """
@@ -132,6 +132,8 @@ def _role(content: Content, found: formats.Format | None, reading: ReadOptions) 
         from runlog.readers.notebook import cells
 
         return "log" if cells.holds_a_training(content) else None
+    if found is formats.SNAPSHOT:
+        return "snapshot"
     if found is formats.TRACE:
         from runlog.readers.trace.reading import is_pytorchs
 
@@ -165,6 +167,8 @@ def _is_an_archive(path: str) -> bool:
 def _add(path: str, role: str | None, its_format: formats.Format | None, found: FolderContents) -> None:
     if role == "side":
         found.sides.append(file_source(path, is_guess=True))
+    elif role == "snapshot":
+        found.sides.append(Source(path, (path,), is_a_snapshot=True))
     elif role == "trace":
         found.traces.append(path)
     elif role == "empty":

@@ -157,6 +157,8 @@ _DECLARED = (
            compared=Compared("whole_run", read_from=("memory_bytes", "memory_reserved_bytes"))),
     Figure("memory/peak_step", "Step of peak memory"),
     Figure("memory/peak_reserved_bytes", "Peak reserved memory", "bytes", "lower"),
+    Figure("memory/unused_at_peak_bytes", "Unused at the peak", "bytes", "lower", phrase="{} unused at the peak"),
+    Figure("memory/fragmented_bytes", "Fragmented memory", "bytes", "lower", phrase="{} in fragments at the dump"),
     Figure("memory/peak_host_bytes", "Peak host memory", "bytes", "lower"),
     Figure("memory/capacity_bytes", "Memory capacity", "bytes"),
     Figure("memory/headroom_bytes", "Memory headroom", "bytes", "higher"),

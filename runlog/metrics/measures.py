@@ -169,6 +169,7 @@ class Measures:
                 self._gpu(),
                 self.profile.figures() if self.profile else {},
                 memory.figures(self.peaks, memory.breakdown(self.run), self.telemetry),
+                memory.of_snapshot(self.run.log.snapshot),
                 host.figures(self.run),
                 checkpoint.figures(self.run, self.saves, bad_from_step),
                 {

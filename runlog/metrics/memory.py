@@ -12,6 +12,7 @@ from runlog.metrics.gpu import TelemetryTotals
 from runlog.metrics.quantiles import block_medians, median
 from runlog.model.memory import MEMORY_COUNTS, MEMORY_TOTALS, MemoryStats
 from runlog.records.markers import ABSENT, Array
+from runlog.records.snapshot import Snapshot
 from runlog.timeline.columns import ATTEMPT, HAS_STEP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
@@ -137,6 +138,17 @@ class Peaks:
 
         names = "reserved_bytes", "host_bytes", "capacity_bytes"
         return replace(higher("device_bytes"), **{name: getattr(higher(name), name) for name in names})
+
+
+def of_snapshot(snapshot: Snapshot | None) -> Numbers:
+    if snapshot is None:
+        return {}
+    return {
+        "memory/peak_bytes": snapshot.peak_bytes,
+        "memory/peak_reserved_bytes": snapshot.peak_reserved_bytes,
+        "memory/unused_at_peak_bytes": snapshot.unused_at_peak_bytes if snapshot.has_history else None,
+        "memory/fragmented_bytes": snapshot.fragmented_bytes,
+    }
 
 
 def figures(peaks: Peaks, stats: MemoryStats | None, telemetry: TelemetryTotals) -> Numbers:

@@ -2,6 +2,7 @@
 
 LINE_BYTES = 64 * 2**20
 DOCUMENT_BYTES = 256 * 2**20
+SNAPSHOT_BYTES = 2**30
 PARQUET_BYTES = 16 * 2**30
 HEADER_BYTES = 100 * 2**20  # the safetensors library stops at 100 MB too
 NESTING_DEPTH = 64

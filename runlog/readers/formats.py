@@ -95,6 +95,17 @@ def _is_trace(head: Head) -> bool:
     return start.startswith(b"{") and (b'"traceEvents"' in start or bool(is_kinetos) or ".pt.trace.json" in head.name)
 
 
+def _is_snapshot(head: Head) -> bool:
+    first_keys = rb"(?s)device_traces|segments.{0,400}total_size|total_size.*segment_type"
+    return bool(re.match(rb"\x80[\x02-\x05]", head.data) and re.search(first_keys, head.data[:2048]))
+
+
+def _snapshot() -> Reader:
+    from runlog.readers.snapshot import reading
+
+    return Whole(reading.read)
+
+
 def _trace() -> Reader:
     from runlog.readers.trace import reading
 
@@ -184,6 +195,7 @@ WANDB = Format(("wandb",), _wandb, _starts_with(b":W&B"))
 SQLITE = Format(("sqlite", "mlflow", "trackio"), _sqlite, _starts_with(b"SQLite format 3\0"))
 PARQUET = Format(("parquet",), _parquet, _starts_with(b"PAR1"))
 NOTEBOOK = Format(("notebook",), _notebook, _is_notebook)
+SNAPSHOT = Format(("snapshot",), _snapshot, _is_snapshot)
 TRACE = Format(("trace",), _trace, _is_trace)
 RECORDING = Format(("recording",), _recording, _holds(b'"type"'))
 INBOX = Format(("trackio-jsonl",), _inbox, _holds(b'"kind"'))
@@ -201,6 +213,7 @@ FORMATS = (
     SQLITE,
     PARQUET,
     NOTEBOOK,
+    SNAPSHOT,
     TRACE,
     RECORDING,
     INBOX,

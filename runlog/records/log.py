@@ -16,6 +16,7 @@ from runlog.model.telemetry import GpuSample
 from runlog.records.cells import TooDeep, flatten
 from runlog.records.markers import Array
 from runlog.records.series import Series
+from runlog.records.snapshot import Snapshot
 from runlog.records.table import Column, Table
 from runlog.records.trace import Trace
 
@@ -102,8 +103,14 @@ class Log:
     components: dict[str, MemoryStats] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
     best_checkpoint: str | None = None  # the name of the save that the trainer calls its best
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        """Return the memory snapshot with the highest peak."""
+        return max(self.snapshots, key=lambda each: each.peak_bytes, default=None)
 
     @property
     def is_a_trace(self) -> bool:
@@ -115,6 +122,7 @@ class Log:
         merged: dict[str, Any] = {}
         for name in ("flaws", "samples", "checkpoints", "epochs", "artifacts", "restarts", "remarks", "line_kinds"):
             merged[name] = getattr(self, name) + getattr(other, name)
+        merged["snapshots"] = self.snapshots + other.snapshots
         merged["traces"] = self.traces + other.traces
         for name in ("params", "tags", "components", "hints", "last_digits"):
             merged[name] = getattr(other, name) | getattr(self, name)

@@ -15,6 +15,7 @@ from runlog.analysis.sweeps import BEST_SCORE, LOGGED, TREND
 from runlog.metrics.figures import END_LOSS, FIGURES, VAL_LOSS, compared_by, in_a_sentence
 from runlog.model.finding import Finding
 from runlog.model.units import excerpt
+from runlog.records.snapshot import Snapshot
 from runlog.timeline.columns import SCORE
 
 if TYPE_CHECKING:
@@ -131,11 +132,20 @@ def steady_curves(summary: Summary) -> dict[str, str]:
     }
 
 
+def of_snapshot(snapshot: Snapshot | None) -> list[Chart]:
+    if snapshot is None or not snapshot.has_history:
+        return []
+    x = np.arange(len(snapshot.allocated_bytes), dtype=float)  # by time, a pause would press the steps flat
+    series = [Series("tensors", x, snapshot.allocated_bytes), Series("reserved", x, snapshot.reserved_bytes)]
+    return [Chart("Memory by event of the snapshot", series, "bytes", "event")]
+
+
 def of_summary(summary: Summary) -> list[Chart]:
     steady = steady_curves(summary)
     curves = {name: curve for name, curve in summary.curves.items() if name not in steady}
     histogram = None if "wall_ms" in steady else summary.histogram
     charts = standard(curves, summary.findings, summary.budget_ms, histogram) + of_keys(summary)
+    charts += of_snapshot(summary.snapshot)
     return [replace(each, x_label=summary.step_unit) if each.x_label == "step" else each for each in charts]
 
 

@@ -9,7 +9,7 @@ from runlog.analysis.reports import Summary
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
-from runlog.render import findings, headlines, labelled, plots, report_charts, tables, trace, trainings
+from runlog.render import findings, headlines, labelled, plots, report_charts, snapshot, tables, trace, trainings
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 _PLOT_HEIGHT = 10
@@ -64,6 +64,8 @@ def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
         lines += labelled.row(label, [(item, "" if index else "bold") for index, item in enumerate(items)], canvas)
         if label in ("Step time", "Epoch time") and summary.format != "trace":
             lines += _phases(summary.metrics, canvas)
+        if label == "Memory":
+            lines += snapshot.phase_lines(summary.snapshot, canvas)
         if label == "Time" and len(shares := headlines.time_parts(summary.metrics)) > 1:
             lines += labelled.bar("", shares, _TIME_LOOKS, canvas)
     return lines + trace.time_lines(summary.profile, canvas)
@@ -194,6 +196,7 @@ def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
         + findings.note_lines(summary, canvas),
         *(trace.drawn(each, canvas) for each in trace.tables_of(summary.profile)),
         _plots(summary, canvas),
+        snapshot.lines_of(summary.snapshot, canvas),
         _memory(summary, canvas),
         _components(summary, canvas),
         _checkpoints(summary, canvas),

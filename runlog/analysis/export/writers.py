@@ -193,6 +193,8 @@ def _left_out(run: Run, suffix: str) -> list[str]:
         and len({frozenset(each.log.table.numbers) for each in trainings}) > 1,
     }
     lost = [] if suffix == ".parquet" else [what for what, is_there in parts.items() if is_there]
+    if log.snapshots:
+        lost.append("the figures of a memory snapshot, which `summarize --format json` gives")
     if log.traces:
         lost.append("the kernels and GPU times of a profiler trace, which `summarize --format json` gives")
     if len(trainings) < len(run.trainings) and run.reading.training is None and run.reading.attempt is None:
@@ -207,7 +209,7 @@ def export(run: Run, path: PathText, *, force: bool = False) -> list[str]:
     """
     path = os.fspath(path)
     suffix = check_suffix(path)
-    if run.log.is_a_trace and not run.records.size:
+    if run.format in ("trace", "snapshot") and not run.records.size:
         raise RunlogError(f"{run.source} marks no steps to write. `runlog summarize --format json` gives its figures.")
     if suffix != ".parquet" and not run.records.size:
         raise RunlogError(f"{run.source} has no steps to write as {suffix}. Parquet keeps telemetry and the rest.")

@@ -12,7 +12,10 @@ _HOST = re.compile(r"(?:(?:JOB|STEP) \S+ ON|srun: error:(?= \S+ task)|Node failu
 _STAMP = r"\d{4}-\d\d-\d\d[T _]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _TIME = re.compile(rf"(?:^\W*|\]:? ?\[?|(?:CANCELLED|FAILED) AT |time +: )({_STAMP})")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|\\[Ll]ib\\|^<|/bin/[\w-]+$|torchinductor_")
+_LIBRARY = re.compile(
+    r"(?:site|dist)-packages|[/\\]lib(?:64)?[/\\]python\d|\\[Ll]ib\\|^<(?!ipython-input)|/bin/[\w-]+$|torchinductor_"
+    r"|(?:^|/)torch/(?:nn|optim|autograd|cuda|amp|distributed|utils|fx|functional|_\w+)[/.]"  # built from source
+)
 _REPORTED = re.compile(r"host +: (?P<host>\S+)|rank +: (?P<rank>\d+) \(local_rank: (?P<local_rank>\d+)\)")
 
 
@@ -34,10 +37,14 @@ def time_in(text: str) -> float | None:
         return None
 
 
+def is_a_library(file: str) -> bool:
+    return _LIBRARY.search(file) is not None
+
+
 def own_frame_in(text: str) -> str | None:
     """Return the `file:line` of a traceback's frame, unless it is a library's."""
     found = _FRAME.search(text)
-    return f"{found[1]}:{found[2]}" if found and not _LIBRARY.search(found[1]) else None
+    return f"{found[1]}:{found[2]}" if found and not is_a_library(found[1]) else None
 
 
 @dataclass(frozen=True)

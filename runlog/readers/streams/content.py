@@ -21,6 +21,7 @@ STDIN = "-"
 
 Progress = Callable[[str, int, int | None], None]  # file, bytes read, bytes in all
 
+_SPLIT_IT = "Split it, or write one JSON object a line, which has no limit."
 _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _JSON_KEY = re.compile(r'"([^"\\\n]{1,80})"\s*:')
@@ -143,11 +144,11 @@ class Content:
         if self.is_plain_file and self._bytes_given < (self._size or 0):
             self._end(Flaw("torn-tail", self.name, "the file shrank while it was read", offset=self._bytes_given))
 
-    def whole(self, limit_bytes: int | None = None) -> bytes:
+    def whole(self, limit_bytes: int | None = None, way_out: str = _SPLIT_IT) -> bytes:
         limit_bytes = limit_bytes or limits.DOCUMENT_BYTES
         too_large = RunlogError(
             f"{self.name}: this format is read whole, and the file is over its limit of {units.size(limit_bytes)}. "
-            "Split it, or write one JSON object a line, which has no limit."
+            + way_out
         )
         if self.is_plain_file and (self._size or 0) > limit_bytes:
             raise too_large

@@ -6,11 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.metrics import memory
+from runlog.model.finding import Place
 from runlog.model.memory import MEMORY_COUNTS
+from runlog.model.out_of_memory import SMALLER_BATCH
 from runlog.model.text import sentence
 from runlog.model.units import size
 from runlog.records.keys import normalise, says
 from runlog.records.markers import Array
+from runlog.records.snapshot import FailedRequest, Snapshot
 from runlog.rules.defect import Defect, Episodes, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.gpu_alarms import LEAST_GROWTH
@@ -112,9 +115,20 @@ def memory_growth(context: Context) -> Iterator[Defect]:
         yield _growth(context, *host, is_device=False)
 
 
+def _failed_request(snapshot: Snapshot, failure: FailedRequest) -> Defect:
+    where = f" at {failure.where}" if failure.where else ""
+    free = "" if failure.device_free_bytes is None else f", and {size(failure.device_free_bytes)} free"
+    message = (
+        f"a request for {size(failure.requested_bytes)}{where} ran out of memory, with {size(failure.allocated_bytes)} "
+        f"in tensors, {size(max(0, failure.reserved_bytes - failure.allocated_bytes))} reserved and unused{free}"
+    )
+    hint = SMALLER_BATCH if snapshot.is_expandable else None
+    return replace(single(Place(snapshot.source), message, hint=hint), headline=sentence(message))
+
+
 @rule(
     "memory-headroom",
-    finds="Allocated memory within 5% of the device's.",
+    finds="Allocated memory within 5% of the device's, or a failed request in a memory snapshot.",
     why="One longer batch, an evaluation or a little fragmentation will end the job with an out-of-memory error.",
     hint="Use a smaller micro-batch with more accumulation, or activation checkpointing. Against fragmentation, set "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
@@ -125,6 +139,10 @@ def memory_growth(context: Context) -> Iterator[Defect]:
 )
 def memory_headroom(context: Context) -> Iterator[Defect]:
     run = context.run
+    failures = [(each, each.failure) for each in run.log.snapshots if each.failure]
+    if failures:
+        yield _failed_request(*failures[-1])
+        return
     key = normalise(run.origins["memory_bytes"].key or "") if "memory_bytes" in run.origins else None
     if key is None or says(key, "memory_with_the_cache"):
         raise Skipped("no allocated memory in the log")

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from runlog.model.shards import Checkpoint, ShardFault
-from runlog.readers.sidecars.checkpoints import files, pickles
+from runlog.readers.sidecars.checkpoints import files
 from runlog.readers.sidecars.checkpoints.files import Damaged
+from runlog.readers.streams import pickles
 
 _METADATA = ".metadata"
 _RANKS_METADATA = re.compile(r"__(\d{1,9})\.metadata")

@@ -8,8 +8,9 @@ from typing import IO
 
 from runlog.model import limits
 from runlog.model.errors import reason_of
-from runlog.readers.sidecars.checkpoints import files, pickles
+from runlog.readers.sidecars.checkpoints import files
 from runlog.readers.sidecars.checkpoints.files import Damaged
+from runlog.readers.streams import pickles
 
 _ZIP = b"PK\x03\x04"
 _LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

@@ -3,9 +3,12 @@
 import io
 import pickle
 import pickletools
+import re
 from collections.abc import Iterator
-from typing import IO, Any
+from functools import cache
+from typing import IO, Any, NoReturn
 
+_SIZING_OPCODES = ("PUT", "LONG_BINPUT", "FRAME")
 _ITEM_BYTES = {
     name: size
     for size, names in {
@@ -96,18 +99,75 @@ class Inert:
         self.state[key] = value
 
 
-class _Unpickler(pickle.Unpickler):
+class NamesCode(ValueError):
+    """A pickle that should hold only plain data names a class or a function."""
+
+
+class Damaged(ValueError):
+    """A pickle is cut or malformed. `parts` are the containers and texts that were begun before that, in order."""
+
+    def __init__(self, reason: str, offset: int, parts: list[Any]) -> None:
+        super().__init__(reason)
+        self.offset, self.parts = offset, parts
+
+
+class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type[Inert]:
         return type("Inert", (Inert,), {"name": name})
 
 
-def load_inert(data: bytes) -> Any:
-    """Unpickle with `Inert` for every class and function. Raise ValueError for anything but a plain, whole pickle."""
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise NamesCode(f"{module}.{name}"[:80])
+
+
+@cache
+def _harmless_opcodes() -> re.Pattern[bytes]:
+    """Match a stretch of opcodes that state no large length. That is far quicker than `genops`."""
+    by_length: dict[int, bytes] = {}
+    for opcode in pickletools.opcodes:
+        length = opcode.arg.n if opcode.arg else 0
+        if length >= 0 and opcode.name not in ("STOP", *_SIZING_OPCODES):
+            by_length[length] = by_length.get(length, b"") + re.escape(opcode.code.encode("latin-1"))
+    fixed = [b"[%b].{%d}" % (codes, length) for length, codes in sorted(by_length.items())]
+    counted = b"|".join(rb"\x%02x.{%d}" % (length, length) for length in range(256))
+    short = b"[%b%b](?:%b)" % (pickle.LONG1, pickle.SHORT_BINUNICODE, counted)
+    return re.compile(b"(?:%b)*+" % b"|".join([*fixed, short]), re.DOTALL)
+
+
+def _sound_length(data: bytes) -> int:
+    """Count the bytes that are safe to unpickle: the unpickler sizes buffers by numbers that it does not check."""
+    stream, end = io.BytesIO(data), 0
+    while stretch := _harmless_opcodes().match(data, end):
+        end = stream.seek(stretch.end())
+        try:
+            opcode, argument, _ = next(pickletools.genops(stream))
+        except ValueError:
+            break
+        if opcode.name in _SIZING_OPCODES and not (type(argument) is int and argument <= len(data)):
+            break
+        end = stream.tell()
+        if opcode.name == "STOP":
+            break
+    return end
+
+
+def _load(data: bytes, unpickler_type: type[pickle.Unpickler]) -> Any:
+    length = _sound_length(data)
+    unpickler = unpickler_type(io.BytesIO(data[:length]))
     try:
-        # The unpickler sizes buffers by lengths and memo indices that it has not checked against the input.
-        for opcode, argument, _ in pickletools.genops(data):
-            if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and not (type(argument) is int and argument <= len(data)):
-                raise ValueError("a length is beyond the end")
-        return _Unpickler(io.BytesIO(data)).load()
+        return unpickler.load()
+    except NamesCode:
+        raise
     except Exception as error:  # a damaged pickle raises nearly anything
-        raise ValueError(str(error)) from None
+        raise Damaged(str(error), length, list(unpickler.memo.copy().values())) from None
+
+
+def load_inert(data: bytes) -> Any:
+    """Unpickle with `Inert` for every class and function. Raise `Damaged` for anything but a whole pickle."""
+    return _load(data, _InertUnpickler)
+
+
+def load_plain(data: bytes) -> Any:
+    """Unpickle numbers, texts and containers. Raise `NamesCode` for anything else, or `Damaged`."""
+    return _load(data, _PlainUnpickler)
