@@ -40,6 +40,15 @@ def _check_gpus(gpu: str) -> None:
         complain(f"--gpu {gpu} is not used: {cause}.")
 
 
+def _followed(paths: list[str]) -> tuple[str, ...]:
+    for path in paths:
+        if path in ("", "-") or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
+            raise RunlogError(f"--follow {path!r}: name a file or a folder. What the job prints is read anyway.")
+        if os.path.exists(path) and not os.access(path, os.R_OK):
+            raise RunlogError(f"--follow {path}: it cannot be read. Check its permissions.")
+    return tuple(dict.fromkeys(map(os.path.abspath, paths)))
+
+
 def _fill_closed_streams() -> None:
     """Open the null device as each standard stream that is closed, or a file of ours would take its place."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -57,6 +66,10 @@ def run(
     gpu: Gpu = None,
     interval: Interval = 1.0,
     stall_after: StallAfter = None,
+    start_within: Annotated[float | None, alarm("S", "A job with no first step by then has stalled.")] = None,
+    follow: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="The job's own log or output folder. Repeatable.")
+    ] = None,
     kill_on: Annotated[
         Literal["warning", "error"] | None, alarm("LEVEL", "Stop the job for a lasting fault of this level.")
     ] = None,
@@ -79,7 +92,7 @@ def run(
     shared.tell_of_project_file()
     if gpu is not None:
         _check_gpus(gpu)
-    plan = WatchPlan(gpu=gpu, interval_s=interval, stall_after_s=stall_after)
+    plan = WatchPlan(gpu=gpu, interval_s=interval, stall_after_s=stall_after, start_within_s=start_within)
     for name, value in (("--grace", grace), ("--restart", restart), ("--backoff", backoff)):
         if not 0 <= value < math.inf:
             raise RunlogError(f"{name} must be a finite number, 0 or more, not {value}.")
@@ -92,9 +105,18 @@ def run(
     def monitor(link: "Link") -> None:
         from runlog.cli import run_monitor
 
-        run_monitor.monitor(link, plan, shared, kill_on, on_alert)
+        run_monitor.monitor(link, job, plan, shared, kill_on, on_alert)
 
-    job = Job(words, GIVEN, out, grace, interval, has_alerts=bool(on_alert), policy=retry.Policy(restart, backoff))
+    job = Job(
+        words,
+        GIVEN,
+        out,
+        grace,
+        interval,
+        has_alerts=bool(on_alert),
+        policy=retry.Policy(restart, backoff),
+        follow=_followed(follow or []),
+    )
     try:
         return attempts.run(job, monitor)
     except NotStarted as error:

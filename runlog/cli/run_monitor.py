@@ -10,8 +10,8 @@ from runlog.cli.environment import GIVEN
 from runlog.cli.options import Shared
 from runlog.cli.output import emit
 from runlog.live.job import processes
-from runlog.live.job.sampler import Sampler
-from runlog.live.job.supervisor import Link
+from runlog.live.job.recorders import Recorders
+from runlog.live.job.supervisor import Job, Link
 from runlog.live.plan import WatchPlan
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions, Settings
@@ -57,7 +57,7 @@ def _print_summary(link: Link, summary: "Summary") -> None:
 
 
 def _look_after(
-    link: Link, plan: WatchPlan, options: Options, sampler: Sampler, kill_on: str | None, on_alert: str | None
+    link: Link, plan: WatchPlan, options: Options, recorders: Recorders, kill_on: str | None, on_alert: str | None
 ) -> None:
     from runlog.live.event_sinks import PATIENCE_S, Alerts
     from runlog.live.job.monitor import Monitor
@@ -65,7 +65,9 @@ def _look_after(
     environment = GIVEN | {FOLDER_VARIABLE: os.path.abspath(link.folder)}
     alerts = Alerts(on_alert, environment, link.say) if on_alert else None
     try:
-        summary = Monitor(link, plan, options, sampler, kill_on, alerts).run(lambda event: _print_finding(link, event))
+        summary = Monitor(link, plan, options, recorders, kill_on, alerts).run(
+            lambda event: _print_finding(link, event)
+        )
         if summary:
             _print_summary(link, summary)
     finally:
@@ -74,12 +76,12 @@ def _look_after(
             alerts.wait(lambda: time.monotonic() > until_s)
 
 
-def monitor(link: Link, plan: WatchPlan, shared: Shared, kill_on: str | None, on_alert: str | None) -> None:
-    """Sample and judge the job. Sampling begins before the slow imports, and goes on if the analysis fails."""
+def monitor(link: Link, job: Job, plan: WatchPlan, shared: Shared, kill_on: str | None, on_alert: str | None) -> None:
+    """Record and judge the job. Recording begins before the slow imports, and goes on if the analysis fails."""
     _stand_aside()
-    sampler = Sampler(link, plan.gpu, plan.interval_s)
+    recorders = Recorders(link, job, plan.gpu)
     try:
-        _look_after(link, plan, shared.resolved("health"), sampler, kill_on, on_alert)
+        _look_after(link, plan, shared.resolved("health"), recorders, kill_on, on_alert)
     except Exception as error:
         if os.environ.get("RUNLOG_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
@@ -88,4 +90,4 @@ def monitor(link: Link, plan: WatchPlan, shared: Shared, kill_on: str | None, on
         if link.policy.restarts:
             link.say("If the job dies, it will not be started again.")
         link.wait(None)
-        sampler.finish()
+        recorders.finish()

@@ -17,6 +17,7 @@ class WatchPlan:
     stall_after_s: float | None = None
     fail_on: str | None = None
     launch: str | None = None  # `runlog run` follows only its own part of the folder
+    start_within_s: float | None = None
 
     def __post_init__(self) -> None:
         options = {
@@ -24,6 +25,7 @@ class WatchPlan:
             "count": self.count,
             "duration": self.duration_s,
             "stall-after": self.stall_after_s,
+            "start-within": self.start_within_s,
         }
         for name, value in options.items():
             if value is not None and not 0 < value < math.inf:

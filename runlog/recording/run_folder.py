@@ -7,15 +7,26 @@ import shutil
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
-VERSION = 1  # each launch states its own
+VERSION = 2  # each launch states its own
 FOLDER_VARIABLE, LAUNCH_VARIABLE = "RUNLOG_DIR", "RUNLOG_LAUNCH"
 ATTEMPT_VARIABLE, RESUME_VARIABLE = "RUNLOG_ATTEMPT", "RUNLOG_RESUME_FROM"
 
 # In a launch's folder.
 LAUNCH_NAME = re.compile(r"node-(?P<node>.+)-launch-(?P<number>\d{1,9})")
 EVENTS, OUTPUT, TIMES, SAMPLES, STACKS = "job.jsonl", "output.log", "times.csv", "samples.jsonl", "stacks.txt"
-STEPS = "steps-rank{rank}.jsonl"
+STEPS, ABOUT, FOLLOWED = "steps-rank{rank}.jsonl", "about.jsonl", "followed"
+TIMES_HEADER, TIMES_ROW = b"time,bytes,lines\n", b"%.6f,%d,%d\n"
+
+# Whose a followed file is. It is `likely` the job's if it lies in a followed folder and no writer was seen,
+# and `doubtful` if it was also being written to just before the job began.
+Owner = Literal["job", "likely", "doubtful", "other"]
+
+
+def times_of(copy: Path) -> Path:
+    """Return the file that says when each line of a followed log's copy was written."""
+    return copy.parent.with_suffix(f".{TIMES}")
 
 
 def holds_launches(folder: str, names: Iterable[str]) -> bool:
@@ -62,7 +73,8 @@ def open_to_append(path: Path) -> int:
 
     The job's output is kept as it was printed, secrets and all, so no umask opens it to users outside the group.
     """
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660 if path.name == OUTPUT else 0o666)
+    is_output = path.name == OUTPUT or path.parent.parent.name == FOLLOWED
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660 if is_output else 0o666)
 
 
 def discard(launch: Path) -> None:

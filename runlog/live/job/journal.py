@@ -30,7 +30,7 @@ MOST_HELD_BYTES = 32 * MIB  # for a full one, which may last, while this memory 
 LAST_WORDS_BYTES = MIB // 4
 _RESERVE_BYTES = MIB
 # Of the space that would be free without them. Nobody knows how large the job's next save is, so most is left to it.
-_OUTPUT_SHARE, _SAMPLES_SHARE, _RESERVE_SHARE = 0.1, 0.02, 0.02
+OUTPUT_SHARE, _SAMPLES_SHARE, _RESERVE_SHARE = 0.1, 0.02, 0.02
 _WRITE_EVERY_S, _RETRY_EVERY_S = 0.05, 1
 _LAST_WRITE_S = 30
 
@@ -115,7 +115,7 @@ class Journal:
         names = (run_folder.TIMES, run_folder.OUTPUT, run_folder.EVENTS)
         self._files = {name: run_folder.open_to_append(launch / name) for name in names}
         self._unwritten = {name: bytearray() for name in names}
-        self._unwritten[run_folder.TIMES] += b"time,bytes,lines\n"
+        self._unwritten[run_folder.TIMES] += run_folder.TIMES_HEADER
         self._backlog, self._events = Backlog(), bytearray()
         self.output_bytes = self._kept_bytes = self._kept_lines = self._used_bytes = 0
         self._noted: set[str] = set()
@@ -162,7 +162,7 @@ class Journal:
 
     def _room_bytes(self) -> float:
         """Return how much more output may be written."""
-        return _OUTPUT_SHARE * (self._free_bytes() + self._used_bytes) - self._used_bytes
+        return OUTPUT_SHARE * (self._free_bytes() + self._used_bytes) - self._used_bytes
 
     def _check_samples(self) -> None:
         with contextlib.suppress(OSError):
@@ -177,7 +177,7 @@ class Journal:
             pieces, is_all = self._backlog.take(most_bytes), not self._backlog
         for time_s, data in pieces:
             self._kept_bytes, self._kept_lines = self._kept_bytes + len(data), self._kept_lines + data.count(b"\n")
-            row = b"%.6f,%d,%d\n" % (time_s, self._kept_bytes, self._kept_lines)
+            row = run_folder.TIMES_ROW % (time_s, self._kept_bytes, self._kept_lines)
             self._unwritten[run_folder.TIMES] += row
             self._unwritten[run_folder.OUTPUT] += data
             self._used_bytes += len(row) + len(data)

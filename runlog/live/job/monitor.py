@@ -15,7 +15,7 @@ from runlog.live.activity import tail_of
 from runlog.live.event_sinks import Alerts
 from runlog.live.events import Ended, Found
 from runlog.live.job import board, restarting, stacks
-from runlog.live.job.sampler import Sampler
+from runlog.live.job.recorders import Recorders
 from runlog.live.job.supervisor import Link
 from runlog.live.plan import WatchPlan
 from runlog.live.session import Clock, Watch
@@ -44,25 +44,26 @@ class Monitor:
         link: Link,
         plan: WatchPlan,
         options: tuple[ReadOptions, Contract, Settings],
-        sampler: Sampler,
+        recorders: Recorders,
         kill_on: str | None,
         alerts: Alerts | None,
         monotonic_s: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._link, self._options, self._sampler, self._kill_on, self._alerts = link, options, sampler, kill_on, alerts
+        self._link, self._options, self._kill_on, self._alerts = link, options, kill_on, alerts
+        self._recorders, self._sampler = recorders, recorders.sampler
         self._node = link.launch.name.removeprefix("node-").rpartition("-launch-")[0]
         self._board = board.Board(link.launch, os.environ)
         plan = replace(plan, path=str(link.folder), launch=link.launch.name)
-        self._watch = Watch(plan, *options, Clock(self._wait, monotonic_s), link.say, self._peers_tails)
+        self._watch = Watch(plan, *options, Clock(self._wait, monotonic_s), link.say, self._other_tails)
         self._dumped_s = -math.inf
         self._has_ended = self._has_killed = self._has_told_of_disk = False
         self._failure: str | None = None
         self._stall: Finding | None = None  # the latest
 
-    def _peers_tails(self) -> dict[str, bytes]:
-        """Read the end of the other nodes' output, since one node may evaluate or save while the rest wait for it."""
-        paths = (str(each / run_folder.OUTPUT) for each in self._board.peers())
-        return {path: tail_of(path) for path in paths}
+    def _other_tails(self) -> dict[str, bytes]:
+        """Read the end of the followed logs, and of the other nodes' output, since one may evaluate while we wait."""
+        paths = [*self._recorders.copier.copies, *(each / run_folder.OUTPUT for each in self._board.peers())]
+        return {path: tail_of(path) for path in map(str, paths)}
 
     def _lasting_faults(self) -> Iterator[Finding]:
         """Yield the faults that are the job's own and were still going on in the round that has just ended."""
@@ -95,7 +96,7 @@ class Monitor:
             self._stop_if_due(self._kill_on)
         self._has_ended = self._link.wait(seconds)
         if self._has_ended:
-            self._sampler.finish()
+            self._recorders.finish()
             return True
         self._excuse_own_trouble(seconds)
         if self._board.news("stall"):
@@ -109,7 +110,8 @@ class Monitor:
             self._board.post("held")
         is_held |= bool(self._board.news("held"))
         is_full = self._link.flags.cannot_write or self._sampler.cannot_write
-        if is_held or is_full or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
+        is_blind = is_full or self._recorders.copier.has_failed
+        if is_held or is_blind or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
             self._watch.pace.excuse(self._silence_s())
         if is_full:
             self._tell_of_full_disk()

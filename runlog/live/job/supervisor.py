@@ -19,6 +19,7 @@ from runlog.live.job import processes, signals
 from runlog.live.job.channels import channels
 from runlog.live.job.flags import Flags
 from runlog.live.job.journal import Journal
+from runlog.live.job.own_logs import Before
 from runlog.live.job.retry import Policy, Restart
 from runlog.live.job.signals import RELAYED, STOPS, Inbox, Witness
 from runlog.model.errors import RunlogError, reason_of
@@ -54,6 +55,7 @@ class Job:
     interval_s: float
     has_alerts: bool
     policy: Policy
+    follow: tuple[str, ...] = ()  # absolute paths
     earlier: tuple[Restart, ...] = ()  # the restarts that led to this attempt
 
 
@@ -73,6 +75,7 @@ class Link:
     policy: Policy
     earlier: tuple[Restart, ...]
     bystanders: "list[psutil.Process]"  # under runlog from before this attempt, so not the job's
+    before: Before
 
     def job_processes(self, monitor_pid: int) -> "list[psutil.Process]":
         others = [each.pid for each in self.bystanders if each.is_running()]
@@ -149,8 +152,10 @@ class Supervisor:
         try:
             folder = Path(job.out) if job.out else run_folder.new_folder()
             launch = run_folder.new_launch(folder, _node_name())
-            bystanders = processes.already_under_us()
-            link = Link(folder, launch, os.getpid(), theirs, Flags.shared(), job.policy, job.earlier, bystanders)
+            bystanders, before = processes.already_under_us(), Before.of(job.follow)
+            link = Link(
+                folder, launch, os.getpid(), theirs, Flags.shared(), job.policy, job.earlier, bystanders, before
+            )
             self.link = link
             self._journal = Journal(launch, link.flags, link.say)
             self._journal.event("start", **self._about())
@@ -175,6 +180,7 @@ class Supervisor:
             "pid": os.getpid(),
             "pid_space": run_folder.pid_space(),
             "interval_s": self._job.interval_s,
+            "follow": self._job.follow,
             "deadline": int(end) if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal() else None,
         }
 

@@ -14,12 +14,13 @@ from runlog.model.telemetry import GpuSample
 from runlog.readers.streams.content import BLOCK_BYTES, Head, unreadable
 from runlog.readers.streams.decoder import EventDecoder, LineDecoder, numbered
 from runlog.readers.telemetry.watch_recording import RecordingDecoder
-from runlog.recording.run_folder import VERSION
+from runlog.recording.run_folder import FOLLOWED, VERSION
 from runlog.records.markers import ABSENT, Array
 from runlog.records.table import Column
 
 _ROUND_START = b'{"type": "host"'
 _NOT_TO_BE_MISSED = re.compile(rb'"xids": \[\d|"type": "(?:start|stall|oom)"')
+_COPY = re.compile(rf"{FOLLOWED}/\d+/[^/\0]+")
 _TIME_ROW = re.compile(rb"^(\d{1,12}\.\d{1,9}),(\d{1,18}),(\d{1,15})$", re.MULTILINE)
 
 
@@ -63,10 +64,10 @@ class Events(EventDecoder):
 
     def take_event(self, event: dict[str, Any], line: int) -> None:
         kind, time_s = str(event.get("type")), number_in(event, "time")
-        if kind == "start" and event.get("version") != VERSION:
+        if kind == "start" and event.get("version") not in range(1, VERSION + 1):
             raise RunlogError(
                 f"{self.log.source}:{line}: this run folder has version {event.get('version')!r}, "
-                f"and this runlog reads {VERSION}. Upgrade runlog."
+                f"and this runlog reads up to {VERSION}. Upgrade runlog."
             )
         if time_s is None:
             self.flaw("unreadable-line", "the event has no time", line)
@@ -77,6 +78,25 @@ class Events(EventDecoder):
             self.output_held_since_s = time_s if kind == "no-room" else None
         else:
             self.first.setdefault(kind, event)
+
+
+class About(EventDecoder):
+    """What the monitor found out about the job."""
+
+    format = "run"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(Head(path, b"\n"))
+        self.tags: dict[str, dict[str, str]] = {}  # the latest of each type
+        self.followed: dict[str, dict[str, Any]] = {}  # the latest word on each copy
+
+    def take_event(self, event: dict[str, Any], line: int) -> None:
+        if isinstance(tags := event.get("tags"), dict):
+            self.tags[str(event.get("type"))] = {key: str(value) for key, value in tags.items()}
+        elif event.get("type") == "followed" and _COPY.fullmatch(copy := str(event.get("copy"))):
+            self.followed[copy] = event
+        elif event.get("type") == "not-followed":
+            self.log.notes.append(f"The job's own logs were not followed to their end: {event.get('reason')}.")
 
 
 class LineTimes(LineDecoder):
@@ -182,6 +202,8 @@ class Samples(RecordingDecoder):
         elif kind == "oom" and time_s:
             self.oom_kills_s.append(time_s)
         else:
+            if kind == "start" and isinstance(driver := event.get("driver"), str):
+                self.log.tags["driver"] = driver
             super().take_event(event, line)
             if self._rounds and self.log.samples:
                 sample = self.log.samples.pop()

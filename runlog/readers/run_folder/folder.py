@@ -102,6 +102,14 @@ def _restarts(
             yield _after_its_steps(its_outcome.ending, its_parts)
 
 
+def _beside(parts: Sequence[Log]) -> list[Log]:
+    """Join the logs that did not give the steps, each with those of its name in the other attempts."""
+    by_name: dict[str, list[Log]] = {}
+    for log in (each for part in parts for each in part.beside):
+        by_name.setdefault(re.sub(r"(tfevents).*", r"\1", os.path.basename(log.source)), []).append(log)
+    return [concatenate(logs[-1].source, logs) for logs in by_name.values()]
+
+
 def _left_out(launch: Launch) -> Iterator[str]:
     """Yield notes on what the record lacks because the disk had no room to spare."""
     events = launch.events
@@ -181,8 +189,14 @@ class RunFolder:
                 yield "Two commands ran at once as the same node. Give each its own $RANK, or its own --out."
 
     def _checkpoints(self) -> Iterator[Log]:
-        """Yield the folder's checkpoints. It may be the trainer's own, or the job may save under $RUNLOG_DIR."""
-        for folder, inner, names in os.walk(self.path):
+        """Yield the checkpoints in the followed folders, and in this one, where a job may save by $RUNLOG_DIR."""
+        followed = sorted({path for launch in self._launches.values() for path in launch.followed_paths})
+        seen = set()
+        for folder, inner, names in itertools.chain(*map(os.walk, (self.path, *followed))):
+            if os.path.realpath(folder) in seen:
+                inner.clear()
+                continue
+            seen.add(os.path.realpath(folder))
             inner[:] = sorted(name for name in inner if not LAUNCH_NAME.fullmatch(name) and not name.startswith("."))
             if any(re.fullmatch(CHECKPOINT_MARK, name) for name in [*inner, *names]):
                 from runlog.readers.sidecars import checkpoints
@@ -223,7 +237,11 @@ class RunFolder:
             total_steps=latest.total_steps,
             total_may_be_an_epoch=latest.total_may_be_an_epoch,
             notes=list(dict.fromkeys([*log.notes, *self._notes(attempts, from_records), *filter(None, [told.note])])),
-            tags=log.tags | {"command": last[0].command, "host": ",".join(dict.fromkeys(each.host for each in last))},
+            params=last[0].params | log.params,
+            beside=_beside(parts),
+            tags=log.tags
+            | last[0].tags
+            | {"command": last[0].command, "host": ",".join(dict.fromkeys(each.host for each in last))},
             hints=log.hints | ({"memory_host_bytes": MEMORY_KEY} if MEMORY_KEY in log.table.numbers else {}),
         )
 

@@ -6,9 +6,12 @@ import re
 import shlex
 import time
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from runlog.model import provenance
 from runlog.model.errors import RunlogError
 from runlog.model.secrets import HIDDEN, hide_command
 from runlog.model.settings import ReadOptions
@@ -16,11 +19,14 @@ from runlog.model.units import size
 from runlog.readers import formats
 from runlog.readers.console.training_bar import BAR_CLOCK_KEY
 from runlog.readers.growing import Stream
-from runlog.readers.run_folder.files import Events, LineTimes, Samples, Tail, number_in
+from runlog.readers.run_folder import arguments, followed
+from runlog.readers.run_folder.files import About, Events, LineTimes, Samples, Tail, number_in
+from runlog.readers.run_folder.followed import Candidate
 from runlog.readers.streams.content import Head
 from runlog.recording import run_folder
 from runlog.records.log import Log
 from runlog.records.markers import Array
+from runlog.records.series import TIME_KEY, pivot
 from runlog.records.table import Column
 
 _STEPS_NAME = re.compile(run_folder.STEPS.replace(".", r"\.").format(rank=r"(\d{1,9})"))
@@ -33,7 +39,7 @@ _PID_SPACE = run_folder.pid_space()
 def _printed_format(head: Head, name: str | None) -> formats.Format:
     """Choose the format of a job's output, which is text even if it looks like a document or a table of GPUs."""
     chosen = formats.choose(head, name)
-    return chosen if chosen and chosen in (formats.JSONL, formats.CSV) else formats.CONSOLE
+    return chosen if chosen and chosen in (formats.JSONL, formats.CSV, formats.TENSORBOARD) else formats.CONSOLE
 
 
 def _as_typed(words: list[str]) -> str:
@@ -71,13 +77,68 @@ class _Decoded:
         if self._log is None:
             *others, log = self._stream.logs() or [Log(self.tail.path, "console")]
             notes = [f"{log.source} holds {len(others) + 1} runs, and only the last is read."] if others else []
-            self._log = replace(log, notes=log.notes + notes + self._notes, name=None, run_id=None)
+            table = pivot(log.series) if log.series else log.table
+            notes = log.notes + notes + self._notes
+            self._log = replace(log, table=table, series={}, notes=notes, name=None, run_id=None)
         return self._log
+
+
+class _Copy:
+    """The copy of a followed log. The monitor may add the last lines after the supervisor has recorded the end."""
+
+    def __init__(self, path: Path, reading: ReadOptions) -> None:
+        self._path, self._reading = path, replace(reading, format=None)
+        self.decoded, self._finished_bytes = _Decoded(str(path), self._reading), -1
+        self.times = LineTimes(str(run_folder.times_of(path)))
+        self._times_tail = Tail(self.times.log.source, self.times.feed)
+
+    def poll(self, is_over: bool) -> bool:
+        has_grown = self.decoded.tail.poll()
+        if has_grown and self._finished_bytes >= 0:
+            self.decoded = _Decoded(str(self._path), self._reading)
+            self.decoded.tail.poll()
+        if is_over and self._finished_bytes != self.decoded.tail.offset:
+            self.decoded.finish()
+            self._finished_bytes = self.decoded.tail.offset
+        return self._times_tail.poll() or has_grown
+
+    def timed(self, key: str) -> tuple[Log, Array]:
+        """Return the rows, and when each was seen. Of those that were copied together, only the last has a clock."""
+        log = self.decoded.log()
+        if log.format == "tensorboard":
+            table = log.table.tail(0)
+            if TIME_KEY in table.numbers:
+                table.numbers[key] = table.numbers.pop(TIME_KEY)
+            return replace(log, table=table), table.dense(key)
+        return _timed(log, self.times, key, is_copy=True)
+
+
+def _timed(log: Log, times: LineTimes, key: str, is_copy: bool = False) -> tuple[Log, Array]:
+    """Return the rows, and when each came. That is their clock, unless they have as good a one."""
+    lines, table = log.table.lines, log.table.tail(0)
+    places, times_s = lines, times.of(lines)
+    if log.row_bytes is not None and BAR_CLOCK_KEY in table.numbers:  # a bar draws many rows on one line
+        places = log.row_bytes
+        times_s = np.fmin(times_s, times.of_bytes(places))
+    if is_copy:
+        places = times_s
+    # Rows that share a place came together, at the time of the last.
+    rows = np.flatnonzero(np.isfinite(times_s) & np.append(places[1:] != places[:-1], True)[: len(places)])
+    own_s = times_s[rows]
+    came_at_once = len(rows) and len(np.unique(own_s)) <= len(rows) / 10 and np.ptp(own_s) < _BURST_S
+    if len(rows) and not came_at_once and key not in table.key_names():
+        table.numbers[key] = Column(own_s, rows)
+        if len(rows) >= _NEARLY_ALL * table.size:  # a bar's own clock ticks only in seconds
+            table.numbers.pop(BAR_CLOCK_KEY, None)
+    return replace(log, table=table), times_s
 
 
 class Launch:
     def __init__(self, path: str, node: str, reading: ReadOptions) -> None:
-        self.path, self.node = path, node
+        self.path, self.node, self._reading = path, node, reading
+        self.about = About(os.path.join(path, run_folder.ABOUT))
+        self._about_tail = Tail(self.about.log.source, self.about.feed)
+        self._copies: dict[str, _Copy] = {}
         self.events = Events(os.path.join(path, run_folder.EVENTS))
         self.times = LineTimes(os.path.join(path, run_folder.TIMES))
         self.samples = Samples(os.path.join(path, run_folder.SAMPLES))
@@ -97,10 +158,26 @@ class Launch:
     def host(self) -> str:
         return str(self.events.first.get("start", {}).get("host", self.node))
 
+    def _listed(self, key: str) -> list[str]:
+        words = self.events.first.get("start", {}).get(key)
+        return list(map(str, words)) if isinstance(words, list) else []
+
     @property
     def command(self) -> str:
-        words = self.events.first.get("start", {}).get("command")
-        return _as_typed(hide_command(list(map(str, words)))) if isinstance(words, list) else ""
+        return _as_typed(hide_command(self._listed("command")))
+
+    @cached_property
+    def params(self) -> dict[str, str]:
+        return arguments.params_of(hide_command(self._listed("command")))
+
+    @property
+    def tags(self) -> dict[str, str]:
+        found = {key: value for tags in self.about.tags.values() for key, value in tags.items()} | self.samples.log.tags
+        return {key: found[key] for key in provenance.TAGS if key in found}
+
+    @property
+    def followed_paths(self) -> list[str]:
+        return self._listed("follow")
 
     def time_of(self, kind: str) -> float | None:
         return number_in(self.events.first.get(kind), "time")
@@ -148,7 +225,10 @@ class Launch:
     def poll(self) -> bool:
         """Read what is new, and say whether there was any. Events come first, so no end precedes the last line."""
         (times, samples), self._is_read = self._tails, True
-        changes = [samples.poll(), self.poll_events()]
+        changes = [samples.poll(), self.poll_events(), self._about_tail.poll()]
+        for name in self.about.followed.keys() - self._copies.keys():
+            self._copies[name] = _Copy(Path(self.path, name), self._reading)
+        changes += [each.poll(self.is_alive is False) for each in self._copies.values()]
         with contextlib.suppress(FileNotFoundError):
             for named in filter(None, map(_STEPS_NAME.fullmatch, os.listdir(self.path))):
                 if int(named[1]) not in self._steps:
@@ -163,7 +243,8 @@ class Launch:
 
     @property
     def is_unreadable(self) -> bool:
-        return any(each.has_failed for each in (self._output, *self._steps.values()))
+        copies = (each.decoded for each in self._copies.values())
+        return any(each.has_failed for each in (self._output, *self._steps.values(), *copies))
 
     def recorded(self) -> dict[int, Log]:
         """Return what `StepLogger` wrote, by rank."""
@@ -172,28 +253,25 @@ class Launch:
     def printed(self) -> Log:
         return self._output.log()
 
-    def timed(self, key: str) -> tuple[Log, Array]:
-        """Return the printed rows, and when each came. That is their clock, unless they have as good a one."""
-        log = self.printed()
-        lines, table = log.table.lines, log.table.tail(0)
-        places, times_s = lines, self.times.of(lines)
-        if log.row_bytes is not None and BAR_CLOCK_KEY in table.numbers:  # a bar draws many rows on one line
-            places = log.row_bytes
-            times_s = np.fmin(times_s, self.times.of_bytes(places))
-        # Rows that share a place came together, at the time of the last.
-        rows = np.flatnonzero(np.isfinite(times_s) & np.append(places[1:] != places[:-1], True)[: len(places)])
-        own_s = times_s[rows]
-        came_at_once = len(rows) and len(np.unique(own_s)) <= len(rows) / 10 and np.ptp(own_s) < _BURST_S
-        if len(rows) and not came_at_once and key not in table.key_names():
-            table.numbers[key] = Column(own_s, rows)
-            if len(rows) >= _NEARLY_ALL * table.size:  # a bar's own clock ticks only in seconds
-                table.numbers.pop(BAR_CLOCK_KEY, None)
-        return replace(log, table=table), times_s
+    def written(self) -> list[Log]:
+        """Return the followed logs that are surely the job's own."""
+        own = (name for name, event in self.about.followed.items() if event.get("owner") == "job")
+        return [self._copies[name].decoded.log() for name in own]
+
+    def step_logs(self, key: str, with_followed: bool = True) -> list[Candidate]:
+        """Rank what the job printed and the logs that it wrote, each with its clock under `key`."""
+        by_path: dict[str, Candidate] = {}
+        for name, event in self.about.followed.items():
+            if with_followed and (owner := str(event.get("owner"))) != "other":
+                path = str(event.get("path"))
+                later = Candidate(*self._copies[name].timed(key), owner, path)
+                by_path[path] = followed.continued(by_path[path], later) if path in by_path else later
+        return followed.ranked([Candidate(*_timed(self.printed(), self.times, key), "job"), *by_path.values()])
 
     def facts(self) -> Log:
         """Return a log with the launch's flaws and notes, and neither its rows nor its ending."""
         log = Log(self.path, "run")
-        for each in (self.events, self.times, self.samples):
+        for each in (self.events, self.times, self.samples, self.about):
             log.flaws, log.notes = log.flaws + each.log.flaws, log.notes + each.log.notes
         output = self._output.tail
         if lost_bytes := number_in(self.events.first.get("end"), "lost_bytes"):

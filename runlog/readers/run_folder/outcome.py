@@ -49,7 +49,7 @@ def _signal_name(number: float) -> str:
 
 def own_words(launch: Launch) -> tuple[Ending | None, bool]:
     """Return the ending that the job printed or recorded, and whether it said that it had finished."""
-    logs = [launch.printed(), *launch.recorded().values()]
+    logs = [launch.printed(), *launch.recorded().values(), *launch.written()]
     endings = [log.ending for log in logs if log.ending]
     told = Ending.root_of(endings) if endings else None
     return told, told is None and any(log.status == "finished" and not log.is_status_hearsay for log in logs)

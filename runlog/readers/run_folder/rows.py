@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.readers.run_folder.files import number_in
+from runlog.readers.run_folder.followed import Candidate
 from runlog.readers.run_folder.launch import Launch
 from runlog.records import host
 from runlog.records.keys import is_loss
@@ -15,6 +16,10 @@ from runlog.records.markers import ABSENT, Array
 from runlog.records.series import TIME_KEY
 from runlog.records.table import Column, Table
 
+_DOUBT = (
+    "The steps are from {}, which may be another job's, so no fault in them stops this one. "
+    "If it is this job's log, name the file itself with --follow."
+)
 _KEYS = {
     "memory_bytes": host.MEMORY_KEY,
     "available_bytes": host.AVAILABLE_KEY,
@@ -53,9 +58,13 @@ def _host_rows(launch: Launch) -> tuple[Table, Array]:
     return table, np.append(times_s, [each["time"] for each in stalls])
 
 
-def _with_host_rows(log: Log, times_s: Array, launch: Launch) -> Log:
-    """Insert the host's rows among those of `log`, by time."""
+def _with_host_rows(logs: Sequence[Candidate], launch: Launch) -> Log:
+    """Insert the host's rows among those of the first log, by time. One more says how long start-up took."""
+    log, times_s = logs[0].log, logs[0].times_s
     extra, extra_s = _host_rows(launch)
+    if (stepped_s := np.fmin.reduce([each.first_step_s() for each in logs])) >= launch.started_s:
+        extra.append(_table(1, {host.STARTUP_KEY: np.array([stepped_s - launch.started_s])}))
+        extra_s = np.append(extra_s, stepped_s)
     if not extra.size:
         return log
     table = log.table.tail(0)
@@ -71,20 +80,27 @@ def has_records(launches: Sequence[Launch]) -> bool:
     return any(key == "wall_ms" or (is_loss(key) and "val" not in key) for key in keys)
 
 
-def _parts(launch: Launch, from_records: bool, time_key: str) -> Iterator[tuple[Log, Array]]:
+def _parts(launch: Launch, from_records: bool, time_key: str, with_followed: bool) -> Iterator[tuple[Log, Array]]:
     """Yield each file's log, with the rank that each of its rows names, if any."""
     if not from_records:
-        log = _with_host_rows(*launch.timed(time_key), launch)
+        first, *others = logs = launch.step_logs(time_key, with_followed)
+        log = _with_host_rows(logs, launch)
+        for other in others:
+            log = log.with_facts_of(replace(other.log, notes=[], hints={}, flaws=[], line_kinds=[], last_digits={}))
+        log = replace(log, beside=[each.log for each in others if each.log.table.size])
+        if first.owner == "doubtful":
+            log.notes = [*log.notes, _DOUBT.format(first.path)]
         yield log, log.table.dense(RANK_KEY if RANK_KEY in log.table.numbers else "rank")
         return
     for index, (rank, log) in enumerate(launch.recorded().items() or [(ABSENT, Log(launch.path, "run"))]):
-        log = log if index else _with_host_rows(log, log.table.dense("timestamp"), launch)
+        log = log if index else _with_host_rows([Candidate(log, log.table.dense("timestamp"), "job")], launch)
         yield log, np.full(log.table.size, float(rank))
 
 
 def _of_attempt(launches: Sequence[Launch], from_records: bool, time_key: str) -> Iterator[Log]:
     """Yield an attempt's logs with a rank on each row. Ranks that nodes share or lack are numbered on."""
-    nodes = [list(_parts(launch, from_records, time_key)) for launch in launches]
+    copying = next((each for each in launches if each.about.followed), None)  # on a shared disk, all copy the same
+    nodes = [list(_parts(launch, from_records, time_key, launch is copying)) for launch in launches]
     named = [{int(rank) for _, ranks in parts for rank in np.unique(ranks[np.isfinite(ranks)])} for parts in nodes]
     every = set[int]().union(*named)
     are_local = not every or sum(map(len, named)) > len(every)

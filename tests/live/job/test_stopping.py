@@ -51,10 +51,11 @@ def looked_after(monkeypatch):
             folder=own.parent, launch=own, wait=wait, say=print, line=line, flags=SimpleNamespace(**calm | flags)
         )
         link.policy = Policy()
-        sampler = SimpleNamespace(cannot_write=False, write=print, finish=print, own_gpus=SimpleNamespace(in_use=used))
+        sampler = SimpleNamespace(cannot_write=False, write=print, own_gpus=SimpleNamespace(in_use=used))
+        recorders = SimpleNamespace(sampler=sampler, copier=SimpleNamespace(copies=[], has_failed=False), finish=print)
         plan = WatchPlan(interval_s=50, stall_after_s=stall_after_s)
         monitor = Monitor(
-            link, plan, (ReadOptions(), built_in(contract), Settings()), sampler, level, None, lambda: clock[0]
+            link, plan, (ReadOptions(), built_in(contract), Settings()), recorders, level, None, lambda: clock[0]
         )
         monkeypatch.setattr(monitor, "_of_whole_folder", lambda *_: None)
         monitor.run(print)

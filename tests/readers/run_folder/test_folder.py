@@ -203,8 +203,8 @@ def test_damage_costs_only_itself():
 
 
 def test_a_newer_version_is_refused():
-    launch(version=2)
-    with pytest.raises(runlog.RunlogError, match=r"job\.jsonl:1: .*version 2.*Upgrade"):
+    launch(version=3)
+    with pytest.raises(runlog.RunlogError, match=r"job\.jsonl:1: .*version 3.*Upgrade"):
         load(JOB)
 
 

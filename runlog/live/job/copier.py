@@ -1,0 +1,264 @@
+"""Copying what the job adds to its own logs into the run folder, where rules and later commands read it."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from runlog.live.job.journal import OUTPUT_SHARE
+from runlog.live.job.own_logs import TRAINER_STATE, Mark, files_under
+from runlog.live.job.sampler import owner_of
+from runlog.live.job.supervisor import Link
+from runlog.live.throttle import Throttle
+from runlog.model.errors import reason_of
+from runlog.model.units import MIB
+from runlog.recording import run_folder
+
+_POLL_S, _LAST_COPY_S = 0.25, 20
+_SHARE = 0.003  # of a core, for searching and again for copying
+_BLOCK_BYTES = 4 * MIB
+_BUSY_S = 60  # a file that was written to so shortly before the job began may be a running neighbour's
+_LOOKS = 3  # for the process that writes a file. One that opens it for each line is seldom caught
+_SCALAR_BYTES = 4096  # a longer event is an image, a histogram or a graph
+_EVENT_FRAME_BYTES = 16
+_SHOWS_TRAINING = re.compile(rb"""(loss|reward)[\w/.@"']{0,40}([ :=]+[-\dni]|[,;\t\r\n])""", re.IGNORECASE)
+_EVENT_WRITER = re.compile(r"tfevents\.\d+\.(?P<host>.+?)\.(?P<pid>\d+)\.\d+(\.v2)?$")
+
+
+def _writers(path: str) -> Iterator[int]:
+    """Yield the processes that have a file open for writing, as far as Linux shows them."""
+    real_path = os.path.realpath(path)
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+            for link in links:
+                with contextlib.suppress(OSError):
+                    if os.readlink(link) == real_path and link.stat(follow_symlinks=False).st_mode & 0o200:
+                        yield pid
+
+
+def _scalar_events(descriptor: int, offset: int, size: int) -> tuple[bytes, int]:
+    """Return TensorBoard's short records from `offset` on, and where the last whole record ends."""
+    records, until = [], min(size, offset + _BLOCK_BYTES)
+    while offset + _EVENT_FRAME_BYTES <= until:
+        record_bytes = struct.unpack("<Q", os.pread(descriptor, 8, offset).ljust(8))[0] + _EVENT_FRAME_BYTES
+        if offset + record_bytes > size:
+            break
+        if record_bytes <= _SCALAR_BYTES:
+            records.append(os.pread(descriptor, record_bytes, offset))
+        offset += record_bytes
+    return b"".join(records), offset
+
+
+def _history(state: bytes) -> list[str]:
+    """Return a line of JSON for each row of a trainer_state.json but the closing one. Half a file has none."""
+    try:
+        return [
+            json.dumps(row, sort_keys=True) for row in json.loads(state)["log_history"] if "train_runtime" not in row
+        ]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return []
+
+
+class _Copy:
+    """What was added to one file, and when."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._bytes, self._lines = path, 0, 0
+        path.parent.mkdir(parents=True, exist_ok=True)
+        run_folder.times_of(path).write_bytes(run_folder.TIMES_HEADER)
+
+    def add(self, data: bytes, time_s: float) -> None:
+        self._bytes, self._lines = self._bytes + len(data), self._lines + data.count(b"\n")
+        row = run_folder.TIMES_ROW % (time_s, self._bytes, self._lines)
+        for path, content in ((run_folder.times_of(self.path), row), (self.path, data)):
+            with open(run_folder.open_to_append(path), "ab") as file:
+                file.write(content)
+
+
+class _File:
+    """A followed file. Its copy begins at `start`, once the bytes up to `read` have shown that it is a log."""
+
+    def __init__(self, path: str, status: os.stat_result | None, mark: Mark, owner: run_folder.Owner) -> None:
+        self.path, self.status, self.start, self.read, self.owner = path, status, mark, mark, owner
+        self.copy: _Copy | None = None
+        self.looks = 0
+
+
+class Copier:
+    """Copies from a thread that begins with the job, so that it sees a log being emptied and written anew."""
+
+    def __init__(self, link: Link, note: Callable[..., None]) -> None:
+        self._link, self._before, self._note = link, link.before, note
+        self._files: dict[str, _File] = {}
+        self._states: dict[str, _Copy] = {}  # by output folder
+        self._history: set[str] = set()
+        self._search, self._copying = Throttle(_SHARE, 1, is_strict=True), Throttle(_SHARE, forgives_once=True)
+        self._used_bytes = 0
+        self.copies: list[Path] = []
+        self.has_failed = False
+        self._is_over = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        if self._before.paths:
+            self._thread.start()
+
+    def _was_followed(self, path: str) -> bool:
+        """Say whether an earlier attempt copied this file."""
+        earlier = self._link.folder.glob(f"*/{run_folder.ABOUT}")
+        return any(f'{json.dumps(path)}, "owner": "likely"' in each.read_text(errors="replace") for each in earlier)
+
+    def _meet(self, path: str, status: os.stat_result | None) -> _File:
+        owner: run_folder.Owner = "job" if path in self._before.paths else "likely"
+        if path in self._before.files:
+            status, mark = self._before.files[path]
+            if owner != "job" and status.st_mtime > self._before.time_s - _BUSY_S and not self._was_followed(path):
+                owner = "doubtful"
+            return _File(path, status, mark, owner)
+        if status and any(self._is_renamed(path, status, each) for each in self._files.values()):
+            owner = "other"
+        return _File(path, None, Mark(), owner)
+
+    def _is_renamed(self, path: str, status: os.stat_result, known: _File) -> bool:
+        """Say whether a new name is that of a known file, as after a rotation. Inodes alone are soon used again."""
+        if not (known.status and os.path.samestat(status, known.status) and known.read.offset):
+            return False
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            return Mark.at(file.fileno(), known.read.offset) == known.read
+        return False
+
+    def _look_for_writer(self, file: _File) -> None:
+        file.looks += 1
+        if named := _EVENT_WRITER.search(file.path):
+            is_here = named["host"] == socket.gethostname()
+            owners = {owner_of(int(named["pid"]), self._link.supervisor_pid) if is_here else "unknown"}
+        elif self._link.supervisor_pid in (writers := list(_writers(file.path))):  # runlog's own output goes there
+            owners = {"other"}
+        else:
+            owners = {owner_of(pid, self._link.supervisor_pid) for pid in writers}
+        if "job" in owners:
+            file.owner = "job"
+        elif "other" in owners:
+            file.owner = "other"
+
+    def _tell(self, file: _File) -> None:
+        if file.copy:
+            name = str(file.copy.path.relative_to(self._link.launch))
+            self._note("followed", copy=name, path=file.path, owner=file.owner)
+        if file.owner == "other":
+            self._link.say(f"{file.path} is not followed: a process outside the job writes it. --follow FILE insists.")
+
+    def _new_copy(self, name: str) -> _Copy:
+        self.copies.append(self._link.launch / run_folder.FOLLOWED / str(len(self.copies) + 1) / name)
+        return _Copy(self.copies[-1])
+
+    def _add(self, copy: _Copy, data: bytes, time_s: float) -> None:
+        self._used_bytes += len(data)
+        disk = shutil.disk_usage(self._link.launch)
+        if disk.total and self._used_bytes > OUTPUT_SHARE * (disk.free + self._used_bytes):
+            raise OSError("the rest of the disk is left to the job")
+        if data:
+            copy.add(data, time_s)
+
+    def _copy_state(self, file: _File, state: bytes, time_s: float) -> None:
+        """Copy the rows that no earlier trainer_state.json had. Each save holds the whole history again."""
+        if not (rows := [row for row in _history(state) if row not in self._history]):
+            return
+        self._history.update(rows)
+        folder = re.sub(r"/checkpoint-\d+$", "", os.path.dirname(file.path))
+        if folder not in self._states:
+            file.copy = self._states[folder] = self._new_copy("trainer_state.jsonl")
+            self._tell(file)
+        self._add(self._states[folder], "".join(f"{row}\n" for row in rows).encode(), time_s)
+
+    def _copy_bytes(self, file: _File, descriptor: int, status: os.stat_result) -> None:
+        is_events = "tfevents" in os.path.basename(file.path)
+        while (offset := file.read.offset) < status.st_size and file.owner != "other":
+            if is_events:
+                data, end = _scalar_events(descriptor, offset, status.st_size)
+            else:
+                data = os.pread(descriptor, min(_BLOCK_BYTES, status.st_size - offset), offset)
+                end = offset + len(data)
+            if end == offset:
+                return
+            if file.copy:
+                self._add(file.copy, data, status.st_mtime)
+            elif self._begin_copy(file, descriptor, data, is_events):
+                continue
+            file.read = Mark.at(descriptor, end)
+
+    def _begin_copy(self, file: _File, descriptor: int, data: bytes, is_events: bool) -> bool:
+        """Go back to the file's start and begin to copy, if `data` shows that it is a log and no set of samples."""
+        header = b""
+        if file.start.offset and file.path.lower().endswith((".csv", ".tsv")):
+            header = os.pread(descriptor, min(file.start.offset, MIB), 0).partition(b"\n")[0] + b"\n"
+        if not (is_events or file.path in self._before.paths or _SHOWS_TRAINING.search(header + data)):
+            return False
+        if file.owner != "job":
+            self._look_for_writer(file)
+        if file.owner != "other":
+            file.copy, file.read = self._new_copy(os.path.basename(file.path)), file.start
+            self._add(file.copy, b"" if data.startswith(header) else header, self._before.time_s)
+        self._tell(file)
+        return True
+
+    def _poll(self, file: _File) -> None:
+        try:
+            status, known = os.stat(file.path), file.status
+            if known and (status.st_mtime_ns, status.st_size) == (known.st_mtime_ns, known.st_size):
+                return
+            source = open(file.path, "rb", buffering=0)  # noqa: SIM115
+        except OSError:  # not there yet, or no longer
+            return
+        file.status = status
+        with source:
+            if status.st_mtime < self._before.time_s - _BUSY_S:  # an old file that was moved here
+                file.start = file.read = Mark.at(source.fileno(), status.st_size)
+            elif file.path.endswith(TRAINER_STATE):
+                self._copy_state(file, source.read(), status.st_mtime)
+            else:
+                if Mark.at(source.fileno(), file.read.offset) != file.read:
+                    file.start, file.read, file.copy = Mark(), Mark(), None
+                if file.copy and file.owner != "job" and file.looks < _LOOKS:
+                    self._look_for_writer(file)
+                    self._tell(file)
+                self._copy_bytes(file, source.fileno(), status)
+
+    def _round(self, is_last: bool) -> None:
+        if is_last or self._search.is_due():
+            with self._search.turn():
+                found = [each for path in self._before.paths for each in files_under(path)]
+            for path, status in sorted(found, key=lambda each: each[1].st_mtime):
+                if path not in self._files:
+                    self._files[path] = self._meet(path, status)
+        if is_last or self._copying.is_due():
+            with self._copying.turn():
+                for file in self._files.values():
+                    if file.owner != "other":
+                        self._poll(file)
+
+    def _run(self) -> None:
+        try:
+            self._history.update(row for state in self._before.trainer_states for row in _history(state))
+            self._files = {path: self._meet(path, None) for path in self._before.files}
+            self._round(is_last=False)
+            while not self._is_over.wait(_POLL_S):
+                self._round(is_last=False)
+            self._round(is_last=True)
+        except Exception as error:
+            self.has_failed = True  # so that the silence is taken for no stall
+            reason = reason_of(error) if isinstance(error, OSError) else repr(error)
+            self._note("not-followed", reason=reason)
+            self._link.say(f"The job's own logs are no longer followed: {reason}. The job goes on.")
+
+    def finish(self) -> None:
+        """Copy the job's last lines."""
+        self._is_over.set()
+        if self._thread.is_alive():
+            self._thread.join(_LAST_COPY_S)
