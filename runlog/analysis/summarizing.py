@@ -54,7 +54,7 @@ def summary_of(
                     run, [each for each in findings if each is not death.leak_behind(run, findings)]
                 ),
                 *trace.sentences(measures.profile),
-                *bottleneck.time_sentences(metrics),
+                *bottleneck.time_sentences(run, metrics),
                 *snapshot.sentences(run.log),
                 *([measures.mfu.sentence] if measures.mfu else []),
             ],

@@ -11,7 +11,7 @@ from runlog.metrics.lost_time.slowdown import Slowdown, slowdown_of
 from runlog.metrics.lost_time.stalls import Stalls, stalls_of
 from runlog.metrics.lost_time.steady_times import Phases, SteadyTimes, phases_of, steady_times_of
 from runlog.metrics.lost_time.stragglers import RankTimes, rank_times_of
-from runlog.metrics.restarts import Restarts, cost_s, restarts_of
+from runlog.metrics.restarts import Restarts, costs_s, restarts_of
 from runlog.metrics.trace.profile import Profile, profile_of
 from runlog.model.settings import Settings
 from runlog.model.shards import Checkpoint
@@ -41,7 +41,7 @@ class Measures:
 
     @cached_property
     def restart_costs_s(self) -> list[float | None]:
-        return [cost_s(self.run, self.restarts, each) for each in self.run.restarts]
+        return costs_s(self.run, self.restarts)
 
     @cached_property
     def saves(self) -> list[Checkpoint]:

@@ -1,5 +1,6 @@
 """Measures what each restart cost, from all of a run's steps."""
 
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,7 +67,7 @@ def restarts_of(run: Run) -> Restarts:
     return restarts
 
 
-def cost_s(run: Run, restarts: Restarts, death: Ending) -> float | None:
+def _cost_s(run: Run, restarts: Restarts, death: Ending) -> float | None:
     """Add the time down after an earlier death, and the time of the steps that had to be done again."""
     rows, row = run.all_steps, row_before(run, death)
     if row is None or row + 1 == rows.size:
@@ -77,3 +78,24 @@ def cost_s(run: Run, restarts: Restarts, death: Ending) -> float | None:
         return gap_s if gap_s > 0 else None
     parts_s = restarts.replayed_s_by_attempt.get(attempt), restarts.down_s_after_attempt.get(attempt)
     return sum(filter(None, parts_s)) or None
+
+
+def costs_s(run: Run, restarts: Restarts) -> list[float | None]:
+    """Work out what each earlier death cost.
+
+    An attempt of `runlog run` that logged no step lies within the time down of the death before it. It takes its
+    share of that, from the one death to the other, so that no time counts twice.
+    """
+    deaths = run.restarts
+    costs = [_cost_s(run, restarts, each) for each in deaths]
+    if run.format != "run":
+        return costs
+    last_with_steps = 0
+    for at, (before, death) in enumerate(itertools.pairwise(deaths), 1):
+        if death.step is not None:
+            last_with_steps = at
+        elif before.time and death.time and (share_s := death.time - before.time) > 0:
+            rest_s = costs[last_with_steps]
+            if rest_s and rest_s > share_s:
+                costs[last_with_steps], costs[at] = rest_s - share_s, share_s
+    return costs

@@ -1,12 +1,21 @@
 """A run's status, and its deaths with the steps at which they came."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
 
 from runlog.model.ending import Ending
+from runlog.records.markers import Array
 from runlog.timeline.columns import ATTEMPT, FILE, LINE
 from runlog.timeline.run import Run
+
+
+def _rows_of_its_launch(run: Run, death: Ending) -> Array:
+    """The rows of `all_steps` from the launch of `runlog run` that died."""
+    folder = os.path.dirname(death.file or "")
+    own = [index for index, file in enumerate(run.log.files) if os.path.dirname(file) == folder]
+    return np.flatnonzero(np.isin(run.all_steps[FILE], own))
 
 
 def row_before(run: Run, death: Ending) -> int | None:
@@ -14,7 +23,9 @@ def row_before(run: Run, death: Ending) -> int | None:
     if any(death is each for each in run.earlier_deaths):
         return None
     files = run.log.files or [run.source]
-    if death.file not in files or death.line is None:  # told in another file, so only its step places it
+    if death.file not in files or death.line is None:  # told in another file, so its launch or its step places it
+        if run.format == "run" and len(rows := _rows_of_its_launch(run, death)):
+            return int(rows[-1])
         ends = np.flatnonzero(np.diff(run.all_steps[ATTEMPT]))
         return (
             int(ends[np.abs(run.all_steps["step"][ends] - float(death.step)).argmin()])

@@ -133,11 +133,13 @@ def finding_sentences(run: Run, findings: Sequence[Finding]) -> Iterator[str]:
                 yield from _throttling(run, finding)
 
 
-def time_sentences(figures: Figures) -> Iterator[str]:
+def time_sentences(run: Run, figures: Figures) -> Iterator[str]:
     """Say where the wall clock went."""
     metrics = numbers(figures)
     wall_s, productive_s = metrics["time/wall_s"], metrics["time/productive_s"]
     resumes, replayed_s = int(metrics["steps/resumes"] or 0), metrics["time/replayed_s"] or 0
+    if resumes and run.format == "run":  # an attempt that logged no step was a restart, but no resume
+        resumes = max(resumes, len(run.restarts) - len(run.earlier_deaths))
     if wall_s and productive_s is not None:
         restart_s, between_s = metrics["time/restart_s"] or 0, metrics["time/between_steps_s"] or 0
         if resumes and (restart_s + replayed_s) / wall_s >= 0.005:

@@ -13,10 +13,12 @@ from runlog.model import strict_json
 from runlog.model.ending import Ending
 from runlog.model.finding import Finding
 from runlog.model.text import sentence
-from runlog.model.units import duration
+from runlog.readers.endings.quoting import telling_part
 from runlog.readers.run_folder.folder import NOT_RESTARTED
 from runlog.recording import run_folder
 from runlog.recording.appender import LineAppender
+
+_QUOTED_LENGTH = 150
 
 
 def _record(link: Link, kind: str, **facts: object) -> None:
@@ -28,8 +30,10 @@ def _record(link: Link, kind: str, **facts: object) -> None:
 def _announce(link: Link, ending: Ending, step_unit: str, restart: retry.Restart, alerts: Alerts | None) -> None:
     number = len(link.earlier) + 1
     what = ending.summary(step_unit)
-    origin = f"from {restart.resume_from}" if restart.resume_from else "with no safe checkpoint to hand it"
-    plan = f"Restart {number} of {link.policy.restarts} follows in {duration(1000 * restart.wait_s)}, {origin}"
+    if ending.quotation and ending.cause != "hang":  # a hang has been told of as it was stopped
+        what += f": {telling_part(ending, _QUOTED_LENGTH).rstrip('.')}"
+    origin = f"from {restart.resume_from}" if restart.resume_from else "and runlog knows of no safe checkpoint"
+    plan = f"Restart {number} of {link.policy.restarts} follows in {restart.wait_s:g} s, {origin}"
     link.say(f"{sentence(what)} {plan}.")
     _record(link, "restart", wait_s=restart.wait_s, resume_from=restart.resume_from)
     if alerts:
