@@ -155,6 +155,7 @@ class Ending:
     frame: str | None = None  # the innermost `file:line` of the user's own code
     memory: OutOfMemory | None = None
     is_sigkill: bool = False
+    is_bare_signal: bool = False  # the job died of a signal, and neither its own words nor a scheduler's say more
     is_echo: bool = False  # all that is known is that something died: an exit code, or a launcher's word
     is_doubtful: bool = False  # an unconfirmed failure that other output follows, so it may have been caught
     is_doomed: bool = False  # the findings show spoilt weights or a leak, so going on as it is cannot help

@@ -47,7 +47,7 @@ def _why_not_restarted(link: Link, own: Summary, ending: Ending, resume_from: st
     """Have the job started again if that can help. Return the reason against it, or "" once the backoff is over."""
     # A log without step numbers has only its rows to show how far it got.
     step = own.step_count or None if own.metrics["steps/last"] is None else int(own.metrics["steps/last"])
-    decision = retry.decide(link.policy, link.earlier, ending.cause, step)
+    decision = retry.decide(link.policy, link.earlier, ending, step)
     if isinstance(decision, retry.GiveUp):
         return decision.reason
     restart = decision._replace(resume_from=resume_from)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from runlog.model.ending import Cause
+from runlog.model.ending import Ending
 
 SEVERAL_NODES = (
     "this is one of several nodes, and a node that starts again alone would wait for the others for ever. "
@@ -41,9 +41,13 @@ class GiveUp(NamedTuple):
     reason: str  # follows "since"
 
 
-def decide(policy: Policy, earlier: Sequence[Restart], cause: Cause, step: int | None) -> Restart | GiveUp:
-    """Decide what follows an attempt that died of `cause`, and whose last logged step was `step`."""
-    if cause in _FINAL:
+def decide(policy: Policy, earlier: Sequence[Restart], ending: Ending, step: int | None) -> Restart | GiveUp:
+    """Decide what follows an attempt that died, and whose last logged step was `step`.
+
+    The supervisor overrules a restart if runlog was told to stop. A bare SIGTERM to the job alone may be earlyoom's.
+    """
+    cause = ending.cause
+    if cause in _FINAL and not ending.is_bare_signal:
         return GiveUp(_FINAL[cause])
     furthest = max((each.step for each in earlier if each.step is not None), default=None)
     has_advanced = step is not None and (furthest is None or step > furthest)

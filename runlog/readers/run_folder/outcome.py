@@ -16,7 +16,13 @@ from runlog.readers.run_folder.launch import Launch
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _WARNINGS = ("SIGUSR1", "SIGUSR2")  # what `sbatch --signal` is usually told to send before the time limit
 _FROM_OUTSIDE = (*_STOPS, *_WARNINGS)
-_CAUSE_OF_RULE: dict[str, Cause] = {"stall": "hang", "non-finite": "non-finite"}  # for a job that runlog stopped
+_CAUSE_OF_RULE: dict[str, Cause] = {  # for a job that runlog stopped
+    "stall": "hang",
+    "non-finite": "non-finite",
+    "gpu-lost": "gpu-fault",
+    "gpu-ecc": "gpu-fault",
+    "gpu-xid": "gpu-fault",
+}
 _SHELL_CODES = {128 + each: each for each in (1, 2, 4, 6, 7, 8, 9, 11, 15)}  # a script's word that its child died
 _HIDDEN = (
     "The command exited with code 0 all the same. A pipe or a script can hide a failure: "
@@ -115,9 +121,8 @@ def _from_exit(launch: Launch, code: float | None, number: float | None) -> Endi
         return Ending("exception", f"The command exited with {how}", file=place, is_echo=True)
     name = _signal_name(number)
     evidence = f"The command exited with code {code:g}, which means {name}" if code else f"The command died of {name}"
-    return Ending(
-        "cancelled" if name in _FROM_OUTSIDE else "signal", evidence, file=place, is_sigkill=name == "SIGKILL"
-    )
+    cause: Cause = "cancelled" if name in _FROM_OUTSIDE else "signal"
+    return Ending(cause, evidence, file=place, is_sigkill=name == "SIGKILL", is_bare_signal=True)
 
 
 def _cause(launch: Launch, told: Ending | None, own: Ending) -> Ending:

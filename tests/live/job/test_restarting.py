@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from runlog.live.job.retry import GiveUp, Policy, Restart, decide, is_one_of_several
+from runlog.model.ending import Ending
 from tests.launches import launch, steps
 from tests.support import COMMAND, finding, strict_json, summary, validation, write
 
@@ -62,11 +63,26 @@ def starts():
     ],
 )
 def test_the_policy(earlier, cause, step, expected):
-    decision = decide(Policy(3, 10), [Restart(*each) for each in earlier], cause, step)
+    decision = decide(Policy(3, 10), [Restart(*each) for each in earlier], Ending(cause), step)
     if isinstance(expected, str):
         assert isinstance(decision, GiveUp) and expected in decision.reason
     else:
         assert decision == Restart(step, expected)
+
+
+@pytest.mark.parametrize(
+    ("last_words", "kill", "is_restarted"),
+    [
+        ([], None, True),
+        (["slurmstepd: error: *** STEP 7.0 ON node1 CANCELLED AT 2025-01-01T00:00:00 ***"], None, False),
+        ([], "dead-loss: the loss is 0", False),
+        ([], "gpu-lost: GPU 0 is lost", True),
+    ],
+)
+def test_who_sent_the_sigterm_decides(last_words, kill, is_restarted):
+    events = [{"type": "kill", "time": 10.9, "reason": kill}] if kill else []
+    launch(steps(1, 20) + last_words, end=-15, events=events)
+    assert isinstance(decide(Policy(1), [], summary(JOB).ending, 20), Restart) is is_restarted
 
 
 @pytest.mark.parametrize(
