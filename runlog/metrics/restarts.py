@@ -1,6 +1,5 @@
 """Measures what each restart cost, from all of a run's steps."""
 
-import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -83,19 +82,16 @@ def _cost_s(run: Run, restarts: Restarts, death: Ending) -> float | None:
 def costs_s(run: Run, restarts: Restarts) -> list[float | None]:
     """Work out what each earlier death cost.
 
-    An attempt of `runlog run` that logged no step lies within the time down of the death before it. It takes its
-    share of that, from the one death to the other, so that no time counts twice.
+    An attempt of `runlog run` that logged no step cost the time that it lived. That lies within the time down after
+    the last death with steps, and is taken from there, so that no time counts twice.
     """
-    deaths = run.restarts
-    costs = [_cost_s(run, restarts, each) for each in deaths]
-    if run.format != "run":
-        return costs
-    last_with_steps = 0
-    for at, (before, death) in enumerate(itertools.pairwise(deaths), 1):
+    costs = [_cost_s(run, restarts, each) for each in run.restarts]
+    last_with_steps = None
+    for at, death in enumerate(run.restarts):
         if death.step is not None:
             last_with_steps = at
-        elif before.time and death.time and (share_s := death.time - before.time) > 0:
-            rest_s = costs[last_with_steps]
-            if rest_s and rest_s > share_s:
-                costs[last_with_steps], costs[at] = rest_s - share_s, share_s
+        elif costs[at] is None and death.time and death.launched_s and run.step_unit != "row":
+            costs[at] = lived_s = max(0, death.time - death.launched_s)
+            if last_with_steps is not None and (down_s := costs[last_with_steps]):
+                costs[last_with_steps] = max(0, down_s - lived_s)
     return costs

@@ -154,6 +154,7 @@ class Ending:
     time: float | None = None  # in Unix seconds
     frame: str | None = None  # the innermost `file:line` of the user's own code
     memory: OutOfMemory | None = None
+    launched_s: float | None = None  # when `runlog run` began the attempt, in Unix seconds
     is_sigkill: bool = False
     is_bare_signal: bool = False  # the job died of a signal, and neither its own words nor a scheduler's say more
     is_echo: bool = False  # all that is known is that something died: an exit code, or a launcher's word
@@ -214,5 +215,5 @@ class Ending:
         return min(deaths, key=lambda each: 3 if each.is_echo else remoteness.get(each.cause, 0))
 
     def to_dict(self) -> dict[str, Any]:
-        facts = {key: value for key, value in asdict(self).items() if not key.startswith("is_")}
+        facts = {key: value for key, value in asdict(self).items() if not key.startswith("is_") and key != "launched_s"}
         return facts | {"memory": self.memory and self.memory.to_dict(), "retry": self.retry}

@@ -24,7 +24,7 @@ def run(job: Job, monitor: Callable[[Link], None]) -> int:
             following = Supervisor(job, inbox, inherited)
             following.run(monitor)
         except RunlogError as error:
-            last.link.say(f"The restart failed. {error}")
+            last.link.say(f"The restart failed. {error} For the summary: runlog summarize {job.out}")
             break
         last = following
     if inbox.has_had(-last.code) and not last.has_killed:

@@ -185,7 +185,8 @@ def of_launch(launch: Launch) -> Outcome:
     if ending.line is not None and ending.file == launch.printed().source:
         time_s = float(launch.times.of(np.array([ending.line]))[0])
     time = ending.time or (time_s if np.isfinite(time_s) else None)
-    return replace(outcome, ending=replace(ending, host=ending.host or launch.host, time=time))
+    ending = replace(ending, host=ending.host or launch.host, time=time, launched_s=launch.started_s)
+    return replace(outcome, ending=ending)
 
 
 def of_attempt(launches: Sequence[Launch]) -> Outcome:

@@ -171,12 +171,18 @@ def test_each_death_has_its_own_cost():
     launch(steps(41, 60), number=5, at=60)
     report = summary(JOB)
     assert [each.step for each in report.restarts] == [20, None, 40, 40]
-    # 20 s down and 10 steps again, of which the second attempt took 5 s; 5 s and 5 steps; 7.5 s and none.
-    assert report.restart_costs_s == pytest.approx([20, 5, 7.5, 7.5])
+    # 20 s down and 10 steps again, of which the second attempt took 1 s; 5 s and 5 steps; 7.5 s and none.
+    assert report.restart_costs_s == pytest.approx([24, 1, 7.5, 7.5])
     said = " ".join(report.diagnosis)
     assert (
         "died 4 times" in said and "to 4 restarts" in said and "Death 3: signal after step 40, which cost 7.5" in said
     )
+
+
+def test_a_death_before_any_step_costs_the_time_that_the_attempt_lived():
+    launch(["waiting for the rendezvous"] * 18, end=-9)
+    launch(steps(1, 20), number=2, at=15)
+    assert summary(JOB).restart_costs_s == [10]
 
 
 @pytest.mark.parametrize(("stalled", "severity"), [(1, "note"), (2, "warning")])
