@@ -56,7 +56,7 @@ def restarts_of(run: Run) -> Restarts:
     row_s = np.where(timed, rows.get(COVERED_MS), 0) / 1000
     if len(starts) > 1 and timed.any():
         untimed = starts[1:][~timed[starts[1:]]]
-        row_s[untimed] = median(rows["wall_ms"][timed]) * rows[SPAN][untimed] / 1000
+        row_s[untimed] = median(row_s[timed] / rows[SPAN][timed]) * rows[SPAN][untimed]
         restarts.untimed_s = float(row_s[untimed][rows[SURVIVES][untimed]].sum())
     if rows.size > run.surviving.size and timed.any():
         lost = ~rows[SURVIVES]

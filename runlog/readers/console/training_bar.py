@@ -21,6 +21,7 @@ BAR_CLOCK_KEY, BAR_RATE_KEY = "_bar_elapsed(s)", "_bar_rate(it/s)"
 
 _VALIDATION_INSIDE = 0.3  # of a short validation's redraws, as its first and last ones fall outside the stretch
 _LEAP_REDRAWS = 20  # a first count this many usual moves ahead is a leap
+_SHORT_LEAP_REDRAWS = 2  # whole seconds cannot show so short a one, but the bar's first rate can
 _LEAP_TIME = 0.1  # of the time that its steps would have taken
 _CLOCK_ERROR_S = 0.6  # half a tick, and a little
 _RATE_ERROR = 0.005  # of a rate with three digits
@@ -135,9 +136,13 @@ def _has_skipped(rows: LineColumns) -> bool:
     """Tell whether the bar leapt to its first count far faster than it then went on."""
     first = rows.take(rows[LIFE] == rows[LIFE][0])
     count, elapsed_s = first[COUNT], first[ELAPSED_S]
-    if first.size < 2 or not count[0] > _LEAP_REDRAWS * max(1, np.median(np.diff(count))):
+    if first.size < 2:
         return False
-    return bool(elapsed_s[0] < _LEAP_TIME * count[0] * (elapsed_s[-1] - elapsed_s[0]) / (count[-1] - count[0]))
+    moves = count[0] / max(1, np.median(np.diff(count)))
+    leap_step_s = _LEAP_TIME * (elapsed_s[-1] - elapsed_s[0]) / (count[-1] - count[0])
+    if moves > _LEAP_REDRAWS:
+        return bool(elapsed_s[0] < leap_step_s * count[0])
+    return bool(moves > _SHORT_LEAP_REDRAWS and first[STEP_S][0] < leap_step_s)
 
 
 def _rate_is_better(rows: LineColumns) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY
 from runlog.readers.run_folder.files import number_in
 from runlog.readers.run_folder.followed import Candidate
 from runlog.readers.run_folder.launch import Launch
@@ -119,7 +120,12 @@ def by_attempt(attempts: Sequence[Sequence[Launch]], from_records: Sequence[bool
     logs = [list(_of_attempt(*pair, time_key)) for pair in zip(attempts, from_records)]
     if len(attempts) == 1:
         return logs
+    # A resumed bar has no rate to go by, and then the clock times every attempt's steps.
+    printed = [launch.printed().table.numbers for attempt in attempts for launch in attempt]
+    lacks_a_rate = any(BAR_CLOCK_KEY in each and BAR_RATE_KEY not in each for each in printed)
     for number, its_logs in enumerate(logs):
         for table in (log.table for log in its_logs if log.table.size):
+            if lacks_a_rate:
+                table.numbers.pop(BAR_RATE_KEY, None)
             table.numbers[host.LAUNCH_KEY] = Column(np.full(table.size, float(number)))
     return logs

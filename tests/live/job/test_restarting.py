@@ -11,7 +11,7 @@ import pytest
 
 from runlog.live.job.retry import GiveUp, Policy, Restart, decide, is_one_of_several
 from runlog.model.ending import Ending
-from tests.launches import launch, steps
+from tests.launches import T0, launch, steps
 from tests.support import COMMAND, finding, strict_json, summary, validation, write
 
 JOB = Path("job")
@@ -183,6 +183,26 @@ def test_a_death_before_any_step_costs_the_time_that_the_attempt_lived():
     launch(["waiting for the rendezvous"] * 18, end=-9)
     launch(steps(1, 20), number=2, at=15)
     assert summary(JOB).restart_costs_s == [10]
+
+
+def test_a_resumed_bar_is_not_timed_by_its_rate():
+    def bar(counts, rate):
+        lines = []
+        for row, count in enumerate(counts):
+            lines.append(f" 10%|#    | {count}/400 [00:{row:02}<00:30, {rate:.2f}it/s]")
+            lines.append(f"{{'loss': {4 - count / 100}, 'epoch': {count / 400}}}")
+        return lines
+
+    # Ten steps take a second. After the resume, tqdm counts the 50 that were skipped into its rate.
+    launch(bar(range(10, 81, 10), 10), end=-9)
+    launch(bar(range(60, 401, 10), 280), number=2, at=20)
+    assert summary(JOB).metrics["latency/p50_ms"] == pytest.approx(100, rel=0.1)  # its clock ticks in seconds
+
+
+def test_the_time_down_is_known_where_a_later_attempt_logs_no_step_time():
+    rows = [{"step": step, "loss": 4 - step / 100, "timestamp": T0 + step, "wall_ms": 1000} for step in range(1, 31)]
+    rows += [{"step": step, "loss": 4 - step / 100, "timestamp": T0 + 50 + step} for step in range(21, 41)]
+    assert summary(rows).metrics["time/restart_s"] == pytest.approx(40)  # from 30 s until step 21 began, at 70 s
 
 
 @pytest.mark.parametrize(("stalled", "severity"), [(1, "note"), (2, "warning")])
