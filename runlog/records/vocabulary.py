@@ -70,6 +70,7 @@ class ScoreWords(Term):
 
     higher_is_better: bool = True
     measured_on: Literal["any data", "held-out data", "episodes"] = "any data"
+    is_a_share: bool = False
 
     @cached_property
     def regex(self) -> re.Pattern[str]:

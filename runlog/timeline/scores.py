@@ -11,9 +11,10 @@ from runlog.records.markers import ABSENT, UNREADABLE, Array, is_given, is_numbe
 from runlog.records.table import Table
 from runlog.records.vocabulary import SCORES, term
 from runlog.timeline import evidence
-from runlog.timeline.origin import KeyChoices, Score
+from runlog.timeline.origin import KeyChoices, Origin, Score
 
 _MOST_KEYS_TRIED = 5000
+_LARGEST_SHARE = 100
 _DIRECTIONS = {"max": True, "min": False}
 # How sure it is that a key is a result on held-out data. A reward needs no held-out data.
 _SAYS_SO, _BY_ITS_KIND, _IS_A_REWARD = 2, 1, 0
@@ -61,10 +62,26 @@ class _Candidate:
         )
 
 
-def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str) -> _Candidate | None:
+def _is_mostly_above(values: Array, limit: float) -> bool:
+    finite = values[np.isfinite(values)]
+    return bool(2 * np.count_nonzero(finite > limit) > finite.size)
+
+
+def _follows_the_validation_loss(table: Table, key: str, loss_key: str, val_key: str) -> bool:
+    """Tell whether a log that names the split of both losses has the key after them, as fastai's table does."""
+    keys = list(table.numbers)
+    if split_of(loss_key) != "train" or not {loss_key, val_key} <= set(keys):
+        return False
+    is_in_order = keys.index(loss_key) < keys.index(val_key) < keys.index(key)
+    return is_in_order and np.array_equal(table.numbers[key].rows, table.numbers[val_key].rows)
+
+
+def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, val_key: str) -> _Candidate | None:
     """Judge one key that is named like a score. Training's own accuracy is none."""
     kind, split, column = score_named(key), split_of(key), table.numbers[key]
     if kind is None or key.startswith(f"{RENAMED_GROUP}/") or not (rows := column.rows[is_number(column.values)]).size:
+        return None
+    if kind.is_a_share and _is_mostly_above(column.values, _LARGEST_SHARE):
         return None
     score = partial(Score, key, bool(higher_is_better(key)))
     if split in ("val", "test") or says(key, "held_out_group"):
@@ -79,6 +96,8 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str) ->
     if split is None and (kind.measured_on == "held-out data" or stands_apart):
         why = "it is logged apart from the steps" if stands_apart else "its kind is measured on held-out data"
         return _Candidate(score(why=why), _BY_ITS_KIND, len(rows))
+    if split is None and _follows_the_validation_loss(table, key, loss_key, val_key):
+        return _Candidate(score(why="it follows the validation loss"), _BY_ITS_KIND, len(rows))
     return None
 
 
@@ -101,8 +120,9 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     taken = {each.key for each in choices.origins.values()}
     if "val_loss" in choices.origins:  # no agent has one, so a bare "score" may as well be an error
         keys = [key for key in keys if not says(key, "score_of_any_kind") or _kind_of(key) != "episodes"]
-    held_out, loss = evidence.held_out_rows(table), choices.origins.get("train_loss")
-    found = (_candidate(table, key, held_out, (loss and loss.key) or "") for key in keys if key not in taken)
+    held_out = evidence.held_out_rows(table)
+    loss_key, val_key = (choices.origins.get(name, Origin("")).key or "" for name in ("train_loss", "val_loss"))
+    found = (_candidate(table, key, held_out, loss_key, val_key) for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)
     held_out_names = {each.name for each in ranked if each.sureness == _SAYS_SO}
     # Beside `val/return`, a bare `return` is training's.

@@ -217,3 +217,30 @@ def test_of_two_lines_with_one_score_the_one_that_says_so_counts():
 def test_a_printed_reward_that_goes_with_the_steps_is_not_called_held_out():
     text = "".join(f"step {step} loss {3 / step:.3f}\nstep {step} reward {step**0.5:.2f}\n" for step in range(1, 26))
     assert chosen(text) == "reward:max"
+
+
+def test_a_score_is_named_across_the_size_of_its_test_set():
+    has(summary(printed("Accuracy of the network on the 10000 test images: {score} %\n")), {"score/best": 74})
+
+
+@pytest.mark.parametrize("line", ["Test accuracy of 3 : 57 %\n", "Test accuracy of (3, 'cat'): 57 %\n"])
+def test_the_number_of_a_class_is_no_score(line):
+    assert summary(printed(line)).metrics["score/best"] is None
+
+
+def test_a_share_cannot_be_in_the_thousands():
+    assert chosen(rows(val_ap=3095)) is None
+    assert chosen(rows(val_ppl=3095)) == "val_ppl:min"
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("train_loss,valid_loss,accuracy", "accuracy:max"),
+        ("train_loss,accuracy,valid_loss", None),
+        ("loss,valid_loss,accuracy", None),
+    ],
+)
+def test_a_bare_score_after_both_named_losses_is_the_validations(header, expected):
+    table = "".join(f"{epoch},{1 / epoch:.3f},{0.9 / epoch:.3f},{0.8 / epoch:.3f}\n" for epoch in range(1, 9))
+    assert chosen(f"epoch,{header}\n{table}") == expected

@@ -76,7 +76,9 @@ def _group_at(text: str, position: int) -> str:
 
 
 def _is_in_prose(text: str, value: Value) -> bool:
-    return re.fullmatch(r" of \d+ [a-z]", text[max(0, value.start - 4) : value.end + 2]) is not None
+    """Tell whether a number says what was measured, as in `accuracy of 100 images` or `accuracy of 3: 57%`."""
+    around = text[max(0, value.start - 5) : value.end + 2]
+    return re.search(r" (?:of|the|on) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
 
 
 def _is_an_empty_setting(key: str, value: Value) -> bool:
@@ -104,14 +106,22 @@ def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
 def in_text(sample: SampleLine) -> Pairs:
     """Read the pairs of a line of text."""
     pairs, split, position, unit = Pairs(), None, 0, _shared_unit(sample.text)
+    unfinished = ""  # the start of a score's name, as in `Accuracy on the 10000 test images`
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
+        if unfinished and not label.strip():
+            name = f"{unfinished} {name}"
+        unfinished = ""
+        if _is_in_prose(sample.text, value):
+            is_cut_short = score_named(name) and sample.text[value.end + 1 : value.end + 2].isalpha()
+            split, unfinished = split_named(label) or split, name if is_cut_short else ""
+            continue
         split = split_named(label) or split
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
         if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
             pairs.cells[DECIMAL_COMMA] = Formula()
             continue
-        if _is_in_prose(sample.text, value) or not key[:1].isalpha() or _is_an_empty_setting(key, value):
+        if not key[:1].isalpha() or _is_an_empty_setting(key, value):
             continue
         has_a_loss = any(map(is_loss, pairs.cells))
         if is_loss(key) and not has_a_loss:
