@@ -239,10 +239,9 @@ def _look_at_folder(folder: str, names: list[str], found: FolderContents) -> boo
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
-    """Return a sort key that puts `step_9` before `step_10`."""
-    return [
-        (len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", text)
-    ]
+    """Return a sort key that puts `step_9` before `step_10`, and `lr=0.005` before `lr=0.01`."""
+    parts = re.split(r"(?<!\d)(?<!(?<![\d.])0\.)(\d+)", text)  # the digits of a fraction sort as text
+    return [(len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (0, part) for part in parts]
 
 
 def walk(root: str, found: FolderContents, reading: ReadOptions) -> None:

@@ -1,6 +1,7 @@
 import pytest
 
 import runlog
+from runlog.discovery.walking import natural_order
 from tests.support import checkpoint, healthy, write
 
 
@@ -88,3 +89,8 @@ def test_a_checkpoints_own_config_is_not_the_runs():
     write(healthy(3), "run/train.jsonl")
     write({"hidden_size": 8}, checkpoint("run/step_2", {"w": ([5], 0, [3, 2])}) / "config.json")
     assert runlog.load("run").params == {}
+
+
+def test_fractions_in_names_sort_by_their_value():
+    names = ["lr=0.001/s2", "lr=0.005/s1", "lr=0.01/s2", "lr=0.01/s10", "v1.9", "v1.10"]
+    assert sorted(reversed(names), key=natural_order) == names
