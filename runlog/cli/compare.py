@@ -4,12 +4,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from runlog.cli.options import NoPlot, Save, Shared, command, flag
+from runlog.cli.options import NoPlot, Save, Shared, flag
 from runlog.cli.output import check_page, emit, progress_bar, save_page
 from runlog.model.errors import RunlogError
 
 
-@command
 def compare(
     shared: Shared,
     base: Annotated[str, typer.Argument(metavar="BASE", help="The run, or a folder of repeats, to compare against.")],
@@ -27,7 +26,7 @@ def compare(
         Literal["text", "json", "markdown"], typer.Option("--format", metavar="FORMAT", help="text, json or markdown.")
     ] = "text",
 ) -> int:
-    """Say whether a run is slower, larger or worse than its base. Exits 1 if it is.
+    """Say whether a run is slower or worse than another. Exits 1 if it is.
 
     Example: runlog compare main.jsonl branch.jsonl --format markdown
     """

@@ -2,38 +2,38 @@ from typing import Annotated
 
 import typer
 
-from runlog.cli.options import command, rule_names
+from runlog.cli.options import rule_names
 from runlog.cli.output import emit
+from runlog.model.ending import CAUSES
 
 
-@command
 def explain(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="RULE", help="A rule or a gate; without one, all are listed.", autocompletion=rule_names
+            metavar="NAME",
+            help="A rule, or a cause of death. Without one, all are listed.",
+            autocompletion=lambda: list(dict.fromkeys([*rule_names(), *CAUSES])),
         ),
     ] = None,
 ) -> int:
-    """Say what a rule checks, why, and what to do.
+    """Explain a rule or a cause of death, and say what to do.
 
-    Example: runlog explain non-finite
+    Example: runlog explain gpu-oom
     """
     from runlog.render import explanations
     from runlog.render.canvas import Canvas
-    from runlog.rules import registry
 
-    emit(explanations.rule_pages(registry.named(name), Canvas.of()) if name else explanations.rule_list(Canvas.of()))
+    emit(explanations.pages(name, Canvas.of()) if name else explanations.index(Canvas.of()))
     return 0
 
 
-@command
 def contract(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="pretrain or health.", autocompletion=lambda: ["pretrain", "health"])
     ] = "pretrain",
 ) -> int:
-    """Print a built-in contract as YAML to edit.
+    """Print a set of checks as YAML, to edit and pass to --contract.
 
     Example: runlog contract health > contract.yaml
     """

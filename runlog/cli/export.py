@@ -3,13 +3,12 @@ from typing import Annotated
 
 import typer
 
-from runlog.cli.options import OnePath, Shared, command, flag
+from runlog.cli.options import OnePath, Shared, flag
 from runlog.cli.output import complain, emit, progress_bar
 from runlog.model.text import printable
 from runlog.model.units import plural
 
 
-@command
 def export(
     shared: Shared,
     path: OnePath,
@@ -21,7 +20,7 @@ def export(
     ],
     force: Annotated[bool, flag("--force", "Replace FILE if it exists.")] = False,
 ) -> int:
-    """Write a run under the contract's names. Parquet keeps everything.
+    """Convert a run to Parquet, JSON Lines or CSV.
 
     Example: runlog export wandb/latest-run -o run.parquet
     """

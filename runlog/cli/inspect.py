@@ -1,10 +1,9 @@
-from runlog.cli.options import OnePath, Shared, TextOrJson, command
+from runlog.cli.options import OnePath, Shared, TextOrJson
 from runlog.cli.output import emit, progress_bar
 
 
-@command
 def inspect(shared: Shared, path: OnePath, output: TextOrJson = "text") -> int:
-    """Show how a log was understood, and how to correct it.
+    """Show how a log was read, and how to correct that.
 
     Example: runlog inspect slurm-4711.out
     """

@@ -1,11 +1,12 @@
 """The options that every command which reads a run shares, and the one place where errors become exit code 2."""
 
+import copy
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
@@ -42,10 +43,11 @@ def _panel(title: str) -> Callable[..., Any]:
     return option
 
 
-_reading, _contract, _mfu = _panel("Reading"), _panel("Contract"), _panel("MFU")
+_reading, _part = _panel("How to read the log"), _panel("Which part")
+_contract, _mfu = _panel("Checks"), _panel("Model FLOPs utilization (MFU)")
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, folders, or - for standard input.")]
-Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Analyse the runs on this Dask cluster.")]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Analyze the runs on this Dask cluster.")]
 OnePath = Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.")]
 TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", metavar="FORMAT", help="text or json.")]
 Save = Annotated[str | None, typer.Option(metavar="FILE", help="Also save the screen as .html or .svg.")]
@@ -70,30 +72,34 @@ class Shared:
         str | None, _reading("--from", "FORMAT", "Overrule the detected format.", autocompletion=_format_names)
     ] = None
     map: Annotated[
-        list[str] | None, _reading("--map", "FIELD=KEY", "Take a field from a key, with its unit: wall_ms=perf/dt:s.")
+        list[str] | None, _reading("--map", "FIELD=KEY", "Say which key is which: train_loss=nll, wall_ms=dt:s.")
     ] = None
     score: Annotated[
-        str | None, _reading("--score", "KEY[:min|max]", "The result to judge by, and which way is better.")
+        str | None, _reading("--score", "KEY[:min|max]", "The metric to judge by, such as val_acc:max.")
     ] = None
     dialect: Annotated[
-        list[str] | None, _reading("--dialect", "FILE", "Describe your own console lines. See `runlog inspect`.")
+        list[str] | None, _reading("--dialect", "FILE", "A file that describes your own printed lines.")
     ] = None
-    run: Annotated[str | None, _reading("--run", "NAME", "One run of several: a name, id or glob.")] = None
-    join: Annotated[bool, _reading("--join", "", "Read the logs as the attempts of one run.")] = False
-    training: Annotated[int | None, _reading("--training", "N", "Only this one of a file's trainings, from 1.")] = None
-    attempt: Annotated[int | None, _reading("--attempt", "N", "Only this attempt, from 1.")] = None
-    steps: Annotated[str | None, _reading("--steps", "A:B", "Only these steps, inclusive.")] = None
+    run: Annotated[str | None, _part("--run", "NAME", "One run of several: a name, id or glob.")] = None
+    join: Annotated[bool, _reading("--join", "", "Read the logs of a resubmitted job as one run.")] = False
+    training: Annotated[int | None, _part("--training", "N", "Only this fold, seed or stage, from 1.")] = None
+    attempt: Annotated[int | None, _part("--attempt", "N", "Only this launch of a resumed run, from 1.")] = None
+    steps: Annotated[str | None, _part("--steps", "A:B", "Only these steps, inclusive.")] = None
     warmup: Annotated[
         int | None,
-        _reading("--warmup", "N", f"Steps of each attempt left out of steady figures. Default {WARMUP_STEPS}."),
+        _part("--warmup", "N", f"First steps to leave out of timings. Default {WARMUP_STEPS}."),
     ] = None
-    telemetry: Annotated[str | None, _reading("--telemetry", "FILE", "GPU telemetry to join on time.")] = None
+    telemetry: Annotated[str | None, _reading("--telemetry", "FILE", "An nvidia-smi log or a watch recording.")] = None
     contract: Annotated[
         str | None,
-        _contract("--contract", "NAME|FILE", "pretrain (the default of validate), health (of the others), or a file."),
+        _contract(
+            "--contract",
+            "NAME|FILE",
+            "pretrain (validate's default), health (the others') or a file.",
+        ),
     ] = None
     ignore: Annotated[
-        list[str] | None, _contract("--ignore", "RULE", "Turn a rule or gate off.", autocompletion=rule_names)
+        list[str] | None, _contract("--ignore", "RULE", "Turn a rule off.", autocompletion=rule_names)
     ] = None
     budget_ms: Annotated[float | None, _contract("--budget-ms", "MS", "Median step time must be under this.")] = None
     tokens_per_step: Annotated[
@@ -102,10 +108,8 @@ class Shared:
     target_val_loss: Annotated[
         float | None, _contract("--target-val-loss", "X", "Highest last validation loss allowed.")
     ] = None
-    finetune: Annotated[bool, _contract("--finetune", "", "Cap the first validation loss at 10.")] = False
-    vocab_size: Annotated[int | None, _contract("--vocab-size", "V", "Cap it at 2 ln V, for a run from scratch.")] = (
-        None
-    )
+    finetune: Annotated[bool, _contract("--finetune", "", "The first validation loss must be under 10.")] = False
+    vocab_size: Annotated[int | None, _contract("--vocab-size", "V", "From scratch, it must be under 2 ln V.")] = None
     model_params: Annotated[
         float | None, _mfu("--model-params", "N", "Parameters, such as 370e6; gives 6N FLOPs a token.")
     ] = None
@@ -173,16 +177,35 @@ class Shared:
 _OPTIONS = {name: each for name, each in inspect.signature(Shared).parameters.items() if name != "project"}
 
 
-def command(function: Callable[..., int]) -> Callable[..., None]:
-    """Make a Typer command of a function that returns its exit code. A parameter `shared` adds the shared options."""
+# These bear on findings and figures, and not on how a log is read.
+JUDGING = (
+    *("warmup", "ignore", "budget_ms", "tokens_per_step", "target_val_loss", "finetune", "vocab_size"),
+    *("model_params", "flops_per_token", "peak_tflops", "num_gpus"),
+)
+
+
+def _hidden(option: inspect.Parameter) -> inspect.Parameter:
+    kind, declaration = get_args(option.annotation)
+    declaration = copy.copy(declaration)
+    declaration.hidden = True
+    return option.replace(annotation=Annotated[kind, declaration])
+
+
+def command(function: Callable[..., int], without: Sequence[str] = (), idle: Sequence[str] = ()) -> Callable[..., None]:
+    """Make a Typer command of a function that returns its exit code.
+
+    A parameter `shared` adds the shared options but for `without`. Those in `idle` are accepted and not offered.
+    """
     own = dict(inspect.signature(function).parameters)
-    shared = _OPTIONS if own.pop("shared", None) else {}
+    names = [name for name in _OPTIONS if name not in without] if own.pop("shared", None) else []
+    shared = {name: _hidden(_OPTIONS[name]) if name in idle else _OPTIONS[name] for name in names}
 
     @functools.wraps(function)
     def run(**values: Any) -> None:
         try:
             if shared:
-                values["shared"] = Shared(**{name: values.pop(name) for name in shared}).with_project_file()
+                given = Shared(**{name: values.pop(name) for name in shared}).with_project_file()
+                values["shared"] = replace(given, **{name: _OPTIONS[name].default for name in without})
             code = function(**values)
         except RunlogError as error:
             complain(str(error))

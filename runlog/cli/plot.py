@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runlog.cli.options import Paths, Shared, TextOrJson, command, flag
+from runlog.cli.options import Paths, Shared, TextOrJson, flag
 from runlog.cli.output import check_page, emit, save_page
 from runlog.model.errors import RunlogError
 
@@ -17,7 +17,6 @@ def _y_range(text: str) -> tuple[float | None, float | None]:
     return low, high
 
 
-@command
 def plot(
     shared: Shared,
     paths: Paths,

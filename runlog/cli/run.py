@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from runlog.cli.environment import GIVEN
-from runlog.cli.options import Shared, command
+from runlog.cli.options import Shared
 from runlog.cli.output import complain
 from runlog.cli.watch import Gpu, Interval, OnAlert, StallAfter, alarm
 from runlog.model.errors import RunlogError
@@ -56,7 +56,6 @@ def _fill_closed_streams() -> None:
     os.close(descriptor)
 
 
-@command
 def run(
     shared: Shared,
     words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The job, after --. No shell is used.")],

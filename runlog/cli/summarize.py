@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from runlog.cli.options import Dask, NoPlot, Paths, Save, Shared, command
+from runlog.cli.options import Dask, NoPlot, Save, Shared
 from runlog.cli.output import check_page, complain, emit, save_page
 
 if TYPE_CHECKING:
@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from runlog.render.canvas import Canvas, Line
 
 
-@command
 def summarize(
     shared: Shared,
-    paths: Paths,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PATH", help="Files, folders, or - for standard input. By default, this folder."),
+    ] = None,
     metric: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Plot this logged key too. For many runs, also a column.")
     ] = None,
@@ -46,9 +48,9 @@ def summarize(
     ] = "text",
     dask: Dask = None,
 ) -> int:
-    """Show a run's speed, size and problems, or a table of many runs.
+    """Show how a run went and what it reached, or a table of many runs.
 
-    Example: runlog summarize train.jsonl --metric lr
+    Example: runlog summarize logs/ --status dead --since 12h
     """
     from runlog.analysis import sweeps
     from runlog.analysis.folder import Choice
@@ -59,6 +61,7 @@ def summarize(
     from runlog.metrics.figures import END_LOSS
     from runlog.render import sweep
 
+    paths = paths or ["."]
     check_page(save)
     choice = Choice.of(status, since)
     reading, contract, settings = shared.resolved("health")

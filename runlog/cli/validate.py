@@ -3,11 +3,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from runlog.cli.options import Dask, Paths, Shared, command, flag
+from runlog.cli.options import Dask, Paths, Shared, flag
 from runlog.cli.output import emit
 
 
-@command
 def validate(
     shared: Shared,
     paths: Paths,
@@ -18,7 +17,7 @@ def validate(
     ] = "text",
     dask: Dask = None,
 ) -> int:
-    """Hold runs against a contract. Exits 1 on an error finding.
+    """Check runs for NaNs, divergence and other faults. Exits 1 on an error.
 
     Example: runlog validate train.jsonl --budget-ms 300
     """

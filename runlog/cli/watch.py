@@ -2,8 +2,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from runlog.cli.options import Shared, TextOrJson, command
-from runlog.model.errors import RunlogError
+from runlog.cli.options import Shared, TextOrJson
 
 
 def alarm(metavar: str, text: str) -> Any:
@@ -18,7 +17,6 @@ OnAlert = Annotated[
 ]
 
 
-@command
 def watch(
     shared: Shared,
     path: Annotated[
@@ -45,7 +43,5 @@ def watch(
     from runlog.live.plan import WatchPlan
 
     plan = WatchPlan(path, gpu, interval, count, duration, stall_after, fail_on)
-    if shared.join:
-        raise RunlogError("--join reads attempts that are over. Watch the job's latest log without it.")
     shared.tell_of_project_file()
     return watch_output.run(plan, *shared.resolved("health"), record, on_alert, as_json=output == "json")

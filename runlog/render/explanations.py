@@ -1,43 +1,74 @@
-"""The rule registry as text: `explain`, and a contract as YAML to edit."""
+"""The rules and the causes of death as text: `explain`, and a contract as YAML to edit."""
 
-from collections.abc import Sequence
-
+from runlog.model.ending import CAUSES
+from runlog.model.errors import RunlogError, suggest
 from runlog.model.step import CONTRACT_FIELDS
-from runlog.render.canvas import Canvas, Line
+from runlog.readers.endings.signatures import signatures
+from runlog.render.canvas import Canvas, Line, spaced
 from runlog.rules.contract import FILE_VERSION, Contract
 from runlog.rules.definition import Rule
-from runlog.rules.registry import RULES
+from runlog.rules.registry import RULES, named
+
+_MOST_SAMPLES = 3
 
 
-def rule_list(canvas: Canvas) -> str:
+def index(canvas: Canvas) -> str:
+    """List the rules and the causes of death."""
     width = max(map(len, RULES)) + 1
-    lines: list[Line] = [[(f"{'Rule':<{width}}{'pretrain':<10}{'health':<9}Finds", "bold")]]
+    rules: list[Line] = [[(f"{'Rule':<{width}}{'pretrain':<10}{'health':<9}Finds", "bold")]]
     for rule in RULES.values():
         wrapped = canvas.paragraph(rule.finds, indent=" " * (width + 19)) if canvas.width >= 70 else [[("", "")]]
         wrapped[0][0] = f"{rule.pretrain:<10}{rule.health:<9}", "dim"
-        lines += [[(f"{rule.name:<{width}}", "bold"), *wrapped[0]], *wrapped[1:]]
-    return canvas.text(
-        [*lines, [], *canvas.paragraph("`runlog explain RULE` says why a rule matters, and what to do.")]
-    )
+        rules += [[(f"{rule.name:<{width}}", "bold"), *wrapped[0]], *wrapped[1:]]
+    causes = canvas.wrap([("Causes of death: ", "bold"), (", ".join(CAUSES), "")], rest="  ")
+    closing = canvas.paragraph("`runlog explain NAME` says what one of these means, and what to do.")
+    return canvas.text(spaced([rules, causes, closing]))
 
 
-def rule_pages(rules: Sequence[Rule], canvas: Canvas) -> str:
-    lines: list[Line] = []
-    for rule in rules:
-        about = canvas.dot.join(filter(None, (rule.gate, f"pretrain: {rule.pretrain}", f"health: {rule.health}")))
-        lines += canvas.wrap([(f"{rule.name}  ", "bold"), (about, "dim")], rest="  ")
-        sections = {
-            "Finds": rule.finds,
-            "Why": rule.why,
-            "Method": rule.method,
-            "Known false positives": rule.false_alarms,
-            "What to do": rule.hint,
-        }
-        for title, text in sections.items():
-            if text:
-                lines += [[], [(title, "bold")], *canvas.paragraph(text, indent="  ")]
-        lines.append([])
-    return canvas.text(lines[:-1])
+def _page(name: str, about: str, sections: dict[str, list[str | None]], canvas: Canvas) -> list[Line]:
+    lines = canvas.wrap([(f"{name}  ", "bold"), (about, "dim")], rest="  ")
+    for title, texts in sections.items():
+        if body := [line for text in texts if text for line in canvas.paragraph(text, indent="  ")]:
+            lines += [[], [(title, "bold")], *body]
+    return lines
+
+
+def _rule_page(rule: Rule, canvas: Canvas) -> list[Line]:
+    about = canvas.dot.join(filter(None, (rule.gate, f"pretrain: {rule.pretrain}", f"health: {rule.health}")))
+    sections: dict[str, list[str | None]] = {
+        "Finds": [rule.finds],
+        "Why": [rule.why],
+        "Method": [rule.method],
+        "Known false positives": [rule.false_alarms],
+        "What to do": [rule.hint],
+    }
+    return _page(rule.name, about, sections, canvas)
+
+
+def _cause_page(cause: str, canvas: Canvas) -> list[Line]:
+    explanation = CAUSES[cause]
+    samples = [each.samples[0] for each in signatures() if each.cause == cause and each.role in ("root", "outside")]
+    sections: dict[str, list[str | None]] = {
+        "What happened": [f"The job {explanation.happened}."],
+        "Lines that show it": [canvas.clip(each, canvas.width - 2) for each in samples[:_MOST_SAMPLES]],
+        "Resubmitting": [explanation.retry],
+        "What to do": [explanation.remedy],
+    }
+    return _page(cause, "a cause of death", sections, canvas)
+
+
+def pages(name: str, canvas: Canvas) -> str:
+    """Explain what goes by this name: a rule, the rules of a gate, a cause of death, or both a rule and a cause."""
+    cause = name.lower()
+    gates = [each.gate for each in RULES.values() if each.gate]
+    is_a_rule = cause in [each.lower() for each in (*RULES, *gates)]
+    if not is_a_rule and cause not in CAUSES:
+        known = dict.fromkeys([*RULES, *CAUSES, *gates])
+        raise RunlogError(f"{name} is no rule or cause of death. {suggest(name, known)} `runlog explain` lists them.")
+    found = [_rule_page(rule, canvas) for rule in named(name)] if is_a_rule else []
+    if cause in CAUSES:
+        found.append(_cause_page(cause, canvas))
+    return canvas.text(spaced(found))
 
 
 def contract_yaml(contract: Contract) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import runlog
+from runlog.model.ending import CAUSES
 from runlog.rules.registry import RULES
 from tests.support import COMMAND, FIXTURES, answer, cli, disk_full_at, healthy, jsonl, process, write
 
@@ -164,3 +165,27 @@ def test_ctrl_c_during_an_export_leaves_nothing():
         export.send_signal(signal.SIGINT)
         export.stdin.close()  # as a shell would have interrupted the writer too
         assert (export.wait(20), export.stderr.read().strip(), list(Path().iterdir())) == (130, b"", [])
+
+
+def test_a_bare_summarize_reads_this_folder():
+    write(healthy(30))
+    assert answer("summarize")["runs"][0]["metrics"]["steps/count"] == 30
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_every_cause_of_death_is_explained(cause):
+    assert "Resubmitting" in cli("explain", cause).stdout
+    assert cause in cli("explain").stdout
+
+
+def test_a_name_of_both_a_rule_and_a_cause_gets_both_pages():
+    shown = cli("explain", "non-finite").stdout
+    assert "Finds" in shown
+    assert "a cause of death" in shown
+
+
+def test_a_command_offers_only_the_options_that_affect_it():
+    assert "FLOPs a" in cli("summarize", "--help").stdout
+    assert "FLOPs a" not in cli("inspect", "--help").stdout
+    assert "--model-params" not in cli("plot", "--help").stdout
+    cli("inspect", write(healthy(30)), "--model-params", "1e6")

@@ -93,4 +93,4 @@ def test_a_checkpoints_own_config_is_not_the_runs():
 
 def test_fractions_in_names_sort_by_their_value():
     names = ["lr=0.001/s2", "lr=0.005/s1", "lr=0.01/s2", "lr=0.01/s10", "v1.9", "v1.10"]
-    assert sorted(names[::-1], key=natural_order) == names
+    assert sorted(set(names), key=natural_order) == names
