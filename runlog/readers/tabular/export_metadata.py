@@ -22,7 +22,7 @@ METADATA_KEY = "runlog"
 VERSION = 2  # version 1 lacks some keys, which take their defaults
 LINE_COLUMN = "_line"
 
-_NOT_STORED = ("source", "format", "table", "series", "beside", "inputs", "row_bytes", "traces")
+_NOT_STORED = ("source", "format", "table", "series", "beside", "inputs", "row_bytes", "traces", "snapshots")
 _STORED = [each.name for each in fields(Log) if each.name not in _NOT_STORED]
 
 
