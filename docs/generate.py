@@ -15,8 +15,8 @@ from typer.completion import get_completion_script
 from typer.testing import CliRunner
 
 from runlog.cli.app import app
-from runlog.live.plan import WatchPlan
-from runlog.live.session import Clock, Watch
+from runlog.live.plan import Clock, WatchPlan
+from runlog.live.session import Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render.canvas import Canvas
 from runlog.render.tables import page
@@ -77,7 +77,7 @@ def watch_picture():
 
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         clock = Clock(wait, lambda: len(rounds), lambda: 1_790_000_000 + len(rounds))
-        watch = Watch(WatchPlan("train.jsonl"), ReadOptions(), built_in("health"), Settings(), clock, screen.notice)
+        watch = Watch(WatchPlan(("train.jsonl",)), ReadOptions(), built_in("health"), Settings(), clock, screen.notice)
         for event in watch.events():
             screen.take(event)
     return page(shown, canvas, ".svg", "runlog watch train.jsonl")

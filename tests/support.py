@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import runlog
 from runlog.cli.app import app
 from runlog.live.events import Ended, Found
-from runlog.live.plan import WatchPlan
-from runlog.live.session import Clock, Watch
+from runlog.live.plan import Clock, WatchPlan
+from runlog.live.session import Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.rules.registry import built_in
 from tests.formats import safetensors
@@ -150,7 +150,8 @@ def recording(samples, name="gpu.jsonl"):
 class Watched:
     """A watch on a clock of our own: each action runs in one wait, and the watch stops after the last."""
 
-    def __init__(self, actions, path="log.jsonl", contract="health", **plan):
+    def __init__(self, actions, path="log.jsonl", contract="health", run=None, **plan):
+        paths = (path,) if isinstance(path, str | os.PathLike) else tuple(path or ())
         self.now_s, self.said, pending = 0.0, [], list(actions)
 
         def wait(seconds):
@@ -163,11 +164,11 @@ class Watched:
 
         clock = Clock(wait, lambda: self.now_s, lambda: self.now_s)
         self.watch = Watch(
-            WatchPlan(path, **plan), ReadOptions(), built_in(contract), Settings(), clock, self.said.append
+            WatchPlan(paths, **plan), ReadOptions(run=run), built_in(contract), Settings(), clock, self.said.append
         )
         self.events = list(self.watch.events())
         self.findings = [event.finding for event in self.of(Found)]
-        self.summary = self.of(Ended)[0].summary
+        self.summary = self.of(Ended)[-1].summary
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

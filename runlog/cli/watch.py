@@ -19,9 +19,9 @@ OnAlert = Annotated[
 
 def watch(
     shared: Shared,
-    path: Annotated[
-        str | None,
-        typer.Argument(metavar="PATH", help="A log to follow: a file, a folder or -. It need not exist yet."),
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PATH...", help="Logs to follow: files, folders or -. They need not exist yet."),
     ] = None,
     gpu: Gpu = None,
     interval: Interval = 1.0,
@@ -35,13 +35,13 @@ def watch(
     ] = None,
     on_alert: OnAlert = None,
 ) -> int:
-    """Show the GPUs beside a growing log, and raise the alarm.
+    """Show running jobs and their GPUs, and raise the alarm.
 
     Example: runlog watch train.jsonl --record gpu.jsonl --fail-on error
     """
     from runlog.cli import watch_output
     from runlog.live.plan import WatchPlan
 
-    plan = WatchPlan(path, gpu, interval, count, duration, stall_after, fail_on)
+    plan = WatchPlan(tuple(dict.fromkeys(paths or ())), gpu, interval, count, duration, stall_after, fail_on)
     shared.tell_of_project_file()
     return watch_output.run(plan, *shared.resolved("health"), record, on_alert, as_json=output == "json")

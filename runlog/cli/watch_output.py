@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.live import Live
 from rich.text import Text
@@ -14,9 +15,9 @@ from runlog.cli.environment import GIVEN
 from runlog.cli.output import complain, emit
 from runlog.cli.wakeups import Stops, waiter
 from runlog.live.event_sinks import PATIENCE_S, Alerts, EventSinks, event_line
-from runlog.live.events import Ended, Event
-from runlog.live.plan import WatchPlan
-from runlog.live.session import Clock, Watch
+from runlog.live.events import Ended, Event, RunsSeen
+from runlog.live.plan import Clock, WatchPlan
+from runlog.live.session import Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render import watch_lines
 from runlog.render.canvas import Canvas
@@ -60,15 +61,28 @@ class _Display:
                 complain(message)
 
 
-def _print(event: Event, as_json: bool) -> bool:
-    if as_json:
-        return emit(f"{event_line(event)}\n")
-    canvas = Canvas.of()
-    if isinstance(event, Ended):
-        from runlog.render import summary
+class _Printer:
+    """Writes events to standard output, as JSON or as plain lines."""
 
-        return emit(canvas.text(summary.lines_of(event.summary, canvas)))
-    return emit(canvas.text(watch_lines.lines_of(event, canvas)))
+    def __init__(self, watch: Watch, as_json: bool) -> None:
+        self._watch, self._as_json = watch, as_json
+        self._statuses: dict[str, str | None] = {}
+
+    def print(self, event: Event) -> bool:
+        """Write one event, and say whether there is still a reader."""
+        if self._as_json:
+            return emit(f"{event_line(event)}\n")
+        canvas = Canvas.of()
+        if isinstance(event, Ended):
+            if len(self._watch.followed) > 1:
+                return emit(canvas.text(watch_lines.verdict_lines(event, canvas)))
+            from runlog.render import summary
+
+            return emit(canvas.text(summary.lines_of(event.summary, canvas)))
+        if isinstance(event, RunsSeen):  # steps have lines of their own, so only a new status is news
+            known, self._statuses = self._statuses, {row.name: row.status for row in event.runs}
+            event = replace(event, runs=[row for row in event.runs if (row.name, row.status) not in known.items()])
+        return emit(canvas.text(watch_lines.lines_of(event, canvas, self._watch.has_several)))
 
 
 def run(
@@ -83,7 +97,7 @@ def run(
     display = _Display() if not as_json and sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else None
     say = display.say if display else complain
     has_reader = True
-    inputs = [*filter(None, [plan.path]), *named_in(reading, contract)]
+    inputs = [*plan.paths, *named_in(reading, contract)]
     stops = Stops()
     alerts = Alerts(on_alert, GIVEN, say) if on_alert else None
     with contextlib.suppress(ValueError, OSError):  # each rank's file is held open
@@ -92,6 +106,7 @@ def run(
     with contextlib.ExitStack() as stack:
         wait = stack.enter_context(waiter(stops, display.redraw if display else None))
         watch = Watch(plan, reading, contract, settings, Clock(lambda seconds: not has_reader or wait(seconds)), say)
+        printer = _Printer(watch, as_json)
         sinks = stack.enter_context(contextlib.closing(EventSinks(record, alerts, inputs, say)))
         if alerts:
             stack.callback(alerts.wait, lambda: stops.is_out_of_time(PATIENCE_S))
@@ -101,9 +116,9 @@ def run(
                 if display:
                     display.screen.take(event)
                 else:
-                    has_reader &= _print(event, as_json)
+                    has_reader &= printer.print(event)
         if display:
-            _print(event, as_json)
-    if watch.has_found_nothing:
-        complain(f"{plan.path}: no log appeared there, so nothing was checked. Check the path.")
-    return 2 if sinks.has_lost_events or watch.has_found_nothing else int(watch.has_failed)
+            printer.print(event)
+    for message in watch.unchecked:
+        complain(message)
+    return 2 if sinks.has_lost_events or watch.unchecked else int(watch.has_failed)

@@ -7,7 +7,6 @@ from runlog.analysis.reports import Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.live.follower import Follower
 from runlog.live.gpus import Gpus
-from runlog.live.plan import WatchPlan
 from runlog.model.ending import Ending
 from runlog.model.finding import Finding
 from runlog.model.settings import ReadOptions, Settings
@@ -39,13 +38,18 @@ class PastFindings:
         self.earlier_step = last_step
 
 
-def last_run(follower: Follower | None, plan: WatchPlan, reading: ReadOptions, has_own_gpus: bool) -> Run:
-    if not (follower and follower.source and follower.parts()):
-        name = follower.source.label if follower and follower.source else plan.path or "watch"
-        return build(Log(plan.path or "", "" if follower else "nvml", is_step_log=bool(follower)), reading, name)
+def empty_run(path: str, reading: ReadOptions, name: str = "") -> Run:
+    """Stand in for a log that gave nothing. Without a path, it stands for a watch of the GPUs alone."""
+    log = Log(path, "" if path else "nvml", is_step_log=bool(path))
+    return build(log, replace(reading, is_map_optional=True), name or path or "watch")
+
+
+def last_run(follower: Follower, reading: ReadOptions, has_machines_gpus: bool) -> Run:
+    if not follower.parts():
+        return empty_run(follower.source.path, reading, follower.source.label)
     log = loading.with_telemetry(follower.whole_log(), reading)
     follower.free_rows()
-    if has_own_gpus and not follower.folder and reading.telemetry is None and log.is_step_log:
+    if has_machines_gpus and reading.telemetry is None and log.is_step_log:
         log = replace(log, samples=[])
     run = build(log, reading, follower.source.label, is_growing=True)
     if follower.has_ended and run.stops_short:

@@ -26,18 +26,40 @@ class Sampled:
     time: float
     sample: GpuSample
     node: str | None = None  # of a run folder
+    run: str | None = None  # whose folder that is
 
     def to_dict(self) -> dict[str, Any]:
-        return {"type": "gpu", "time": self.time} | self.sample.to_dict() | ({"node": self.node} if self.node else {})
+        origin = {"node": self.node, "run": self.run} if self.node else {}
+        return {"type": "gpu", "time": self.time} | self.sample.to_dict() | origin
 
 
 @dataclass(frozen=True)
 class NodesSeen:
     time: float
     nodes: list[Node]
+    run: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"type": "nodes", "time": self.time, "nodes": [asdict(each) for each in self.nodes]}
+        return {"type": "nodes", "time": self.time, "run": self.run, "nodes": [asdict(each) for each in self.nodes]}
+
+
+@dataclass(frozen=True)
+class RunRow:
+    name: str
+    status: str | None  # a run's own, or "running", "stalled", "old" or "unreadable"
+    step: int | None
+    total_steps: int | None
+    silent_s: float | None  # since the log was last written to
+    eta_s: float | None
+
+
+@dataclass(frozen=True)
+class RunsSeen:
+    time: float
+    runs: list[RunRow]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"type": "runs", "time": self.time, "runs": [asdict(each) for each in self.runs]}
 
 
 @dataclass(frozen=True)
@@ -45,28 +67,32 @@ class Stepped:
     time: float
     metrics: dict[str, Any]
     latest: dict[str, float]  # the last step's own values
+    run: str
 
     def to_dict(self) -> dict[str, Any]:
-        return {"type": "steps", "time": self.time, "metrics": self.metrics, "latest": self.latest}
+        return {"type": "steps", "time": self.time, "run": self.run, "metrics": self.metrics, "latest": self.latest}
 
 
 @dataclass(frozen=True)
 class Found:
     time: float
     finding: Finding
+    run: str | None = None  # None for a GPU that is not known to be any one run's
 
     def to_dict(self) -> dict[str, Any]:
-        return {"type": "finding", "time": self.time} | self.finding.to_dict()
+        return {"type": "finding", "time": self.time, "run": self.run} | self.finding.to_dict()
 
 
 @dataclass(frozen=True)
 class Ended:
     time: float
     summary: Summary
+    run: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         results = self.summary.to_dict()
-        return {"type": "summary", "time": self.time} | {key: results[key] for key in _SUMMARY_KEYS if key in results}
+        kept = {key: results[key] for key in _SUMMARY_KEYS if key in results}
+        return {"type": "summary", "time": self.time, "run": self.run} | kept
 
 
-Event = Started | Sampled | NodesSeen | Stepped | Found | Ended
+Event = Started | Sampled | NodesSeen | RunsSeen | Stepped | Found | Ended

@@ -1,4 +1,4 @@
-"""Choosing a run and following it: by new bytes where its files only append, else by reading it again."""
+"""Following one run: by new bytes where its files only append, else by reading it again."""
 
 import contextlib
 import os
@@ -13,14 +13,11 @@ from runlog.live.growing import GrowingFile, GrowingPipe
 from runlog.live.throttle import Throttle
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
-from runlog.readers.folders import KINDS
 from runlog.readers.run_folder.folder import RunFolder
 from runlog.readers.run_folder.launch import Launch
 from runlog.readers.streams.content import STDIN
 from runlog.recording.run_folder import OUTPUT
 from runlog.records.log import Log
-
-_SEARCH_EVERY_S = 1.0
 
 
 def paths_of(source: Source) -> list[str]:
@@ -45,69 +42,17 @@ def written_s(source: Source) -> float:
     return max(stamps_of(source), default=(0, 0))[0] / 1e9
 
 
-def _is_same(one: Source, other: Source) -> bool:
-    return one.path == other.path or not set(paths_of(one)).isdisjoint(paths_of(other))
-
-
-class RunChooser:
-    """Finds the newest run in a folder, and later the run that succeeds it."""
-
-    def __init__(self, folder: str, reading: ReadOptions) -> None:
-        self._folder, self._reading = folder, reading
-        self._runs: list[Source] = []
-        self._is_first = True
-        self._resting_s: dict[str, float] = {}  # the last write of each run that has not been seen to change
-        self._woke_s: dict[str, float] = {}
-
-    @property
-    def count(self) -> int:
-        return len(self._runs)
-
-    def search(self) -> None:
-        found = [
-            each
-            for each in loading.find([self._folder], self._reading)
-            if each.files or (each.kind in KINDS and KINDS[each.kind].is_run)
-        ]
-        self._runs = [each for each in found if loading.is_chosen(self._reading, Log("", ""), each.label)] or found
-        for run in self._runs:
-            if self._is_first:
-                self._resting_s[run.path] = written_s(run)
-            elif run.path not in self._woke_s and self._resting_s.get(run.path) != (last_s := written_s(run)):
-                self._woke_s[run.path] = last_s
-        self._is_first = False
-
-    def current(self, followed: Source | None) -> Source | None:
-        """Return the followed run with the files that it has now, or the newest run if none is followed yet."""
-        kept = [each for each in self._runs if followed is None or _is_same(each, followed)]
-        return kept[0] if len(kept) == 1 else max(kept, key=written_s, default=followed)
-
-    def successor(self, followed: Source) -> Source | None:
-        """Return a run that was first written to after the followed one fell silent, and so did not run beside it."""
-        others = [each for each in self._runs if each.path in self._woke_s and not _is_same(each, followed)]
-        last_s = written_s(followed) if others else 0
-        if chosen := max((each for each in others if self._woke_s[each.path] > last_s), key=written_s, default=None):
-            self._resting_s[followed.path] = last_s
-            self._woke_s.pop(followed.path, None)
-        return chosen
-
-
 class Follower:
     """Reads what is new in one run. `launch` names the one launch of a run folder to follow."""
 
-    def __init__(self, path: str, reading: ReadOptions, say: Callable[[str], None], launch: str | None = None) -> None:
-        self._path, self._reading, self._say, self._launch = path, reading, say, launch
-        self._chooser = RunChooser(path, reading)
-        self._search, self._reread = Throttle(0.01, _SEARCH_EVERY_S), Throttle(0.1, forgives_once=True)
+    def __init__(
+        self, source: Source, reading: ReadOptions, say: Callable[[str], None], launch: str | None = None
+    ) -> None:
+        self.source, self._reading, self._say = source, reading, say
+        self.folder = RunFolder(source.path, reading, launch) if source.kind == "run" else None
+        self._reread = Throttle(0.1, forgives_once=True)
         self._said: set[str] = set()
         self._files: dict[str, GrowingFile | GrowingPipe] = {}
-        self._follow(Source(path, kind="run", label=os.path.basename(os.path.abspath(path))) if launch else None)
-
-    def _follow(self, source: Source | None) -> None:
-        self.close()
-        self.source, self._files = source, {}
-        self.folder = RunFolder(source.path, self._reading, self._launch) if source and source.kind == "run" else None
-        self.successor: Source | None = None
         self._parts: list[Log] | None = []
         self._stamps: list[tuple[int, int]] = []
         self._is_one_of_many = False
@@ -132,12 +77,9 @@ class Follower:
         return [path for path, file in self._files.items() if file.is_replaced]
 
     def begin_again(self) -> None:
-        """Move on to the successor, or to the files that have taken the place of `replaced`."""
-        if self.successor:
-            self._follow(self.successor)
-        else:
-            self._read_anew()
-            self._parts = None
+        """Move on to the files that have taken the place of `replaced`."""
+        self._read_anew()
+        self._parts = None
 
     def _read_anew(self) -> None:
         for file in self._files.values():
@@ -151,7 +93,7 @@ class Follower:
             paths = [log.source for each in launches for log in each.recorded().values()]
             times_s = [each.times.last_s for each in launches] + [*map(os.path.getmtime, filter(os.path.exists, paths))]
             return max(filter(None, times_s), default=None)
-        return written_s(self.source) if self.source and self._path != STDIN else None
+        return written_s(self.source) if self.source.path != STDIN else None
 
     def latest_launches(self) -> list[Launch]:
         """List the launches of a run folder's latest attempt. Any other log has none."""
@@ -163,7 +105,7 @@ class Follower:
         if self.folder:
             paths = [os.path.join(each.path, OUTPUT) for each in self.latest_launches()]
         else:
-            paths = paths_of(self.source) if self.source else []
+            paths = paths_of(self.source)
         pipes = {path: file.tail for path, file in self._files.items() if isinstance(file, GrowingPipe)}
         return {path: tail_of(path) for path in paths} | pipes
 
@@ -172,28 +114,9 @@ class Follower:
             self._said.add(message)
             self._say(message)
 
-    def _find_source(self, may_move_on: bool, is_last: bool) -> None:
-        if self.folder and self.folder.path == os.path.normpath(self._path):
-            return
-        if self._path == STDIN or (os.path.exists(self._path) and not os.path.isdir(self._path)):
-            self.source = loading.find([self._path], self._reading)[0]  # its standard error may have begun since
-        elif os.path.isdir(self._path) and (self.source is None or is_last or self._search.is_due()):
-            with self._search.turn():
-                self._chooser.search()
-                current = self._chooser.current(self.source)
-            if current and (self.source is None or current.kind != self.source.kind):
-                self._follow(current)
-                if (count := self._chooser.count) > 1:
-                    self._say(f"Following {current.path}, the newest of {count} runs. --run picks another.")
-            self.source = current
-            self.successor = self._chooser.successor(current) if current and may_move_on else None
-        elif self.source is None:
-            self._say_once(f"Waiting for {self._path}, which does not exist yet.")
-
     def _chosen(self, logs: list[Log]) -> list[Log]:
         self._is_one_of_many |= len(logs) > 1
-        label = self.source.label if self.source else ""
-        logs = [log for log in logs if loading.is_chosen(self._reading, log, label)]
+        logs = [log for log in logs if loading.is_chosen(self._reading, log, self.source.label)]
         if len(logs) > 1:
             self._say_once(f"Following {logs[-1].name}, the last of {len(logs)} runs. --run picks another.")
         return logs[-1:]
@@ -231,11 +154,9 @@ class Follower:
             self._parts = None
         return has_changed
 
-    def poll(self, may_move_on: bool = False, is_last: bool = False) -> bool:
-        """Read what is new, and say whether there was any. This also updates `replaced` and `successor`."""
-        self._find_source(may_move_on, is_last)
-        if (source := self.source) is None:
-            return False
+    def poll(self, is_last: bool = False) -> bool:
+        """Read what is new, and say whether there was any. This also updates `replaced`."""
+        source = self.source
         if self.folder:
             if has_changed := self.folder.poll():
                 self._parts = None
@@ -251,17 +172,15 @@ class Follower:
         if self._parts is None and self.folder:
             self._parts = [self.folder.log()]
         elif self._parts is None:
-            streams = [self._files[path].stream for path in (self.source.files if self.source else ())]
+            streams = [self._files[path].stream for path in self.source.files]
             self._parts = [log for stream in streams for log in self._chosen(stream.logs())]
         return self._parts
 
     def whole_log(self) -> Log:
         """Return the run's log, with the checkpoints and other files that belong to it."""
-        assert self.source is not None
         source = self.source.of_several_runs() if self._is_one_of_many else self.source
         log = self.folder.whole_log() if self.folder else self.assembled(self.parts())
         return submissions.with_other_logs(sources.with_sides(source, log), source, self._reading)
 
     def assembled(self, parts: list[Log]) -> Log:
-        assert self.source is not None
         return sources.assemble(self.source, parts) if self._files else parts[0]

@@ -168,7 +168,12 @@ class LiveRun:
     """After `refresh`, `measures` are the whole run's, and `measures.run` is the whole run or its latest window."""
 
     def __init__(
-        self, reading: ReadOptions, settings: Settings, assemble: Assemble, watched: TelemetryTotals, share: float
+        self,
+        reading: ReadOptions,
+        settings: Settings,
+        assemble: Assemble,
+        watched: Callable[[], TelemetryTotals],
+        share: float,
     ) -> None:
         self._reading, self._settings, self._assemble, self._watched = reading, settings, assemble, watched
         self._needed_pass = Throttle(share, forgives_once=True)
@@ -189,7 +194,7 @@ class LiveRun:
         self.measures = self._windows = self._past = self._curves = None  # so that two runs are never in memory
         run = build(self._assemble(parts), self._reading, is_growing=True)
         self._statuses, self.attempts_before = _statuses(parts), 0
-        self.measures = Measures(run, self._settings, None if run.samples else self._watched)
+        self.measures = Measures(run, self._settings, None if run.samples else self._watched())
         is_long = run.surviving.size > 0 and sum(part.table.size for part in parts) > _WINDOW_ROWS
         is_narrowed = self._reading.attempt is not None or self._reading.steps is not None
         is_plain = not (is_narrowed or run.trainings)  # a window must not reach into another training

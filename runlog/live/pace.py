@@ -20,7 +20,6 @@ from runlog.timeline.run import Run
 
 _LEAST_LIMIT_S = 60
 _GAP_FACTOR = 5
-_LEAST_QUIET_S, _QUIET_FACTOR = 3, 3
 _LOOKS_A_LIMIT = 10  # for other work, while no step comes
 _RECENT_ROWS = 300
 _BURST_ROWS = 10  # so many new rows at once may have waited in the writer's buffer
@@ -147,11 +146,12 @@ class StepPace:
         limit_s = self._stall_after_s or max(_LEAST_LIMIT_S, _GAP_FACTOR * self._longest_gap_s())
         return max(limit_s, _BURST_FACTOR * max(self._buffered_s, default=0))
 
-    def is_quiet(self, now_s: float) -> bool:
-        """Say whether the run is silent enough to look for a newer one. That is long before a stall is called."""
+    def is_advancing(self, now_s: float) -> bool:
+        """Say whether a step or other work has come lately enough for the run to be called running."""
         silence_s = self.silence_s(now_s)
-        limit_s = max(_LEAST_QUIET_S, _QUIET_FACTOR * self._longest_gap_s())
-        return self._is_over or self._may_be_over or silence_s is None or silence_s >= limit_s
+        if silence_s is None or self._is_over:
+            return False
+        return min(silence_s, now_s - self._worked_s) < max(_LEAST_LIMIT_S, self._limit_s())
 
     def excuse(self, seconds: float) -> None:
         """Leave out of the silence a time in which no step could have been seen."""

@@ -1,6 +1,8 @@
 """What to watch, and for how long."""
 
 import math
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from runlog.model.errors import RunlogError
@@ -8,8 +10,15 @@ from runlog.model.finding import Finding
 
 
 @dataclass(frozen=True)
+class Clock:
+    wait: Callable[[float], bool]  # sleeps for so many seconds, and returns true to stop the watch
+    monotonic_s: Callable[[], float] = time.monotonic
+    unix_s: Callable[[], float] = time.time
+
+
+@dataclass(frozen=True)
 class WatchPlan:
-    path: str | None = None
+    paths: tuple[str, ...] = ()
     gpu: str | None = None
     interval_s: float = 1.0
     count: int | None = None

@@ -1,59 +1,43 @@
-"""One watch: rounds of sampling the GPUs and reading the log, as events."""
+"""One watch: rounds of sampling the GPUs and reading the logs, as events."""
 
 import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from runlog.discovery.sources import Source
 from runlog.gpu.driver import Driver, NoGpu
-from runlog.live import closing
-from runlog.live.alarms import Announcer, defects_of
-from runlog.live.events import Ended, Event, Found, NodesSeen, Sampled, Started, Stepped
-from runlog.live.follower import Follower
+from runlog.live import closing, holders
+from runlog.live.events import Ended, Event, Found, RunRow, RunsSeen, Sampled, Started
+from runlog.live.follower import stamps_of, written_s
 from runlog.live.gpus import Gpus
-from runlog.live.incremental import LiveRun
-from runlog.live.nodes import Node, laggards, nodes_of
-from runlog.live.pace import StepPace
-from runlog.live.plan import WatchPlan
-from runlog.live.throttle import Throttle
-from runlog.metrics.measures import Measures
-from runlog.model import strict_json
+from runlog.live.plan import Clock, WatchPlan
+from runlog.live.roster import Roster
+from runlog.live.throttle import Allowance, Throttle
+from runlog.live.watched_run import Terms, WatchedRun
 from runlog.model.errors import RunlogError
-from runlog.model.finding import Finding
 from runlog.model.settings import ReadOptions, Settings
-from runlog.model.step import VALUE_FIELDS
+from runlog.model.telemetry import GpuSample
 from runlog.readers import formats
-from runlog.readers.run_folder.folder import RunFolder
-from runlog.readers.run_folder.launch import Launch
 from runlog.recording.run_folder import holds_launches
-from runlog.records.markers import is_number
 from runlog.rules.contract import Contract
-from runlog.rules.defect import Defect
-from runlog.rules.definition import Context
-from runlog.rules.engine import finding_of
-from runlog.rules.lasting import is_lasting
-from runlog.rules.registry import RULES
 
-# Shares of a core. Beside a job, `runlog run` must take next to nothing, unless a short interval asks for more.
-_POLLING_SHARE, _ANALYSIS_SHARE, _SHARE_BESIDE_A_JOB = 0.03, 0.08, 0.008
 _LATE_S = 2
+_SHARE_OF_ALL_RUNS, _SHARE_OF_OLD_RUNS, _HOLDERS_SHARE = 0.08, 0.03, 0.005  # of a core
+_HOLDERS_EVERY_S = 5
+_LARGEST_OLD_BYTES = 50 * 2**20  # reading more, only to list a run, would hold up the alarms
 
 
-@dataclass(frozen=True)
-class Clock:
-    wait: Callable[[float], bool]  # sleeps for so many seconds, and returns true to stop the watch
-    monotonic_s: Callable[[], float] = time.monotonic
-    unix_s: Callable[[], float] = time.time
+def _is_run_folder(path: str) -> bool:
+    return os.path.isdir(path) and os.access(path, os.R_OK) and holds_launches(path, os.listdir(path))
 
 
 class Watch:
-    """Samples the GPUs and reads the log in rounds, and yields what happens as events.
+    """Samples the GPUs and reads the logs in rounds, and yields what happens as events.
 
     `say` takes what is worth telling a person and is no event. `other_tails` gives the output of unwatched nodes.
-    After each round, `lasting` holds the faults in the log that the round showed to be still going on, and
-    `is_up_to_date` says whether the round saw all that the job had written.
     """
 
     def __init__(
@@ -66,180 +50,168 @@ class Watch:
         say: Callable[[str], None],
         other_tails: Callable[[], Mapping[str, bytes]] = dict,
     ) -> None:
-        self._other_tails = other_tails
-        self.lasting: list[Finding] = []
-        self.is_up_to_date = False
         self.plan, self.clock, self._say = plan, clock, say
-        self._reading, self._contract, self._settings = replace(reading, is_map_optional=True), contract, settings
+        self._terms = terms = Terms(plan, reading, contract, settings, clock, say, other_tails, clock.monotonic_s())
         if reading.format:
             formats.named(reading.format)
         self.driver = self._start_driver()
-        self._follower = Follower(plan.path, reading, say, plan.launch) if plan.path else None
-        self._share = _SHARE_BESIDE_A_JOB / min(1, max(0.1, plan.interval_s)) if plan.launch else _ANALYSIS_SHARE
-        self._polling = Throttle(_POLLING_SHARE, forgives_once=True)
-        self._analysis = Throttle(self._share, is_strict=bool(plan.launch), forgives_once=True)
-        self.gpus, self.pace = Gpus(), StepPace(plan.stall_after_s, clock.monotonic_s())
-        self.nodes: list[Node] = []
-        self._attempt: str | None = None  # the path of the latest attempt's first launch
-        self._past_findings = closing.PastFindings()
-        self._announcers: dict[str, Announcer] = {}
-        self._is_stale = self.has_failed = self.has_found_nothing = False
-        self._metrics_line = ""
-        self._begin_log()
+        self.gpus = Gpus()  # this machine's
+        self.runs: list[WatchedRun] = []
+        self.has_failed = False
+        self._roster = Roster(() if plan.launch else plan.paths, reading, lambda source: WatchedRun(source, terms))
+        self._turns: dict[WatchedRun, float] = {}  # when each run last had one
+        self._reading_time, self._listing_time = Allowance(_SHARE_OF_ALL_RUNS), Allowance(_SHARE_OF_OLD_RUNS)
+        self._holders = Throttle(_HOLDERS_SHARE, _HOLDERS_EVERY_S)
+        self._told_rows: list[RunRow] = []
+        self._said: set[str] = set()
+        if plan.launch:
+            (path,) = plan.paths
+            self.runs = [WatchedRun(Source(path, kind="run", label=os.path.basename(os.path.abspath(path))), terms)]
+            self.runs[0].follow()
+
+    @property
+    def followed(self) -> list[WatchedRun]:
+        return [run for run in self.runs if run.is_followed]
+
+    @property
+    def has_several(self) -> bool:
+        return len(self.runs) > 1
+
+    @property
+    def unchecked(self) -> list[str]:
+        """Say of each path without a log, and of each live run that cannot be read, that it was not checked."""
+        missing = [
+            f"{path}: no log appeared there, so nothing was checked. Check the path." for path in self._roster.missing
+        ]
+        return missing + [f"{run.name} was not checked: {run.error}" for run in self.followed if run.error]
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._say(message)
 
     def _start_driver(self) -> Driver | None:
-        path = self.plan.path
-        if path and os.path.isdir(path) and os.access(path, os.R_OK) and holds_launches(path, os.listdir(path)):
-            return None  # the job's GPUs are in its folder, and may be another machine's
+        if self.plan.paths and all(map(_is_run_folder, self.plan.paths)):
+            return None  # a job's GPUs are in its folder, and may be another machine's
         try:
             return Driver(self.plan.gpu)
         except NoGpu as cause:
-            if path is None:
+            if not self.plan.paths:
                 raise RunlogError(f"There is no GPU to watch: {cause}. Give a log to follow it without one.") from None
             self._say(f"No GPU: {cause}. Following the log alone.")
             return None
 
-    def _begin_log(self, announcer: Announcer | None = None) -> None:
-        self._announcer, follower = announcer or Announcer(self._contract), self._follower
-        self.live: LiveRun | None = None
-        if follower:
-            self.live = LiveRun(self._reading, self._settings, follower.assembled, self.gpus.totals, self._share)
+    def _look(self, is_last: bool = False) -> None:
+        if self.plan.launch:
+            return
+        self._roster.look(is_last)
+        self.runs = self._roster.shown()
+        for path in self._roster.missing:
+            if not os.path.exists(path):
+                self._say_once(f"Waiting for {path}, which does not exist yet.")
+        for run in (followed := self.followed):
+            has_the_machine = self.driver and len(followed) == 1 and run.source.kind != "run"
+            run.gpus = self.gpus if has_the_machine else run.own_gpus
 
-    def _found(self, finding: Finding) -> Iterator[Event]:
-        if finding.severity != "off":
-            self.has_failed |= self.plan.fails_on(finding)
-            yield Found(self.clock.unix_s(), finding)
+    def _attribute(self, samples: list[GpuSample]) -> None:
+        """Give each run the GPUs on which a process is writing its log."""
+        runs = [run for run in self.followed if run.source.kind != "run"]
+        if self._holders.is_due():
+            with self._holders.turn():
+                written = holders.files_by_gpu(samples)
+                for run in runs:
+                    run.gpu_indices = [index for index, paths in written.items() if paths and run.writes_one_of(paths)]
+        for run in runs:
+            if own := [each for each in samples if each.index in run.gpu_indices]:
+                list(run.own_gpus.take(own))  # for the run's summary; the alarms come from the machine's samples
+            else:
+                run.own_gpus.history.clear()
 
-    def _found_all(self, defects: list[tuple[str, Defect]]) -> Iterator[Event]:
-        for name, defect in defects:
-            yield from self._found(finding_of(RULES[name], defect, self._contract))
+    def _owner(self, index: int | None) -> str | None:
+        owners = [run.name for run in self.followed if run.gpus is self.gpus or index in run.gpu_indices]
+        return owners[0] if len(owners) == 1 else None
 
     def _sample(self, driver: Driver) -> Iterator[Event]:
         now_s = self.clock.unix_s()
         samples = driver.sample(now_s)
         begun = list(self.gpus.take(samples))
+        if self.has_several:
+            self._attribute(samples)
         yield from (Sampled(now_s, sample) for sample in samples)
-        yield from self._found_all(begun)
+        for name, defect in begun:
+            yield from self._terms.found([(name, defect)], self._owner(defect.gpu))
 
-    def _take_samples(self, folder: RunFolder) -> Iterator[Event]:
-        """Judge every new round of samples in a run folder, and show each node's latest."""
-        *earlier, launches = folder.attempts() or [[]]
-        if launches and self._attempt not in [each.path for each in launches]:
-            self._attempt = launches[0].path
-            self.gpus.forget()
-        for launch in (each for attempt in earlier for each in attempt):
-            self.gpus.totals.add(gpu for each in launch.samples.take_fresh() for gpu in each.gpus)
-        for launch in launches:
-            rounds = launch.samples.take_fresh()
-            begun = [pair for each in rounds for pair in self.gpus.take(each.gpus, launch.node, len(launches) > 1)]
-            yield from (Sampled(each.time_s, gpu, launch.node) for each in rounds[-1:] for gpu in each.gpus)
-            yield from self._found_all(begun)
+    def _events_of(self, run: WatchedRun, events: Iterator[Event]) -> list[Event]:
+        """Collect a run's events. Among several, one that cannot be read must not end the watch of the others."""
+        taken: list[Event] = []
+        try:
+            taken.extend(events)
+        except RunlogError as error:
+            if not self.has_several:
+                raise
+            run.error = str(error)
+            self._say_once(run.error)
+        return taken
 
-    def _refresh(self, follower: Follower, live: LiveRun, is_forced: bool) -> list[Event]:
-        if not (parts := follower.parts()):
-            self._is_stale = False
-        if not parts or not live.refresh(parts, is_forced) or live.measures is None:
-            return []
-        self._is_stale, run, now_s = False, live.measures.run, self.clock.unix_s()
-        modified_s = follower.modified_s() if self.pace.step is None else None
-        is_done = follower.folder is not None and not follower.folder.expects_steps()
-        self.pace.observe(run, self.clock.monotonic_s(), max(0, now_s - modified_s) if modified_s else 0, is_done)
-        events: list[Event] = []
-        if not self.plan.launch:
-            events += self._progress(live.measures, follower.latest_launches())
-        kinds = ("episodes", "once") if live.is_whole else ("episodes",)
-        context = Context(live.measures, self._contract, is_live=True)
-        defects = defects_of(context, kinds)
-        self.lasting = [
-            finding_of(rule, defect, self._contract, len(defect.places) - 1 if rule.live == "episodes" else None)
-            for rule, defect in defects
-            if is_lasting(rule, defect, context)
-        ]
-        news = self._announcer.news(context, defects, live.attempts_before)
-        self._past_findings.remember(news)
-        return events + [event for finding in news for event in self._found(finding)]
+    def _read_runs(self) -> Iterator[Event]:
+        """Give the followed runs their turns, the longest waiting first, for as long as the allowance lasts."""
+        runs = self.runs if self.plan.launch else self._roster.runs
+        waiting = sorted((run for run in runs if run.is_followed), key=lambda run: self._turns.get(run, -math.inf))
+        for run in waiting:
+            if run not in self._turns:  # so that the first round shows every run
+                events = self._events_of(run, run.round())
+            elif run is waiting[0] or self._reading_time.is_left():
+                with self._reading_time.spending():
+                    events = self._events_of(run, run.round())
+            else:
+                break
+            self._turns[run] = time.monotonic()
+            yield from events
+        for run in self.runs:
+            if run.is_followed or run.is_read or not self._listing_time.is_left():
+                continue
+            with self._listing_time.spending():
+                run.is_read = True
+                if sum(size for _, size in stamps_of(run.source)) <= _LARGEST_OLD_BYTES:
+                    run.whole_run()
 
-    def _progress(self, measures: Measures, launches: list[Launch]) -> Iterator[Event]:
-        metrics, last = measures.figures(), measures.run.surviving.take(slice(-1, None))
-        if (line := strict_json.dumps(metrics)) != self._metrics_line:
-            self._metrics_line = line
-            given = (name for name in VALUE_FIELDS if name in last and is_number(last[name]).any())
-            yield Stepped(self.clock.unix_s(), metrics, {name: float(last[name][0]) for name in given})
-        if launches and (nodes := nodes_of(measures.run, launches)) != self.nodes:
-            self.nodes = nodes
-            yield NodesSeen(self.clock.unix_s(), nodes)
-
-    def _refresh_if_due(self, follower: Follower, is_forced: bool = False) -> list[Event]:
-        if not (self._is_stale and self.live and (is_forced or self._analysis.is_due())):
-            return []
-        with self._analysis.turn():
-            events = self._refresh(follower, self.live, is_forced)
-            self.live.free_rows()
-        return events
-
-    def _begin_again(self, follower: Follower) -> None:
-        if follower.successor and follower.source:
-            self._say(f"Following {follower.successor.path}, which began after {follower.source.path} fell silent.")
-            self._announcers[follower.source.path] = self._announcer
-            self._begin_log(self._announcers.get(follower.successor.path))
-            self._past_findings = closing.PastFindings()
-            self.pace = StepPace(self.plan.stall_after_s, self.clock.monotonic_s())
-        else:
-            self._say(f"{follower.replaced[0]} was truncated or replaced, so it is read from its start.")
-            is_one_of_many = len(follower.parts()) > len(follower.replaced)
-            self._begin_log(self._announcer if is_one_of_many else None)
-            self._past_findings.set_aside(self.pace.step)
-        follower.begin_again()
-
-    def _poll(self, follower: Follower, is_last: bool = False) -> Iterator[Event]:
-        may_move_on = self.pace.is_quiet(self.clock.monotonic_s())
-        with self._polling.turn():
-            self._is_stale |= follower.poll(may_move_on, is_last)
-        if follower.successor or follower.replaced:
-            yield from self._refresh_if_due(follower, is_forced=True)  # its last lines may hold the cause
-            self._begin_again(follower)
-            self._is_stale = follower.poll(is_last=is_last) or bool(follower.parts())
-        if follower.folder:
-            yield from self._take_samples(follower.folder)
+    def _rows(self) -> Iterator[Event]:
+        if not (self.has_several or self._told_rows):
+            return
+        rows = [run.row() for run in self.runs]
+        if (unclocked := [replace(row, silent_s=None) for row in rows]) != self._told_rows:
+            self._told_rows = unclocked
+            yield RunsSeen(self.clock.unix_s(), rows)
 
     def _round(self) -> Iterator[Event]:
-        follower = self._follower
-        self.lasting, self.gpus.lasting, self.is_up_to_date = [], {}, False
-        if self.driver and not (follower and follower.folder):
+        self._look()
+        followed = self.followed
+        if self.driver and not (followed and all(run.source.kind == "run" for run in followed)):
             yield from self._sample(self.driver)
-        if follower is None or not self._polling.is_due():
-            return
-        yield from self._poll(follower)
-        yield from self._refresh_if_due(follower)
-        self.pace.look_for_work(self.clock.monotonic_s(), lambda: follower.tails() | dict(self._other_tails()))
-        self.is_up_to_date = not self._is_stale
-        if not self.is_up_to_date:
-            return
-        if stall := self.pace.stall(self.clock.monotonic_s(), self.gpus.latest(), laggards(self.nodes)):
-            self._past_findings.stalls.append(stall)
-            yield from self._found_all([("stall", stall)])
+        yield from self._read_runs()
+        if not self.plan.launch:
+            self.runs = self._roster.shown()
+        yield from self._rows()
 
     def _end(self, was_stopped: bool) -> Iterator[Event]:
-        if follower := self._follower:
-            yield from self._poll(follower, is_last=True)
-            self.has_found_nothing = follower.source is None
-        self.live = None  # its memory is needed for the last pass
-        run = closing.last_run(follower, self.plan, self._reading, has_own_gpus=self.driver is not None)
-        summary = closing.summary(run, self._contract, self._settings, self.gpus, self._past_findings)
-        # What needs a finished run is no alarm when the watch was stopped early.
-        is_over = not was_stopped or run.status in ("finished", "failed", "killed")
-        kinds = ("episodes", "once", "end") if is_over else ("episodes", "once")
-        left_to_summary = {"stall", "no-steps"}
-        if not (follower and follower.has_ended):  # the last line may still be finished
-            left_to_summary.add("torn-tail")
-        if not self.has_failed:
-            measures = Measures(replace(run, samples=[], samples_after=[]), self._settings)
-            context = Context(measures, self._contract, is_live=not is_over)
-            for finding in self._announcer.news(context, defects_of(context, kinds)):
-                if finding.rule not in left_to_summary:
-                    yield from self._found(finding)
-        self.has_failed |= any(map(self.plan.fails_on, summary.findings))
-        yield Ended(self.clock.unix_s(), summary)
+        """Yield a summary of each followed run. They come after all else, and the newest run's is the last."""
+        self._look(is_last=True)
+        summaries: list[Event] = []
+        for run in sorted(self.followed, key=lambda run: written_s(run.source)):
+            for event in self._events_of(run, run.end(was_stopped, announces=self.has_several or not self.has_failed)):
+                if isinstance(event, Ended):
+                    summaries.append(event)
+                else:
+                    yield event
+        yield from self._rows()
+        if not summaries:
+            terms = self._terms
+            run_without_steps = closing.empty_run(", ".join(self.plan.paths), terms.reading)
+            summary = closing.summary(
+                run_without_steps, terms.contract, terms.settings, self.gpus, closing.PastFindings()
+            )
+            summaries.append(Ended(self.clock.unix_s(), summary))
+        yield from summaries
 
     def _describe_gpus(self) -> list[dict[str, Any]]:
         if (driver := self.driver) is None:
@@ -247,26 +219,41 @@ class Watch:
         gpus = [(device.identity, driver.is_visible(device)) for device in driver.devices]
         return [{"index": gpu.index, "uuid": gpu.uuid, "name": gpu.name, "visible": visible} for gpu, visible in gpus]
 
-    def events(self) -> Iterator[Event]:
+    def _has_nothing_to_wait_for(self) -> bool:
+        """Say whether every path was a pipe, and has been closed."""
+        has_ended = [bool(run.follower and run.follower.has_ended) for run in self.runs]
+        return len(has_ended) == len(self.plan.paths) and bool(has_ended) and all(has_ended)
+
+    def _rounds(self) -> Iterator[Event]:
         plan, clock = self.plan, self.clock
-        yield Started(clock.unix_s(), self.driver.version if self.driver else None, self._describe_gpus())
         due_s, rounds, was_stopped = clock.monotonic_s(), 0, False
         end_s = due_s + (plan.duration_s or math.inf)
+        while not was_stopped:
+            yield from self._round()
+            rounds, now_s = rounds + 1, clock.monotonic_s()
+            if self.has_failed or rounds == plan.count or self._has_nothing_to_wait_for():
+                break
+            due_s = max(due_s + plan.interval_s, now_s)  # a late round is not made up for
+            was_stopped = clock.wait(max(0, min(due_s, end_s) - now_s))
+            if due_s > end_s:
+                break
+            if (late_s := clock.monotonic_s() - due_s) > _LATE_S:  # suspended, and probably the job with it
+                for run in self.followed:
+                    run.pace.excuse(late_s)
+        yield from self._end(was_stopped)
+
+    def events(self) -> Iterator[Event]:
+        yield Started(self.clock.unix_s(), self.driver.version if self.driver else None, self._describe_gpus())
         try:
-            while not was_stopped:
-                yield from self._round()
-                rounds, now_s = rounds + 1, clock.monotonic_s()
-                if self.has_failed or rounds == plan.count or (self._follower and self._follower.has_ended):
-                    break
-                due_s = max(due_s + plan.interval_s, now_s)  # a late round is not made up for
-                was_stopped = clock.wait(max(0, min(due_s, end_s) - now_s))
-                if due_s > end_s:
-                    break
-                if (late_s := clock.monotonic_s() - due_s) > _LATE_S:  # suspended, and probably the job with it
-                    self.pace.excuse(late_s)
-            yield from self._end(was_stopped)
+            for event in self._rounds():
+                if isinstance(event, Found):
+                    self.has_failed |= self.plan.fails_on(event.finding)
+                elif isinstance(event, Ended):
+                    self.has_failed |= any(map(self.plan.fails_on, event.summary.findings))
+                yield event
         finally:
             if self.driver:
                 self.driver.close()
-            if self._follower:
-                self._follower.close()
+            for run in (*self.runs, *self._roster.runs):
+                if run.follower:
+                    run.follower.close()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 CHEAP_S = 0.05
+_MOST_SAVED_S, _MOST_OWED_S = 0.5, 0.1
 
 
 class Throttle:
@@ -30,3 +31,22 @@ class Throttle:
         cost_s = min(before_s, self._cost_s) if self._forgives_once else self._cost_s
         pause_s = cost_s / self._share if self._is_strict or cost_s > CHEAP_S else 0
         self._due_s = time.monotonic() + max(self._least_s, pause_s)
+
+
+class Allowance:
+    """Processor time that several pieces of work share. It grows by `share` of the time that passes."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._left_s, self._counted_s = share, _MOST_SAVED_S, time.monotonic()
+
+    def is_left(self) -> bool:
+        before_s, self._counted_s = self._counted_s, time.monotonic()
+        self._left_s = min(_MOST_SAVED_S, self._left_s + self._share * (self._counted_s - before_s))
+        return self._left_s > 0
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        began_s = time.process_time()
+        yield
+        # A debt is capped, so that one long log does not keep the other runs waiting.
+        self._left_s = max(-_MOST_OWED_S, self._left_s - (time.process_time() - began_s))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from runlog.live.events import Event, Found, NodesSeen, Sampled, Started, Stepped
+from runlog.live.events import Ended, Event, Found, NodesSeen, RunRow, RunsSeen, Sampled, Started, Stepped
 from runlog.live.nodes import Node
 from runlog.metrics.figures import loss_text, score_text
 from runlog.model.telemetry import GpuSample
@@ -65,8 +65,32 @@ def _node_text(node: Node) -> str:
     return "  ".join(filter(None, (f"node {node.node}", node.status or "silent", known(node.step, "step {}"), behind)))
 
 
-def lines_of(event: Event, canvas: Canvas) -> list[Line]:
+def step_of_total(step: int | None, total_steps: int | None) -> str:
+    return known(step, "{:,}") + (f" of {total_steps:,}" if total_steps and step is not None else "")
+
+
+def _row_text(row: RunRow) -> str:
+    step = "" if row.step is None else f"  step {step_of_total(row.step, row.total_steps)}"
+    return f"[{row.name}] {row.status or 'status unknown'}{step}"
+
+
+def verdict_lines(event: Ended, canvas: Canvas) -> list[Line]:
+    """Sum up one of several runs in a line, with its warnings and errors below."""
+    summary = event.summary
+    faults = [each for each in summary.findings if each.reaches("warning")]
+    step = summary.metrics["steps/last"]
+    items = [summary.status, "no step" if step is None else f"step {step:,}", *step_items(summary.metrics, {})]
+    items.append(findings.tally(faults) or "no warning or error")
+    spans = [(event.run or summary.name, "bold"), *((item, "") for item in items if item)]
+    return canvas.joined(spans, "", "  ") + findings.finding_lines(faults, canvas)
+
+
+def lines_of(event: Event, canvas: Canvas, names_the_run: bool = False) -> list[Line]:
     stamp = (time.strftime("%H:%M:%S ", time.localtime(event.time)), "dim")
+    if isinstance(event, RunsSeen):
+        return [[stamp, (canvas.safe(_row_text(row)), "")] for row in event.runs]
+    if names_the_run and not isinstance(event, Started) and event.run:
+        stamp = (f"{stamp[0]}[{canvas.safe(event.run)}] ", "dim")
     if isinstance(event, Found):
         hint = canvas.wrap([(f"hint: {event.finding.hint}", "dim")], " " * 9, " " * 15)
         return canvas.wrap([stamp, *findings.finding_spans(event.finding, canvas)], rest=" " * 9) + hint

@@ -78,10 +78,13 @@ def _node_cells(node: Node, gpus: Sequence[GpuSample], canvas: Canvas) -> dict[s
 
 def _hardware(watch: Watch, canvas: Canvas, most_rows: int) -> list[Line]:
     """Draw a row for each GPU, or for each of several nodes. If not all fit, the nodes in trouble come first."""
-    if len(nodes := watch.nodes) > 1:
+    if len(nodes := watch.runs[0].nodes if watch.runs else []) > 1:
         if len(nodes) > most_rows:
             nodes = sorted(nodes, key=lambda each: (each.status in ("running", "finished"), -(each.behind_steps or 0)))
-        rows, way = [_node_cells(each, watch.gpus.latest(each.node), canvas) for each in nodes], "--format json has all"
+        rows, way = (
+            [_node_cells(each, watch.runs[0].gpus.latest(each.node), canvas) for each in nodes],
+            "--format json has all",
+        )
     else:
         extra, way = max(0, canvas.width - 120), "--gpu chooses"
         rows = [_gpu_cells(each, canvas, 8 + extra // 8, 10 + extra // 3) for each in watch.gpus.history.values()]
@@ -125,7 +128,7 @@ class Screen:
         gpus = [history[-1] for history in watch.gpus.history.values()]
         names = ", ".join(dict.fromkeys((gpu.name or "GPU").removeprefix("NVIDIA ") for gpu in gpus))
         parts = [
-            canvas.clip(watch.plan.path or "", canvas.width // 3, keep_end=True),
+            canvas.clip(" ".join(watch.plan.paths), canvas.width // 3, keep_end=True),
             f"{len(gpus)} x {names}" if gpus else "",
         ]
         right = f"{time.strftime('%H:%M:%S', time.localtime(watch.clock.unix_s()))}  q quits"
@@ -133,9 +136,8 @@ class Screen:
         return [("runlog watch  ", "bold"), (left, ""), (right.rjust(canvas.width - 14 - cell_len(left)), "dim")]
 
     def _progress(self, watch: Watch, canvas: Canvas) -> list[Line]:
-        pace = watch.pace
-        if self._steps is None or pace.step is None:
-            return [[("Waiting for the first step.", "yellow")]] if watch.plan.path else []
+        if self._steps is None or (pace := watch.runs[0].pace).step is None:
+            return [[("Waiting for the first step.", "yellow")]] if watch.plan.paths else []
         metrics, total = self._steps.metrics, pace.total_steps
         step = f"step {pace.step:,}" + (f" of {total:,}" if total else "")
         timing = [f"last step {plots.whole_seconds(pace.silence_s(watch.clock.monotonic_s()) or 0)} ago"]
@@ -200,7 +202,7 @@ class Screen:
         across = plots.per_row(canvas, 12)
         down = max(1, min(3, room // 11))
         shown = [event.finding for event in self._findings]
-        drawn = report_charts.standard(watch.live.curves(), shown)[:4] if watch.live and self._steps else []
+        drawn = report_charts.standard(live.curves(), shown)[:4] if watch.runs and (live := watch.runs[0].live) else []
         # The GPUs' rows have their own history, so their plots need only follow now and then.
         moment = int(watch.clock.monotonic_s() // 5) if len(drawn) < across * down else None
         key = (canvas, room, id(self._steps), len(shown), moment, min(3, *map(len, watch.gpus.history.values()), 3))

@@ -15,8 +15,8 @@ LOGGED_STEPS = 50_000
 def refresh_ms(path):
     """The mean CPU time of a round that finds five new steps."""
     from runlog.live.events import Stepped
-    from runlog.live.plan import WatchPlan
-    from runlog.live.session import Clock, Watch
+    from runlog.live.plan import Clock, WatchPlan
+    from runlog.live.session import Watch
     from runlog.model.settings import ReadOptions, Settings
     from runlog.rules.registry import built_in
     from tests.benchmarks import data
@@ -34,7 +34,7 @@ def refresh_ms(path):
         began_s.append(time.process_time())
         return len(began_s) > REFRESHES
 
-    watch = Watch(WatchPlan(copy), ReadOptions(), built_in("health"), Settings(), Clock(append_steps), lambda _: None)
+    watch = Watch(WatchPlan((copy,)), ReadOptions(), built_in("health"), Settings(), Clock(append_steps), lambda _: None)
     counts += [each.metrics["steps/count"] for each in watch.events() if isinstance(each, Stepped)]
     assert counts == list(range(first, first + 5 * REFRESHES + 1, 5)), "a refresh was put off"
     return 1000 * statistics.mean(costs_s)

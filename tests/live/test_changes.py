@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runlog.live import follower, throttle
+from runlog.live import throttle
 from runlog.live.event_sinks import EventSinks
 from runlog.live.events import Found, NodesSeen, Sampled
 from runlog.live.pace import StepPace
@@ -26,7 +26,6 @@ NAN = [healthy(1, start=30)[0] | {"train_loss": math.nan}]
 
 @pytest.fixture(autouse=True)
 def no_work_is_put_off(monkeypatch):
-    monkeypatch.setattr(follower, "_SEARCH_EVERY_S", 0)
     monkeypatch.setattr(throttle, "CHEAP_S", math.inf)
 
 
@@ -96,7 +95,7 @@ def test_a_log_without_a_step_is_not_called_fine(exists, has_found_nothing):
         write("")
     watched = Watched([], fail_on="error")
     assert alarms(watched.summary) == {"no-steps"} and watched.watch.has_failed
-    assert watched.watch.has_found_nothing == has_found_nothing
+    assert bool(watched.watch.unchecked) == has_found_nothing
 
 
 @pytest.mark.parametrize(("last", "stalls"), [(980, True), (990, False)])
@@ -197,7 +196,7 @@ def test_a_death_in_a_long_log_does_not_wait_for_the_next_full_pass():
 
 def test_another_run_in_the_same_file_has_its_own_total():
     write([row | {"total_steps": 1000} for row in healthy(30)])
-    pace = Watched([lambda: write([{"step": n, "loss": 3.5 - n} for n in range(3)]), None, None]).watch.pace
+    pace = Watched([lambda: write([{"step": n, "loss": 3.5 - n} for n in range(3)]), None, None]).watch.runs[0].pace
     assert (pace.step, pace.total_steps, pace.remaining_s()) == (2, None, None)
 
 
@@ -209,4 +208,4 @@ def test_every_stall_is_counted():
 
 def test_the_age_of_a_job_that_prints_nothing_is_that_of_its_steps():
     os.utime(write(healthy(5), f"{launch(end=None)}/steps-rank0.jsonl"), (T0 + 5, T0 + 5))
-    assert Watched([None], "job").watch._follower.modified_s() == T0 + 5
+    assert Watched([None], "job").watch.runs[0].follower.modified_s() == T0 + 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runlog.live import follower, incremental, throttle
+from runlog.live import incremental, throttle
 from runlog.live.events import Found, Stepped
 from runlog.live.pace import StepPace
 from runlog.model.telemetry import GpuSample
@@ -18,7 +18,6 @@ pytestmark = pytest.mark.usefixtures("no_gpu")
 
 @pytest.fixture(autouse=True)
 def no_work_is_put_off(monkeypatch):
-    monkeypatch.setattr(follower, "_SEARCH_EVERY_S", 0)
     monkeypatch.setattr(throttle, "CHEAP_S", math.inf)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import runlog
+from runlog.analysis import loading
 from runlog.live.follower import Follower
 from runlog.model.settings import ReadOptions
 from tests.formats import safetensors, torch_zip
@@ -168,7 +169,7 @@ def test_every_submission_names_the_same_save_from_before_the_nan(gap_s):
 
 def test_watch_holds_the_saves_against_the_other_submissions():
     lay([("slurm-7.out", printed(1, 450, 351)), "step_300.pt", "step_400.pt", ("slurm-8.out", printed(301, 320))])
-    follower = Follower("out", ReadOptions(), say=print)
+    follower = Follower(loading.find(["out"], ReadOptions())[-1], ReadOptions(), say=print)
     follower.poll(is_last=True)
     saves = follower.whole_log().checkpoints
     follower.close()

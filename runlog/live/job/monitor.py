@@ -17,8 +17,8 @@ from runlog.live.events import Ended, Found
 from runlog.live.job import board, restarting, stacks
 from runlog.live.job.recorders import Recorders
 from runlog.live.job.supervisor import Link
-from runlog.live.plan import WatchPlan
-from runlog.live.session import Clock, Watch
+from runlog.live.plan import Clock, WatchPlan
+from runlog.live.session import Watch
 from runlog.model.finding import Finding, Place
 from runlog.model.settings import ReadOptions, Settings
 from runlog.model.text import sentence
@@ -53,8 +53,9 @@ class Monitor:
         self._recorders, self._sampler = recorders, recorders.sampler
         self._node = link.launch.name.removeprefix("node-").rpartition("-launch-")[0]
         self._board = board.Board(link.launch, os.environ)
-        plan = replace(plan, path=str(link.folder), launch=link.launch.name)
+        plan = replace(plan, paths=(str(link.folder),), launch=link.launch.name)
         self._watch = Watch(plan, *options, Clock(self._wait, monotonic_s), link.say, self._other_tails)
+        (self._run,) = self._watch.runs
         self._dumped_s = -math.inf
         self._has_ended = self._has_killed = self._has_told_of_disk = False
         self._failure: str | None = None
@@ -67,18 +68,18 @@ class Monitor:
 
     def _lasting_faults(self) -> Iterator[Finding]:
         """Yield the faults that are the job's own and were still going on in the round that has just ended."""
-        watch = self._watch
-        yield from watch.lasting
-        for (name, index), defect in watch.gpus.lasting.items():
+        watch, run = self._watch, self._run
+        yield from run.lasting
+        for (name, index), defect in run.gpus.lasting.items():
             if index in self._sampler.own_gpus.in_use:
                 yield finding_of(RULES[name], defect, self._options[1])
-        if self._stall and watch.pace.is_stalled and watch.is_up_to_date:
-            idle_s = watch.pace.idle_s(watch.clock.monotonic_s())
+        if self._stall and run.pace.is_stalled and run.is_up_to_date:
+            idle_s = run.pace.idle_s(watch.clock.monotonic_s())
             if watch.plan.stall_after_s and idle_s >= watch.plan.stall_after_s:
                 yield self._stall
             elif not watch.plan.stall_after_s and idle_s >= _LONG_PAUSE_S:
                 silence = duration(1000 * self._silence_s())
-                yield replace(self._stall, message=f"no new step for {silence} after step {watch.pace.step}")
+                yield replace(self._stall, message=f"no new step for {silence} after step {run.pace.step}")
 
     def _stop_if_due(self, level: str) -> None:
         if self._has_killed or self._link.wait(0):
@@ -112,12 +113,12 @@ class Monitor:
         is_full = self._link.flags.cannot_write or self._sampler.cannot_write
         is_blind = is_full or self._recorders.copier.has_failed
         if is_held or is_blind or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
-            self._watch.pace.excuse(self._silence_s())
+            self._run.pace.excuse(self._silence_s())
         if is_full:
             self._tell_of_full_disk()
 
     def _silence_s(self) -> float:
-        return self._watch.pace.silence_s(self._watch.clock.monotonic_s()) or 0
+        return self._run.pace.silence_s(self._watch.clock.monotonic_s()) or 0
 
     def _tell_of_full_disk(self) -> None:
         if self._alerts and not self._has_told_of_disk:
