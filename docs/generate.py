@@ -15,12 +15,13 @@ from typer.completion import get_completion_script
 from typer.testing import CliRunner
 
 from runlog.cli.app import app
+from runlog.live.feed import Feed
 from runlog.live.plan import Clock, WatchPlan
 from runlog.live.session import Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render.canvas import Canvas
+from runlog.render.screen.run_page import RunPage
 from runlog.render.tables import page
-from runlog.render.watch_screen import Screen
 from runlog.rules.registry import RULES, built_in
 from tests.standin import gpus
 
@@ -66,10 +67,10 @@ def watch_picture():
     os.environ |= gpus("throttled", count=4)
     pynvml.nvmlLib = ctypes.CDLL(f"{os.environ['LD_LIBRARY_PATH']}/libnvidia-ml.so.1")
     lines = (ROOT / "fixtures/diverged.jsonl").read_text().replace("}", ', "total_steps": 2000}').splitlines(True)
-    canvas, screen, shown, rounds = Canvas(100, has_colour=True), Screen(), [], []
+    canvas, feed, screen, rounds = Canvas(100, has_colour=True), Feed(["train.jsonl"]), RunPage(), []
 
     def wait(_):
-        shown[:] = screen.lines(watch, canvas, height=24)
+        feed.publish(watch)
         with open("train.jsonl", "a") as log:
             log.writelines(lines[4 * len(rounds) : 4 * len(rounds) + 4])
         rounds.append(None)
@@ -77,9 +78,14 @@ def watch_picture():
 
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         clock = Clock(wait, lambda: len(rounds), lambda: 1_790_000_000 + len(rounds))
-        watch = Watch(WatchPlan(("train.jsonl",)), ReadOptions(), built_in("health"), Settings(), clock, screen.notice)
+        watch = Watch(
+            WatchPlan(("train.jsonl",)), ReadOptions(), built_in("health"), Settings(), clock, feed.said.append
+        )
         for event in watch.events():
-            screen.take(event)
+            feed.take(watch, event)
+    shown = screen.lines(feed.snapshot, canvas, height=28)
+    while not screen.panels.is_complete:
+        shown = screen.lines(feed.snapshot, canvas, height=28)
     return page(shown, canvas, ".svg", "runlog watch train.jsonl")
 
 

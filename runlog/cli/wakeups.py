@@ -1,4 +1,4 @@
-"""Sleeping between rounds until a signal, a resize, the key `q`, or the end of our reader."""
+"""Sleeping between rounds until a signal or the end of our reader."""
 
 import contextlib
 import os
@@ -6,45 +6,12 @@ import select
 import signal
 import socket
 import stat
-import sys
-import termios
 import time
-import tty
 from collections.abc import Callable, Iterator
 
 from runlog.cli.output import complain
 
-_REDRAW_EVERY_S = 1.0
 _BLOCKED_S = 2.0  # once told to stop, a reader that takes nothing is waited for this long
-
-
-@contextlib.contextmanager
-def _keyboard() -> Iterator[int | None]:
-    """Yield the terminal, set to give keys as they are typed. Standard input may be the log, so open it by name."""
-    try:
-        try:
-            descriptor = os.open("/dev/tty", os.O_RDONLY)
-        except OSError:
-            descriptor = os.dup(sys.stdin.fileno())
-        before = termios.tcgetattr(descriptor)
-    except (OSError, ValueError, AttributeError, termios.error):  # there is no terminal, or standard input is closed
-        yield None
-        return
-    try:
-        tty.setcbreak(descriptor)
-        mode = termios.tcgetattr(descriptor)
-        mode[tty.LFLAG] |= termios.NOFLSH  # or Ctrl-C discards queued output, and may cut an escape code in two
-        termios.tcsetattr(descriptor, termios.TCSANOW, mode)
-        yield descriptor
-    finally:
-        with contextlib.suppress(termios.error):
-            termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
-        os.close(descriptor)
-
-
-def _asks_to_quit(keyboard: int) -> bool:
-    keys = os.read(keyboard, 64)
-    return not keys or b"q" in keys.lower()
 
 
 class Stops:
@@ -81,14 +48,14 @@ class Stops:
 @contextlib.contextmanager
 def _signals(stops: Stops) -> Iterator[socket.socket]:
     """Yield a socket that each signal makes readable."""
-    handlers: dict[int, Callable[..., None]] = {signal.SIGALRM: stops.unblock, signal.SIGWINCH: lambda *_: None}
+    handlers: dict[int, Callable[..., None]] = {signal.SIGALRM: stops.unblock}
     handlers |= dict.fromkeys((signal.SIGINT, signal.SIGTERM), stops.add)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup a hang-up stays ignored
         handlers[signal.SIGHUP] = stops.add
     with contextlib.ExitStack() as stack:
         woken, waker = map(stack.enter_context, socket.socketpair())
         waker.setblocking(False)
-        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(waker.fileno()))
+        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False))
         for number, handler in handlers.items():
             stack.callback(signal.signal, number, signal.signal(number, handler))
         stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
@@ -96,26 +63,21 @@ def _signals(stops: Stops) -> Iterator[socket.socket]:
 
 
 @contextlib.contextmanager
-def waiter(stops: Stops, redraw: Callable[[], None] | None) -> Iterator[Callable[[float], bool]]:
-    """Yield `wait(seconds)`, which returns true once the watch should stop. With `redraw`, there is a screen."""
-    with _signals(stops) as woken, _keyboard() if redraw else contextlib.nullcontext() as keyboard:
+def waiter(stops: Stops) -> Iterator[Callable[[float], bool]]:
+    """Yield `wait(seconds)`, which returns true once the watch should stop."""
+    with _signals(stops) as woken:
         watched = select.poll()
         watched.register(woken, select.POLLIN)
-        if keyboard is not None:
-            watched.register(keyboard, select.POLLIN)
         if stat.S_ISFIFO(mode := os.fstat(1).st_mode) or stat.S_ISSOCK(mode):
             watched.register(1, 0)  # this still tells when the reader has gone
 
         def wait(seconds: float) -> bool:
             until_s = time.monotonic() + seconds
             while not stops:
-                if redraw:
-                    redraw()
-                remaining_s = max(0, until_s - time.monotonic())
-                ready = dict(watched.poll(1000 * min(remaining_s, _REDRAW_EVERY_S if redraw else 3600)))
+                ready = dict(watched.poll(1000 * min(max(0, until_s - time.monotonic()), 3600)))
                 if woken.fileno() in ready:
                     woken.recv(4096)
-                if 1 in ready or (keyboard is not None and keyboard in ready and _asks_to_quit(keyboard)):
+                if 1 in ready:
                     stops.add()
                 if time.monotonic() >= until_s:
                     break

@@ -4,11 +4,8 @@ import contextlib
 import os
 import resource
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
-
-from rich.live import Live
-from rich.text import Text
+from typing import TextIO
 
 from runlog.analysis.outputs import named_in
 from runlog.cli.environment import GIVEN
@@ -21,44 +18,17 @@ from runlog.live.session import Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render import watch_lines
 from runlog.render.canvas import Canvas
-from runlog.render.tables import as_text
 from runlog.rules.contract import Contract
 
 
-class _Display:
-    """The live screen. What is said while it is up is shown on it, and said again once it is gone."""
-
-    def __init__(self) -> None:
-        from runlog.render.watch_screen import Screen
-
-        self.screen = Screen()
-        self._watch: Watch | None = None
-        self._live: Live | None = None
-        self._said: list[str] = []
-        self._is_gone = False
-
-    def say(self, message: str) -> None:
-        if self._is_gone:
-            complain(message)
-        else:
-            self.screen.notice(message)
-            self._said.append(message)
-
-    def redraw(self) -> None:
-        if self._live and self._watch:
-            lines = self.screen.lines(self._watch, Canvas.of(), self._live.console.height)
-            self._live.update(Text("\n", no_wrap=True, overflow="crop").join(map(as_text, lines)), refresh=True)
-
-    @contextlib.contextmanager
-    def showing(self, watch: Watch) -> Iterator[None]:
-        self._watch = watch
-        try:
-            with Live(screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as self._live:
-                yield
-        finally:
-            self._live, self._is_gone = None, True
-            for message in dict.fromkeys(self._said):
-                complain(message)
+def _keyboard() -> TextIO | None:
+    """Open the terminal for its keys, if there is one to show a screen on. Standard input may be the log."""
+    if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+        return None
+    try:
+        return open("/dev/tty")
+    except OSError:
+        return open(os.dup(0)) if os.isatty(0) else None
 
 
 class _Printer:
@@ -94,31 +64,36 @@ def run(
     on_alert: str | None,
     as_json: bool,
 ) -> int:
-    display = _Display() if not as_json and sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else None
-    say = display.say if display else complain
-    has_reader = True
+    has_reader, display = True, None
     inputs = [*plan.paths, *named_in(reading, contract)]
     stops = Stops()
-    alerts = Alerts(on_alert, GIVEN, say) if on_alert else None
     with contextlib.suppress(ValueError, OSError):  # each rank's file is held open
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with contextlib.ExitStack() as stack:
-        wait = stack.enter_context(waiter(stops, display.redraw if display else None))
-        watch = Watch(plan, reading, contract, settings, Clock(lambda seconds: not has_reader or wait(seconds)), say)
+        if not as_json and (keyboard := _keyboard()):
+            from runlog.cli.watch_screen import Display
+
+            display = Display(plan.paths, stack.enter_context(keyboard))
+        say = display.say if display else complain
+        alerts = Alerts(on_alert, GIVEN, say) if on_alert else None
+        sleep = stack.enter_context(waiter(stops))
+
+        def wait(seconds: float) -> bool:
+            return display.feed.wait(watch, seconds) if display else not has_reader or sleep(seconds)
+
+        watch = Watch(plan, reading, contract, settings, Clock(wait), say)
         printer = _Printer(watch, as_json)
         sinks = stack.enter_context(contextlib.closing(EventSinks(record, alerts, inputs, say)))
         if alerts:
             stack.callback(alerts.wait, lambda: stops.is_out_of_time(PATIENCE_S))
-        with display.showing(watch) if display else contextlib.nullcontext():
+        if display:
+            for event in display.show(watch, sinks.take, stops):
+                printer.print(event)
+        else:
             for event in watch.events():
                 sinks.take(event)
-                if display:
-                    display.screen.take(event)
-                else:
-                    has_reader &= printer.print(event)
-        if display:
-            printer.print(event)
+                has_reader &= printer.print(event)
     for message in watch.unchecked:
         complain(message)
     return 2 if sinks.has_lost_events or watch.unchecked else int(watch.has_failed)

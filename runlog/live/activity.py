@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from runlog.model.secrets import hide
+
 TAIL_BYTES = 8192
 _LONGEST_LINE = 400
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -29,6 +31,14 @@ def tail_of(path: str) -> bytes:
                 file.seek(max(0, os.fstat(file.fileno()).st_size - TAIL_BYTES))
                 return file.read(TAIL_BYTES)
     return b""
+
+
+def lines_of_tail(tail: bytes) -> list[str]:
+    """Give the lines as a terminal would have left them, without colours and with their secrets hidden."""
+    if len(tail) >= TAIL_BYTES:  # the first line is cut, and half a secret would not be recognised
+        tail = re.sub(rb"^[^\r\n]*", b"", tail, count=1)
+    text = hide(_ESCAPE.sub("", tail.decode(errors="replace")))
+    return [line.rstrip().rpartition("\r")[2].expandtabs() for line in text.strip("\r\n").split("\n")]
 
 
 def ends_at_prompt(output: bytes) -> bool:

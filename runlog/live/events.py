@@ -67,7 +67,7 @@ class Stepped:
     time: float
     metrics: dict[str, Any]
     latest: dict[str, float]  # the last step's own values
-    run: str
+    run: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"type": "steps", "time": self.time, "run": self.run, "metrics": self.metrics, "latest": self.latest}
@@ -95,4 +95,5 @@ class Ended:
         return {"type": "summary", "time": self.time, "run": self.run} | kept
 
 
-Event = Started | Sampled | NodesSeen | RunsSeen | Stepped | Found | Ended
+RunEvent = Sampled | NodesSeen | Stepped | Found | Ended  # each can name a run
+Event = Started | RunsSeen | RunEvent

@@ -10,7 +10,7 @@ from typing import Any
 from runlog.discovery.sources import Source
 from runlog.gpu.driver import Driver, NoGpu
 from runlog.live import closing, holders
-from runlog.live.events import Ended, Event, Found, RunRow, RunsSeen, Sampled, Started
+from runlog.live.events import Ended, Event, Found, RunEvent, RunRow, RunsSeen, Sampled, Started
 from runlog.live.follower import stamps_of, written_s
 from runlog.live.gpus import Gpus
 from runlog.live.plan import Clock, WatchPlan
@@ -141,11 +141,11 @@ class Watch:
         for name, defect in begun:
             yield from self._terms.found([(name, defect)], self._owner(defect.gpu))
 
-    def _events_of(self, run: WatchedRun, events: Iterator[Event]) -> list[Event]:
+    def _events_of(self, run: WatchedRun, events: Iterator[RunEvent]) -> list[tuple[WatchedRun, RunEvent]]:
         """Collect a run's events. Among several, one that cannot be read must not end the watch of the others."""
-        taken: list[Event] = []
+        taken: list[tuple[WatchedRun, RunEvent]] = []
         try:
-            taken.extend(events)
+            taken.extend((run, event) for event in events)
         except RunlogError as error:
             if not self.has_several:
                 raise
@@ -153,27 +153,34 @@ class Watch:
             self._say_once(run.error)
         return taken
 
-    def _read_runs(self) -> Iterator[Event]:
+    def _named(self, events: list[tuple[WatchedRun, RunEvent]]) -> list[RunEvent]:
+        """Give each event its run's name. That comes last, since reading a log may show what the run is called."""
+        if not self.plan.launch:
+            self.runs = self._roster.shown()
+        return [replace(event, run=run.name) for run, event in events]
+
+    def _read_runs(self) -> list[tuple[WatchedRun, RunEvent]]:
         """Give the followed runs their turns, the longest waiting first, for as long as the allowance lasts."""
-        runs = self.runs if self.plan.launch else self._roster.runs
+        runs, events = self.runs if self.plan.launch else self._roster.runs, []
         waiting = sorted((run for run in runs if run.is_followed), key=lambda run: self._turns.get(run, -math.inf))
         for run in waiting:
             if run not in self._turns:  # so that the first round shows every run
-                events = self._events_of(run, run.round())
+                events += self._events_of(run, run.round())
             elif run is waiting[0] or self._reading_time.is_left():
                 with self._reading_time.spending():
-                    events = self._events_of(run, run.round())
+                    events += self._events_of(run, run.round())
             else:
                 break
             self._turns[run] = time.monotonic()
-            yield from events
+        return events
+
+    def _read_old_runs(self) -> None:
+        """Read a few of the runs that are only listed, each of them once."""
         for run in self.runs:
-            if run.is_followed or run.is_read or not self._listing_time.is_left():
-                continue
-            with self._listing_time.spending():
-                run.is_read = True
-                if sum(size for _, size in stamps_of(run.source)) <= _LARGEST_OLD_BYTES:
-                    run.whole_run()
+            if not (run.is_followed or run.is_read) and self._listing_time.is_left():
+                with self._listing_time.spending():
+                    if sum(size for _, size in stamps_of(run.source)) <= _LARGEST_OLD_BYTES:
+                        run.whole_run()
 
     def _rows(self) -> Iterator[Event]:
         if not (self.has_several or self._told_rows):
@@ -188,21 +195,19 @@ class Watch:
         followed = self.followed
         if self.driver and not (followed and all(run.source.kind == "run" for run in followed)):
             yield from self._sample(self.driver)
-        yield from self._read_runs()
-        if not self.plan.launch:
-            self.runs = self._roster.shown()
+        events = self._read_runs()
+        self._read_old_runs()
+        yield from self._named(events)
         yield from self._rows()
 
     def _end(self, was_stopped: bool) -> Iterator[Event]:
         """Yield a summary of each followed run. They come after all else, and the newest run's is the last."""
         self._look(is_last=True)
-        summaries: list[Event] = []
-        for run in sorted(self.followed, key=lambda run: written_s(run.source)):
-            for event in self._events_of(run, run.end(was_stopped, announces=self.has_several or not self.has_failed)):
-                if isinstance(event, Ended):
-                    summaries.append(event)
-                else:
-                    yield event
+        runs = sorted(self.followed, key=lambda run: written_s(run.source))
+        announces = self.has_several or not self.has_failed
+        events = self._named([pair for run in runs for pair in self._events_of(run, run.end(was_stopped, announces))])
+        summaries = [event for event in events if isinstance(event, Ended)]
+        yield from (event for event in events if not isinstance(event, Ended))
         yield from self._rows()
         if not summaries:
             terms = self._terms

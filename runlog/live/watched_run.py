@@ -8,7 +8,7 @@ from runlog.analysis import loading
 from runlog.discovery.sources import Source
 from runlog.live import closing
 from runlog.live.alarms import Announcer, defects_of
-from runlog.live.events import Ended, Event, Found, NodesSeen, RunRow, Sampled, Stepped
+from runlog.live.events import Ended, Found, NodesSeen, RunEvent, RunRow, Sampled, Stepped
 from runlog.live.follower import Follower, paths_of, written_s
 from runlog.live.gpus import Gpus
 from runlog.live.incremental import LiveRun
@@ -52,7 +52,7 @@ class Terms:
     other_tails: Callable[[], Mapping[str, bytes]]  # gives the output of unwatched nodes
     began_s: float  # on the monotonic clock
 
-    def found(self, defects: list[tuple[str, Defect]], run: str | None) -> list[Event]:
+    def found(self, defects: list[tuple[str, Defect]], run: str | None = None) -> list[RunEvent]:
         """Turn defects, each with its rule's name, into events."""
         findings = (finding_of(RULES[name], defect, self.contract) for name, defect in defects)
         return [Found(self.clock.unix_s(), finding, run) for finding in findings if finding.severity != "off"]
@@ -78,12 +78,14 @@ class WatchedRun:
         self.gpu_indices: list[int] = []  # of this machine's GPUs that were seen to be the run's
         self.nodes: list[Node] = []
         self.lasting: list[Finding] = []
+        self.resting_findings: list[Finding] = []  # which are shown, and raise no alarm
         self.progress: Stepped | None = None
         self.own_name: str | None = None  # that the log gives
         self.run_id: str | None = None
         self.error: str | None = None  # why it cannot be read
         self.is_named = self.is_read = self.holds_nothing = self.is_up_to_date = self._is_stale = False
         self.changes = 0  # counts the times that the log was seen to change
+        self._resting_tails: dict[str, bytes] = {}
         self._status: str | None = None
         self._written_s: float | None = None
         self._attempt: str | None = None  # the path of the latest attempt's first launch
@@ -118,6 +120,7 @@ class WatchedRun:
         if self.follower:
             self.follower.close()
         self.follower = self.live = None
+        self.is_read = False
 
     def _new_follower(self) -> Follower:
         return Follower(self.source, self._terms.reading, self._terms.say, self._terms.plan.launch)
@@ -127,6 +130,17 @@ class WatchedRun:
         self.live = LiveRun(
             self._reading, self._terms.settings, follower.assembled, lambda: self.gpus.totals, self._share
         )
+
+    def _note_at_rest(self, run: Run, follower: Follower) -> None:
+        self._written_s, self._resting_tails = follower.modified_s(), follower.tails()
+        self._observe(run, follower)
+        context = Context(Measures(run, self._terms.settings), self._terms.contract)
+        self.progress = self._stepped(context.measures)
+        found = Announcer(self._terms.contract).news(context, defects_of(context, ("episodes", "once", "end")))
+        self.resting_findings = [each for each in found if each.severity != "off"]
+
+    def tails(self) -> dict[str, bytes]:
+        return self.follower.tails() if self.follower else self._resting_tails
 
     def whole_run(self) -> Run | None:
         """Build the run from all its rows. One that rests is read again, and its row is brought up to date."""
@@ -140,9 +154,7 @@ class WatchedRun:
             log = loading.with_telemetry(follower.assembled(follower.parts()), self._reading)
             run = build(log, self._reading, self.name, is_growing=True)
             if not self.follower:
-                self._written_s = follower.modified_s()
-                self._observe(run, follower)
-                self.progress = self._stepped(Measures(run, self._terms.settings))
+                self._note_at_rest(run, follower)
             return run
         except RunlogError as error:
             self.is_read, self.error = True, str(error)
@@ -172,10 +184,10 @@ class WatchedRun:
         folders = tuple(os.path.join(path, "") for path in own)
         return any(path in own or path.startswith(folders) for path in real_paths)
 
-    def _announced(self, findings: list[Finding]) -> list[Event]:
-        return [Found(self._clock.unix_s(), finding, self.name) for finding in findings if finding.severity != "off"]
+    def _announced(self, findings: list[Finding]) -> list[RunEvent]:
+        return [Found(self._clock.unix_s(), finding) for finding in findings if finding.severity != "off"]
 
-    def _take_samples(self, folder: RunFolder) -> Iterator[Event]:
+    def _take_samples(self, folder: RunFolder) -> Iterator[RunEvent]:
         """Judge every new round of samples in a run folder, and show each node's latest."""
         *earlier, launches = folder.attempts() or [[]]
         if launches and self._attempt not in [each.path for each in launches]:
@@ -186,8 +198,8 @@ class WatchedRun:
         for launch in launches:
             rounds = launch.samples.take_fresh()
             begun = [pair for each in rounds for pair in self.gpus.take(each.gpus, launch.node, len(launches) > 1)]
-            yield from (Sampled(each.time_s, gpu, launch.node, self.name) for each in rounds[-1:] for gpu in each.gpus)
-            yield from self._terms.found(begun, self.name)
+            yield from (Sampled(each.time_s, gpu, launch.node) for each in rounds[-1:] for gpu in each.gpus)
+            yield from self._terms.found(begun)
 
     def _observe(self, run: Run, follower: Follower) -> None:
         self._status, self.own_name, self.run_id = run.status, run.log.name, run.log.run_id
@@ -199,18 +211,18 @@ class WatchedRun:
     def _stepped(self, measures: Measures) -> Stepped:
         last = measures.run.surviving.take(slice(-1, None))
         latest = {name: float(last[name][0]) for name in VALUE_FIELDS if name in last and is_number(last[name]).any()}
-        return Stepped(self._clock.unix_s(), measures.figures(), latest, self.name)
+        return Stepped(self._clock.unix_s(), measures.figures(), latest)
 
-    def _progress(self, measures: Measures, follower: Follower) -> Iterator[Event]:
+    def _progress(self, measures: Measures, follower: Follower) -> Iterator[RunEvent]:
         self.progress = self._stepped(measures)
         if (line := strict_json.dumps(self.progress.metrics)) != self._metrics_line:
             self._metrics_line = line
             yield self.progress
         if (launches := follower.latest_launches()) and (nodes := nodes_of(measures.run, launches)) != self.nodes:
             self.nodes = nodes
-            yield NodesSeen(self._clock.unix_s(), nodes, self.name)
+            yield NodesSeen(self._clock.unix_s(), nodes)
 
-    def _refresh(self, follower: Follower, live: LiveRun, is_forced: bool) -> list[Event]:
+    def _refresh(self, follower: Follower, live: LiveRun, is_forced: bool) -> list[RunEvent]:
         if not (parts := follower.parts()):
             self._is_stale = False
         if not parts or not live.refresh(parts, is_forced) or live.measures is None:
@@ -230,7 +242,7 @@ class WatchedRun:
         self._past_findings.remember(news)
         return events + self._announced(news)
 
-    def _refresh_if_due(self, follower: Follower, is_forced: bool = False) -> list[Event]:
+    def _refresh_if_due(self, follower: Follower, is_forced: bool = False) -> list[RunEvent]:
         if not (self._is_stale and self.live and (is_forced or self._analysis.is_due())):
             return []
         with self._analysis.turn():
@@ -238,7 +250,7 @@ class WatchedRun:
             self.live.free_rows()
         return events
 
-    def _poll(self, follower: Follower, is_last: bool = False) -> Iterator[Event]:
+    def _poll(self, follower: Follower, is_last: bool = False) -> Iterator[RunEvent]:
         with self._polling.turn():
             has_changed = follower.poll(is_last)
         self._is_stale |= has_changed
@@ -258,7 +270,7 @@ class WatchedRun:
         if follower.folder:
             yield from self._take_samples(follower.folder)
 
-    def round(self) -> Iterator[Event]:
+    def round(self) -> Iterator[RunEvent]:
         follower = self.follower
         self.lasting, self.own_gpus.lasting, self.is_up_to_date = [], {}, False
         if follower is None or not self._polling.is_due():
@@ -273,9 +285,9 @@ class WatchedRun:
         self.holds_nothing = self.progress is None and not follower.parts()
         if stall := self.pace.stall(now_s, self.gpus.latest(), laggards(self.nodes)):
             self._past_findings.stalls.append(stall)
-            yield from self._terms.found([("stall", stall)], self.name)
+            yield from self._terms.found([("stall", stall)])
 
-    def end(self, was_stopped: bool, announces: bool) -> Iterator[Event]:
+    def end(self, was_stopped: bool, announces: bool) -> Iterator[RunEvent]:
         """Read the rest, and yield the run's summary. With `announces`, new findings come before it."""
         assert self.follower is not None
         follower, contract, settings = self.follower, self._terms.contract, self._terms.settings
@@ -295,4 +307,4 @@ class WatchedRun:
             context = Context(measures, contract, is_live=not is_over)
             news = self._announcer.news(context, defects_of(context, kinds))
             yield from self._announced([each for each in news if each.rule not in left_to_summary])
-        yield Ended(self._clock.unix_s(), summary, self.name)
+        yield Ended(self._clock.unix_s(), summary)

@@ -142,7 +142,6 @@ def test_the_screen_fits_follows_a_resize_and_leaves_the_terminal_clean(quit_key
         terminal.until("runlog watch", "97%", "error stall")
         terminal.resize(160, 50)
         terminal.until("Processes", "Tokens/s", "Power, mean")
-        assert termios.tcgetattr(terminal.theirs)[3] & termios.NOFLSH  # so that Ctrl-C cuts no frame short
         terminal.type(quit_key)
         terminal.until("Not sound", "Not logged")
         assert terminal.process.wait(20) == 0

@@ -15,7 +15,7 @@ from runlog.live.events import Found, NodesSeen, Sampled
 from runlog.live.pace import StepPace
 from runlog.model.errors import RunlogError
 from runlog.render.canvas import Canvas
-from runlog.render.watch_screen import Screen
+from runlog.render.screen import hardware
 from tests.launches import T0, launch, sampled, steps
 from tests.support import Watched, alarms, append, finding, has, healthy, load, summary, write
 
@@ -142,7 +142,8 @@ def test_a_run_folder_shows_each_nodes_gpus_and_who_is_behind():
     assert watched.findings[0].message.startswith("on node 1, GPU 0 raised Xid 79")
     assert "node 1 is behind, at step 19" in finding(watched.summary, "stall").message
     assert watched.summary.metrics == summary(Path("job")).metrics
-    shown = Canvas().text(Screen().lines(watched.watch, Canvas(), 24)).splitlines()
+    (run,) = watched.watch.runs
+    shown = Canvas().text(hardware.lines(run.gpus.history, run.nodes, Canvas(), 24)).splitlines()
     assert ["1", "running", "19", "10", "90", "91", "-", "host1", "-"] in [line.split() for line in shown]
 
 
