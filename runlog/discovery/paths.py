@@ -217,7 +217,7 @@ def _job_path(source: Source) -> str:
     return os.path.join(folder, name)
 
 
-def _labelled(sources: list[Source]) -> list[Source]:
+def labelled(sources: list[Source]) -> list[Source]:
     """Give the sources the shortest names that tell them apart: their paths less what all of them share."""
     paths = list(map(_job_path, sources))
     parts = [os.path.abspath(path).split(os.sep) for path in paths]
@@ -245,7 +245,7 @@ def sources_in(paths: Sequence[str], reading: ReadOptions) -> list[Source]:
             files.append((file_source(path), "tensorboard" if is_event_file else ""))
     for source, _ in with_streams_paired(grouped_by_job(files)):
         sources.append(replace(source, is_named_alone=True) if source.other_stream not in (None, *paths) else source)
-    sources = _labelled(sources)
+    sources = labelled(sources)
     if not reading.join or len(sources) == 1:
         return sources
     first = min(sources, key=lambda each: natural_order(each.path))

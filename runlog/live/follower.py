@@ -51,6 +51,7 @@ class Follower:
         self.source, self._reading, self._say = source, reading, say
         self.folder = RunFolder(source.path, reading, launch) if source.kind == "run" else None
         self._reread = Throttle(0.1, forgives_once=True)
+        self.apart: set[str] = set()  # the logs among `source.others` that reading has shown to be other runs
         self._said: set[str] = set()
         self._files: dict[str, GrowingFile | GrowingPipe] = {}
         self._parts: list[Log] | None = []
@@ -131,7 +132,9 @@ class Follower:
                 is_job = bool(source.others or source.other_stream)  # which may not have printed a step yet
                 whole = replace(source, sides=(), notes=(), is_guess=is_job, is_named_alone=False)
                 logs = list(sources.read(whole, self._reading))
-                self._parts = self._chosen(logs[:1] if source.others else logs)
+                if source.others:
+                    logs, self.apart = logs[:1], {log.source for log in logs[1:]}
+                self._parts = self._chosen(logs)
             except RunlogError as error:  # perhaps caught in mid-write, so it is tried again at its next change
                 self._say_once(str(error))
         return True

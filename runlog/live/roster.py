@@ -4,9 +4,10 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from runlog.analysis import loading
-from runlog.discovery.paths import other_stream
+from runlog.discovery.paths import labelled, other_stream
 from runlog.discovery.sources import Source
 from runlog.live.follower import paths_of, written_s
 from runlog.live.throttle import Throttle
@@ -40,6 +41,17 @@ def _listing(folder: str, known: set[str]) -> Iterator[object]:
                 yield entry.stat().st_size
 
 
+def _parted(source: Source, apart: set[str]) -> list[Source]:
+    """Make a source of its own of each log that only seemed to be of this job."""
+    members = [replace(source, others=()), *source.others]
+    alone = [each for each in members if not apart.isdisjoint([each.path, *paths_of(each)])]
+    if not (source.others and alone):
+        return [source]
+    together = [each for each in members if each not in alone]
+    job = [replace(first, others=(*first.others, *together[1:])) for first in together[:1]]
+    return [replace(each, home=None) for each in (*job, *alone)]
+
+
 class Roster:
     """Keeps a `WatchedRun` for each run in the paths.
 
@@ -53,6 +65,7 @@ class Roster:
         self._looking, self._searching = Throttle(_LOOKING_SHARE), Throttle(_SEARCH_SHARE, forgives_once=True)
         self._searched: list[object] | None = None
         self._folders: list[str] = []
+        self._apart: set[str] = set()
         self._resting_s: dict[WatchedRun, float] = {}  # the last write of each run that has not been live
 
     def _state(self) -> list[object]:
@@ -69,6 +82,8 @@ class Roster:
         self._folders = [path for path in present if os.path.isdir(path)]
         found = loading.find(present, self._reading) if present else []
         found = [each for each in found if each.files or (each.kind in KINDS and KINDS[each.kind].is_run)]
+        if len(parted := [part for each in found for part in _parted(each, self._apart)]) > len(found):
+            found = labelled(parted)
         found = list({os.path.abspath(each.path): each for each in found}.values())  # the paths may overlap
         # Where no label matches `--run`, a name inside a log may.
         return [each for each in found if loading.is_chosen(self._reading, Log("", ""), each.label)] or found
@@ -111,18 +126,31 @@ class Roster:
             elif run.is_followed:
                 run.rest()
 
-    def look(self, is_last: bool = False) -> None:
+    def look(self, is_forced: bool = False) -> None:
         """Find the runs that have appeared, and follow those that have come to life."""
-        if not (is_last or self._looking.is_due()):
+        if not (is_forced or self._looking.is_due()):
             return
         with self._looking.turn():
             state = self._state()
             self._choose()
-        if state != self._searched and (is_last or self._searching.is_due()):
+        if state != self._searched and (is_forced or self._searching.is_due()):
             with self._searching.turn():
                 self._search()
                 self._choose()
             self._searched = state
+
+    def part(self) -> bool:
+        """Part the logs that reading has shown to be of different jobs, and say whether there were any."""
+        mixed = [run for run in self.runs if run.apart - self._apart]
+        for run in mixed:
+            self._apart |= run.apart
+            if not (run.is_read and run.is_followed):  # each part is then judged anew, as live or old
+                run.rest()
+                self.runs.remove(run)
+                self._resting_s.pop(run, None)
+        if mixed:
+            self._searched = None
+        return bool(mixed)
 
     def shown(self) -> list[WatchedRun]:
         """List the runs under names that tell them apart, without the files that have so far held no run."""

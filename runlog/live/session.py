@@ -101,10 +101,10 @@ class Watch:
             self._say(f"No GPU: {cause}. Following the log alone.")
             return None
 
-    def _look(self, is_last: bool = False) -> None:
+    def _look(self, is_forced: bool = False) -> None:
         if self.plan.launch:
             return
-        self._roster.look(is_last)
+        self._roster.look(is_forced)
         self.runs = self._roster.shown()
         for path in self._roster.missing:
             if not os.path.exists(path):
@@ -197,12 +197,16 @@ class Watch:
             yield from self._sample(self.driver)
         events = self._read_runs()
         self._read_old_runs()
+        if self._roster.part():
+            self._look(is_forced=True)
+            events += self._read_runs()
+            self._read_old_runs()
         yield from self._named(events)
         yield from self._rows()
 
     def _end(self, was_stopped: bool) -> Iterator[Event]:
         """Yield a summary of each followed run. They come after all else, and the newest run's is the last."""
-        self._look(is_last=True)
+        self._look(is_forced=True)
         runs = sorted(self.followed, key=lambda run: written_s(run.source))
         announces = self.has_several or not self.has_failed
         events = self._named([pair for run in runs for pair in self._events_of(run, run.end(was_stopped, announces))])

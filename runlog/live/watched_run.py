@@ -82,6 +82,7 @@ class WatchedRun:
         self.progress: Stepped | None = None
         self.own_name: str | None = None  # that the log gives
         self.run_id: str | None = None
+        self.apart: set[str] = set()  # logs that were taken for this run's, until the roster parts them from it
         self.error: str | None = None  # why it cannot be read
         self.is_named = self.is_read = self.holds_nothing = self.is_up_to_date = self._is_stale = False
         self.changes = 0  # counts the times that the log was seen to change
@@ -149,6 +150,7 @@ class WatchedRun:
             if not self.follower:
                 follower.poll(is_last=True)
                 self.is_read, self.holds_nothing = True, not follower.parts()
+                self.apart = follower.apart
             if not follower.parts():
                 return None
             log = loading.with_telemetry(follower.assembled(follower.parts()), self._reading)
@@ -276,6 +278,9 @@ class WatchedRun:
         if follower is None or not self._polling.is_due():
             return
         yield from self._poll(follower)
+        self.apart, follower.apart = follower.apart, set()
+        if self.apart and not self.is_read:  # it may have been taken for live for another log's sake
+            return
         yield from self._refresh_if_due(follower)
         now_s = self._clock.monotonic_s()
         self.pace.look_for_work(now_s, lambda: follower.tails() | dict(self._terms.other_tails()))

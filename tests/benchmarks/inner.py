@@ -34,7 +34,9 @@ def refresh_ms(path):
         began_s.append(time.process_time())
         return len(began_s) > REFRESHES
 
-    watch = Watch(WatchPlan((copy,)), ReadOptions(), built_in("health"), Settings(), Clock(append_steps), lambda _: None)
+    watch = Watch(
+        WatchPlan((copy,)), ReadOptions(), built_in("health"), Settings(), Clock(append_steps), lambda _: None
+    )
     counts += [each.metrics["steps/count"] for each in watch.events() if isinstance(each, Stepped)]
     assert counts == list(range(first, first + 5 * REFRESHES + 1, 5)), "a refresh was put off"
     return 1000 * statistics.mean(costs_s)

@@ -123,3 +123,12 @@ def test_plain_lines_name_the_run():
     printed = process(*COMMAND, "watch", *paths, "--fail-on", "error", env=gpus("no-driver"), code=1).stdout
     assert "[b] step 4" in printed and "[a] running  step 30" in printed
     assert any("[a]" in line and "non-finite" in line for line in printed.splitlines())
+
+
+def test_logs_of_different_formats_that_only_seemed_one_job_are_each_watched():
+    old(healthy(30) + NAN, "logs/table.jsonl")
+    for scale, name in enumerate(("a", "b"), 1):
+        write("".join(f"step {step} | loss {scale * 90 / step:.3f}\n" for step in range(1, 9)), f"logs/{name}.log")
+    watched = Watched([partial(append, "step 9 | loss nan\n", "logs/b.log"), None], "logs")
+    assert said(watched) == [("b", "non-finite")]
+    assert rows(watched) == {"table": ("old", 30), "a": ("running", 8), "b": ("running", 9)}

@@ -171,7 +171,7 @@ class RunScreen(Page):
 class GridScreen(Page):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter", "filter", key_display="/"),
+        Binding("slash", "filter", "filter", key_display="/", priority=True),
         Binding("s", "smooth(1)", "smooth", key_display="s/S"),
         Binding("S", "smooth(-1)"),
         Binding("l", "log_scale", "log scale"),

@@ -9,7 +9,6 @@ from runlog.live.feed import RunView, Snapshot
 from runlog.live.watched_run import WatchedRun
 from runlog.metrics.figures import loss_text, score_text
 from runlog.model.finding import SEVERITY_RANK, Finding
-from runlog.model.units import plural
 from runlog.render import names
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span
 from runlog.render.screen import hardware, parts
@@ -133,7 +132,7 @@ class Board:
         views, current = in_order(snapshot), self.current(snapshot)
         statuses = Counter(view.row.status or "unknown" for view in views)
         tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        lines = [parts.heading(snapshot, " ".join(snapshot.paths), [f"{plural(len(views), 'run')}: {tally}"], canvas)]
+        lines = [parts.heading(snapshot, " ".join(snapshot.paths), [tally], canvas)]
         found = [(f"{parts.clock_text(each.time)} {each.run or 'GPU'} ", each.finding) for each in snapshot.found]
         bottom = parts.finding_lines(
             found, snapshot.notice, canvas, max(height // 6, height - len(views) - len(snapshot.gpus) - 6)

@@ -91,12 +91,14 @@ class Grid:
         for each in series:
             if (each, self._weight) not in self._smoothed:
                 self._smoothed[each, self._weight] = each.smoothed(self._weight)
-        shown = [replace(self._smoothed[each, self._weight], name="") for each in series]
+        shown = [self._smoothed[each, self._weight] for each in series]
         chart = replace(plotting.chart_of(key, shown, axis), log_y=self.log_y)
         if not is_by_step:
             chart = replace(chart, title=f"{key} by {axis}")
         elif self._window:
             chart = chart.zoomed(*self._window)
+        else:  # so that a step is at the same place in every chart
+            chart = replace(chart, x_range=self._extent)
         cursor = self._cursor if is_by_step else None
         values: Line = [("last" if cursor is None else f"at {cursor:,.0f}", "dim")]
         for place, each in enumerate(series):
@@ -126,7 +128,7 @@ class Grid:
         for key in keys:
             axis = next(each[key][0] for each in metrics if key in each)
             series = [each[key][1] if key in each and each[key][0] == axis else _NO_POINTS for each in metrics]
-            content = (key, series, self._weight, self.log_y, self._window, self._cursor)
+            content = (key, series, self._weight, self.log_y, self._window or self._extent, self._cursor)
             cells.append((content, functools.partial(self._picture, key, axis, series, axis == step_axis, canvas)))
             in_use.update((each, self._weight) for each in series)
         self._smoothed = {key: series for key, series in self._smoothed.items() if key in in_use}
