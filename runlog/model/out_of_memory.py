@@ -12,7 +12,7 @@ EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
 
 _NOTABLE_SHARE = 0.05  # of the device; winning back less only puts the failure off
 # A CUDA context, cuDNN and NCCL take a GiB or two outside PyTorch's allocator, and more on a large GPU.
-_OVERHEAD_BYTES, _OVERHEAD_SHARE = 2.5 * 2**30, 0.1
+OVERHEAD_BYTES, _OVERHEAD_SHARE = 2.5 * 2**30, 0.1
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class OutOfMemory:
 
     @property
     def _overhead_bytes(self) -> float:
-        return max(_OVERHEAD_BYTES, _OVERHEAD_SHARE * (self.capacity_bytes or 0))
+        return max(OVERHEAD_BYTES, _OVERHEAD_SHARE * (self.capacity_bytes or 0))
 
     @property
     def _others_bytes(self) -> int:

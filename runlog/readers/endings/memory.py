@@ -7,7 +7,7 @@ verbose ones, whose own spaces do not count either.
 import re
 from collections.abc import Sequence
 
-from runlog.model.out_of_memory import OutOfMemory
+from runlog.model.out_of_memory import OVERHEAD_BYTES, OutOfMemory
 from runlog.readers.endings.whereabouts import rank_in
 
 _SIZE = r"(\d{1,20}(?:\.\d+)?) (bytes|[KMGTE](?:i?B)?)"
@@ -21,8 +21,8 @@ _FIGURES = {
     "allocated_bytes": (rf"{_SIZE} (?:already allocated|is allocated by)", rf"Currently allocated : {_SIZE}"),
     "unallocated_bytes": (rf"{_SIZE} (?:cached|is reserved by)",),
     "reserved_bytes": (rf"{_SIZE} reserved in total",),
-    "allowed_bytes": (rf"{_SIZE} allowed",),
-    "process_bytes": (rf"this process has {_SIZE}",),
+    "allowed_bytes": (rf"{_SIZE} allowed", rf"memory fraction\) : {_SIZE}"),
+    "process_bytes": (rf"[Tt]his process has {_SIZE}",),
 }
 _PROCESS = re.compile(rf"Process (\d{{1,10}}) has {_SIZE}", re.VERBOSE)
 _GPU = re.compile(r"GPU (\d{1,4}) (?:;|has)", re.VERBOSE)
@@ -44,10 +44,10 @@ def _figure(patterns: Sequence[str], text: str) -> int | None:
 
 def _own_process(listed: list[tuple[int, int]], reserved_bytes: int, used_bytes: int) -> tuple[int, int] | None:
     """Find this process in the list. In a container, PyTorch does not know it by the host's id."""
-    if used_bytes - sum(held for _, held in listed) >= 0.99 * reserved_bytes:
-        return None
-    large_enough = [each for each in listed if each[1] >= 0.99 * reserved_bytes]
-    return min(large_enough, key=lambda each: each[1], default=None)
+    least_bytes = 0.99 * reserved_bytes  # the figures are rounded
+    nearest = min((each for each in listed if each[1] >= least_bytes), key=lambda each: each[1], default=None)
+    must_be_listed = used_bytes - sum(held for _, held in listed) < least_bytes
+    return nearest if nearest and (must_be_listed or nearest[1] - reserved_bytes <= OVERHEAD_BYTES) else None
 
 
 def _unwrapped(message: str, next_lines: Sequence[str]) -> str:

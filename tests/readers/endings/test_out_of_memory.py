@@ -34,12 +34,21 @@ def old(allocated, last):
 
 FRAGMENTED = new(2, 1, 28, 10, own=39)
 CROWDED = new(2, 1, 8, 0.5, own=9, others=[(77, 30)])
+ASYNC = """Allocation on device 0 would exceed allowed memory. (out of memory)
+Currently allocated     : 0 bytes
+Requested               : 4.00 GiB
+Device limit            : 32.00 GiB
+Free (according to CUDA): 31.00 GiB
+PyTorch limit (set by user-supplied memory fraction)
+                        : 3.00 GiB"""
 MESSAGES = {
     "fragmented": (FRAGMENTED, "fragmentation", "expandable_segments:True"),
     "2.1": (FRAGMENTED.replace("capacity", "capacty"), "fragmentation", "expandable_segments:True"),
     "crowded": (CROWDED, "other-process", "Process 77 held 30.0 GiB"),
     "container, alone": (new(2, 1, 38, 0.25, others=[(5, 39)]), "full", "batch"),
     "container, crowded": (new(2, 1, 22, 0.25, others=[(5, 23), (6, 16)]), "other-process", "Process 6 held 16.0"),
+    "container, unseen neighbour": (new(2, 1, 15, 0.25, others=[(5, 16)]), "other-process", "23.0 GiB of the"),
+    "async, capped": (ASYNC, None, "allowed only 3.0 GiB"),
     "own id not listed": (new(2, 1, 8, 0.25, others=[(6, 30)]), "other-process", "Process 6 held 30.0"),
     "unseen neighbour": (new(2, 1, 8, 0.5, own=9), "other-process", "30.0 GiB of the GPU's 40.0 GiB"),
     "small neighbour": (new(2, 1, 37.5, 0.25, own=38.5, others=[(6, 0.5)]), "full", "batch"),
