@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from runlog.model.units import plural, size
+from runlog.model.units import size
 
 Reason = Literal["fragmentation", "other-process", "large-request", "full"]
 
@@ -87,13 +87,13 @@ class OutOfMemory:
     def _against_others(self) -> str:
         held = f"{size(self._others_bytes)} of the GPU's {size(self.capacity_bytes or 0)}"
         if sum(each for _, each in self.other_processes) < self._others_bytes / 2:
-            who = "another process" if self.process_bytes else "another process, or another library in this one"
-            return f"{held} was held outside PyTorch, most likely by {who}. Look with nvidia-smi, or use a free GPU."
+            who = "another process" if self.process_bytes else "another process or library"
+            return f"{held} was most likely held by {who}. Look with nvidia-smi, or use a free GPU."
         pid, pid_bytes = self.other_processes[0]
         if len(self.other_processes) == 1:
             return f"Process {pid} held {size(pid_bytes)} of this GPU. Wait until it ends, or use a free GPU."
         return (
-            f"Process {pid} held {size(pid_bytes)}, and with {plural(len(self.other_processes) - 1, 'other')} {held}. "
+            f"Other processes held {held}, and process {pid} the most, {size(pid_bytes)}. "
             "Use a free GPU. If they are this job's ranks, give each its own with torch.cuda.set_device."
         )
 

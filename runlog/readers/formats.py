@@ -96,7 +96,7 @@ def _is_trace(head: Head) -> bool:
 
 
 def _is_snapshot(head: Head) -> bool:
-    first_keys = rb"(?s)device_traces|segments.{0,400}total_size|total_size.*segment_type"
+    first_keys = rb"(?s)device_traces|segments.{0,400}total_size|total_size.*segment_type|^.{16}segments.{0,80}$"
     return bool(re.match(rb"\x80[\x02-\x05]", head.data) and re.search(first_keys, head.data[:2048]))
 
 

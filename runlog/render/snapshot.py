@@ -21,8 +21,8 @@ _LOOKS = {
 def phase_lines(snapshot: Snapshot | None, canvas: Canvas) -> list[Line]:
     if snapshot is None or not snapshot.phase_bytes:
         return []
-    shares: dict[str, float] = {phase: held / snapshot.peak_bytes for phase, held in snapshot.phase_bytes.items()}
-    return labelled.bar("Made in", shares, _LOOKS, canvas)
+    shares = {str(phase): held / snapshot.peak_bytes for phase, held in snapshot.phase_bytes.items()}
+    return labelled.bar("Made in", {phase: share for phase, share in shares.items() if share >= 0.0005}, _LOOKS, canvas)
 
 
 def lines_of(snapshot: Snapshot | None, canvas: Canvas) -> list[Line]:

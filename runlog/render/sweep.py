@@ -58,7 +58,8 @@ def _figure_columns(sweep: Sweep, cells: Callable[[str], list[str]]) -> Iterator
     if not sweep.groups:
         del ranks["steps/count"]  # a run's row says how far it came
     if not sweep.is_comparable:
-        ranks = {key: rank for key, rank in ranks.items() if not key.startswith(("throughput/", "memory/"))}
+        hidden = ("throughput/",) if any(run.format == "snapshot" for run in sweep.runs) else ("throughput/", "memory/")
+        ranks = {key: rank for key, rank in ranks.items() if not key.startswith(hidden)}
         if not (sweep.merit and sweep.merit.key == BEST_SCORE):  # most of the jobs have another score, or none
             del ranks[BEST_SCORE]
     ranks |= dict.fromkeys(sweep.columns, _ASKED)

@@ -5,8 +5,10 @@ import json
 import pickle
 
 import pytest
+from typer.testing import CliRunner
 
 import runlog
+from runlog.cli.app import app
 from runlog.model import limits
 from runlog.render import summary as screen
 from runlog.render.canvas import Canvas
@@ -130,7 +132,8 @@ def test_expandable_segments_are_advised_only_where_they_are_off(summarize, grow
 def test_without_a_history_the_dump_is_not_called_the_peak(summarize):
     old = {"size": 2 * GIB, "state": "active_allocated", "history": [{"addr": 0, "real_size": GIB, "frames": FORWARD}]}
     summary = summarize({"segments": [{"address": 0, "total_size": 2 * GIB, "blocks": [old]}], "device_traces": [[]]})
-    assert "1.0 GiB is what GPU 0 held at the dump" in summary.diagnosis[0]
+    assert summary.diagnosis[0] == "When the snapshot was dumped, tensors on GPU 0 held 1.0 GiB."
+    assert "the true peak may be far higher" in summary.notes[0]
     assert summary.allocations[0]["where"] == "/code/net.py:12"
 
 
@@ -147,19 +150,20 @@ def test_a_cut_history_leaves_the_dump(summarize):
     data = pickle.dumps(WHOLE | {"device_traces": [[dict(each) for each in HISTORY * 2000]]})
     summary = summarize(data[: len(data) // 2])
     assert [each.rule for each in summary.findings] == ["torn-tail"]
-    assert "5.0 GiB is what GPU 0 held at the dump" in summary.diagnosis[0]
+    assert summary.diagnosis[0] == "When the snapshot was dumped, tensors on GPU 0 held 5.0 GiB."
 
 
 @pytest.mark.parametrize(
     "document, words",
     [
         (pickle.dumps(WHOLE)[:150], "cut short"),
+        (pickle.dumps(WHOLE)[:30], "cut short"),
         ({"segments": [], "device_traces": [[]]}, "is empty"),
         ({"segments": [{"total_size": 1}], "device_traces": []}, "lacks 'address'"),
         (WHOLE | {"device_traces": [[alloc(0, 1) | {"size": "large"}]]}, "wrong kind"),
         (WHOLE | {"device_traces": [[range(3)]]}, "names builtins.range"),
     ],
-    ids=["cut", "empty", "incomplete", "text for a size", "a class"],
+    ids=["cut", "cut early", "empty", "incomplete", "text for a size", "a class"],
 )
 def test_a_bad_snapshot_is_refused_with_its_cause(summarize, document, words):
     with pytest.raises(runlog.RunlogError, match=words):
@@ -180,6 +184,12 @@ def test_snapshots_beside_a_log_join_its_run_and_a_bad_one_is_noted(tmp_path):
     summary = runlog.summarize(runlog.load(tmp_path))
     assert (summary.metrics["steps/count"], summary.metrics["memory/peak_bytes"]) == (5, 11 * GIB)
     assert any("memory_2.pkl" in note for note in summary.notes)
+
+
+def test_a_folder_of_snapshots_lists_their_peaks(tmp_path):
+    for gib in (1, 2, 3):
+        (tmp_path / f"batch_{gib}.pickle").write_bytes(pickle.dumps({"segments": [segment((gib, []))]}))
+    assert "3.0 GiB" in CliRunner().invoke(app, ["summarize", str(tmp_path)]).output
 
 
 def test_the_screen_shows_phases_curve_and_lines(summarize):

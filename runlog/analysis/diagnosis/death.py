@@ -51,7 +51,8 @@ def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Findi
     elif ending.is_echo:
         yield "Only the launcher's or the tracker's word is here, so the cause is in the job's other output."
     else:
-        if ending.cause == "gpu-oom" and (peak_bytes := numbers(metrics)["memory/peak_bytes"]):
+        peak_bytes = numbers(metrics)["memory/peak_bytes"]
+        if ending.cause == "gpu-oom" and peak_bytes and not run.log.snapshots:  # a snapshot has its own sentences
             yield f"Before that, memory had peaked at {size(peak_bytes)}."
         if ending.memory and ending.frame:
             yield f"The request came from {ending.frame}."

@@ -30,7 +30,7 @@ def sentences(log: Log) -> Iterator[str]:
     if snapshot.has_history:
         yield f"In the snapshot, tensors on GPU {snapshot.device} peaked at {peak}."
     else:
-        yield f"The snapshot has no history, so {peak} is what GPU {snapshot.device} held at the dump, not its peak."
+        yield f"When the snapshot was dumped, tensors on GPU {snapshot.device} held {peak}."
     if snapshot.phase_bytes:
         phase, held_bytes = max(snapshot.phase_bytes.items(), key=lambda item: item[1])
         yield f"Of that, {held_bytes / snapshot.peak_bytes:.0%} {_ABOUT_PHASE[phase]}"

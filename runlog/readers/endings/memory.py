@@ -4,6 +4,7 @@ A message may be wrapped anywhere, even inside a number, so it is read without i
 verbose ones, whose own spaces do not count either.
 """
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -33,7 +34,7 @@ _ANOTHER = re.compile("out of memory|OutOfMemoryError|Traceback")
 
 
 def _bytes(number: str, unit: str) -> int:
-    return round(float(number) * 2 ** {"b": 0, "K": 10, "M": 20, "G": 30, "T": 40, "E": 60}[unit[0]])
+    return round(float(number) * math.pow(1024, "bKMGTPE".index(unit[0])))
 
 
 def _figure(patterns: Sequence[str], text: str) -> int | None:

@@ -27,7 +27,7 @@ def _document(content: Content) -> tuple[Any, list[Flaw]]:
     except pickles.Damaged as error:
         match error.parts:
             case [dict(), "segments", list(segments), *rest] if "device_traces" in rest:
-                reason = "the snapshot is cut short or damaged in its history, so only the moment of the dump is read"
+                reason = "the snapshot is cut short or damaged in its history"
                 return {"segments": segments}, [Flaw("torn-tail", content.name, reason, offset=error.offset)]
         raise RunlogError(
             f"{content.name}: the memory snapshot is cut short or damaged near byte {error.offset:,}. "
@@ -61,6 +61,11 @@ def read(content: Content) -> list[Log]:
             "Dump it in the process that trains, after a few steps."
         )
     fullest, notes = max(devices, key=lambda each: each.peak_bytes), []
+    if not fullest.has_history:
+        notes.append(
+            f"{content.name} gives no history, so its figures are those of the dump, and the true peak may be far "
+            "higher. torch.cuda.memory._record_memory_history() records one."
+        )
     if len(devices) > 1:
         peaks = ", ".join(f"GPU {each.device} {size(each.peak_bytes)}" for each in devices)
         notes.append(f"The snapshot's figures are of its fullest device. The peaks: {peaks}.")
