@@ -174,6 +174,12 @@ class Summary(Report):
         return [each._asdict() for each in self.profile.kernels] if self.profile else []
 
     @property
+    def is_peak_of_a_dump(self) -> bool:
+        """Tell whether the peak of memory is only what a snapshot without a history held."""
+        snapshot = self.snapshot
+        return bool(snapshot and not snapshot.has_history and snapshot.peak_bytes == self.metrics["memory/peak_bytes"])
+
+    @property
     def allocations(self) -> list[dict[str, Any]]:
         """List the user's lines that held memory at the snapshot's peak, largest first."""
         return [each._asdict() for each in self.snapshot.allocations] if self.snapshot else []

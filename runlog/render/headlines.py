@@ -134,7 +134,7 @@ def _memory(summary: Summary, metrics: Numbers) -> list[str]:
     at = "" if metrics["memory/peak_step"] is None else f" at {summary.step_unit} {metrics['memory/peak_step']:,}"
     is_reserved = "memory_reserved_bytes" in summary.fields and "memory_bytes" not in summary.fields
     items = _phrase(metrics, "memory/peak_bytes", f"{{}} peak reserved{at}" if is_reserved else f"{{}} peak{at}")
-    if summary.snapshot and not summary.snapshot.has_history and peak == summary.snapshot.peak_bytes:
+    if summary.is_peak_of_a_dump:
         items = _phrase(metrics, "memory/peak_bytes", "{} at the dump")
     if not is_reserved:
         items += _phrase(metrics, "memory/peak_reserved_bytes", "{} reserved")

@@ -184,12 +184,19 @@ def test_snapshots_beside_a_log_join_its_run_and_a_bad_one_is_noted(tmp_path):
     summary = runlog.summarize(runlog.load(tmp_path))
     assert (summary.metrics["steps/count"], summary.metrics["memory/peak_bytes"]) == (5, 11 * GIB)
     assert any("memory_2.pkl" in note for note in summary.notes)
+    assert "memory snapshot" in " ".join(runlog.export(runlog.load(tmp_path), tmp_path / "run.parquet"))
 
 
 def test_a_folder_of_snapshots_lists_their_peaks(tmp_path):
     for gib in (1, 2, 3):
         (tmp_path / f"batch_{gib}.pickle").write_bytes(pickle.dumps({"segments": [segment((gib, []))]}))
     assert "3.0 GiB" in CliRunner().invoke(app, ["summarize", str(tmp_path)]).output
+
+
+def test_a_dump_is_not_compared_with_a_peak(tmp_path):
+    (tmp_path / "dump.pickle").write_bytes(pickle.dumps({"segments": [SEGMENT]}))
+    (tmp_path / "whole.pickle").write_bytes(pickle.dumps(WHOLE))
+    assert "egressed" not in CliRunner().invoke(app, ["compare", "dump.pickle", "whole.pickle"]).output
 
 
 def test_the_screen_shows_phases_curve_and_lines(summarize):

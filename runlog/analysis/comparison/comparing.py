@@ -130,7 +130,8 @@ def _deciding(metrics: dict[str, Change]) -> dict[str, Change]:
 
 def _readings(side: Side, key: str) -> list[float]:
     """List the measured runs' values of a figure. Only a share can really be 0."""
-    values = (each.metrics[key] for each in side.summaries[: side.measured])
+    summaries = side.summaries[: side.measured]
+    values = (each.metrics[key] for each in summaries if not (key == "memory/peak_bytes" and each.is_peak_of_a_dump))
     return [value for value in values if value or (value == 0 and FIGURES[key].unit == "pct")]
 
 
