@@ -169,7 +169,7 @@ _DECLARED = (
     Figure("host/memory_available_min_bytes", "Free host memory", "bytes", "higher"),
     Figure("host/disk_free_min_bytes", "Free disk", "bytes", "higher"),
     Figure("time/wall_s", "Wall time", "s", "lower", "{} wall"),
-    Figure("time/startup_s", "Start-up", "s", "lower", "{} to start"),
+    Figure("time/startup_s", "Start-up", "s", "lower"),
     Figure("time/productive_s", "Time in steps", "s"),
     Figure("time/replayed_s", "Replayed time", "s", "lower"),
     Figure("time/restart_s", "Restart time", "s", "lower"),

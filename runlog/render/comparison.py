@@ -9,6 +9,7 @@ from runlog.analysis.comparison.comparing import Comparison
 from runlog.analysis.comparison.intervals import MOST_RUNS
 from runlog.analysis.comparison.sides import Side, cause_of
 from runlog.metrics.figures import FIGURES, Method, compared_by, in_a_sentence
+from runlog.model import provenance
 from runlog.model.units import excerpt, number, plural
 from runlog.render import findings, plots, report_charts, tables, trace
 from runlog.render.canvas import Canvas, Line, Span, spaced
@@ -47,13 +48,15 @@ def metric_rows(comparison: Comparison) -> list[tuple[str, ...]]:
 
 
 def param_rows(comparison: Comparison) -> list[tuple[str, ...]]:
+    """List the commits and versions that differ, and then the params."""
     rows = [
         tuple(excerpt("(none)" if each is None else each) for each in (key, *pair))
         for key, pair in comparison.params.items()
     ]
     if len(rows) > _MOST_PARAMS:
         rows[_MOST_PARAMS:] = [(f"and {len(rows) - _MOST_PARAMS:,} more", "", "")]
-    return rows
+    tags = [(key, *(excerpt(provenance.shortened(each)) for each in pair)) for key, pair in comparison.tags.items()]
+    return [*tags, *rows]
 
 
 def _label(key: str) -> str:
@@ -196,7 +199,7 @@ def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
         table + canvas.paragraph(" ".join(remarks(comparison)), "dim"),
         trace.drawn(trace.change_table(comparison.kernels), canvas),
         [[("New or worse in the candidate", "bold")], *new] if new else [],
-        tables.table(canvas, ("Param", "Base", "Candidate"), param_rows(comparison)) if comparison.params else [],
+        tables.table(canvas, ("Param", "Base", "Candidate"), changed) if (changed := param_rows(comparison)) else [],
         plots.grid(report_charts.of_comparison(comparison), canvas, 10),
     ]
     return canvas.with_recap(spaced(blocks), recap)

@@ -169,7 +169,7 @@ def _time(metrics: Numbers) -> list[str]:
         if metrics["time/replayed_s"]:
             items += _phrase(metrics, "time/replayed_s", "{} replayed")
         items.append("wall time unknown")
-    return items
+    return items + _phrase(metrics, "time/startup_s", "first step after {}")
 
 
 def _checkpoint(summary: Summary, metrics: Numbers) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from runlog.analysis.reports import SCHEMA, Report, Validation
-from runlog.model import strict_json
+from runlog.model import provenance, strict_json
 from runlog.model.text import inert_cell, printable
 from runlog.model.units import number
 from runlog.render.findings import location, tally, unchecked
@@ -58,6 +58,7 @@ def as_csv(summaries: Sequence["Job"]) -> str:
         | {"worst_severity": each.findings[0].severity if each.findings else None}
         | each.metrics
         | {f"params/{key}": value for key, value in each.params.items()}
+        | {f"tags/{key}": each.tags[key] for key in provenance.TAGS if key in each.tags}
         | each.fate()
         | {"retry": None if each.retry is None else str(each.retry).lower()}
         for each in summaries

@@ -96,6 +96,6 @@ def of_comparison(comparison: Comparison) -> str:
         blocks.append(_table(*kernels))
     if comparison.findings:
         blocks += ["### New or worse in the candidate", _findings(comparison.findings)]
-    if comparison.params:
+    if comparison.params or comparison.tags:
         blocks += ["### Params that differ", _table(("Param", "Base", "Candidate"), compared.param_rows(comparison))]
     return _document(*blocks)

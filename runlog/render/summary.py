@@ -6,6 +6,7 @@ from runlog.analysis import param_differences
 from runlog.analysis.diagnosis import bottleneck
 from runlog.analysis.diagnosis.trace import to_try
 from runlog.analysis.reports import Summary
+from runlog.model import provenance
 from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
@@ -145,7 +146,7 @@ def _about(summary: Summary, canvas: Canvas) -> list[Line]:
     counts = {"Params": len(summary.params), "Tags": len(summary.tags), "Artifacts": len(summary.artifacts)}
     listed = {
         "Params": [f"{key}={value}" for key, value in params.items()],
-        "Tags": [f"{key}={value}" if value else key for key, value in summary.tags.items()],
+        "Tags": [f"{key}={provenance.shortened(value)}" if value else key for key, value in summary.tags.items()],
         "Artifacts": summary.artifacts,
     }
     for label, items in listed.items():

@@ -16,6 +16,7 @@ from runlog.analysis.reports import Summary
 from runlog.analysis.sweeps import BEST_SCORE, LOGGED, SCORE_KEYS, Entry, Order, usual_score
 from runlog.discovery.paths import WAY_INTO_ARCHIVES
 from runlog.metrics.figures import END_LOSS, FIGURES, Figure, in_a_sentence
+from runlog.model import provenance
 from runlog.model.units import excerpt, number, plural
 from runlog.render import columns, deaths, names, plots, report_charts
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
@@ -107,6 +108,19 @@ def _param_columns(sweep: Sweep, runs: Sequence[Entry], canvas: Canvas) -> Itera
         )
 
 
+def _differing_tags(sweep: Sweep) -> list[str]:
+    tags = [run.tags for run in sweep.runs] if sweep.is_comparable else []
+    return [key for key in provenance.TAGS if len(provenance.values_of(key, tags)) > 1]
+
+
+def _provenance_columns(sweep: Sweep, runs: Sequence[Entry]) -> Iterator[TableColumn]:
+    for key in _differing_tags(sweep):
+        cells = [(excerpt(provenance.shortened(run.tags.get(key, "")), _LONGEST_CELL), "cyan") for run in runs]
+        yield TableColumn(
+            key.removeprefix("git_"), cells, _PARAM if key == "git_commit" else _REACHED + 1, is_minor=True
+        )
+
+
 def _finding_cell(run: Summary) -> Span:
     if run.not_understood:
         return "not understood", SEVERITY_STYLES["warning"]
@@ -117,6 +131,7 @@ def _finding_cell(run: Summary) -> Span:
 def _run_columns(sweep: Sweep, runs: Sequence[Entry], canvas: Canvas) -> Iterator[TableColumn]:
     yield TableColumn("Run", [(run.name, "bold") for run in runs], _ASKED)
     yield from _param_columns(sweep, runs, canvas)
+    yield from _provenance_columns(sweep, runs)
     is_news = any(map(has_died, runs)) or not sweep.is_comparable
     yield TableColumn("Status", list(map(deaths.status_cell, runs)), _FATE if is_news else _LEAST, is_minor=not is_news)
     reached = [("" if run.step_count is None else deaths.reached(run), "") for run in runs]
@@ -297,6 +312,8 @@ def footnote(sweep: Sweep) -> str:
         said.append("Each figure is a mean with its standard deviation.")
     elif hidden := _differing_params(sweep)[_MOST_PARAMS:]:
         said.append(f"{plural(len(hidden), 'more param')} in --format csv.")
+    if tags := _differing_tags(sweep):
+        said.append(f"The runs differ in {', '.join(tags)}.")
     if (score := usual_score(runs)) and _title(BEST_SCORE) in headings:
         said.append(f"The score is {excerpt(score.key)}.")
         if others := sum(run.score_kind not in (None, score) for run in runs):

@@ -19,6 +19,7 @@ from runlog.analysis.reports import SCHEMA, Curve, Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.analysis.validating import SettingOptions, context_for
 from runlog.metrics.figures import FIGURES, Method, compared_by, in_a_sentence
+from runlog.model import provenance
 from runlog.model.errors import RunlogError
 from runlog.model.finding import Finding
 from runlog.model.settings import Settings
@@ -45,7 +46,10 @@ class Overlay:
 
 @dataclass(kw_only=True)
 class Comparison:
-    """Holds a verdict. Public: `verdict`, `ok`, `metrics`, `params`, `findings`, `notes`, `base` and `candidate`."""
+    """Holds a verdict.
+
+    Public: `verdict`, `ok`, `metrics`, `params`, `tags`, `findings`, `notes`, `base` and `candidate`.
+    """
 
     verdict: Verdict
     metrics: dict[str, Change]
@@ -73,6 +77,11 @@ class Comparison:
     @property
     def candidate(self) -> Summary:
         return self.sides[1].summaries[0]
+
+    @property
+    def tags(self) -> dict[str, tuple[str, str]]:
+        """Give the commits and versions that differ. One that a side did not record is not known to."""
+        return provenance.differing(*([each.tags for each in side.summaries] for side in self.sides))
 
     @property
     def is_speed_compared(self) -> bool:
@@ -109,6 +118,7 @@ class Comparison:
             "metrics": {key: asdict(change) for key, change in self.metrics.items()},
             "kernels": [asdict(each) for each in self.kernels],
             "params": self.params,
+            "tags": self.tags,
             "findings": [each.to_dict() for each in self.findings],
             "notes": self.notes,
         }

@@ -9,6 +9,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -67,6 +68,15 @@ def _history(state: bytes) -> list[str]:
         return []
 
 
+def _followed_in(folder: Path) -> set[str]:
+    """List the files that earlier attempts took for the job's."""
+    events = []
+    for path in folder.glob(f"*/{run_folder.ABOUT}"):
+        with contextlib.suppress(OSError, ValueError):
+            events += map(json.loads, path.read_text().splitlines())
+    return {each["path"] for each in events if each.get("owner") in ("job", "likely")}
+
+
 class _Copy:
     """What was added to one file, and when."""
 
@@ -97,28 +107,34 @@ class Copier:
 
     def __init__(self, link: Link, note: Callable[..., None]) -> None:
         self._link, self._before, self._note = link, link.before, note
-        self._files: dict[str, _File] = {}
+        self._followed_earlier = _followed_in(link.folder) if self._before.paths else set()
+        self._files = {path: self._meet(path, None) for path in self._before.files}
         self._states: dict[str, _Copy] = {}  # by output folder
-        self._history: set[str] = set()
         self._search, self._copying = Throttle(_SHARE, 1, is_strict=True), Throttle(_SHARE, forgives_once=True)
         self._used_bytes = 0
         self.copies: list[Path] = []
         self.has_failed = False
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self) -> None:
         if self._before.paths:
             self._thread.start()
 
-    def _was_followed(self, path: str) -> bool:
-        """Say whether an earlier attempt copied this file."""
-        earlier = self._link.folder.glob(f"*/{run_folder.ABOUT}")
-        return any(f'{json.dumps(path)}, "owner": "likely"' in each.read_text(errors="replace") for each in earlier)
+    @cached_property
+    def _history(self) -> set[str]:
+        """The rows of trainer_state.json that have been seen."""
+        return {row for state in self._before.trainer_states for row in _history(state)}
 
     def _meet(self, path: str, status: os.stat_result | None) -> _File:
         owner: run_folder.Owner = "job" if path in self._before.paths else "likely"
         if path in self._before.files:
             status, mark = self._before.files[path]
-            if owner != "job" and status.st_mtime > self._before.time_s - _BUSY_S and not self._was_followed(path):
+            if (
+                owner != "job"
+                and status.st_mtime > self._before.time_s - _BUSY_S
+                and path not in self._followed_earlier
+            ):
                 owner = "doubtful"
             return _File(path, status, mark, owner)
         if status and any(self._is_renamed(path, status, each) for each in self._files.values()):
@@ -230,7 +246,8 @@ class Copier:
                     self._tell(file)
                 self._copy_bytes(file, source.fileno(), status)
 
-    def _round(self, is_last: bool) -> None:
+    def copy(self, is_last: bool) -> None:
+        """Copy what is new, as far as the share of a core allows. The last time, it allows all."""
         if is_last or self._search.is_due():
             with self._search.turn():
                 found = [each for path in self._before.paths for each in files_under(path)]
@@ -245,12 +262,10 @@ class Copier:
 
     def _run(self) -> None:
         try:
-            self._history.update(row for state in self._before.trainer_states for row in _history(state))
-            self._files = {path: self._meet(path, None) for path in self._before.files}
-            self._round(is_last=False)
+            self.copy(is_last=False)
             while not self._is_over.wait(_POLL_S):
-                self._round(is_last=False)
-            self._round(is_last=True)
+                self.copy(is_last=False)
+            self.copy(is_last=True)
         except Exception as error:
             self.has_failed = True  # so that the silence is taken for no stall
             reason = reason_of(error) if isinstance(error, OSError) else repr(error)

@@ -16,6 +16,7 @@ class Recorders:
     def __init__(self, link: Link, job: Job, gpu: str | None) -> None:
         self._about = link.launch / run_folder.ABOUT
         self.copier = Copier(link, self._note)
+        self.copier.start()
         self.sampler = Sampler(link, gpu, job.interval_s)
         self._provenance = Provenance(job.command, job.environment, self.sampler.job_processes, self._note)
 

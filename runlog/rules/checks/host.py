@@ -56,7 +56,10 @@ def host_memory_nearly_full(context: Context) -> Iterator[Defect]:
 
 def _stalls(places: list[Place]) -> Defect:
     def say(index: int) -> str:
-        return f"no new step for {duration(places[index].value * 1000)} or more after step {places[index].step}"
+        silence, step = duration(places[index].value * 1000), places[index].step
+        if step is None:
+            return f"no first step for {silence} or more"
+        return f"no new step for {silence} or more after step {step}"
 
     return Defect(places, say)
 
@@ -68,9 +71,10 @@ def _stalls(places: list[Place]) -> Defect:
     why="Trackers do not notice a hung run. GPUs that are busy at low power suggest a hung collective; idle ones, a "
     "job that died or is waiting.",
     hint="See what the ranks are waiting for (py-spy dump --pid PID). If pauses this long are normal, "
-    "set --stall-after.",
+    "set --stall-after, or --start-within for the first step.",
     method="Time since the step last advanced, against --stall-after, "
-    "or else 5 times the longest recent gap and at least 60 s. A stall in an earlier attempt is a note.",
+    "or else 5 times the longest recent gap and at least 60 s. Before the first step, only --start-within counts. "
+    "A stall in an earlier attempt is a note.",
     false_alarms="The first long evaluation or save; a writer that buffers its log; "
     "a run that finished without saying so.",
     live="end",
@@ -80,7 +84,7 @@ def stall(context: Context) -> Iterator[Defect]:
     run = context.run
     silences_s = readings(run, STALL_KEY)
     rows = np.flatnonzero(np.isfinite(silences_s)).tolist()
-    if not rows or not run.rank_steps.size:
+    if not rows:
         raise Skipped("only `runlog watch` and `runlog run` can see a stall")
     places = [replace(place_of(run, run.records, row, row, 1, float(silences_s[row])), file=run.source) for row in rows]
     launches = readings(run, LAUNCH_KEY)
@@ -88,6 +92,6 @@ def stall(context: Context) -> Iterator[Defect]:
     if places[:cured]:
         yield replace(_stalls(places[:cured]), at_most="note", ending="the job was then started again")
     if latest := places[cured:]:
-        last_step = run.all_steps["step"][-1]
+        last_step = run.all_steps["step"][-1] if run.all_steps.size else None
         is_doubtful = run.status in ("finished", None) or all(place.step != last_step for place in latest)
         yield replace(_stalls(latest), at_most="warning" if is_doubtful else "error")
