@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runlog.cli.environment import GIVEN
@@ -63,11 +64,11 @@ def _look_after(
     from runlog.live.job.monitor import Monitor
 
     environment = GIVEN | {FOLDER_VARIABLE: os.path.abspath(link.folder)}
-    alerts = Alerts(on_alert, environment, link.say) if on_alert else None
+    alerts = (
+        Alerts(on_alert, environment, link.say, os.path.basename(os.path.abspath(link.folder))) if on_alert else None
+    )
     try:
-        summary = Monitor(link, plan, options, recorders, kill_on, alerts).run(
-            lambda event: _print_finding(link, event)
-        )
+        summary = Monitor(link, plan, options, recorders, kill_on, alerts, partial(_print_finding, link)).run()
         if summary:
             _print_summary(link, summary)
     finally:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -13,6 +14,7 @@ from runlog.live.events import Event, Found
 from runlog.model import strict_json
 from runlog.model.errors import RunlogError, reason_of
 from runlog.model.units import plural
+from runlog.readers.run_folder.outcome import CAUSE_OF_RULE
 from runlog.recording.appender import LineAppender
 from runlog.recording.run_folder import LAUNCH_NAME
 
@@ -24,20 +26,26 @@ _EVENT = re.compile(rb'\{"type": ?"(?:start|gpu)", ?"(?:ti|index)')
 
 
 class Alerts:
-    """Runs the user's command without ever holding up sampling."""
+    """Runs the user's command without ever holding up sampling. `run` names the run of a finding that names none."""
 
-    def __init__(self, command: str, environment: Mapping[str, str], say: Callable[[str], None]) -> None:
-        self._command, self._environment, self._say = command, environment, say
+    def __init__(
+        self, command: str, environment: Mapping[str, str], say: Callable[[str], None], run: str | None = None
+    ) -> None:
+        self._command, self._environment, self._say, self._run_name = command, environment, say, run
         self._pool = ThreadPoolExecutor(_AT_ONCE, "runlog-alert")
         self._sent: list[Future[None]] = []
         self._running: set[int] = set()
         self._has_given_up = False
 
-    def send(self, finding: dict[str, object]) -> None:
-        payload = f"{strict_json.dumps(finding)}\n".encode()
+    def send(self, event: Found, **facts: object) -> None:
+        finding, run, host = event.finding, event.run or self._run_name, event.host or socket.gethostname()
+        cause = event.cause or CAUSE_OF_RULE.get(finding.rule, finding.rule)
+        text = f"{run} on {host}" if run else host
+        names = {"run": run, "host": host, "cause": cause, "text": f"{text}: {cause}: {finding.message}"}
+        payload = f"{strict_json.dumps(event.to_dict() | names | facts)}\n".encode()
         self._sent = [each for each in self._sent if not each.done()]
         # Commands that hang must not keep the gravest news waiting.
-        pool = ThreadPoolExecutor(1) if finding.get("rule") in ("run-status", "stall") else self._pool
+        pool = ThreadPoolExecutor(1) if finding.rule in ("run-status", "stall", "restart") else self._pool
         self._sent.append(pool.submit(self._run, payload))
 
     def _run(self, payload: bytes) -> None:
@@ -109,7 +117,7 @@ class EventSinks:
 
     def take(self, event: Event) -> None:
         if self._alerts and isinstance(event, Found) and event.finding.reaches("warning"):
-            self._alerts.send(event.to_dict())
+            self._alerts.send(event)
         try:
             if self._appender:
                 self._appender.append(event_line(event))

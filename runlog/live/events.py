@@ -78,6 +78,8 @@ class Found:
     time: float
     finding: Finding
     run: str | None = None  # None for a GPU that is not known to be any one run's
+    host: str | None = None  # where the log says so
+    cause: str | None = None  # of a death
 
     def to_dict(self) -> dict[str, Any]:
         return {"type": "finding", "time": self.time, "run": self.run} | self.finding.to_dict()

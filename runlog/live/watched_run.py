@@ -52,10 +52,12 @@ class Terms:
     other_tails: Callable[[], Mapping[str, bytes]]  # gives the output of unwatched nodes
     began_s: float  # on the monotonic clock
 
-    def found(self, defects: list[tuple[str, Defect]], run: str | None = None) -> list[RunEvent]:
+    def found(
+        self, defects: list[tuple[str, Defect]], run: str | None = None, host: str | None = None
+    ) -> list[RunEvent]:
         """Turn defects, each with its rule's name, into events."""
         findings = (finding_of(RULES[name], defect, self.contract) for name, defect in defects)
-        return [Found(self.clock.unix_s(), finding, run) for finding in findings if finding.severity != "off"]
+        return [Found(self.clock.unix_s(), finding, run, host) for finding in findings if finding.severity != "off"]
 
 
 class WatchedRun:
@@ -88,6 +90,7 @@ class WatchedRun:
         self.changes = 0  # counts the times that the log was seen to change
         self._resting_tails: dict[str, bytes] = {}
         self._status: str | None = None
+        self._host: str | None = None
         self._written_s: float | None = None
         self._attempt: str | None = None  # the path of the latest attempt's first launch
         self._past_findings = closing.PastFindings()
@@ -186,8 +189,11 @@ class WatchedRun:
         folders = tuple(os.path.join(path, "") for path in own)
         return any(path in own or path.startswith(folders) for path in real_paths)
 
-    def _announced(self, findings: list[Finding]) -> list[RunEvent]:
-        return [Found(self._clock.unix_s(), finding) for finding in findings if finding.severity != "off"]
+    def _announced(self, findings: list[Finding], run: Run) -> Iterator[RunEvent]:
+        for finding in (each for each in findings if each.severity != "off"):
+            death = run.ending if finding.rule == "run-status" else None
+            host = (death.host if death else None) or self._host
+            yield Found(self._clock.unix_s(), finding, host=host, cause=death.cause if death else None)
 
     def _take_samples(self, folder: RunFolder) -> Iterator[RunEvent]:
         """Judge every new round of samples in a run folder, and show each node's latest."""
@@ -201,10 +207,11 @@ class WatchedRun:
             rounds = launch.samples.take_fresh()
             begun = [pair for each in rounds for pair in self.gpus.take(each.gpus, launch.node, len(launches) > 1)]
             yield from (Sampled(each.time_s, gpu, launch.node) for each in rounds[-1:] for gpu in each.gpus)
-            yield from self._terms.found(begun)
+            yield from self._terms.found(begun, host=launch.host)
 
     def _observe(self, run: Run, follower: Follower) -> None:
         self._status, self.own_name, self.run_id = run.status, run.log.name, run.log.run_id
+        self._host = run.tags.get("host")
         modified_s = follower.modified_s() if self.pace.step is None else None
         age_s = max(0, self._clock.unix_s() - modified_s) if modified_s else 0
         is_done = follower.folder is not None and not follower.folder.expects_steps()
@@ -242,7 +249,7 @@ class WatchedRun:
         ]
         news = self._announcer.news(context, defects, live.attempts_before)
         self._past_findings.remember(news)
-        return events + self._announced(news)
+        return [*events, *self._announced(news, context.run)]
 
     def _refresh_if_due(self, follower: Follower, is_forced: bool = False) -> list[RunEvent]:
         if not (self._is_stale and self.live and (is_forced or self._analysis.is_due())):
@@ -290,7 +297,7 @@ class WatchedRun:
         self.holds_nothing = self.progress is None and not follower.parts()
         if stall := self.pace.stall(now_s, self.gpus.latest(), laggards(self.nodes)):
             self._past_findings.stalls.append(stall)
-            yield from self._terms.found([("stall", stall)])
+            yield from self._terms.found([("stall", stall)], host=self._host)
 
     def end(self, was_stopped: bool, announces: bool) -> Iterator[RunEvent]:
         """Read the rest, and yield the run's summary. With `announces`, new findings come before it."""
@@ -311,5 +318,5 @@ class WatchedRun:
             measures = Measures(replace(run, samples=[], samples_after=[]), settings)
             context = Context(measures, contract, is_live=not is_over)
             news = self._announcer.news(context, defects_of(context, kinds))
-            yield from self._announced([each for each in news if each.rule not in left_to_summary])
+            yield from self._announced([each for each in news if each.rule not in left_to_summary], run)
         yield Ended(self._clock.unix_s(), summary)

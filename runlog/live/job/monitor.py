@@ -11,10 +11,11 @@ from dataclasses import replace
 from runlog.analysis import loading
 from runlog.analysis.reports import Summary
 from runlog.analysis.summarizing import summary_of
-from runlog.live.activity import tail_of
+from runlog.live.activity import ends_at_prompt, tail_of
 from runlog.live.event_sinks import Alerts
 from runlog.live.events import Ended, Found
 from runlog.live.job import board, restarting, stacks
+from runlog.live.job.first_step import FirstStep
 from runlog.live.job.recorders import Recorders
 from runlog.live.job.supervisor import Link
 from runlog.live.plan import Clock, WatchPlan
@@ -39,6 +40,8 @@ _PEERS_S = 3  # how long other nodes are waited for, beyond their next round
 
 
 class Monitor:
+    """Watches one launch. `show` gets the warnings and errors that the summary comes too late for."""
+
     def __init__(
         self,
         link: Link,
@@ -47,10 +50,11 @@ class Monitor:
         recorders: Recorders,
         kill_on: str | None,
         alerts: Alerts | None,
+        show: Callable[[Found], None],
         monotonic_s: Callable[[], float] = time.monotonic,
     ) -> None:
         self._link, self._options, self._kill_on, self._alerts = link, options, kill_on, alerts
-        self._recorders, self._sampler = recorders, recorders.sampler
+        self._recorders, self._sampler, self._show = recorders, recorders.sampler, show
         self._node = link.launch.name.removeprefix("node-").rpartition("-launch-")[0]
         self._board = board.Board(link.launch, os.environ)
         plan = replace(plan, paths=(str(link.folder),), launch=link.launch.name)
@@ -60,6 +64,12 @@ class Monitor:
         self._has_ended = self._has_killed = self._has_told_of_disk = False
         self._failure: str | None = None
         self._stall: Finding | None = None  # the latest
+        self._first_step = FirstStep(plan.start_within_s, time.time() - link.before.time_s, monotonic_s())
+
+    @property
+    def _folder(self) -> RunFolder:
+        assert self._run.follower and self._run.follower.folder
+        return self._run.follower.folder
 
     def _other_tails(self) -> dict[str, bytes]:
         """Read the end of the followed logs, and of the other nodes' output, since one may evaluate while we wait."""
@@ -69,11 +79,14 @@ class Monitor:
     def _lasting_faults(self) -> Iterator[Finding]:
         """Yield the faults that are the job's own and were still going on in the round that has just ended."""
         watch, run = self._watch, self._run
-        yield from run.lasting
+        if run.lasting and not self._folder.may_be_another_jobs():
+            yield from run.lasting
+        if self._stall and self._first_step.is_overdue and run.is_up_to_date:
+            yield self._stall
         for (name, index), defect in run.gpus.lasting.items():
             if index in self._sampler.own_gpus.in_use:
                 yield finding_of(RULES[name], defect, self._options[1])
-        if self._stall and run.pace.is_stalled and run.is_up_to_date:
+        if self._stall and run.pace.is_stalled and run.is_up_to_date and not self._folder.may_be_another_jobs():
             idle_s = run.pace.idle_s(watch.clock.monotonic_s())
             if watch.plan.stall_after_s and idle_s >= watch.plan.stall_after_s:
                 yield self._stall
@@ -91,8 +104,24 @@ class Monitor:
             self._board.post("kill", node=self._node, reason=reason)
             self._kill(reason)
 
+    def _await_first_step(self) -> None:
+        """Tell of a first step that is long in coming. Often only one node logs steps, so any node's counts."""
+        first, run = self._first_step, self._run
+        if run.pace.step is not None:
+            self._board.post("stepped")
+        if run.pace.step is not None or self._board.news("stepped"):
+            first.come()
+        elif run.is_up_to_date and self._folder.expects_steps():
+            if advice := first.advice(followed=bool(self._link.before.paths)):
+                self._link.say(advice)
+            if stall := first.stall(str(self._link.folder)):
+                finding = finding_of(RULES["stall"], stall, self._options[1])
+                self._take(Found(time.time(), finding))
+
     def _wait(self, seconds: float) -> bool:
         """Stop the job if that is due, wait for the next round, and say whether the job has ended."""
+        if not self._first_step.has_come and not self._link.wait(0):
+            self._await_first_step()
         if self._kill_on:
             self._stop_if_due(self._kill_on)
         self._has_ended = self._link.wait(seconds)
@@ -112,8 +141,13 @@ class Monitor:
         is_held |= bool(self._board.news("held"))
         is_full = self._link.flags.cannot_write or self._sampler.cannot_write
         is_blind = is_full or self._recorders.copier.has_failed
-        if is_held or is_blind or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S:
+        is_excused = is_held or is_blind or 0 < self._link.flags.writing_since_s < time.monotonic() - _STUCK_S
+        if is_excused:
             self._run.pace.excuse(self._silence_s())
+        if not self._first_step.has_come:
+            outputs = [tail_of(str(self._link.launch / run_folder.OUTPUT)), *self._other_tails().values()]
+            is_excused |= any(map(ends_at_prompt, outputs))
+            self._first_step.count(self._watch.clock.monotonic_s(), waited_s, is_excused)
         if is_full:
             self._tell_of_full_disk()
 
@@ -124,7 +158,7 @@ class Monitor:
         if self._alerts and not self._has_told_of_disk:
             defect = single(Place(str(self._link.folder)), "runlog cannot write here, so it sees no more of the job")
             if (finding := finding_of(RULES["disk-nearly-full"], defect, self._options[1])).reaches("warning"):
-                self._alerts.send(Found(time.time(), finding).to_dict())
+                self._alerts.send(Found(time.time(), finding))
         self._has_told_of_disk = True
 
     def _dump_stacks(self) -> None:
@@ -165,18 +199,19 @@ class Monitor:
         with contextlib.suppress(OSError):
             self._link.line.sendall(reason.encode(errors="replace"))
 
-    def _take(self, event: Found, show: Callable[[Found], None]) -> None:
-        finding = event.finding
+    def _take(self, event: Found) -> None:
+        if not (finding := event.finding).reaches("warning"):
+            return
         is_over = self._has_ended or finding.rule == "run-status"
         if finding.rule == "stall":
             self._stall = finding
             event = replace(event, finding=self._with_stacks(finding))
         if not is_over:
-            show(event)
+            self._show(event)
         if self._alerts:
-            self._alerts.send(event.to_dict())
+            self._alerts.send(event)
 
-    def _of_whole_folder(self, own: Summary, show: Callable[[Found], None]) -> Summary | None:
+    def _of_whole_folder(self, own: Summary) -> Summary | None:
         """Summarize all the job's nodes if this is the first of them, and return None on the others.
 
         If another job has since begun in the folder, return this launch's own summary.
@@ -193,7 +228,7 @@ class Monitor:
         if latest[0] != self._link.launch.name:
             for finding in own.findings:
                 if finding.rule == "run-status":
-                    show(Found(time.time(), finding))
+                    self._show(Found(time.time(), finding))
             return None
         until_s = time.monotonic() + _PEERS_S
         folder.poll()
@@ -203,13 +238,13 @@ class Monitor:
         log = loading.with_telemetry(folder.whole_log(), reading)
         return summary_of(build(log, reading, own.name, is_growing=True), contract, settings)
 
-    def run(self, show: Callable[[Found], None]) -> Summary | None:
-        """Watch until the job has ended. `show` gets the warnings and errors that the summary comes too late for."""
+    def run(self) -> Summary | None:
+        """Watch until the job has ended."""
         for event in self._watch.events():
-            if isinstance(event, Found) and event.finding.reaches("warning"):
-                self._take(event, show)
+            if isinstance(event, Found):
+                self._take(event)
         assert isinstance(event, Ended)
-        whole = self._of_whole_folder(event.summary, show)
+        whole = self._of_whole_folder(event.summary)
         if not self._link.policy.restarts:
             return whole
         return restarting.conclude(self._link, event.summary, whole, bool(self._board.peers()), self._alerts)

@@ -39,8 +39,7 @@ def _announce(link: Link, ending: Ending, step_unit: str, restart: retry.Restart
     if alerts:
         hint = ending.explanation.remedy
         finding = Finding("restart", "warning", f"{what}. {plan}", hint, file=str(link.folder), step=ending.step)
-        facts = {"cause": ending.cause, "attempt": number, "resume_from": restart.resume_from}
-        alerts.send(Found(time.time(), finding).to_dict() | facts)
+        alerts.send(Found(time.time(), finding, cause=ending.cause), attempt=number, resume_from=restart.resume_from)
 
 
 def _why_not_restarted(link: Link, own: Summary, ending: Ending, resume_from: str | None, alerts: Alerts | None) -> str:

@@ -16,7 +16,7 @@ from runlog.readers.run_folder.launch import Launch
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _WARNINGS = ("SIGUSR1", "SIGUSR2")  # what `sbatch --signal` is usually told to send before the time limit
 _FROM_OUTSIDE = (*_STOPS, *_WARNINGS)
-_CAUSE_OF_RULE: dict[str, Cause] = {  # for a job that runlog stopped
+CAUSE_OF_RULE: dict[str, Cause] = {  # for a job that runlog stopped
     "stall": "hang",
     "non-finite": "non-finite",
     "gpu-lost": "gpu-fault",
@@ -94,7 +94,7 @@ def _stop(launch: Launch, told: Ending | None) -> tuple[float, Ending] | None:
     place = launch.events.log.source
     if killed_s := launch.time_of("kill"):
         reason = launch.events.first["kill"].get("reason")
-        cause = _CAUSE_OF_RULE.get(re.split("[:,]", str(reason))[0], "cancelled")
+        cause = CAUSE_OF_RULE.get(re.split("[:,]", str(reason))[0], "cancelled")
         return killed_s, Ending(cause, f"{STOPPED_FOR}{reason}", file=place)
     deadline_s = number_in(launch.events.first.get("start"), "deadline") or 0
     for time_s, name in unhandled_signals(launch, told):

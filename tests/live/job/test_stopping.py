@@ -11,6 +11,7 @@ import pytest
 from runlog.live.activity import Activity
 from runlog.live.job.board import Board
 from runlog.live.job.monitor import Monitor
+from runlog.live.job.own_logs import Before
 from runlog.live.job.retry import Policy
 from runlog.live.job.sampler import OwnGpus, owner_of
 from runlog.live.plan import WatchPlan
@@ -36,7 +37,17 @@ def looked_after(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr("runlog.live.throttle.Throttle.is_due", lambda _: True)
 
-    def look_after(own, level="error", contract="health", rounds=1, between=None, used=(), stall_after_s=None, **flags):
+    def look_after(
+        own,
+        level="error",
+        contract="health",
+        rounds=1,
+        between=None,
+        used=(),
+        stall_after_s=None,
+        start_within_s=None,
+        **flags,
+    ):
         clock, kills = [0], []
 
         def wait(seconds):
@@ -51,14 +62,15 @@ def looked_after(monkeypatch):
             folder=own.parent, launch=own, wait=wait, say=print, line=line, flags=SimpleNamespace(**calm | flags)
         )
         link.policy = Policy()
+        link.before = Before()
         sampler = SimpleNamespace(cannot_write=False, write=print, own_gpus=SimpleNamespace(in_use=used))
         recorders = SimpleNamespace(sampler=sampler, copier=SimpleNamespace(copies=[], has_failed=False), finish=print)
-        plan = WatchPlan(interval_s=50, stall_after_s=stall_after_s)
+        plan = WatchPlan(interval_s=50, stall_after_s=stall_after_s, start_within_s=start_within_s)
         monitor = Monitor(
-            link, plan, (ReadOptions(), built_in(contract), Settings()), recorders, level, None, lambda: clock[0]
+            link, plan, (ReadOptions(), built_in(contract), Settings()), recorders, level, None, print, lambda: clock[0]
         )
         monkeypatch.setattr(monitor, "_of_whole_folder", lambda *_: None)
-        monitor.run(print)
+        monitor.run()
         assert len(kills) <= 1
         return kills[0] if kills else None
 
@@ -322,3 +334,50 @@ def test_finding_a_first_loss_scale_is_no_error():
     assert [each.severity for each in Watched([None]).findings if each.rule == "non-finite"] == ["warning"]
     resumed = rows(200, skipped=0) + rows(60, 150, skipped=lambda row: min(row, 16))
     assert "loss-scale-collapse" not in alarms(summary(resumed))
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("output", "limit_s", "flags", "stopped_s"),
+    [
+        (["waiting for the rendezvous"], 120, {}, 150),
+        (["  0%|          | 0/100 [00:00<?, ?it/s]"], 120, {}, 150),
+        (["waiting for the rendezvous"], None, {}, None),
+        (steps(1, 2), 120, {}, None),
+        (["loading"], 120, {"is_holding_job": lambda _: True}, None),
+    ],
+)
+def test_a_hang_before_the_first_step(looked_after, output, limit_s, flags, stopped_s):
+    stop = looked_after(live_launch(output), rounds=6, start_within_s=limit_s, **flags)
+    assert stop == (stopped_s and (stopped_s, "stall: no first step within 2m 00s of the start"))
+
+
+@needs_proc
+def test_a_debugger_before_the_first_step_is_no_hang(looked_after):
+    append("(Pdb) ", (own := live_launch()) / "output.log")
+    assert looked_after(own, rounds=6, start_within_s=120) is None
+
+
+@needs_proc
+def test_a_node_that_logs_no_steps_goes_by_the_one_that_does(looked_after):
+    first, second = live_launch(steps(1, 3)), live_launch(node="1")
+    looked_after(first)
+    assert looked_after(second, rounds=6, start_within_s=120) is None
+
+
+@needs_proc
+def test_minutes_without_a_step_are_told_of_once(looked_after, capsys):
+    looked_after(live_launch(["loading"]), rounds=3)
+    assert "No step" not in capsys.readouterr().out
+    looked_after(live_launch(["loading"]), rounds=12)
+    assert capsys.readouterr().out.count("name that with --follow PATH") == 1
+
+
+@needs_proc
+@pytest.mark.parametrize(("owner", "rule"), [("job", "non-finite"), ("likely", "non-finite"), ("doubtful", None)])
+def test_a_followed_file_stops_the_job_unless_it_may_be_anothers(looked_after, owner, rule):
+    own = live_launch()
+    write(ending_in(NAN, 30), own / "followed/1/log.jsonl")
+    write([{"type": "followed", "copy": "followed/1/log.jsonl", "path": "/log", "owner": owner}], own / "about.jsonl")
+    stop = looked_after(own)
+    assert (stop and stop[1].partition(":")[0]) == rule
