@@ -17,6 +17,7 @@ from runlog.readers.streams import text
 from runlog.readers.streams.content import Progress, opened
 from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY
 from runlog.records.log import FILE_KEY, RANK_KEY, LineKind, Log
+from runlog.records.trace import Trace
 from runlog.timeline.reasons import Reasons
 from runlog.timeline.run import Run
 
@@ -107,6 +108,13 @@ def _trainings(run: Run) -> list[dict[str, Any]]:
     ]
 
 
+def _contents(trace: Trace) -> str:
+    counts = {"kernel": trace.kernels, "copy or memset": trace.copies, "operator": trace.operators}
+    counts |= {"profiled step": trace.steps, "DataLoader batch": trace.loading}
+    held = ", ".join(f"{len(spans):,} x {kind}" for kind, spans in counts.items() if len(spans))
+    return f"The trace {trace.file}{'' if trace.rank is None else f' of rank {trace.rank}'} gave {held}."
+
+
 def _of_run(run: Run) -> Inspection:
     used = {each.key for each in run.origins.values()} | {FILE_KEY, RANK_KEY, IS_STEP_KEY, TRAINING_KEY}
     fields = {
@@ -128,7 +136,7 @@ def _of_run(run: Run) -> Inspection:
         other_keys=[key for key in run.log.table.key_names() if key not in used],
         flaws=dict(Counter(flaw.kind for flaw in run.log.flaws)),
         ending=run.ending,
-        notes=run.notes,
+        notes=[*map(_contents, run.log.traces), *run.notes],
         dialect=_template(run.source) if run.format == "console" and not run.rank_steps.size else None,
     )
 

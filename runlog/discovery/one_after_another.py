@@ -11,7 +11,7 @@ import numpy as np
 
 from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
-from runlog.readers.streams.content import opened
+from runlog.readers.streams.content import display_name, opened
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.log import FILE_KEY, Log, concatenate
 from runlog.records.markers import Array
@@ -21,6 +21,7 @@ from runlog.records.table import Column, Table
 from runlog.records.vocabulary import term
 
 RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!lora[-_])(?:rank[-_.=]?|workerlog\.)(\d{1,6})(?!\d)", re.IGNORECASE)
+_WORKER_IN_NAME = re.compile(r"worker[-_]?(\d{1,6})\.")
 
 
 def rank_in(path: str) -> int | None:
@@ -28,6 +29,12 @@ def rank_in(path: str) -> int | None:
     folder, name = os.path.split(path)
     match = RANK_IN_NAME.search(name) or RANK_IN_NAME.fullmatch(os.path.basename(folder))
     return int(match[1]) if match else None
+
+
+def rank_of_trace(path: str) -> int | None:
+    """Return the rank in a trace's name. The profiler's own examples call it a worker."""
+    worker = _WORKER_IN_NAME.match(os.path.basename(path))
+    return int(worker[1]) if worker else rank_in(path)
 
 
 def join(path: str, logs: Sequence[Log], evaluations: str | None) -> Log:
@@ -56,8 +63,8 @@ def _from_traces(path: str, logs: Sequence[Log]) -> Log:
     """Join ranks and profiling cycles. A trace that states no rank has the one in its name."""
     from runlog.readers.trace.reading import with_traces
 
-    joined = reduce(Log.with_facts_of, logs, Log(path if len(logs) > 1 else logs[0].source, "trace"))
-    ranked = [each if each.rank is not None else replace(each, rank=rank_in(each.file)) for each in joined.traces]
+    joined = reduce(Log.with_facts_of, logs, Log(display_name(path), "trace"))
+    ranked = [each if each.rank is not None else replace(each, rank=rank_of_trace(each.file)) for each in joined.traces]
     return with_traces(joined, ranked)
 
 

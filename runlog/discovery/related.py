@@ -11,7 +11,7 @@ from runlog.discovery.walking import WANDB_RUN, FoundLog
 from runlog.model.errors import RunlogError
 from runlog.readers.streams.content import opened
 
-SUFFIXES = re.compile(r"(\.[A-Za-z]\w{0,6})?(\.gz|\.zst)?$")
+SUFFIXES = re.compile(r"(\.pt\.trace)?(\.[A-Za-z]\w{0,6})?(\.gz|\.zst)?$")
 ANY_JOBS_NAME = re.compile(
     r"(train(ing)?|metrics?|logs?|logging|console|out(put)?|std(out|err)|nohup|slurm|history|progress|results?|scalars"
     r"|trainer|state|run|job|main|mlflow|rank|events|tfevents|\d+|[\W_])+",

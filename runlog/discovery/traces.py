@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from runlog.discovery.one_after_another import RANK_IN_NAME, rank_in
+from runlog.discovery.one_after_another import RANK_IN_NAME, rank_of_trace
 from runlog.discovery.sources import TRACES, Source
 from runlog.readers.streams.content import opened
 
@@ -27,7 +27,7 @@ def _rank_of(path: str) -> int | None:
 
     with opened(path) as content:
         stated = distributed(content.head.data, "rank")
-    return rank_in(path) if stated is None else stated
+    return rank_of_trace(path) if stated is None else stated
 
 
 def _runs_in(paths: Sequence[str]) -> Iterable[list[str]]:

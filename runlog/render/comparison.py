@@ -22,6 +22,7 @@ _LOOKS = {
     "same": ("✓", "green"),
 }
 _MOST_PARAMS = 20
+_LEAST_SHARE_PCT = 0.5
 
 
 def _percent(value: float | None, largest: float = 0) -> str:
@@ -43,7 +44,10 @@ def metric_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for key, change in comparison.metrics.items():
         values = FIGURES[key].text(change.base), FIGURES[key].text(change.candidate)
-        rows.append((FIGURES[key].label, *values, _percent(change.change_pct), _interval(change), change.verdict))
+        if FIGURES[key].group != "trace":
+            rows.append((FIGURES[key].label, *values, _percent(change.change_pct), _interval(change), change.verdict))
+        elif max(change.base, change.candidate) >= _LEAST_SHARE_PCT:
+            rows.append((FIGURES[key].label, *values, f"{change.candidate - change.base:+.1f} pt", "", change.verdict))
     return rows
 
 
@@ -137,6 +141,8 @@ def _way_to_settle(comparison: Comparison) -> Iterator[str]:
 def conclusions(comparison: Comparison) -> list[str]:
     """Say what the headline leaves out, and what to do next."""
     said = []
+    if (idle := comparison.metrics.get("trace/idle_pct")) and idle.verdict != "same":
+        said.append(f"The GPU is idle for {idle.candidate:.0f}% of the traced time, against {idle.base:.0f}%.")
     if not (comparison.reproducible or comparison.has_died or comparison.ruins):
         same = {
             key: change for key, change in comparison.metrics.items() if change.verdict == "same" and change.is_real
@@ -155,7 +161,8 @@ def remarks(comparison: Comparison) -> list[str]:
     metrics, declared = comparison.metrics, compared_by(*get_args(Method))
     said = [*comparison.notes]
     if comparison.is_speed_compared:
-        said.append(f"Speed is after warm-up{f', over {comparison.stretch}' if comparison.stretch else ''}.")
+        when = "of the profiled steps" if comparison.base.format == "trace" else "after warm-up"
+        said.append(f"Speed is {when}{f', over {comparison.stretch}' if comparison.stretch else ''}.")
     said.append(f"The tolerance is {comparison.tolerance_pct:g}%.")
     by_note: dict[str, list[str]] = {}
     for key, change in metrics.items():
@@ -165,7 +172,7 @@ def remarks(comparison: Comparison) -> list[str]:
     if noisy := ", ".join(_label(key) for key in metrics if declared[key].decides and key not in comparison.deciding):
         said.append(f"Too noisy to settle, with no sign of a change, and so left out of the verdict: {noisy}.")
     if any(FIGURES[key].group == "trace" for key in metrics):
-        said.append("The GPU's shares are of the traced time, and do not decide the verdict.")
+        said.append("The GPU's shares of the traced time change in points, and never decide the verdict.")
     summaries = [each for side in comparison.sides for each in side.summaries]
     wanted = [key for key, how in declared.items() if how.is_expected or any(run.metrics.get(key) for run in summaries)]
     unremarked = speed.MEDIAN, *compared_by("score")  # the score has notes of its own

@@ -136,6 +136,8 @@ def _way_out(found: Inspection) -> str:
         return (
             "To settle what was left open, put this in runlog.toml. Check each key and unit; a # marks another choice:"
         )
+    if found.format == "trace":
+        return "`runlog summarize` shows where the time of this trace went."
     advice = "To fill a field from another key, pass --map FIELD=KEY:UNIT."
     if found.format == "console":
         advice += " To have other lines read, describe them in a file and pass --dialect FILE."

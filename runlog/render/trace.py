@@ -31,7 +31,7 @@ def _shares(shares: dict[str, float]) -> list[str]:
 
 def _extent(profile: Profile) -> list[str]:
     ranks = profile.ranks
-    items = [f"{duration(max(each.window_ms for each in ranks))} of GPU time"] if ranks else []
+    items = [duration(max(each.window_ms for each in ranks))] if ranks else []
     if (cycles := max((each.cycles for each in ranks), default=1)) > 1:
         items.append(f"{cycles:,} cycles")
     if (profile.world_size or 0) > profile.rank_count:

@@ -5,6 +5,7 @@ and prints ratios. It needs the extra `bench`, about 11 GB of disk and 4 GB of m
 """
 
 import argparse
+import importlib.util
 import json
 import math
 import os
@@ -165,6 +166,24 @@ def folder():
     report("CPU, 700 logs without a run / import polars", ours.cpu_s / polars.cpu_s, "x", 60, detail=detail)
 
 
+def trace():
+    for kind, suffix in (("indented", ".json"), ("one_line", ".json"), ("indented", ".json.gz")):
+        path = generated("traces", kind, 200, suffix)
+        ours, bare = in_turn([[RUNLOG, "summarize", path], peer("json", path)], ROUNDS)
+        assert "idle 50.0%" in ours.output
+        detail = f"{ours.cpu_s:.2f} s / {bare.cpu_s:.2f} s"
+        report(f"CPU, 200 MB {kind}{suffix} / json.load", ours.cpu_s / bare.cpu_s, "x", 0.8, detail=detail)
+        report("  its peak memory", ours.peak_mib, " MiB", 400, detail=f"json.load {bare.peak_mib:.0f} MiB")
+    with_stacks = run([RUNLOG, "summarize", generated("traces", "with_stacks", 200, ".json")])
+    report("  with 600 MB of Python stacks added", with_stacks.peak_mib, " MiB", 400)
+    if importlib.util.find_spec("hta"):
+        path = generated("traces", "indented", 50, ".json")
+        ours, theirs = in_turn([[RUNLOG, "summarize", path], peer("hta", path)], 1)
+        assert abs(json.loads(theirs.output.splitlines()[-1])[0] - 50) < 0.5
+        detail = f"{theirs.cpu_s:.2f} s / {ours.cpu_s:.2f} s; {theirs.peak_mib:.0f} MiB / {ours.peak_mib:.0f} MiB"
+        report("CPU, HolisticTraceAnalysis / summarize, 50 MB", theirs.cpu_s / ours.cpu_s, "x", detail=detail)
+
+
 def watch():
     commands = [RUNLOG, "watch"], [Path(PYTHON).with_name("nvitop"), "--monitor", "--interval", 1]
     ours, theirs = (on_a_terminal(command, gpus(count=8), seconds=30) for command in commands)
@@ -264,7 +283,7 @@ def logger():
 
 PARTS = {
     part.__name__: part
-    for part in (jsonl, plot, scale, console, start, events, sweep, folder, watch, ranks, job, logger)
+    for part in (jsonl, plot, scale, console, start, events, sweep, folder, trace, watch, ranks, job, logger)
 }
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)

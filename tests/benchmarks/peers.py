@@ -82,5 +82,23 @@ def with_regex(path):
     return len(losses), quantile(0.5), quantile(0.99), min(losses), sum(not math.isfinite(each) for each in losses)
 
 
+def with_json(path):
+    """Only loads a trace, and prints how many events it has."""
+    import gzip
+
+    with (gzip.open if path.endswith(".gz") else open)(path, "rb") as file:
+        return [len(json.load(file)["traceEvents"])]
+
+
+def with_hta(path):
+    """Prints the share of a trace in which the GPU is idle."""
+    import os
+
+    from hta.trace_analysis import TraceAnalysis
+
+    analysis = TraceAnalysis(trace_files={0: os.path.abspath(path)}, trace_dir=os.path.dirname(path))
+    return analysis.get_temporal_breakdown(visualize=False)["idle_time_pctg"]
+
+
 if __name__ == "__main__":
     print(json.dumps([float(each) for each in globals()[f"with_{sys.argv[1]}"](sys.argv[2])]))

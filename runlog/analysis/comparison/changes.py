@@ -108,6 +108,13 @@ class Judge:
         relative = Noise(noise.margin / abs(base), noise.spread / abs(base))
         return self.within(base, candidate, change - 100 * relative.margin, change + 100 * relative.margin, relative)
 
+    def in_points(self, base_pct: float, candidate_pct: float) -> Change:
+        """Judge two shares by their difference in points, since a small share doubles for next to nothing."""
+        verdict: Verdict = "same"
+        if abs(candidate_pct - base_pct) > self.tolerance_pct:
+            verdict = "improved" if (candidate_pct > base_pct) == self.higher_is_better else "regressed"
+        return Change(base_pct, candidate_pct, _change_pct(base_pct, candidate_pct), verdict)
+
     def ratio_of_runs(self, base: Sequence[float], candidate: Sequence[float]) -> Change:
         """Judge each run's positive figure. One reading a side is no estimate, so its interval has no width."""
         means = float(np.mean(base)), float(np.mean(candidate))

@@ -30,6 +30,7 @@ from runlog.timeline.rounding import rounding_of
 from runlog.timeline.run import Run
 
 TOLERANCE_PCT = 5.0
+_MOST_KERNELS = 20
 
 # One pair of runs shows nothing of what differs from run to run. Real repeats of one job are up to this far apart.
 _CHANCE_IN_SPEED_PCT = 1.0
@@ -67,7 +68,7 @@ class Comparison:
     stretch: str | None = None  # over which speed was compared
     is_partial: bool = False  # much of the candidate lies outside that stretch
     overlays: dict[str, Overlay] = field(default_factory=dict)
-    kernels: list[KernelChange] = field(default_factory=list)  # those of the traces that changed most
+    kernels: list[KernelChange] = field(default_factory=list)  # of the traces, by how much they changed
 
     @property
     def base(self) -> Summary:
@@ -116,7 +117,7 @@ class Comparison:
             "candidate": self.sides[1].to_dict(),
             "tolerance_pct": self.tolerance_pct,
             "metrics": {key: asdict(change) for key, change in self.metrics.items()},
-            "kernels": [asdict(each) for each in self.kernels],
+            "kernels": [asdict(each) for each in self.kernels[:_MOST_KERNELS]],
             "params": self.params,
             "tags": self.tags,
             "findings": [each.to_dict() for each in self.findings],
@@ -210,7 +211,9 @@ class _Changes:
     def add_whole_runs(self, sides: tuple[Side, Side]) -> None:
         for key, how in compared_by("whole_run").items():
             before, after = (_readings(side, key) for side in sides)
-            if before and after:
+            if before and after and FIGURES[key].group == "trace":
+                self.metrics[key] = self._judge(key).in_points(float(np.mean(before)), float(np.mean(after)))
+            elif before and after:
                 judge = self._judge(key)
                 judged = judge.ratio_of_runs if min(before + after) > 0 else judge.difference_of_runs
                 name = next((each for each in how.read_from if each in self.runs[0][0].origins), "")
@@ -342,7 +345,7 @@ def comparison_of(
         figures.add_score()
     has_died = bool(after.dead) and contract.severities["run-status"] != "off"
     findings, ruins = faults.worse_findings(*sides)
-    changed = kernels.changed_most(sides)
+    changed = kernels.changes_between(sides)
     if not (figures.metrics or changed or reproducible or has_died or ruins):
         raise _nothing_in_common(runs, figures.notes)
     verdicts = {change.verdict for change in _deciding(figures.metrics).values()}

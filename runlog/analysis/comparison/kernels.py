@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from runlog.analysis.comparison.sides import Side
 from runlog.metrics.trace.profile import Profile
 
-_MOST = 20
-
 
 @dataclass(frozen=True)
 class KernelChange:
@@ -28,11 +26,11 @@ def _mean_ms(profiles: list[Profile], per_step: bool) -> dict[str, float]:
     return means_ms
 
 
-def changed_most(sides: tuple[Side, Side]) -> list[KernelChange]:
+def changes_between(sides: tuple[Side, Side]) -> list[KernelChange]:
     base, candidate = ([each.profile for each in side.summaries[: side.measured] if each.profile] for side in sides)
     if not (base and candidate) or len({bool(each.kernels) for each in base + candidate}) > 1:
         return []
     per_step = all(each.step_count for each in base + candidate)
     before, after = _mean_ms(base, per_step), _mean_ms(candidate, per_step)
     changes = [KernelChange(name, before[name], after[name], per_step) for name in {**before, **after}]
-    return sorted(changes, key=lambda each: -abs(each.candidate_ms - each.base_ms))[:_MOST]
+    return sorted(changes, key=lambda each: -abs(each.candidate_ms - each.base_ms))

@@ -33,9 +33,9 @@ def _losses(profile: Profile) -> Iterator[Bottleneck]:
         yield Bottleneck(IDLE_CAUSES[cause], profile.share(cause), HINTS[cause])
     yield Bottleneck("copies", profile.share("copy"), "Pin host memory, and copy with non_blocking=True on a stream.")
     exposed = profile.share("communication")
-    if slow := profile.straggler:  # only a wait that no compute hides costs time
-        yield Bottleneck(f"waiting for rank {slow.rank.rank}", min(slow.share, exposed), straggler.hint)
-    yield Bottleneck("exposed communication", exposed, HINTS["communication"])
+    if slow := profile.straggler:
+        yield Bottleneck(f"waiting for rank {slow.rank.rank}", slow.share, straggler.hint)
+    yield Bottleneck("exposed communication", exposed - (slow.share if slow else 0), HINTS["communication"])
 
 
 def _largest_kind(profile: Profile) -> Iterator[Bottleneck]:
@@ -53,12 +53,13 @@ def to_try(profile: Profile) -> list[Bottleneck]:
 
 def sentences(profile: Profile | None) -> Iterator[str]:
     if profile and not profile.ranks:
-        yield "The trace holds no GPU work."
+        yield "The trace holds no GPU work, so only the host's operators are shown."
     elif profile:
         said = f"The GPU computes for {profile.share('compute'):.0%} of the traced time"
+        if (exposed := profile.share("communication")) >= _LEAST_SHARE:
+            said += f", waits for its peers for {exposed:.0%}"
         idle, cause = profile.share("idle"), max(IDLE_CAUSES, key=profile.share)
-        if idle >= _LEAST_SHARE:
-            said += f", and is idle for {idle:.0%}"
-            if profile.share(cause) > idle / 2 and cause != "unknown":
-                said += f", mostly because of {IDLE_CAUSES[cause]}"
+        said += f", and is idle for {idle:.0%}"
+        if idle >= _LEAST_SHARE and profile.share(cause) > idle / 2 and cause != "unknown":
+            said += f", mostly because of {IDLE_CAUSES[cause]}"
         yield f"{said}."

@@ -86,6 +86,7 @@ class Profile:
             return None
         least, others_ms = ranks[0], median(each.collective_ms for each in ranks[1:])
         share = (others_ms - least.collective_ms) / median(each.window_ms / each.cycles for each in ranks[1:])
+        share = min(share, median(each.share("communication") for each in ranks[1:]))  # a hidden wait costs nothing
         is_clear = least.collective_ms < _STRAGGLERS_RATIO * others_ms and share >= _STRAGGLERS_SHARE
         return Straggler(least, others_ms, share) if is_clear else None
 

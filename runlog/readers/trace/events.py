@@ -15,7 +15,7 @@ from runlog.records.trace import NO_LINK
 _OPENING = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|tid|ts|dur|bp)")')
 _CLOSING = re.compile(rb'(\A|\})\s*,?\s*\]\s*(?:,\s*"|\}\s*\Z|\Z)')
-_NUMBER_OR_TEXT = rb'"(ph|cat|ts|dur|tid|correlation)"\s*:\s*("[\w .:-]*"|-?\d+(?:\.\d+)?)\s*[,}]'
+_NUMBER_OR_TEXT = rb'"(ph|cat|ts|dur|pid|tid|correlation)"\s*:\s*("[\w .:-]*"|-?\d+(?:\.\d+)?)\s*[,}]'
 _NAME = re.compile(rb'"name"\s*:\s*"(.*?)"\s*(?:,\s*"\w+"\s*:|\}\s*\Z)', re.DOTALL)
 _NEAR_THE_END_BYTES = 2**16
 
@@ -77,6 +77,7 @@ class Events:
         self.about = b""
         self.flaws: list[Flaw] = []
         self.mended_count = 0
+        self._is_closed = False
 
     def __iter__(self) -> Iterator[list[Event]]:
         data, offset, is_open = b"", 0, False
@@ -102,11 +103,10 @@ class Events:
         self.flaws.append(Flaw("torn-tail", self._content.name, reason, offset=offset))
 
     def _last(self, data: bytes, offset: int) -> list[Event]:
-        if closing := _CLOSING.search(data):
-            self.about += data[closing.end(1) :]
-            return self._read(data[: closing.end(1)], offset)
+        if self._is_closed or _CLOSING.search(data):
+            return self._read_one(data, offset, is_last=True)
         self._note_the_cut(offset + len(data))
-        return _decoded(data.rstrip(b", \t\r\n")) or []
+        return _decoded(data[: data.rfind(b"}") + 1]) or []
 
     def _read(self, data: bytes, offset: int) -> list[Event]:
         if (events := _decoded(data)) is not None:
@@ -117,7 +117,13 @@ class Events:
             start = next_start
         return events
 
-    def _read_one(self, event: bytes, offset: int) -> list[Event]:
+    def _read_one(self, event: bytes, offset: int, is_last: bool = False) -> list[Event]:
+        if self._is_closed:
+            self.about += event
+            return []
+        closing = _CLOSING.search(event)
+        if closing and (is_last or _decoded(event[: closing.end(1)])):  # and not a list within its arguments
+            self._is_closed, self.about, event = True, self.about + event[closing.end(1) :], event[: closing.end(1)]
         if (found := _decoded(event)) is not None:
             return found
         if found := _mended(event):

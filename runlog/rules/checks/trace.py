@@ -95,4 +95,6 @@ def communication_bound(context: Context) -> Iterator[Defect]:
     profile = _gpu_profile(context)
     if (share := profile.share("communication")) >= _PEERS_NOTE:
         message = f"the GPU waits for its peers for {share:.0%} of the traced time"
-        yield replace(_defect(context, profile, share, message), is_mild=share < _PEERS_WARNING)
+        slow = profile.straggler
+        hint = f"Look at rank {slow.rank.rank} first." if slow and slow.share > share / 2 else None
+        yield replace(_defect(context, profile, share, message, hint), is_mild=share < _PEERS_WARNING)
