@@ -176,6 +176,7 @@ def remarks(comparison: Comparison) -> list[str]:
     summaries = [each for side in comparison.sides for each in side.summaries]
     wanted = [key for key, how in declared.items() if how.is_expected or any(run.metrics.get(key) for run in summaries)]
     unremarked = speed.MEDIAN, *compared_by("score")  # the score has notes of its own
+    unremarked += tuple(key for key in declared if FIGURES[key].group == "trace" and key != "trace/idle_pct")
     if lacking := [_label(key) for key in wanted if key not in metrics and key not in unremarked]:
         said.append(f"Not compared, for want of data: {', '.join(lacking)}.")
     return said

@@ -82,6 +82,8 @@ def _how_short(run: Run, measured: Sides[Run], pairing: Pairing) -> str | None:
     last, unit = last_step(run), run.step_unit
     if not run.surviving.size:
         return "has no steps" if run.log.is_step_log else None
+    if any(each.log.is_a_trace for each in (run, *measured[0])):  # which does not show how far its job went
+        return None
     reach = last + (run.cadence or 1)  # its last steps may fall between two logged ones
     is_whole = run.reading.steps is None and run.reading.attempt is None
     if is_whole and run.total_steps and not run.total_may_be_an_epoch and unit != "row":

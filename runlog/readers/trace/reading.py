@@ -90,7 +90,7 @@ class _Spans:
         else:
             spans["link"] = [self._threads.setdefault((each.pid, each.tid), len(self._threads)) for each in events]
         if kind in ("kernels", "copies"):
-            self.devices |= {each.args and each.args.device for each in events}
+            self.devices |= {each.args.device if each.args else None for each in events}
         elif kind == "operators" or "Launch" in name:
             self.last_operator_us = max(self.last_operator_us, spans["start_us"].max())
         return spans
@@ -101,9 +101,9 @@ class _Spans:
         is_timed = (np.abs(starts_us) < 2**63) & (lengths_us >= 0) & (lengths_us < 2**53)
         if (starts_us > _CLOCK_FROM_US).any():
             is_timed &= starts_us != 0
-        self.untimed_count += np.count_nonzero(~is_timed)
+        self.untimed_count += int(np.count_nonzero(~is_timed))
         spans = spans[is_timed]
-        return spans[np.lexsort((-spans["length_us"], spans["start_us"]))]
+        return np.asarray(spans[np.lexsort((-spans["length_us"], spans["start_us"]))])
 
     def arrays(self) -> dict[str, Array]:
         found = {kind: self._timed(kind) for kind in _KINDS}
