@@ -9,11 +9,13 @@ import re
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import pynvml
 from typer.completion import get_completion_script
 from typer.testing import CliRunner
 
+from docs.screenshots import screenshot
 from runlog.cli.app import app
 from runlog.live.feed import Feed
 from runlog.live.plan import Clock, WatchPlan
@@ -21,7 +23,6 @@ from runlog.live.session import Watch
 from runlog.model.settings import ReadOptions, Settings
 from runlog.render.canvas import Canvas
 from runlog.render.screen.run_page import RunPage
-from runlog.render.tables import page
 from runlog.rules.registry import RULES, built_in
 from tests.standin import gpus
 
@@ -62,6 +63,12 @@ def texts():
     }
 
 
+def summary_picture():
+    with mock.patch.object(Canvas, "of", return_value=Canvas(80, has_colour=True)):
+        text = printed("summarize", "fixtures/recorded.jsonl")
+    return screenshot(text, 80, "runlog summarize fixtures/recorded.jsonl")
+
+
 def watch_picture():
     """Draw a watch of the stand-in driver beside a log that diverges, on a clock that does not wait."""
     os.environ |= gpus("throttled", count=4)
@@ -86,11 +93,11 @@ def watch_picture():
     shown = screen.lines(feed.snapshot, canvas, height=28)
     while not screen.panels.is_complete:
         shown = screen.lines(feed.snapshot, canvas, height=28)
-    return page(shown, canvas, ".svg", "runlog watch train.jsonl")
+    return screenshot(canvas.text(shown), canvas.width, "runlog watch train.jsonl")
 
 
 if __name__ == "__main__":
     for path, text in texts().items():
         (ROOT / path).write_text(text, "utf-8")
-    printed("summarize", "fixtures/recorded.jsonl", "--save", "docs/summary.svg")
+    (ROOT / "docs/summary.svg").write_text(summary_picture(), "utf-8")
     (ROOT / "docs/watch.svg").write_text(watch_picture(), "utf-8")

@@ -6,9 +6,10 @@ from typing import Any, Unpack
 import polars as pl
 
 from runlog.analysis import sweeps
+from runlog.analysis.arguments import naming_arguments
 from runlog.analysis.loading import PathText, unique_names
-from runlog.analysis.summarizing import summarize
-from runlog.analysis.validating import SettingOptions
+from runlog.analysis.summarizing import summary_of
+from runlog.analysis.validating import SettingOptions, context_for
 from runlog.metrics.figures import END_LOSS
 from runlog.model.text import whole_text
 from runlog.records.keys import RENAMED_GROUP
@@ -22,6 +23,7 @@ def _by_name(runs: Run | Iterable[Run]) -> dict[str, Run]:
     return dict(zip(map(whole_text, names), listed))
 
 
+@naming_arguments
 def steps_frame(runs: Run | Iterable[Run]) -> pl.DataFrame:
     """Stack every run's `steps`, after a column `run` with its name. A key that a run lacks is null there."""
     frames = []
@@ -45,6 +47,7 @@ def _metric_column(name: str, values: list[Any]) -> pl.Series:
     return column.cast(pl.Float64) if column.dtype == pl.Null else column
 
 
+@naming_arguments
 def summary_frame(
     runs: Run | Iterable[Run],
     *,
@@ -54,9 +57,10 @@ def summary_frame(
 ) -> pl.DataFrame:
     """Make a row for each run: `run`, `source`, `status`, `cause`, each param as `params/KEY`, and every metric."""
     named, ignored = _by_name(runs), [ignore] if isinstance(ignore, str) else list(ignore)
+    contexts = (context_for(run, contract, ignored, settings) for run in named.values())
     metrics = [
-        summarize(run, contract=contract, ignore=ignored, **settings).metrics | {END_LOSS: sweeps.end_loss(run)}
-        for run in named.values()
+        summary_of(each.run, each.contract, each.settings).metrics | {END_LOSS: sweeps.end_loss(run)}
+        for each, run in zip(contexts, named.values())
     ]
     about: dict[str, list[str | None]] = {
         "run": list(named),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypedDict, Unpack
 
+from runlog.analysis.arguments import naming_arguments
 from runlog.analysis.submissions import with_other_logs
 from runlog.discovery import sources
 from runlog.discovery.paths import no_runs, sources_in
@@ -195,11 +196,24 @@ def _reading(options: LoadOptions) -> ReadOptions:
     )
 
 
+def as_run(run: Run | PathText) -> Run:
+    return run if isinstance(run, Run) else only_run(os.fspath(run), ReadOptions())
+
+
+def as_runs(runs: Run | PathText | Iterable[Run | PathText]) -> list[Run]:
+    """Load the paths among `runs`. A path may hold several."""
+    if isinstance(runs, str | os.PathLike):
+        return _all_runs([os.fspath(runs)], ReadOptions())
+    return [runs] if isinstance(runs, Run) else [run for each in runs for run in as_runs(each)]
+
+
+@naming_arguments
 def load(path: PathText, **options: Unpack[LoadOptions]) -> Run:
     """Load the one run in a file or folder, or on standard input (`-`). Raises `RunlogError`."""
     return only_run(os.fspath(path), _reading(options))
 
 
+@naming_arguments
 def load_all(path: PathText | Iterable[PathText], **options: Unpack[LoadOptions]) -> list[Run]:
     """Load every run in a sweep's folder or a tracker's store, or in several paths. Raises `RunlogError`."""
     paths = [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]

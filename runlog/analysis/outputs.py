@@ -16,7 +16,7 @@ from runlog.readers.streams.content import STDIN
 from runlog.rules.contract import BUILT_IN, Contract
 
 _READ_BESIDE_A_LOG = re.compile(r"(config|h?params|args|meta|trainer_state)\.(json|ya?ml)")
-_PAGES = (".html", ".svg")
+_PAGES = (".html", ".svg", ".png")
 
 
 def named_in(reading: ReadOptions, contract: Contract | None = None) -> list[str]:

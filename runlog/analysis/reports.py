@@ -1,5 +1,6 @@
 """What the library returns: plain data, small enough to send between machines."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
 from runlog.model.shards import Checkpoint
+from runlog.model.units import excerpt, plural
 from runlog.records.snapshot import Snapshot
 from runlog.timeline.origin import Score
 from runlog.timeline.run import Run, Training
@@ -45,7 +47,7 @@ def _why_not_understood(run: Run) -> str | None:
     return None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class Report:
     name: str
     source: str
@@ -91,6 +93,16 @@ class Report:
             **results,
         )
 
+    def _outline(self) -> str:
+        counts = Counter(each.severity for each in self.findings)
+        steps = None if self.step_count is None else plural(self.step_count, self.step_unit)
+        tally = [plural(count, severity) for severity, count in counts.items()] or ["no findings"]
+        doubt = "not understood" if self.not_understood else None
+        return ", ".join(filter(None, [self.status, doubt, steps, *tally]))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {excerpt(self.name)}: {self._outline()}>"
+
     def to_dict(self) -> dict[str, Any]:
         """Return the run's entry in `--format json`."""
         keys = "name source format status params tags artifacts fields notes contract"
@@ -103,7 +115,7 @@ class Report:
         }
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class Validation(Report):
     """What `validate` returns. `ok` is false for an error finding, and under `strict` for a warning too."""
 
@@ -113,6 +125,14 @@ class Validation(Report):
     @property
     def ok(self) -> bool:
         return not any(finding.reaches("warning" if self.strict else "error") for finding in self.findings)
+
+    def _outline(self) -> str:
+        return f"{'PASS' if self.ok else 'FAIL'}, {super()._outline()}"
+
+    def _repr_html_(self) -> str:
+        from runlog.render.pages import notebook
+
+        return notebook.of_validation(self)
 
     def to_dict(self) -> dict[str, Any]:
         checks = [
@@ -148,7 +168,7 @@ class Histogram:
     beyond: int  # values above the last edge
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class Summary(Report):
     """What `summarize` returns. Of its own fields, `metrics`, `diagnosis` and `kernels` are public."""
 
@@ -167,6 +187,11 @@ class Summary(Report):
     shard_bytes: dict[str, int] = field(default_factory=dict)
     snapshot: Snapshot | None = None
     profile: Profile | None = None
+
+    def _repr_html_(self) -> str:
+        from runlog.render.pages import notebook
+
+        return notebook.of_summary(self)
 
     @property
     def kernels(self) -> list[dict[str, Any]]:

@@ -6,8 +6,9 @@ from typing import Unpack
 import numpy as np
 
 from runlog.analysis import curves
+from runlog.analysis.arguments import naming_arguments
 from runlog.analysis.diagnosis import bottleneck, death, snapshot, trace
-from runlog.analysis.loading import PathText
+from runlog.analysis.loading import PathText, as_run
 from runlog.analysis.reports import Curve, Summary
 from runlog.analysis.validating import SettingOptions, context_for
 from runlog.metrics import checkpoint
@@ -73,8 +74,9 @@ def summary_of(
         )
 
 
+@naming_arguments
 def summarize(
-    run: Run,
+    run: Run | PathText,
     *,
     metrics: Mapping[str, Metric] | None = None,
     contract: PathText = "health",
@@ -82,8 +84,8 @@ def summarize(
     **settings: Unpack[SettingOptions],
 ) -> Summary:
     """Work out the figures, findings and diagnosis of `run`. Each of `metrics` adds its keys under `name/`."""
-    context = context_for(run, contract, ignore, settings)
-    summary = summary_of(context.run, context.contract, context.settings)
+    context = context_for(as_run(run), contract, ignore, settings)
+    summary = summary_of(context.run, context.contract, context.settings, with_curves=True)
     if metrics:
         own = MultiMetric(metrics)
         results = own.get(own.process(own.update(own.init(context.settings), context.run.steps)))

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypedDict, Unpack
 
-from runlog.analysis.loading import PathText
+from runlog.analysis.arguments import naming_arguments
+from runlog.analysis.loading import PathText, as_run
 from runlog.analysis.reports import Validation
 from runlog.metrics.measures import Measures
 from runlog.model.settings import Settings
@@ -53,8 +54,9 @@ def validation_of(run: Run, contract: Contract, settings: Settings, strict: bool
     )
 
 
+@naming_arguments
 def validate(
-    run: Run,
+    run: Run | PathText,
     contract: PathText = "pretrain",
     *,
     strict: bool = False,
@@ -62,5 +64,5 @@ def validate(
     **settings: Unpack[SettingOptions],
 ) -> Validation:
     """Check `run` against `pretrain`, `health` or a contract file. `ignore` takes rules or gates."""
-    context = context_for(run, contract, ignore, settings)
+    context = context_for(as_run(run), contract, ignore, settings)
     return validation_of(context.run, context.contract, context.settings, strict)

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -34,7 +33,7 @@ def compare(
     from runlog.analysis.loading import load_sides
     from runlog.analysis.outputs import named_in
     from runlog.model import strict_json
-    from runlog.render import comparison, markdown
+    from runlog.render import comparison, documents, markdown
     from runlog.render.canvas import Canvas
 
     if base == candidate == "-":
@@ -47,15 +46,15 @@ def compare(
     with progress_bar() as progress:
         runs = load_sides(sides, progress)
     result = comparison_of(*runs, contract, settings, tolerance_pct, reproducible, strict)
-    draw = partial(comparison.lines_of, replace(result, overlays={}) if no_plot else result)
+    result = replace(result, overlays={}) if no_plot else result
     if output == "text":
         canvas = Canvas.of()
-        emit(canvas.text(draw(canvas)))
+        emit(canvas.text(comparison.lines_of(result, canvas)))
     elif output == "markdown":
-        emit(markdown.of_comparison(result))
+        emit(markdown.text_of(documents.of_comparison(result)))
     else:
         emit(strict_json.dumps(result.to_dict(), indent=2) + "\n")
     if save:
         inputs = [path for side in runs for run in side for path in run.log.inputs] + named_in(reading, contract)
-        save_page(save, draw, inputs, f"runlog compare {base} {candidate}")
+        save_page(save, documents.of_comparison(result), inputs)
     return 0 if result.ok else 1

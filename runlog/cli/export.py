@@ -35,7 +35,7 @@ def export(
         refuse_input(target, [each for source in find([path], reading) for each in source.inputs])  # other runs' too
     with progress_bar() as progress:
         run = only_run(path, reading, progress)
-    if left_out := writers.export(run, target, force=force):
+    if left_out := writers.write(run, target, force):
         way_out = "" if run.log.traces or run.log.snapshots else " Parquet keeps everything."
         complain(f"This format has no place for: {'; '.join(left_out)}.{way_out}")
     emit(f"Wrote {plural(run.all_steps.size, run.step_unit)} to {printable(target)}\n")

@@ -50,7 +50,7 @@ Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, folders
 Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Analyze the runs on this Dask cluster.")]
 OnePath = Annotated[str, typer.Argument(metavar="PATH", help="A file, a folder, or - for standard input.")]
 TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", metavar="FORMAT", help="text or json.")]
-Save = Annotated[str | None, typer.Option(metavar="FILE", help="Also save the screen as .html or .svg.")]
+Save = Annotated[str | None, typer.Option(metavar="FILE", help="Also save it as .html, .svg or .png.")]
 NoPlot = Annotated[bool, flag("--no-plot", "Leave out the plots.")]
 
 

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from runlog.model.errors import RunlogError, reason_of
@@ -14,7 +14,7 @@ from runlog.model.text import printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from runlog.render.canvas import Canvas, Line
+    from runlog.render.blocks import Block
 
 _PROGRESS_AFTER_S = 0.5
 
@@ -82,15 +82,25 @@ def _suffix(path: str) -> str:
 
 def check_page(path: str | None) -> None:
     """Refuse a page's name before the work begins, since that may be long."""
-    if path and _suffix(path) not in (".html", ".svg"):
-        raise RunlogError(f"--save {path}: the name must end in .html or .svg.")
+    if path is None:
+        return
+    if _suffix(path) not in (".html", ".svg", ".png"):
+        raise RunlogError(f"--save {path}: the name must end in .html, .svg or .png.")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise RunlogError(f"--save {path}: cannot write: there is no folder {folder}. Make it, or choose another.")
+    if os.path.isdir(path):
+        raise RunlogError(f"--save {path}: cannot write: it is a folder. Name a file.")
 
 
-def save_page(path: str, draw: Callable[["Canvas"], list["Line"]], inputs: Iterable[str], title: str) -> None:
+def save_page(path: str, blocks: Sequence["Block"], inputs: Iterable[str]) -> None:
     from runlog.analysis.outputs import replacing
-    from runlog.render.canvas import Canvas
-    from runlog.render.tables import page
+    from runlog.render.pages import html, picture
 
-    canvas = Canvas(Canvas.of().width, has_colour=True)
+    # Drawing comes first, since a signal's handler, which removes a half-written file, would wait for it.
+    if _suffix(path) == ".html":
+        content = html.page(blocks).encode()
+    else:
+        draw = picture.svg_of if _suffix(path) == ".svg" else picture.png_of
+        content = draw(picture.spec_of(blocks))
     with replacing(path, inputs, force=True) as file:
-        file.write(page(draw(canvas), canvas, _suffix(path), title).encode())
+        file.write(content)

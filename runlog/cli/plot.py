@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runlog.cli.options import Paths, Shared, TextOrJson, flag
+from runlog.cli.options import Paths, Save, Shared, TextOrJson, flag
 from runlog.cli.output import check_page, emit, save_page
 from runlog.model.errors import RunlogError
 
@@ -34,9 +34,7 @@ def plot(
     group_by: Annotated[
         list[str] | None, typer.Option(metavar="PARAM", help="Draw a mean and a band for each value of this param.")
     ] = None,
-    save: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also save the charts as .html, .svg or .png.")
-    ] = None,
+    save: Save = None,
     output: TextOrJson = "text",
 ) -> int:
     """Plot any metric of one run or many, or list the metrics.
@@ -77,8 +75,8 @@ def plot(
         else:
             emit(canvas.text(lines_of(result, request, canvas, shutil.get_terminal_size().lines)))
         if save:
+            from runlog.render import documents
+
             inputs = [path for source in sources for path in source.inputs] + named_in(reading, contract)
-            save_page(
-                save, partial(lines_of, result, request, screen_height=40), inputs, f"runlog plot {' '.join(paths)}"
-            )
+            save_page(save, documents.of_overlays(result, request), inputs)
     return 2 if outcome.errors else 0

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -59,7 +58,7 @@ def summarize(
     from runlog.analysis.outputs import named_in
     from runlog.cli.runs import examine
     from runlog.metrics.figures import END_LOSS
-    from runlog.render import sweep
+    from runlog.render import documents
 
     paths = paths or ["."]
     check_page(save)
@@ -84,12 +83,11 @@ def summarize(
     table = replace(table, skipped=choice.recent(outcome.skipped), left_out=len(outcome.reports) - len(runs))
     if is_alone := len(runs) == 1 and not group_by:
         del runs[0].metrics[END_LOSS]
-    draw = partial(_lines_of_one if is_alone else sweep.lines_of, table)
     if outcome.reports or output == "json":
-        emit(_formatted(table, output, is_alone, outcome.errors, draw))
+        emit(_formatted(table, output, is_alone, outcome.errors))
     if outcome.reports and save:
         inputs = [path for source in sources for path in source.inputs] + named_in(reading, contract)
-        save_page(save, draw, inputs, f"runlog summarize {' '.join(paths)}")
+        save_page(save, documents.of_sweep(table, is_alone), inputs)
     return 2 if outcome.errors else 0
 
 
@@ -100,17 +98,15 @@ def _lines_of_one(table: "Sweep", canvas: "Canvas") -> list["Line"]:
     return spaced([summary.lines_of(table.runs[0], canvas), sweep.paragraphs(sweep.omissions(table), canvas)])
 
 
-def _formatted(
-    table: "Sweep", output: str, is_alone: bool, errors: list[str], draw: Callable[["Canvas"], list["Line"]]
-) -> str:
-    from runlog.render import machine, markdown
+def _formatted(table: "Sweep", output: str, is_alone: bool, errors: list[str]) -> str:
+    from runlog.render import documents, machine, markdown, sweep
     from runlog.render.canvas import Canvas
 
     if output == "text":
         canvas = Canvas.of()
-        return canvas.text(draw(canvas))
+        return canvas.text(_lines_of_one(table, canvas) if is_alone else sweep.lines_of(table, canvas))
     if output == "json":
         return machine.sweep_as_json(table, errors)
     if output == "csv":
         return machine.groups_as_csv(table) if table.groups else machine.as_csv(table.runs)
-    return markdown.of_sweep(table, is_alone)
+    return markdown.text_of(documents.of_sweep(table, is_alone))

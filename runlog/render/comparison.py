@@ -51,6 +51,10 @@ def metric_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     return rows
 
 
+def styled_rows(comparison: Comparison) -> list[list[str | Span]]:
+    return [[*row[:-1], (row[-1], _LOOKS[row[-1]][1])] for row in metric_rows(comparison)]
+
+
 def param_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     """List the commits and versions that differ, and then the params."""
     rows = [
@@ -190,16 +194,20 @@ def description(side: Side) -> list[str]:
     return [plural(len(side.summaries), "run") + chosen, *([f"{len(side.dead):,} died"] if side.dead else [])]
 
 
-def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
+def look_of(comparison: Comparison) -> Span:
     is_doubtful = comparison.verdict != "regressed" and comparison.lacks_evidence
-    glyph, style = _LOOKS["inconclusive" if is_doubtful else comparison.verdict]
+    return _LOOKS["inconclusive" if is_doubtful else comparison.verdict]
+
+
+def lines_of(comparison: Comparison, canvas: Canvas) -> list[Line]:
+    glyph, style = look_of(comparison)
     opening = canvas.wrap([(f"{canvas.glyph(glyph)} {headline(comparison)}", f"bold {style.split()[-1]}")], rest="  ")
     opening += [line for sentence in conclusions(comparison) for line in canvas.paragraph(sentence, indent="  ")]
     recap = list(opening)
     for label, side in zip(("base", "candidate"), comparison.sides):
         about = [canvas.clip(side.source, canvas.width - 13, keep_end=True), *description(side)]
         opening += canvas.joined([(each, "dim") for each in about], f"  {label:<11}", " " * 13)
-    rows: list[list[str | Span]] = [[*row[:-1], (row[-1], _LOOKS[row[-1]][1])] for row in metric_rows(comparison)]
+    rows = styled_rows(comparison)
     new = findings.finding_lines(comparison.findings, canvas)
     table = tables.table(canvas, HEADER, rows, (1, 2, 3, 4)) if rows else []
     blocks = [

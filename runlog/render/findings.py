@@ -8,7 +8,7 @@ from runlog.model.units import plural
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.rules.engine import OFF
 
-_MOST_OF_A_RULE = 5
+MOST_OF_A_RULE = 5
 _LOSSES = {"train_loss", "val_loss"}
 _PRINTED_FORMATS = ("console", "notebook")
 _RULES_OF_FORM = ("missing-field", "step-gap", "step-order")  # they judge how the log is written, not the run
@@ -26,20 +26,28 @@ def finding_spans(finding: Finding, canvas: Canvas) -> list[Span]:
     return spans
 
 
-def finding_lines(findings: Sequence[Finding], canvas: Canvas, given: Sequence[str] = ()) -> list[Line]:
-    """List the findings, and give a hint once for all those of a rule that share it, unless it is already `given`."""
+def grouped(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Gather the findings that share a rule and a hint."""
     groups: dict[tuple[str, str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.severity, finding.rule, finding.hint), []).append(finding)
+    return list(groups.values())
+
+
+def more_like_it(group: Sequence[Finding]) -> str:
+    count = len(group) - MOST_OF_A_RULE
+    return f"and {count:,} more like it; --format json lists them" if count > 0 else ""
+
+
+def finding_lines(findings: Sequence[Finding], canvas: Canvas, given: Sequence[str] = ()) -> list[Line]:
+    """List the findings, and give a hint once for all those of a rule that share it, unless it is already `given`."""
     lines: list[Line] = []
-    for (_, _, hint), group in groups.items():
-        for finding in group[:_MOST_OF_A_RULE]:
+    for group in grouped(findings):
+        for finding in group[:MOST_OF_A_RULE]:
             lines += canvas.wrap(finding_spans(finding, canvas), rest="  ")
-        if len(group) > _MOST_OF_A_RULE:
-            lines += canvas.paragraph(
-                f"and {len(group) - _MOST_OF_A_RULE:,} more like it; --format json lists them", indent="  "
-            )
-        if hint not in given:
+        if more := more_like_it(group):
+            lines += canvas.paragraph(more, indent="  ")
+        if (hint := group[0].hint) not in given:
             lines += canvas.wrap([(f"hint: {hint}", "dim")], "  ", "        ")
     return lines
 
@@ -95,7 +103,7 @@ def how_to_read(report: Report) -> list[str]:
     ]
 
 
-def _mark(report: Validation, canvas: Canvas) -> Span:
+def mark(report: Validation, canvas: Canvas) -> Span:
     if not report.ok:
         return f"{canvas.glyph('✗')} FAIL ", "bold red"
     if unchecked(report):
@@ -103,10 +111,13 @@ def _mark(report: Validation, canvas: Canvas) -> Span:
     return f"{canvas.glyph('✓')} PASS ", "bold green"
 
 
-def _verdict(report: Validation, canvas: Canvas) -> list[Line]:
+def outcome(report: Validation) -> str:
     passed = sum(check.result == "pass" for check in report.checks)
-    details = filter(None, (unchecked(report), tally(report.findings), f"{plural(passed, 'rule')} passed"))
-    return canvas.wrap([_mark(report, canvas), (report.name, "bold"), (f": {', '.join(details)}", "")], rest="  ")
+    return ", ".join(filter(None, (unchecked(report), tally(report.findings), f"{plural(passed, 'rule')} passed")))
+
+
+def _verdict(report: Validation, canvas: Canvas) -> list[Line]:
+    return canvas.wrap([mark(report, canvas), (report.name, "bold"), (f": {outcome(report)}", "")], rest="  ")
 
 
 def _skipped(report: Validation, canvas: Canvas) -> list[Line]:

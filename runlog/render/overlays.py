@@ -16,14 +16,18 @@ _MOST_NOTES = 6
 _PROMPT_LINES = 2
 
 
-def lines_of(overlays: Overlays, request: Request, canvas: Canvas, screen_height: int) -> list[Line]:
-    """Draw the charts as tall as the screen allows, over one legend."""
-    charts = overlays.charts
-    remarks = ["by " + " or ".join(dict.fromkeys(each.x_label for each in charts))]
+def remarks_on(overlays: Overlays, request: Request) -> list[str]:
+    remarks = ["by " + " or ".join(dict.fromkeys(each.x_label for each in overlays.charts))]
     if request.smooth:
         remarks.append(f"smoothed by {request.smooth:g}")
     if request.group_by:
         remarks.append("mean, in a band from least to greatest")
+    return remarks
+
+
+def lines_of(overlays: Overlays, request: Request, canvas: Canvas, screen_height: int) -> list[Line]:
+    """Draw the charts as tall as the screen allows, over one legend."""
+    charts, remarks = overlays.charts, remarks_on(overlays, request)
     if len(overlays.names) > 1:
         footer = plots.legend([excerpt(each, 200) for each in overlays.names], canvas, remarks)
     else:

@@ -202,9 +202,9 @@ def with_curves(sweep: Sweep) -> list[Group]:
     return [each for each in sweep.ranked if any(TREND + key in run.curves for run in each.runs for key in keys)]
 
 
-def of_sweep(sweep: Sweep) -> list[Chart]:
+def of_sweep(sweep: Sweep, most: int = MOST_OF_A_SWEEP) -> list[Chart]:
     """Chart the best few. Every chart has the same series in the same order, so one legend serves them all."""
-    shown, charts = with_curves(sweep)[:MOST_OF_A_SWEEP], []
+    shown, charts = with_curves(sweep)[:most], []
     for key in _charted_keys(sweep):
         series = [_series(excerpt(each.name or each.runs[0].name), each.curve(TREND + key)) for each in shown]
         if any(len(each.x) > 1 for each in series):

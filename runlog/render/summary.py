@@ -11,13 +11,14 @@ from runlog.model.memory import MEMORY_COUNTS, MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural, size
 from runlog.render import findings, headlines, labelled, plots, report_charts, snapshot, tables, trace, trainings
+from runlog.render.blocks import Table
 from runlog.render.canvas import Canvas, Line, Span, spaced
 
 _PLOT_HEIGHT = 10
 _MOST_ITEMS = 12
 _MOST_ROWS = 12
 _MOST_COMPONENTS = 36
-_VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
+VERDICT_LOOKS = {"error": ("✗", "bold red"), "warning": ("•", "bold yellow"), "note": ("✓", "bold green")}
 _MOST_BOTTLENECKS, _MOST_ADVICE = 3, 2
 _TIME_LOOKS = dict(zip(headlines.TIME_PARTS.values(), (("█", "green"), ("▓", "yellow"), ("▒", "red"), ("░", "blue"))))
 _TIME_LOOKS["waiting in steps"] = "•", "magenta"
@@ -34,7 +35,7 @@ _PHASE_LOOKS = {
 
 def _verdict(summary: Summary, canvas: Canvas) -> list[Line]:
     word, severity = headlines.verdict(summary)
-    glyph, style = _VERDICT_LOOKS[severity]
+    glyph, style = VERDICT_LOOKS[severity]
     counts = findings.tally([each for each in summary.findings if each.rule != "run-status"])
     return canvas.wrap(
         [(f"{canvas.glyph(glyph)} {summary.name}: {word}", style), (f" ({counts})" if counts else "", "")], rest="  "
@@ -49,14 +50,18 @@ def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
     return lines + [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]
 
 
-def _phases(metrics: dict[str, Any], canvas: Canvas) -> list[Line]:
+def phase_shares(metrics: dict[str, Any]) -> dict[str, float]:
     shares = {name: pct / 100 for name in _PHASE_LOOKS if (pct := metrics[f"phase/{name}_pct"] or 0) >= 0.05}
-    if set(shares) == {"other"}:
+    return {} if set(shares) == {"other"} else shares
+
+
+def _phases(metrics: dict[str, Any], canvas: Canvas) -> list[Line]:
+    if not (shares := phase_shares(metrics)):
         return []
     if metrics["phase/other_pct"] is not None:
         return labelled.bar("In a step", shares, _PHASE_LOOKS, canvas)
     items = [(f"{name} {share:.1%}", "") for name, share in shares.items()]
-    return labelled.row("In a step", [*items, ("these overlap", "dim")], canvas) if items else []
+    return labelled.row("In a step", [*items, ("these overlap", "dim")], canvas)
 
 
 def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
@@ -72,34 +77,45 @@ def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
     return lines + trace.time_lines(summary.profile, canvas)
 
 
+def advice(summary: Summary) -> dict[str, list[bottleneck.Bottleneck]]:
+    return {
+        "Held back": bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS],
+        "Try first": to_try(summary.profile)[:_MOST_ADVICE] if summary.profile else [],
+    }
+
+
+def cost_of(found: bottleneck.Bottleneck, separator: str) -> str:
+    bound = "at least " if found.is_least else ""
+    cost = "" if found.share is None else f": {bound}{found.share:.0%} of the time"
+    return f"{cost}{separator}gain at most {found.speedup:.2f}x" if found.speedup else cost
+
+
 def _bottlenecks(label: str, found: list[bottleneck.Bottleneck], canvas: Canvas) -> list[Line]:
     lines: list[Line] = []
     indent = " " * (labelled.WIDTH + 3)
     for place, each in enumerate(found, 1):
-        bound = "at least " if each.is_least else ""
-        cost = "" if each.share is None else f": {bound}{each.share:.0%} of the time"
-        gain = f"{canvas.dot}gain at most {each.speedup:.2f}x" if each.speedup else ""
-        own = canvas.wrap([(f"{place}. ", ""), (each.what, "bold"), (cost + gain, "")], " " * labelled.WIDTH, indent)
+        spans = [(f"{place}. ", ""), (each.what, "bold"), (cost_of(each, canvas.dot), "")]
+        own = canvas.wrap(spans, " " * labelled.WIDTH, indent)
         own[0][0] = f"{'' if lines else label:<{labelled.WIDTH}}", "cyan"
         lines += own + canvas.paragraph(each.remedy, "dim", indent)
     return lines
 
 
-def _more(count: int, noun: str, canvas: Canvas) -> list[Line]:
-    return canvas.paragraph(f"and {plural(count, f'more {noun}')}", "dim") if count > 0 else []
+def _more(count: int, noun: str) -> str:
+    return f"and {plural(count, f'more {noun}')}" if count > 0 else ""
 
 
-def _memory(summary: Summary, canvas: Canvas) -> list[Line]:
+def _memory(summary: Summary) -> Table | None:
     if summary.metrics["memory/total_bytes"] is None:
-        return []
+        return None
     stats = MemoryStats(*(summary.metrics[f"memory/{name}"] for name in MEMORY_COUNTS))
     rows = [(name, size(device), size(host)) for name, device, host in stats.rows()]
-    return tables.table(canvas, ("Memory", "Device", "Host"), rows, (1, 2))
+    return Table(("Memory", "Device", "Host"), rows, (1, 2))
 
 
-def _components(summary: Summary, canvas: Canvas) -> list[Line]:
+def _components(summary: Summary) -> Table | None:
     if len(summary.components) < 2:
-        return []
+        return None
     # A deep tree is cut at the depth that still fits, so that every top-level part shows.
     depths = [len(path) for path, _ in summary.components]
     fitting = [depth for depth in set(depths) if sum(other <= depth for other in depths) <= _MOST_COMPONENTS]
@@ -111,8 +127,9 @@ def _components(summary: Summary, canvas: Canvas) -> list[Line]:
         name = "  " * (len(path) - 1) + excerpt(path[-1], 36)
         share = f"{stats.total_bytes / total_bytes:.0%}"
         rows.append((name, size(stats.total_device_bytes), size(stats.total_host_bytes), share))
-    table = tables.table(canvas, ("Component", "Device", "Host", "Share"), rows, (1, 2, 3))
-    return table + _more(len(depths) - len(shown), "component", canvas)
+    return Table(
+        ("Component", "Device", "Host", "Share"), rows, (1, 2, 3), _more(len(depths) - len(shown), "component")
+    )
 
 
 def _checkpoint_state(checkpoint: Checkpoint) -> Span:
@@ -123,21 +140,23 @@ def _checkpoint_state(checkpoint: Checkpoint) -> Span:
     return "complete", "green"
 
 
-def _checkpoints(summary: Summary, canvas: Canvas) -> list[Line]:
+def _checkpoints(summary: Summary) -> Table | None:
     if len(summary.checkpoints) < 2:
-        return []
+        return None
     rows = [(each.name, _checkpoint_state(each)) for each in summary.checkpoints[:_MOST_ROWS]]
-    table = tables.table(canvas, ("Checkpoint", "State"), rows)
-    return table + _more(len(summary.checkpoints) - _MOST_ROWS, "checkpoint", canvas)
+    return Table(("Checkpoint", "State"), rows, (), _more(len(summary.checkpoints) - _MOST_ROWS, "checkpoint"))
 
 
-def _shards(summary: Summary, canvas: Canvas) -> list[Line]:
+def _shards(summary: Summary) -> Table | None:
     if len(summary.shard_bytes) < 2:
-        return []
+        return None
     largest = sorted(summary.shard_bytes.items(), key=lambda item: -item[1])
     rows = [(name, size(count)) for name, count in largest[:_MOST_ROWS]]
-    table = tables.table(canvas, ("Shard", "Tensor data"), rows, (1,))
-    return table + _more(len(largest) - _MOST_ROWS, "smaller shard", canvas)
+    return Table(("Shard", "Tensor data"), rows, (1,), _more(len(largest) - _MOST_ROWS, "smaller shard"))
+
+
+def details(summary: Summary) -> list[Table]:
+    return [table for make in (_memory, _components, _checkpoints, _shards) if (table := make(summary))]
 
 
 def _about(summary: Summary, canvas: Canvas) -> list[Line]:
@@ -184,24 +203,19 @@ def _recap(summary: Summary, canvas: Canvas) -> list[Line]:
 
 
 def lines_of(summary: Summary, canvas: Canvas) -> list[Line]:
-    held_back = bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS]
-    advice = to_try(summary.profile)[:_MOST_ADVICE] if summary.profile else []
-    given = [each.remedy for each in advice]
+    advised = advice(summary)
+    given = [each.remedy for each in advised["Try first"]]
     blocks = [
         _opening(summary, canvas),
         _figures(summary, canvas),
         trainings.lines_of(summary, canvas),
-        _bottlenecks("Held back", held_back, canvas),
-        _bottlenecks("Try first", advice, canvas),
+        *(_bottlenecks(label, found, canvas) for label, found in advised.items()),
         findings.finding_lines([each for each in summary.findings if each.rule != "run-status"], canvas, given)
         + findings.note_lines(summary, canvas),
         *(trace.drawn(each, canvas) for each in trace.tables_of(summary.profile)),
         _plots(summary, canvas),
         snapshot.lines_of(summary.snapshot, canvas),
-        _memory(summary, canvas),
-        _components(summary, canvas),
-        _checkpoints(summary, canvas),
-        _shards(summary, canvas),
+        *(tables.drawn(each, canvas) for each in details(summary)),
         _about(summary, canvas),
     ]
     return canvas.with_recap(spaced(blocks), _recap(summary, canvas))

@@ -329,15 +329,19 @@ def footnote(sweep: Sweep) -> str:
     return " ".join(said)
 
 
+def choice_of_curves(sweep: Sweep, shown: int) -> list[str]:
+    """Say which curves are drawn, in one remark, or in none if all are."""
+    choice = f"best {shown} by {_label(sweep.merit.key)}" if sweep.merit else f"first {shown}"
+    count = len(report_charts.with_curves(sweep))
+    return [f"the {choice}, of {count:,}"] if count > shown else []
+
+
 def _drawn(sweep: Sweep, canvas: Canvas) -> list[Line]:
     """Plot the best few, with one legend for all the plots."""
     if not (charts := report_charts.of_sweep(sweep)):
         return []
-    shown, remarks = [each.name for each in charts[0].series], []
-    if (count := len(report_charts.with_curves(sweep))) > len(shown):
-        choice = f"best {len(shown)} by {_label(sweep.merit.key)}" if sweep.merit else f"first {len(shown)}"
-        remarks.append(f"the {choice}, of {count:,}")
-    return plots.grid(charts, canvas, _PLOT_HEIGHT) + plots.legend(shown, canvas, remarks)
+    shown = [each.name for each in charts[0].series]
+    return plots.grid(charts, canvas, _PLOT_HEIGHT) + plots.legend(shown, canvas, choice_of_curves(sweep, len(shown)))
 
 
 def paragraphs(texts: Sequence[str], canvas: Canvas) -> list[Line]:

@@ -60,7 +60,7 @@ def test_exit_codes():
         ("validate log.jsonl --finetune --vocab-size 9", "Give one"),
         ("summarize log.jsonl --metric grad", "Did you mean grad_norm"),
         ("summarize log.jsonl --sort los", "Did you mean loss"),
-        ("summarize log.jsonl --save out.png", ".html or .svg"),
+        ("summarize log.jsonl --save out.pdf", ".html, .svg or .png"),
         ("summarize log.jsonl --save no/out.svg", "cannot write"),
         ("compare log.jsonl log.jsonl --tolerance-pct -1", "0 or more"),
         ("export log.jsonl -o out.txt", ".parquet"),

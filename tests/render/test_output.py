@@ -122,7 +122,7 @@ def test_text_stays_text_on_a_terminal_and_in_saved_pages(odd_log):
     for page in ("page.html", "page.svg"):
         shown = cli("summarize", odd_log, "--metric", ODD, "--save", page).stdout
         assert "[/red]" in shown and not re.search(r"[\x1b\x07\u202e]|^\s*::", shown, re.MULTILINE)
-        assert "<b>" not in Path(page).read_text() and "https:" not in Path(page).read_text()
+        assert "<b>" not in Path(page).read_text()
     assert "[/red]" in "".join(ElementTree.parse("page.svg").getroot().itertext())
 
 

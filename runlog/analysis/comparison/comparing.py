@@ -9,12 +9,13 @@ from typing import Any, Unpack, get_args
 import numpy as np
 
 from runlog.analysis import curves, param_differences
+from runlog.analysis.arguments import naming_arguments
 from runlog.analysis.comparison import faults, kernels, losses, scores, speed
 from runlog.analysis.comparison.changes import Change, Judge, Verdict
 from runlog.analysis.comparison.kernels import KernelChange
 from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells
 from runlog.analysis.comparison.sides import Side
-from runlog.analysis.loading import PathText
+from runlog.analysis.loading import PathText, as_runs
 from runlog.analysis.reports import SCHEMA, Curve, Summary
 from runlog.analysis.summarizing import summary_of
 from runlog.analysis.validating import SettingOptions, context_for
@@ -23,6 +24,7 @@ from runlog.model import provenance
 from runlog.model.errors import RunlogError
 from runlog.model.finding import Finding
 from runlog.model.settings import Settings
+from runlog.model.units import excerpt
 from runlog.rules.checks import reproducibility
 from runlog.rules.contract import Contract
 from runlog.rules.engine import finding_of
@@ -45,7 +47,7 @@ class Overlay:
     candidate: Curve
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class Comparison:
     """Holds a verdict.
 
@@ -69,6 +71,14 @@ class Comparison:
     is_partial: bool = False  # much of the candidate lies outside that stretch
     overlays: dict[str, Overlay] = field(default_factory=dict)
     kernels: list[KernelChange] = field(default_factory=list)  # of the traces, by how much they changed
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {excerpt(self.candidate.name)} with {excerpt(self.base.name)}: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        from runlog.render.pages import notebook
+
+        return notebook.of_comparison(self)
 
     @property
     def base(self) -> Summary:
@@ -375,9 +385,10 @@ def comparison_of(
     return _of_a_ruined_candidate(result) if has_died or ruins else result
 
 
+@naming_arguments
 def compare(
-    base: Run | Iterable[Run],
-    candidate: Run | Iterable[Run],
+    base: Run | PathText | Iterable[Run | PathText],
+    candidate: Run | PathText | Iterable[Run | PathText],
     *,
     tolerance_pct: float = TOLERANCE_PCT,
     reproducible: bool = False,
@@ -389,8 +400,7 @@ def compare(
     """Judge step time, throughput, peak memory, loss and score. With `reproducible`, GATE-TRAIN-006 decides."""
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     before, after = (
-        [context_for(run, contract, ignored, settings) for run in ([side] if isinstance(side, Run) else side)]
-        for side in (base, candidate)
+        [context_for(run, contract, ignored, settings) for run in as_runs(side)] for side in (base, candidate)
     )
     if not (before and after):
         raise RunlogError(f"The {'candidate' if before else 'base'} has no runs. Give each side one run or more.")

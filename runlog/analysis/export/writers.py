@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from runlog.analysis.arguments import naming_arguments
 from runlog.analysis.export.table import PER_GPU_RATE, ExportTable, odd_cells, table_of, table_of_one, trainings_of
 from runlog.analysis.loading import PathText
 from runlog.analysis.outputs import named_in, replacing
@@ -202,12 +203,16 @@ def _left_out(run: Run, suffix: str) -> list[str]:
     return lost
 
 
+@naming_arguments
 def export(run: Run, path: PathText, *, force: bool = False) -> list[str]:
     """Write `run` in the format that the suffix names, and return what that format cannot hold.
 
     The file appears whole or not at all. An existing file is replaced only with `force`, and an input never.
     """
-    path = os.fspath(path)
+    return write(run, os.fspath(path), force)
+
+
+def write(run: Run, path: str, force: bool) -> list[str]:
     suffix = check_suffix(path)
     if run.format in ("trace", "snapshot") and not run.records.size:
         raise RunlogError(f"{run.source} marks no steps to write. `runlog summarize --format json` gives its figures.")

@@ -264,6 +264,6 @@ def test_both_sides_stay_visible_and_the_screen_is_saved():
     assert cells.count("•") > 10 and sum("\u2800" < each <= "\u28ff" for each in cells) > 10
     assert "Change in step time by step" in shown and "candidate" in Path("page.svg").read_text()
     assert "┤" not in cli("compare", "a.jsonl", "a.jsonl", "--no-plot").stdout
-    assert ".html or .svg" in cli("compare", "a.jsonl", "a.jsonl", "--save", "a.png", code=2).stderr
+    assert ".svg or .png" in cli("compare", "a.jsonl", "a.jsonl", "--save", "a.pdf", code=2).stderr
     write(healthy(30), "log.html")
     assert "is an input" in cli("compare", "a.jsonl", "log.html", "--save", "log.html", code=2).stderr
