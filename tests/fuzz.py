@@ -19,7 +19,7 @@ from pathlib import Path
 
 import runlog
 from runlog.analysis.summarizing import summary_of
-from runlog.render import machine, markdown, summary
+from runlog.render import documents, machine, markdown, summary
 from runlog.render.canvas import Canvas
 from runlog.rules.registry import built_in
 from tests.formats import event, event_file, wandb_file, wandb_history, wandb_stats
@@ -156,7 +156,7 @@ def exercise(path, is_thorough):
         )
         for text in (
             Canvas().text(summary.lines_of(report, Canvas())),
-            markdown.of_summary(report),
+            markdown.text_of(documents.of_summary(report)),
             machine.as_json([report], []),
         ):
             text.encode()

@@ -113,7 +113,7 @@ def test_names_are_short_unique_and_accepted_by_run():
     assert [run.name for run in runlog.load_all("store")] == ["a (lr2)", "a (lr10)"]
     assert runlog.load("store", run="a (lr10)").source == "store/lr10.json"
     assert runlog.load("sweep", run="*0").name == "lr10"
-    with pytest.raises(runlog.RunlogError, match=r"2 runs \(lr2, lr10\).*--run"):
+    with pytest.raises(runlog.RunlogError, match=r"2 runs \(lr2, lr10\).*run=NAME"):
         runlog.load("sweep")
     with pytest.raises(runlog.RunlogError, match="Did you mean lr10"):
         runlog.load("sweep", run="lr11")

@@ -5,7 +5,7 @@ from runlog.analysis.groups import Sweep
 from runlog.analysis.sweeps import entry_of
 from runlog.model.ending import Ending
 from runlog.model.settings import Settings
-from runlog.render import comparison, markdown, sweep
+from runlog.render import comparison, documents, markdown, sweep
 from runlog.render.canvas import Canvas
 from runlog.rules.registry import built_in
 from tests.support import write
@@ -26,7 +26,7 @@ def test_a_table_has_a_column_of_causes_and_counts_them():
     shown = Canvas().text(sweep.lines_of(table, Canvas()))
     assert "Dead run Cause Reached" in " ".join(shown.split()) and "b time-limit 1" in " ".join(shown.split())
     counts = "4 of 5 runs died: 2 gpu-oom, 1 time-limit, 1 of unknown cause."
-    assert counts in shown and counts in markdown.of_sweep(table)
+    assert counts in shown and counts in markdown.text_of(documents.of_sweep(table))
 
 
 def test_a_comparison_names_the_cause():
