@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +25,14 @@ _LOOKING_SHARE, _SEARCH_SHARE = 0.01, 0.02  # of a core
 
 def _is_within(path: str, folder: str) -> bool:
     return os.path.join(os.path.abspath(path), "").startswith(os.path.join(os.path.abspath(folder), ""))
+
+
+def _fresh_output() -> os.stat_result | None:
+    """Describe standard output if it is an empty file. Lines that a watch writes there would look like a run."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(1)).st_mode) and not status.st_size:
+            return status
+    return None
 
 
 def _listing(folder: str, known: set[str]) -> Iterator[object]:
@@ -66,6 +75,7 @@ class Roster:
         self._searched: list[object] | None = None
         self._folders: list[str] = []
         self._apart: set[str] = set()
+        self._output = _fresh_output()
         self._resting_s: dict[WatchedRun, float] = {}  # the last write of each run that has not been live
 
     def _state(self) -> list[object]:
@@ -77,6 +87,11 @@ class Roster:
             for path in self._paths
         ]
 
+    def _is_own_output(self, path: str) -> bool:
+        with contextlib.suppress(OSError):
+            return self._output is not None and os.path.samestat(os.stat(path), self._output)
+        return False
+
     def _sources(self) -> list[Source]:
         present = [path for path in self._paths if path == STDIN or os.path.exists(path)]
         self._folders = [path for path in present if os.path.isdir(path)]
@@ -84,6 +99,7 @@ class Roster:
         found = [each for each in found if each.files or (each.kind in KINDS and KINDS[each.kind].is_run)]
         if len(parted := [part for each in found for part in _parted(each, self._apart)]) > len(found):
             found = labelled(parted)
+        found = [each for each in found if not self._is_own_output(each.path)]
         found = list({os.path.abspath(each.path): each for each in found}.values())  # the paths may overlap
         # Where no label matches `--run`, a name inside a log may.
         return [each for each in found if loading.is_chosen(self._reading, Log("", ""), each.label)] or found

@@ -54,11 +54,11 @@ class Watch:
         self._terms = terms = Terms(plan, reading, contract, settings, clock, say, other_tails, clock.monotonic_s())
         if reading.format:
             formats.named(reading.format)
+        self._roster = Roster(() if plan.launch else plan.paths, reading, lambda source: WatchedRun(source, terms))
         self.driver = self._start_driver()
         self.gpus = Gpus()  # this machine's
         self.runs: list[WatchedRun] = []
         self.has_failed = False
-        self._roster = Roster(() if plan.launch else plan.paths, reading, lambda source: WatchedRun(source, terms))
         self._turns: dict[WatchedRun, float] = {}  # when each run last had one
         self._reading_time, self._listing_time = Allowance(_SHARE_OF_ALL_RUNS), Allowance(_SHARE_OF_OLD_RUNS)
         self._holders = Throttle(_HOLDERS_SHARE, _HOLDERS_EVERY_S)

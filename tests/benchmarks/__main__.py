@@ -5,10 +5,12 @@ and prints ratios. It needs the extra `bench`, about 11 GB of disk and 4 GB of m
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import math
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -184,18 +186,39 @@ def trace():
         report("CPU, HolisticTraceAnalysis / summarize, 50 MB", theirs.cpu_s / ours.cpu_s, "x", detail=detail)
 
 
-def watch():
-    commands = [RUNLOG, "watch"], [Path(PYTHON).with_name("nvitop"), "--monitor", "--interval", 1]
-    ours, theirs = (on_a_terminal(command, gpus(count=8), seconds=30) for command in commands)
-    assert "H100" in ours.output and "H100" in theirs.output
+@contextlib.contextmanager
+def growing(kind, count):
+    shutil.rmtree(folder := FOLDER / kind, ignore_errors=True)
+    command = [PYTHON, "-m", "tests.benchmarks.data", kind, folder, str(count)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+        try:
+            writer.stdout.readline()
+            yield folder
+        finally:
+            writer.kill()
+
+
+def screen():
+    with growing("jobs", 1) as folder:
+        commands = [RUNLOG, "watch", folder], [Path(PYTHON).with_name("nvitop"), "--monitor", "--interval", 1]
+        ours, theirs = (on_a_terminal(command, gpus(count=8), seconds=60) for command in commands)
+    assert "H100" in ours.output and "of 9,000" in ours.output and "H100" in theirs.output
     shares = [100 * each.cpu_s / each.wall_s for each in (ours, theirs)]
-    report(
-        "watch's CPU / nvitop's, 8 GPUs for 30 s",
-        shares[0] / shares[1],
-        "x",
-        1,
-        detail="{:.1f}% / {:.1f}%".format(*shares),
-    )
+    detail = "{:.1f}% / {:.1f}%".format(*shares)
+    report("watch's CPU / nvitop's, a run and 8 GPUs", shares[0] / shares[1], "x", 1, detail=detail)
+
+
+def board():
+    with growing("jobs", 50) as folder:
+        ours = on_a_terminal([RUNLOG, "watch", folder], gpus(count=8), seconds=120)
+    assert "50 running" in ours.output and re.search(r"1,1\d\d/9,000", ours.output)
+    report("watch's CPU, a board of 50 live logs", 100 * ours.cpu_s / ours.wall_s, "%", 15)
+
+
+def watch():
+    costs_ms = json.loads(run([PYTHON, "-m", "tests.benchmarks.inner", "key_ms", made("clean", 1_000_000)]).output)
+    first_ms, last_ms = map(max, zip(*costs_ms.values()))
+    report("the slowest key's frame, 1M steps", first_ms, " ms", 100, detail=f"every chart by {last_ms:.0f} ms")
     short_ms, long_ms = (
         float(run([PYTHON, "-m", "tests.benchmarks.inner", "refresh_ms", made("clean", steps)]).output)
         for steps in (1000, 1_000_000)
@@ -210,14 +233,8 @@ def watch():
 
 
 def ranks():
-    shutil.rmtree(folder := FOLDER / "ranks", ignore_errors=True)
-    command = [PYTHON, "-m", "tests.benchmarks.data", "ranks", folder, "1000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
-        try:
-            writer.stdout.readline()
-            ours = run([RUNLOG, "watch", folder, "--duration", 120, "--format", "json"], gpus("no-driver"))
-        finally:
-            writer.kill()
+    with growing("ranks", 1000) as folder:
+        ours = run([RUNLOG, "watch", folder, "--duration", 120, "--format", "json"], gpus("no-driver"))
     events = [json.loads(line) for line in ours.output.splitlines()]
     times_s = [each["time"] for each in events if each["type"] == "steps"]
     assert events[-1]["metrics"]["steps/ranks"] == 512 and events[-1]["metrics"]["steps/count"] > 1090
@@ -283,7 +300,23 @@ def logger():
 
 PARTS = {
     part.__name__: part
-    for part in (jsonl, plot, scale, console, start, events, sweep, folder, trace, watch, ranks, job, logger)
+    for part in (
+        jsonl,
+        plot,
+        scale,
+        console,
+        start,
+        events,
+        sweep,
+        folder,
+        trace,
+        watch,
+        screen,
+        board,
+        ranks,
+        job,
+        logger,
+    )
 }
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)

@@ -84,9 +84,27 @@ def write_ranks(path, count):
                 log.write(lines[index])
 
 
+def write_jobs(path, count):
+    """The console logs of some jobs, which each print a step every second, until it is killed."""
+
+    def line(job, step):
+        loss = 2 + 6 / (1 + step / (40 + job)) ** 0.5 + step * (job + 1) % 7 / 100
+        return f"step {step}/9000 | loss {loss:.4f} | lr 3.0e-04 | grad_norm {1 + step % 5 / 10:.2f}\n"
+
+    Path(path).mkdir()
+    for job in range(count):
+        Path(path, f"job{job}.log").write_text("".join(line(job, step) for step in range(1, 1000)))
+    print("ready", flush=True)
+    for step in range(1000, 1600):
+        time.sleep(1)
+        for job in range(count):
+            with Path(path, f"job{job}.log").open("a") as log:
+                log.write(line(job, step))
+
+
 if __name__ == "__main__":
     kind, path, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    if writer := {"events": write_events, "sweep": write_sweep, "ranks": write_ranks}.get(kind):
+    if writer := {"events": write_events, "sweep": write_sweep, "ranks": write_ranks, "jobs": write_jobs}.get(kind):
         writer(path, count)
     else:
         write_jsonl(path, count, kind)

@@ -123,6 +123,9 @@ class Terminal:
     def type(self, keys):
         os.write(self._ours, keys)
 
+    def hang_up(self):
+        os.close(self._ours)
+
     def until(self, *texts):
         deadline_s = time.monotonic() + 30
         while not all(text in "\n".join(self.screen.display) for text in texts):
@@ -132,8 +135,7 @@ class Terminal:
                 self._stream.feed(data)
 
 
-@pytest.mark.parametrize("quit_key", [b"q", b"\x03"])
-def test_the_screen_fits_follows_a_resize_and_leaves_the_terminal_clean(quit_key):
+def test_the_screen_fits_and_follows_a_resize():
     terminal = Terminal("log.jsonl", "--stall-after", "1.5", env=gpus(count=8))
     try:
         terminal.until("Waiting for the first step", "97%")
@@ -142,13 +144,36 @@ def test_the_screen_fits_follows_a_resize_and_leaves_the_terminal_clean(quit_key
         terminal.until("runlog watch", "97%", "error stall")
         terminal.resize(160, 50)
         terminal.until("Processes", "Tokens/s", "Power, mean")
-        terminal.type(quit_key)
-        terminal.until("Not sound", "Not logged")
+        terminal.type(b"q")
+        terminal.until("Not sound")
+        assert terminal.process.wait(20) == 0
+    finally:
+        terminal.process.kill()
+
+
+@pytest.mark.parametrize("way_out", ["Ctrl-C", signal.SIGTERM])
+def test_the_terminal_is_left_clean(way_out):
+    terminal = Terminal(env=gpus())
+    try:
+        terminal.until("91%")
+        terminal.type(b"\x03") if way_out == "Ctrl-C" else terminal.process.send_signal(way_out)
+        terminal.until("mean utilization")
         assert terminal.process.wait(20) == 0
     finally:
         terminal.process.kill()
     assert terminal.raw.rfind(b"\x1b[?1049l") > terminal.raw.rfind(b"\x1b[?1049h") and not terminal.screen.cursor.hidden
     assert termios.tcgetattr(terminal.theirs) == terminal.mode_before
+
+
+def test_a_hang_up_ends_it_with_a_whole_recording():
+    terminal = Terminal("--record", "gpu.jsonl", env=gpus())
+    try:
+        terminal.until("91%")
+        terminal.hang_up()
+        assert terminal.process.wait(20) == 0
+    finally:
+        terminal.process.kill()
+    assert events(Path("gpu.jsonl").read_text())[-1]["type"] == "summary"
 
 
 def test_it_ends_when_its_reader_leaves_a_quiet_log():

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from runlog.live import holders, throttle
+from runlog.live import holders, roster, throttle
 from runlog.live.events import Ended, Found, RunsSeen, Stepped
 from runlog.model.telemetry import GpuSample
 from tests.standin import gpus
@@ -132,3 +132,12 @@ def test_logs_of_different_formats_that_only_seemed_one_job_are_each_watched():
     watched = Watched([partial(append, "step 9 | loss nan\n", "logs/b.log"), None], "logs")
     assert said(watched) == [("b", "non-finite")]
     assert rows(watched) == {"table": ("old", 30), "a": ("running", 8), "b": ("running", 9)}
+
+
+def test_its_own_output_in_the_folder_is_no_run(monkeypatch):
+    write(healthy(30), "logs/job.jsonl")
+    status = os.stat(write("", "logs/nohup.out"))
+    monkeypatch.setattr(roster, "_fresh_output", lambda: status)
+    lines = "".join(f"12:00:0{step} [other] step {step}  loss {90 / step:.3f}\n" for step in range(1, 9))
+    watched = Watched([partial(append, lines, "logs/nohup.out"), None, None], "logs")
+    assert [each.summary.metrics["steps/last"] for each in watched.of(Ended)] == [29]

@@ -259,7 +259,7 @@ class WatchApp(App[Exception]):
     ]
 
     def __init__(self, feed: Feed, canvas: Canvas, is_over: Callable[[], bool]) -> None:
-        super().__init__()
+        super().__init__(ansi_color=True)  # without it, NO_COLOR turns coloured text black
         self.theme = "ansi-dark"  # the terminal's own colours and background
         self._feed, self._canvas, self._is_over = feed, canvas, is_over
         self._drawn = feed.snapshot

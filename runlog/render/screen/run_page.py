@@ -14,7 +14,7 @@ from runlog.render.screen import hardware, parts
 from runlog.render.screen.panels import Panels
 from runlog.render.watch_lines import step_items, step_of_total
 
-_LOWEST_CHART, _TALLEST_CHART, _USUAL_CHART = 6, 16, 11
+_LOWEST_CHART, _TALLEST_CHART, _USUAL_CHART = 6, 24, 11
 _SHORTEST_TAIL = 3
 _GPU_CHARTS_EVERY_S = 5  # the GPUs' rows have their own history
 
@@ -104,7 +104,7 @@ class RunPage:
         if self.shows_only_log:
             return top + (_tail(detail, canvas, height - len(top)) or [[("There is no text to show.", "dim")]])
         top += hardware.lines(gpus, detail.nodes if detail else (), canvas, max(1, height - len(top) - 7))
-        if detail and snapshot.gpus and not gpus:
+        if view and detail and view.row.status in ("running", "stalled") and snapshot.gpus and not gpus:
             top += canvas.paragraph("No GPU here is known to be this run's.", "dim")
         gap: list[Line] = [[]] if height - len(top) > 24 else []
         spare = height - len(top) - 3 * len(gap)
