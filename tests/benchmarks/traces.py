@@ -35,7 +35,7 @@ def events_of(index, with_stacks):
         yield {"ph": phase, "id": index + 1, "pid": 0, "tid": 7, "ts": at_us + 6, "cat": "ac2g", "name": "ac2g"}
     shape = {"device": 0, "stream": 7, "registers per thread": 40, "grid": [512, 1, 1], "block": [128, 1, 1]}
     kernel = {"cat": "kernel", "name": KERNEL.format(index % 200), "pid": 0, "tid": 7}
-    yield host | kernel | {"ts": at_us + 15, "dur": PERIOD_US / 2, "args": link | shape}
+    yield host | kernel | {"ts": round(at_us + 15), "dur": PERIOD_US / 2, "args": link | shape}
 
 
 def indented(event):
