@@ -112,7 +112,7 @@ def fragment(blocks: Sequence[Block]) -> str:
 def page(blocks: Sequence[Block]) -> str:
     """Write a whole page. Its policy forbids every request, and every script but its own."""
     has_charts = any(isinstance(each, Charts) for each in blocks)
-    scripts = [vl_convert.javascript_bundle(snippet=None), _asset("report.js")] if has_charts else []
+    scripts = [vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;"), _asset("report.js")] if has_charts else []
     digests = [f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'" for each in scripts]
     allowed = " ".join(digests) or "'none'"
     policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; script-src {allowed}"

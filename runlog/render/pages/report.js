@@ -1,7 +1,8 @@
 // Draws each figure's chart, and hides a series in every chart while its box is unticked.
 const boxes = [...document.querySelectorAll(".legend input")];
-// `ast` makes Vega interpret its expressions, since the page's policy forbids eval. It would warn of each empty layer.
-const options = { actions: false, ast: true, renderer: "svg", logLevel: vega.Error };
+const ERRORS_ONLY = 1; // Vega would warn of each empty layer
+// `ast` makes Vega interpret its expressions, since the page's policy forbids eval.
+const options = { actions: false, ast: true, renderer: "svg", logLevel: ERRORS_ONLY };
 const size = { width: "container", height: "container", autosize: { type: "fit", contains: "padding" } };
 const drawn = [...document.querySelectorAll("figure")].map((figure) => {
   const spec = JSON.parse(figure.querySelector("script").textContent);
