@@ -66,8 +66,9 @@ def _names_training(head: Head, found: formats.Format) -> bool:
     """Tell a table or JSON Lines of a training from a data set, by the names in it."""
     first_line = head.text.lstrip().partition("\n")[0][:4096]
     if found is formats.JSONL:
-        names = head.json_keys if first_line.startswith("{") else ()
-        return _NAMES_A_STEP.search(head.text, 0, 65536) is not None or are_of_training(names)
+        if _NAMES_A_STEP.search(head.text, 0, 65536):
+            return True
+        return first_line.startswith("{") and are_of_training(head.json_keys)
     from runlog.readers.tabular import delimited
 
     layout = delimited.find_layout(head)

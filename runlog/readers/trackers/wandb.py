@@ -1,5 +1,7 @@
 """Weights & Biases `.wandb` run files: protobuf records in LevelDB's log framing."""
 
+import contextlib
+import itertools
 import struct
 import zlib
 from typing import Any
@@ -7,17 +9,19 @@ from typing import Any
 from runlog.model import limits
 from runlog.model.units import MIB
 from runlog.readers.streams import nesting
-from runlog.readers.streams.content import Head
+from runlog.readers.streams.content import Content, Head
 from runlog.readers.streams.decoder import Decoder
 from runlog.readers.trackers.protobuf import DecodeError, message_class
 from runlog.records import system_metrics
 from runlog.records.cells import Cell, TooDeep, to_cells
 from runlog.records.log import Log, as_params
 from runlog.records.series import STEP_KEY
-from runlog.records.table import Table
+from runlog.records.table import Table, check_key_count
 
 _BLOCK_BYTES, _HEADER_BYTES = 32768, 7  # the file's own header is as long as a chunk's
 _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_READS_AT_ONCE = 8  # enough to hold the most keys that a log may have
+_RECORDS_AT_ONCE = 20_000
 _STATUS_BY_EXIT_CODE = {0: "finished", 255: "killed"}  # wandb records 255 for Ctrl-C
 _GPU_NAMES = {"utilization": "gpu", "used_bytes": "memoryAllocatedBytes", "temperature": "temp", "power": "powerWatts"}
 
@@ -27,7 +31,7 @@ def _text(data: bytes) -> str:
 
 
 def _key(item: Any) -> str:
-    return _text(item.key or b"/".join(item.path))
+    return _text(item.key or b"/".join(item.path[:]))  # a slice is far quicker to go through
 
 
 def _json(data: bytes) -> Any:
@@ -48,6 +52,19 @@ def _value(item: Any) -> Any:
     return _text(item.text) if item.HasField("text") else None
 
 
+def _check_keys(batches: list[list[tuple[int, bytes]]]) -> None:
+    """Refuse too many keys before any value is decoded, which takes ten times as long.
+
+    Protobuf reads records that stand end to end as one record with the items of all.
+    """
+    keys: set[str] = set()
+    for batch in batches:
+        with contextlib.suppress(DecodeError):  # it is reported when its record is read
+            joined = message_class("Record").FromString(b"".join(record for _, record in batch))
+            keys.update(map(_key, joined.history.items))
+        check_key_count(len(keys))
+
+
 class WandbDecoder(Decoder):
     format = "wandb"
 
@@ -58,11 +75,27 @@ class WandbDecoder(Decoder):
         self._next_chunk = _HEADER_BYTES
         self._parts: list[bytes] | None = None
         self._record_offset = 0
+        self._records: list[tuple[int, bytes]] = []  # each with its offset
         self._rows: list[tuple[int, dict[str, Cell]]] = []
         self._system: list[tuple[float, str, float]] = []
 
+    def read(self, content: Content) -> list[Log]:
+        chunks = content.chunks()
+        while data := b"".join(itertools.islice(chunks, _READS_AT_ONCE)):
+            self.feed(data)
+        self.finish()
+        return self.logs()
+
     def feed(self, data: bytes) -> None:
-        data = self._pending + data
+        self._find_records(self._pending + data)
+        records, self._records = self._records, []
+        batches = [records[start : start + _RECORDS_AT_ONCE] for start in range(0, len(records), _RECORDS_AT_ONCE)]
+        _check_keys(batches)
+        for batch in batches:
+            self._take_batch(batch)
+        self.log.flaws.sort(key=lambda flaw: flaw.offset or 0)
+
+    def _find_records(self, data: bytes) -> None:
         while (at := self._next_chunk - self._offset) + _HEADER_BYTES <= len(data):
             room = _BLOCK_BYTES - self._next_chunk % _BLOCK_BYTES
             check, length, kind = struct.unpack_from("<IHB", data, at)
@@ -80,25 +113,32 @@ class WandbDecoder(Decoder):
                 self._next_chunk += end - at
         consumed = min(self._next_chunk - self._offset, len(data))
         self._pending, self._offset = data[consumed:], self._offset + consumed
-        self.log.table.append(Table.of(self._rows))
-        self._rows = []
 
     def _take_chunk(self, kind: int, payload: bytes) -> None:
-        if kind in (_WHOLE, _FIRST):
+        if kind == _WHOLE:
+            self._records.append((self._next_chunk, payload))
+            self._parts = None
+        elif kind == _FIRST:
             self._parts, self._record_offset = [], self._next_chunk
-        if self._parts is None:  # the rest of a record whose start was lost
+        if self._parts is None:  # the record is whole, or its start was lost
             return
         self._parts.append(payload)
         if len(self._parts) * _BLOCK_BYTES > limits.LINE_BYTES:
             self.flaw("unreadable-line", "a record is too long to read", offset=self._record_offset)
             self._parts = None
-        elif kind in (_WHOLE, _LAST):
-            whole, self._parts = b"".join(self._parts), None
+        elif kind == _LAST:
+            self._records.append((self._record_offset, b"".join(self._parts)))
+            self._parts = None
+
+    def _take_batch(self, records: list[tuple[int, bytes]]) -> None:
+        for offset, whole in records:
             try:
                 self._take_record(message_class("Record").FromString(whole))
             except (DecodeError, ValueError) as error:
                 reason = f"the record is {error}" if isinstance(error, TooDeep) else "a record cannot be decoded"
-                self.flaw("unreadable-line", reason, offset=self._record_offset)
+                self.flaw("unreadable-line", reason, offset=offset)
+        self.log.table.append(Table.of(self._rows))
+        self._rows = []
 
     def _take_record(self, record: Any) -> None:
         log = self.log
