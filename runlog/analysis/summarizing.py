@@ -20,7 +20,7 @@ from runlog.model.memory import component_tree
 from runlog.model.settings import Settings
 from runlog.rules.contract import Contract
 from runlog.rules.definition import Context
-from runlog.rules.engine import evaluate
+from runlog.rules.engine import findings_in
 from runlog.timeline.run import Run
 
 
@@ -34,7 +34,7 @@ def summary_of(
 ) -> Summary:
     """Summarize a run. `keys` are logged keys to draw too, and `telemetry` stands in for the run's own."""
     measures = Measures(run, settings, telemetry)
-    findings, _ = evaluate(Context(measures, contract))
+    findings = findings_in(Context(measures, contract))
     metrics = measures.figures(death.bad_from_step(findings))
     if run.step_unit == "row":  # their numbers are no steps
         metrics |= dict.fromkeys(("steps/first", "steps/last", "steps/cadence"))

@@ -134,13 +134,23 @@ def _with_earlier_joined(findings: list[Finding]) -> list[Finding]:
     return joined
 
 
+def _findings_of(rule: Rule, defects: list[Defect], contract: Contract) -> list[Finding]:
+    return _with_earlier_joined([finding_of(rule, defect, contract) for defect in defects]) if defects else []
+
+
+def findings_in(context: Context) -> list[Finding]:
+    """Run the rules for their findings alone, without the record of how each fared."""
+    ran = [(rule, outcome) for rule, outcome in outcomes(context) if not isinstance(outcome, str)]
+    return by_gravity([each for rule, defects in ran for each in _findings_of(rule, defects, context.contract)])
+
+
 def evaluate(context: Context) -> tuple[list[Finding], list[Check]]:
     findings, checks = [], []
     for rule, outcome in outcomes(context):
         if isinstance(outcome, str):
             checks.append(Check(rule.name, rule.gate, "skipped", outcome))
             continue
-        found = _with_earlier_joined([finding_of(rule, defect, context.contract) for defect in outcome])
+        found = _findings_of(rule, outcome, context.contract)
         findings += found
         severities = {finding.severity for finding in found}
         if "error" in severities:

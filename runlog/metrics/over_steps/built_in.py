@@ -23,7 +23,7 @@ _QUANTILES = {"min": 0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max":
 _IS_TIMED = is_valid(WALL_MS)
 _SLOWEST_ROW = pl.when(_IS_TIMED).then(WALL_MS).otherwise(-1).arg_max()
 _RATE, _GPU_PCT = pl.col("tokens_per_sec"), pl.col("gpu_util_pct")
-_IS_RATED = is_valid(_RATE, "tokens_per_sec")
+_IS_RATED = is_valid(_RATE)
 _HAS_RATE_AND_TIME, _IS_MOVING = _IS_RATED & is_valid(ROW_MS), _IS_RATED & (_RATE > 0)
 _SAMPLE_RATE, _BATCH, _SAMPLES = pl.col("samples_per_sec"), pl.col("batch_size"), pl.col("samples_seen")
 _HAS_SAMPLE_RATE, _HAS_BATCH = is_valid(_SAMPLE_RATE) & (_SAMPLE_RATE > 0), is_valid(_BATCH) & _IS_TIMED
@@ -152,8 +152,8 @@ class Throughput(Folding):
 
 class Utilization(Folding):
     parts: ClassVar = {
-        "pct": total(_GPU_PCT, is_valid(_GPU_PCT, "gpu_util_pct")),
-        "rows": total(is_valid(_GPU_PCT, "gpu_util_pct")),
+        "pct": total(_GPU_PCT, is_valid(_GPU_PCT)),
+        "rows": total(is_valid(_GPU_PCT)),
     }
 
     def get(self, state: State) -> Numbers:
@@ -199,6 +199,9 @@ class TimeBudget(Folding):
         }
 
 
+_COLUMNS = {name for metric in Folding.__subclasses__() for part in metric.parts.values() for name in part.columns}
+
+
 class BuiltIn(MultiMetric):
     """Updates all the built-in metrics in one query."""
 
@@ -212,7 +215,6 @@ class BuiltIn(MultiMetric):
             "gpu": Utilization(),
             "time": TimeBudget(restarts),
         }
-        self._columns = {name for each in self._parts.values() for part in each.parts.values() for name in part.columns}
         super().__init__(self._parts)
 
     def update(self, state: Mapping[str, Any], batch: pl.DataFrame) -> dict[str, Any]:
@@ -224,4 +226,4 @@ class BuiltIn(MultiMetric):
         return dict(zip(self._parts, folding.update_together(list(self._parts.values()), list(state.values()), batch)))
 
     def fold(self, state: dict[str, Any], steps: Rows) -> dict[str, Any]:
-        return self.update(state, frame_of(steps, self._columns)) if steps.size else state
+        return self.update(state, frame_of(steps, _COLUMNS)) if steps.size else state
