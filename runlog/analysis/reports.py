@@ -2,11 +2,10 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from runlog.analysis.diagnosis import death
 from runlog.metrics import training_results
-from runlog.metrics.trace.profile import Profile
 from runlog.model.ending import Ending
 from runlog.model.finding import Check, Finding
 from runlog.model.memory import MemoryStats
@@ -15,6 +14,9 @@ from runlog.model.units import excerpt, plural
 from runlog.records.snapshot import Snapshot
 from runlog.timeline.origin import Score
 from runlog.timeline.run import Run, Training
+
+if TYPE_CHECKING:
+    from runlog.metrics.trace.profile import Profile
 
 SCHEMA = 1
 
@@ -186,7 +188,7 @@ class Summary(Report):
     checkpoints: list[Checkpoint] = field(default_factory=list)
     shard_bytes: dict[str, int] = field(default_factory=dict)
     snapshot: Snapshot | None = None
-    profile: Profile | None = None
+    profile: "Profile | None" = None
 
     def _repr_html_(self) -> str:
         from runlog.render.pages import notebook

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from runlog.discovery import stepless, traces
+from runlog.discovery import stepless
 from runlog.discovery.grouping import (
     ancestors,
     folder_of,
@@ -165,7 +165,11 @@ def _sources_among(root: str, found: FolderContents) -> list[Source]:
         logs = stepless.with_surviving_jobs(logs, silent, found)
         if any(source.is_a_job for source, _ in logs):
             logs.sort(key=lambda each: natural_order(each[0].path))
-    sides = found.sides + traces.sources_of(found.traces, root)
+    sides = list(found.sides)
+    if found.traces:
+        from runlog.discovery import traces
+
+        sides += traces.sources_of(found.traces, root)
     if sides:  # a guess is settled now only where a side file depends on it
         empty = [source for source, _ in logs if source.is_guess and not source.others and not _holds_a_run(source)]
         found.silent += [source.path for source in empty if looks_like_a_jobs_log(source.path)]

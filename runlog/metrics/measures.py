@@ -1,6 +1,7 @@
 """Gathers all that is measured of one run. Each part is worked out once, when a rule or a summary first asks."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from runlog.metrics.lost_time.stalls import Stalls, stalls_of
 from runlog.metrics.lost_time.steady_times import Phases, SteadyTimes, phases_of, steady_times_of
 from runlog.metrics.lost_time.stragglers import RankTimes, rank_times_of
 from runlog.metrics.restarts import Restarts, costs_s, restarts_of
-from runlog.metrics.trace.profile import Profile, profile_of
 from runlog.model.settings import Settings
 from runlog.model.shards import Checkpoint
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
+
+if TYPE_CHECKING:
+    from runlog.metrics.trace.profile import Profile
 
 
 def goodput_pct(in_steps_pct: float | None, figures: Numbers) -> float | None:
@@ -100,8 +103,12 @@ class Measures:
         return rank_times_of(self.run)
 
     @cached_property
-    def profile(self) -> Profile | None:
-        return profile_of(self.run.log.traces) if self.run.log.traces else None
+    def profile(self) -> "Profile | None":
+        if not self.run.log.traces:
+            return None
+        from runlog.metrics.trace.profile import profile_of
+
+        return profile_of(self.run.log.traces)
 
     def _waits(self) -> Numbers:
         """Return the shares of step time in which the run waited. No wait is in two of them."""

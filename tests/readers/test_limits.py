@@ -110,6 +110,13 @@ def test_too_many_keys_are_refused(monkeypatch, kind):
         load(WRITERS[kind](rows))
 
 
+def test_wandb_refuses_too_many_keys_before_it_decodes_a_value(monkeypatch):
+    monkeypatch.setattr(limits, "KEYS", 100)
+    monkeypatch.setattr("runlog.readers.trackers.wandb._value", lambda item: pytest.fail("a value was decoded"))
+    with pytest.raises(runlog.RunlogError, match="has more than 100 different keys"):
+        load(NESTING["wandb"]([{"step": step, f"key{step}": 1.0} for step in range(101)]))
+
+
 def nested(levels, kind):
     return functools.reduce(lambda inner, _: [inner] if kind is list else {"a": inner}, range(levels), 1.0)
 

@@ -32,12 +32,9 @@ _DOCUMENT = re.compile(
     r'|"(?:log_history|per_step_metrics|tensor_specs|num_ranks|weight_map|optimizer_state_sha|artifacts)"'
     r'|"metrics":\s*\{\s*"[^"]*":\s*\['
 )
-_STEP_FIRST = re.compile(
-    rf'[^{{]*\{{[^{{[]*"(?:{term("step_counter").pattern}|{term("iteration_counter").pattern})":\s*[-\d"]'
-)
-_PRINTED_STEP = re.compile(
-    rf"{term('counter_stem').pattern}\w*\W{{1,3}}\d.{{0,200}}{term('loss').pattern}\w*\W{{1,3}}[-\dn]", re.IGNORECASE
-)
+# These two are slow to compile, and most files are told without them.
+_STEP_FIRST = rf'[^{{]*\{{[^{{[]*"(?:{term("step_counter").pattern}|{term("iteration_counter").pattern})":\s*[-\d"]'
+_PRINTED_STEP = rf"(?i){term('counter_stem').pattern}\w*\W{{1,3}}\d.{{0,200}}{term('loss').pattern}\w*\W{{1,3}}[-\dn]"
 
 
 def opens_with_records(head: Head) -> bool:
@@ -48,12 +45,12 @@ def opens_with_records(head: Head) -> bool:
 
 def _is_a_document(line: str) -> bool:
     """Tell whether a file's only line is a whole document, and not the first of many records."""
-    return _DOCUMENT.search(line) is not None and not _STEP_FIRST.match(line)
+    return _DOCUMENT.search(line) is not None and not re.match(_STEP_FIRST, line)
 
 
 def _is_console_output(head: Head, json_lines: list[str], records: int) -> bool:
     """Detect a console log that prints its configuration as JSON, or prefixed JSON steps among other messages."""
-    printed_steps = sum('":' not in line and _PRINTED_STEP.search(line, 0, 2000) is not None for line in head.lines)
+    printed_steps = sum('":' not in line and re.search(_PRINTED_STEP, line[:2000]) is not None for line in head.lines)
     bare = sum(line.lstrip(" \t\0").startswith("{") for line in json_lines)
     others = sum(map(bool, head.lines)) - len(json_lines)
     return records <= printed_steps or (2 * bare < len(json_lines) and (others > 2 or ":::MLLOG" in head.text))

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from runlog.metrics.trace.profile import Profile
 from runlog.model.finding import Place
 from runlog.model.units import duration
 from runlog.rules.defect import Defect, single
 from runlog.rules.definition import Context, Skipped, rule
+
+if TYPE_CHECKING:
+    from runlog.metrics.trace.profile import Profile
 
 HINTS = {
     "launch": "Launch fewer, larger kernels: a larger batch, torch.compile or CUDA graphs, and a fused optimizer.",
@@ -22,20 +25,20 @@ _LEAST_IDLE_FOR_DATA = 0.1
 _COSTLY_STRAGGLER = 0.15
 
 
-def _gpu_profile(context: Context) -> Profile:
+def _gpu_profile(context: Context) -> "Profile":
     profile = context.measures.profile
     if not profile or not profile.ranks:
         raise Skipped("needs a profiler trace of a GPU")
     return profile
 
 
-def _defect(context: Context, profile: Profile, share: float, message: str, hint: str | None = None) -> Defect:
+def _defect(context: Context, profile: "Profile", share: float, message: str, hint: str | None = None) -> Defect:
     """Place a defect in the trace, which is the run's own source unless it lies beside a log."""
     file = context.run.source if context.run.log.is_a_trace else profile.files[0]
     return single(Place(file, value=100 * share), message, hint=hint)
 
 
-def waits_for_data(context: Context, profile: Profile, note: float, warning: float) -> Iterator[Defect]:
+def waits_for_data(context: Context, profile: "Profile", note: float, warning: float) -> Iterator[Defect]:
     """Check `input-bound` by a trace. Loading costs nothing while the GPU still has work queued."""
     loading, idle = (context.measures.shape.get("phase/data_pct") or 0) / 100, profile.share("loader")
     if profile.ranks and idle >= _LEAST_IDLE_FOR_DATA:
@@ -46,7 +49,7 @@ def waits_for_data(context: Context, profile: Profile, note: float, warning: flo
         yield replace(_defect(context, profile, loading, message), is_mild=loading < warning)
 
 
-def slow_rank(context: Context, profile: Profile) -> Iterator[Defect]:
+def slow_rank(context: Context, profile: "Profile") -> Iterator[Defect]:
     """Check `straggler` by the traces of several ranks."""
     if found := profile.straggler:
         message = (
