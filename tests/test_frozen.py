@@ -53,3 +53,10 @@ def test_a_project_file():
         "Options from runlog.toml: contract, ignore, warmup, budget-ms, tokens-per-step, map.train_loss."
         in run["notes"]
     )
+
+
+def test_a_run_folder_with_a_followed_log():
+    report = summary(FROZEN / "run-folder-v2")
+    has(report, {"steps/count": 4, "loss/last": 0.75, "time/startup_s": 2})
+    assert (report.status, report.params) == ("finished", {"lr": "0.1"})
+    assert report.tags.items() >= {"git_commit": "0123456789" * 4, "torch": "2.6.0", "driver": "570.86.15"}.items()

@@ -1,5 +1,6 @@
 import math
 import os
+import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -42,7 +43,9 @@ def _check_gpus(gpu: str) -> None:
 
 def _followed(paths: list[str]) -> tuple[str, ...]:
     for path in paths:
-        if path in ("", "-") or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
+        if re.fullmatch(r"-?|/dev/(std|fd/).*", path) or (
+            os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+        ):
             raise RunlogError(f"--follow {path!r}: name a file or a folder. What the job prints is read anyway.")
         if os.path.exists(path) and not os.access(path, os.R_OK):
             raise RunlogError(f"--follow {path}: it cannot be read. Check its permissions.")

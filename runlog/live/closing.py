@@ -63,6 +63,10 @@ def _without_steps(findings: list[Finding], run: Run) -> list[Finding]:
         return findings
     message = "no step was seen, so training was not checked"
     hint = "Check the path. `runlog inspect` shows how a log is read."
+    if run.format == "run":
+        hint = (
+            "If the job logs to a file, name that with `runlog run --follow`. `runlog inspect` shows how a log is read."
+        )
     return [replace(each, message=message, hint=hint) if each.rule == "no-steps" else each for each in findings]
 
 

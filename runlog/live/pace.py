@@ -123,7 +123,10 @@ class StepPace:
         if is_last_chance or now_s - max(self._advances[-1][0], self._looked_s) >= spacing_s:
             self._looked_s = now_s
             if self._activity.is_alive(tails()):
-                self._worked_s, self.is_stalled = now_s, False
+                self.note_work(now_s)
+
+    def note_work(self, now_s: float) -> None:
+        self._worked_s, self.is_stalled = now_s, False
 
     def remaining_s(self) -> float | None:
         """Estimate the time to go from the log's own recent pace, or else from the pace that was seen."""

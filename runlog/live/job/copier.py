@@ -8,6 +8,7 @@ import shutil
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,7 @@ _SHARE = 0.003  # of a core, for searching and again for copying
 _BLOCK_BYTES = 4 * MIB
 _BUSY_S = 60  # a file that was written to so shortly before the job began may be a running neighbour's
 _LOOKS = 3  # for the process that writes a file. One that opens it for each line is seldom caught
+_BREAK_FACTOR = 4
 _SCALAR_BYTES = 4096  # a longer event is an image, a histogram or a graph
 _EVENT_FRAME_BYTES = 16
 _SHOWS_TRAINING = re.compile(rb"""(loss|reward)[\w/.@"']{0,40}([ :=]+[-\dni]|[,;\t\r\n])""", re.IGNORECASE)
@@ -70,7 +72,7 @@ def _history(state: bytes) -> list[str]:
 
 def _followed_in(folder: Path) -> set[str]:
     """List the files that earlier attempts took for the job's."""
-    events = []
+    events: list[dict[str, str]] = []
     for path in folder.glob(f"*/{run_folder.ABOUT}"):
         with contextlib.suppress(OSError, ValueError):
             events += map(json.loads, path.read_text().splitlines())
@@ -100,6 +102,7 @@ class _File:
         self.path, self.status, self.start, self.read, self.owner = path, status, mark, mark, owner
         self.copy: _Copy | None = None
         self.looks = 0
+        self.quiet_s = self.longest_gap_s = 0.0  # between writes: around the job's start, and after it
 
 
 class Copier:
@@ -154,14 +157,14 @@ class Copier:
         if named := _EVENT_WRITER.search(file.path):
             is_here = named["host"] == socket.gethostname()
             owners = {owner_of(int(named["pid"]), self._link.supervisor_pid) if is_here else "unknown"}
-        elif self._link.supervisor_pid in (writers := list(_writers(file.path))):  # runlog's own output goes there
-            owners = {"other"}
         else:
-            owners = {owner_of(pid, self._link.supervisor_pid) for pid in writers}
+            owners = {owner_of(pid, self._link.supervisor_pid) for pid in _writers(file.path)}
         if "job" in owners:
             file.owner = "job"
         elif "other" in owners:
             file.owner = "other"
+        elif file.looks == _LOOKS and file.quiet_s > _BREAK_FACTOR * file.longest_gap_s:
+            file.owner = "likely"  # its earlier writer had stopped
 
     def _tell(self, file: _File) -> None:
         if file.copy:
@@ -224,26 +227,39 @@ class Copier:
         self._tell(file)
         return True
 
+    def _check_again(self, file: _File, descriptor: int) -> None:
+        """Begin again if the file was written anew, and look once more for its writer if that is still unknown."""
+        if Mark.at(descriptor, file.read.offset) != file.read:
+            file.start, file.read, file.copy = Mark(), Mark(), None
+            file.owner = "likely" if file.owner == "doubtful" else file.owner
+        if file.copy and file.owner != "job" and file.looks < _LOOKS:
+            owner = file.owner
+            self._look_for_writer(file)
+            if file.owner != owner:
+                self._tell(file)
+
     def _poll(self, file: _File) -> None:
         try:
             status, known = os.stat(file.path), file.status
             if known and (status.st_mtime_ns, status.st_size) == (known.st_mtime_ns, known.st_size):
+                if not file.copy:
+                    file.quiet_s = time.time() - known.st_mtime
                 return
             source = open(file.path, "rb", buffering=0)  # noqa: SIM115
         except OSError:  # not there yet, or no longer
             return
         file.status = status
+        if known and file.copy:
+            file.longest_gap_s = max(file.longest_gap_s, status.st_mtime - known.st_mtime, _POLL_S)
         with source:
-            if status.st_mtime < self._before.time_s - _BUSY_S:  # an old file that was moved here
+            if any(os.path.samestat(status, each) for each in self._before.outputs):
+                file.owner = "other"  # what the job prints is read anyway
+            elif status.st_mtime < self._before.time_s - _BUSY_S:  # an old file that was moved here
                 file.start = file.read = Mark.at(source.fileno(), status.st_size)
             elif file.path.endswith(TRAINER_STATE):
                 self._copy_state(file, source.read(), status.st_mtime)
             else:
-                if Mark.at(source.fileno(), file.read.offset) != file.read:
-                    file.start, file.read, file.copy = Mark(), Mark(), None
-                if file.copy and file.owner != "job" and file.looks < _LOOKS:
-                    self._look_for_writer(file)
-                    self._tell(file)
+                self._check_again(file, source.fileno())
                 self._copy_bytes(file, source.fileno(), status)
 
     def copy(self, is_last: bool) -> None:

@@ -60,7 +60,7 @@ class Monitor:
         plan = replace(plan, paths=(str(link.folder),), launch=link.launch.name)
         self._watch = Watch(plan, *options, Clock(self._wait, monotonic_s), link.say, self._other_tails)
         (self._run,) = self._watch.runs
-        self._dumped_s = -math.inf
+        self._dumped_s, self._stepped_s = -math.inf, 0.0
         self._has_ended = self._has_killed = self._has_told_of_disk = False
         self._failure: str | None = None
         self._stall: Finding | None = None  # the latest
@@ -118,8 +118,16 @@ class Monitor:
                 finding = finding_of(RULES["stall"], stall, self._options[1])
                 self._take(Found(time.time(), finding))
 
+    def _note_steps_elsewhere(self) -> None:
+        """Take a step in any of the job's logs for a sign of life. The one that gives the steps may be unflushed."""
+        stepped_s = max((each.stepped_s for attempt in self._folder.attempts() for each in attempt), default=0)
+        if stepped_s > self._stepped_s:
+            self._stepped_s = stepped_s
+            self._run.pace.note_work(self._watch.clock.monotonic_s())
+
     def _wait(self, seconds: float) -> bool:
         """Stop the job if that is due, wait for the next round, and say whether the job has ended."""
+        self._note_steps_elsewhere()
         if not self._first_step.has_come and not self._link.wait(0):
             self._await_first_step()
         if self._kill_on:

@@ -60,11 +60,12 @@ class Before:
     paths: Sequence[str] = ()
     time_s: float = field(default_factory=time.time)
     files: dict[str, tuple[os.stat_result, Mark]] = field(default_factory=dict)
+    outputs: list[os.stat_result] = field(default_factory=list)  # runlog's own, which may go to a followed file
     trainer_states: list[bytes] = field(default_factory=list)  # the newest under each path; a resumed job repeats it
 
     @classmethod
     def of(cls, paths: Sequence[str]) -> "Before":
-        before = cls(paths)
+        before = cls(paths, outputs=[os.fstat(1), os.fstat(2)])
         for files in (dict(files_under(path)) for path in paths):
             for path, status in files.items():
                 with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:

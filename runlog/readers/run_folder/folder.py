@@ -188,6 +188,13 @@ class RunFolder:
         if self._stride > 1:
             yield f"One round of samples in {self._stride} is read, so a brief peak on a GPU may be missed."
         printing = [any(each.printed().table.size for each in attempt) for attempt in attempts]
+        last = attempts[-1][0]
+        if (
+            last.followed_paths
+            and last.is_alive is False
+            and not (last.about.followed or printing[-1] or from_records[-1])
+        ):
+            yield f"Nothing that runlog knows for a log was written to {' or '.join(last.followed_paths)}."
         if any(from_records) and any(prints and not records for prints, records in zip(printing, from_records)):
             yield "Some attempts recorded their steps and others only printed them, so their keys may differ."
         for launch in itertools.chain(*attempts):

@@ -17,7 +17,7 @@ _ALIKE = 0.25  # one log may hold a rank's loss or a running mean, and the other
 _PRINTED_WEIGHT = 2  # printed steps come without delay and are timed exactly, so a file must say much more
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     log: Log
     times_s: Array  # when each row came
@@ -37,19 +37,13 @@ class Candidate:
         steps, values = self._columns
         return steps[is_number(values)], values[is_number(values)]
 
-    def first_step_s(self) -> float:
-        """Return when the first step was seen, or NaN. A bar that stands at 0 shows no step."""
+    @cached_property
+    def span_s(self) -> tuple[float, float]:
+        """When the first step and the last were seen, or NaN. A bar that stands at 0 shows no step."""
         steps, values = self._columns
-        return float(np.append(self.times_s[is_number(values) | (steps > 0)][:1], np.nan)[0])
-
-
-def continued(earlier: Candidate, later: Candidate) -> Candidate:
-    """Join two copies of one log. The later stands alone if it begins as the earlier did, since it was rewritten."""
-    if np.array_equal(earlier.losses()[1][:1], later.losses()[1][:1], equal_nan=True):
-        return later
-    table = earlier.log.table.tail(0)
-    table.append(later.log.table)
-    return replace(later, log=replace(later.log, table=table), times_s=np.append(earlier.times_s, later.times_s))
+        rows = np.flatnonzero((is_number(values) | (steps > 0)) & np.isfinite(self.times_s))
+        times_s = self.times_s[rows[np.diff(steps[rows], prepend=np.nan) != 0]]  # a hung job may repeat its step
+        return (float(times_s[0]), float(times_s[-1])) if len(times_s) else (np.nan, np.nan)
 
 
 def _disagree(one: Candidate, other: Candidate) -> bool:
@@ -62,6 +56,32 @@ def _disagree(one: Candidate, other: Candidate) -> bool:
     nearest = order[np.minimum(np.searchsorted(all_steps[order], steps[is_shared]), len(order) - 1)]
     are_alike = np.isclose(all_losses[nearest], losses[is_shared], rtol=_ALIKE, equal_nan=True)
     return bool(2 * np.count_nonzero(are_alike) <= len(are_alike))
+
+
+def _goes_on_from(earlier: Candidate, later: Candidate) -> bool:
+    """Say whether a log takes over from one that has fallen silent, as after a rotation or a restart of workers."""
+    if later.path == earlier.path:
+        return True
+    (steps, _), (later_steps, _) = earlier.losses(), later.losses()
+    if not (len(steps) and len(later_steps) and earlier.span_s[1] <= later.span_s[0]) or later.owner != earlier.owner:
+        return False
+    return bool(later_steps[0] > steps[0] and later_steps[-1] > steps[-1])
+
+
+def chained(copies: Sequence[Candidate]) -> list[Candidate]:
+    """Join each copy to the one that it goes on from. One that begins as that did was rewritten, and replaces it."""
+    chains: list[Candidate] = []
+    for later in copies:
+        if earlier := next((each for each in chains if _goes_on_from(each, later)), None):
+            chains.remove(earlier)
+            if not np.array_equal(np.stack(earlier.losses())[:, :1], np.stack(later.losses())[:, :1], equal_nan=True):
+                table = earlier.log.table.tail(0)
+                table.append(later.log.table)
+                later = replace(
+                    later, log=replace(later.log, table=table), times_s=np.append(earlier.times_s, later.times_s)
+                )
+        chains.append(later)
+    return chains
 
 
 def _merit(each: Candidate) -> tuple[bool, bool, int, int]:

@@ -139,6 +139,7 @@ class Launch:
         self.about = About(os.path.join(path, run_folder.ABOUT))
         self._about_tail = Tail(self.about.log.source, self.about.feed)
         self._copies: dict[str, _Copy] = {}
+        self.stepped_s = 0.0  # with followed logs: when any log last showed a step, as of the last `step_logs`
         self.events = Events(os.path.join(path, run_folder.EVENTS))
         self.times = LineTimes(os.path.join(path, run_folder.TIMES))
         self.samples = Samples(os.path.join(path, run_folder.SAMPLES))
@@ -260,13 +261,15 @@ class Launch:
 
     def step_logs(self, key: str, with_followed: bool = True) -> list[Candidate]:
         """Rank what the job printed and the logs that it wrote, each with its clock under `key`."""
-        by_path: dict[str, Candidate] = {}
-        for name, event in self.about.followed.items():
-            if with_followed and (owner := str(event.get("owner"))) != "other":
-                path = str(event.get("path"))
-                later = Candidate(*self._copies[name].timed(key), owner, path)
-                by_path[path] = followed.continued(by_path[path], later) if path in by_path else later
-        return followed.ranked([Candidate(*_timed(self.printed(), self.times, key), "job"), *by_path.values()])
+        copies = [
+            Candidate(*self._copies[name].timed(key), str(event.get("owner")), str(event.get("path")))
+            for name, event in self.about.followed.items()
+            if with_followed and event.get("owner") != "other"
+        ]
+        logs = [Candidate(*_timed(self.printed(), self.times, key), "job"), *followed.chained(copies)]
+        if copies:
+            self.stepped_s = float(np.fmax.reduce([0, *(each.span_s[1] for each in logs if each.owner != "doubtful")]))
+        return followed.ranked(logs)
 
     def facts(self) -> Log:
         """Return a log with the launch's flaws and notes, and neither its rows nor its ending."""

@@ -63,7 +63,7 @@ def _with_host_rows(logs: Sequence[Candidate], launch: Launch) -> Log:
     """Insert the host's rows among those of the first log, by time. One more says how long start-up took."""
     log, times_s = logs[0].log, logs[0].times_s
     extra, extra_s = _host_rows(launch)
-    if (stepped_s := np.fmin.reduce([each.first_step_s() for each in logs])) >= launch.started_s:
+    if (stepped_s := np.fmin.reduce([each.span_s[0] for each in logs])) >= launch.started_s:
         extra.append(_table(1, {host.STARTUP_KEY: np.array([stepped_s - launch.started_s])}))
         extra_s = np.append(extra_s, stepped_s)
     if not extra.size:

@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -128,6 +129,30 @@ def test_a_log_that_is_written_anew(rewritten, count):
     write(rewritten, "out/metrics.csv")
     job.look()
     has(summary(Path("job")), {"steps/count": count, "steps/resumes": 0})
+
+
+def test_a_file_that_takes_over_continues_the_steps():
+    job = Following("out")
+    write(scalars(1, 40), "out/events.out.tfevents.1.host")
+    job.look()
+    write(
+        event_file(*(event("train/loss", step, math.nan, 1.8e9) for step in range(41, 46))),
+        "out/events.out.tfevents.2.host",
+    )
+    job.look()
+    has(report := summary(Path("job")), {"steps/count": 45})
+    finding(report, "non-finite", step=41)
+
+
+def test_a_file_that_fell_silent_as_the_job_began_is_the_jobs():
+    write(records(1, 5), path := "out/metrics.jsonl")
+    os.utime(path, (time.time() - 20,) * 2)
+    job = Following("out")
+    for step in range(4):
+        job.look()
+        append(records(step, step), path)
+    job.look()
+    assert not is_in_doubt() and summary(Path("job")).metrics["steps/count"] == 4
 
 
 def test_a_later_attempt_goes_on_in_the_same_file():

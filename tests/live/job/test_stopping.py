@@ -381,3 +381,18 @@ def test_a_followed_file_stops_the_job_unless_it_may_be_anothers(looked_after, o
     write([{"type": "followed", "copy": "followed/1/log.jsonl", "path": "/log", "owner": owner}], own / "about.jsonl")
     stop = looked_after(own)
     assert (stop and stop[1].partition(":")[0]) == rule
+
+
+@needs_proc
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_a_step_in_another_of_the_jobs_logs_is_no_stall(looked_after, goes_on):
+    own = live_launch(steps(1, 9))
+    write([{"type": "followed", "copy": "followed/1/log.jsonl", "path": "/log", "owner": "job"}], own / "about.jsonl")
+    write("time,bytes,lines\n", own / "followed/1.times.csv")
+
+    def log(now_s):
+        if goes_on or now_s == 50:
+            append([{"step": now_s, "loss": 1}], own / "followed/1/log.jsonl")
+            append(f"{time.time() + now_s:.3f},0,{int(now_s // 50)}\n", own / "followed/1.times.csv")
+
+    assert (looked_after(own, rounds=9, between=log, stall_after_s=120) is None) == goes_on
