@@ -58,7 +58,6 @@ def summarize(
     from runlog.analysis.outputs import named_in
     from runlog.cli.runs import examine
     from runlog.metrics.figures import END_LOSS
-    from runlog.render import documents
 
     paths = paths or ["."]
     check_page(save)
@@ -86,6 +85,8 @@ def summarize(
     if outcome.reports or output == "json":
         emit(_formatted(table, output, is_alone, outcome.errors))
     if outcome.reports and save:
+        from runlog.render import documents
+
         inputs = [path for source in sources for path in source.inputs] + named_in(reading, contract)
         save_page(save, documents.of_sweep(table, is_alone), inputs)
     return 2 if outcome.errors else 0
@@ -99,7 +100,7 @@ def _lines_of_one(table: "Sweep", canvas: "Canvas") -> list["Line"]:
 
 
 def _formatted(table: "Sweep", output: str, is_alone: bool, errors: list[str]) -> str:
-    from runlog.render import documents, machine, markdown, sweep
+    from runlog.render import machine, sweep
     from runlog.render.canvas import Canvas
 
     if output == "text":
@@ -109,4 +110,6 @@ def _formatted(table: "Sweep", output: str, is_alone: bool, errors: list[str]) -
         return machine.sweep_as_json(table, errors)
     if output == "csv":
         return machine.groups_as_csv(table) if table.groups else machine.as_csv(table.runs)
+    from runlog.render import documents, markdown
+
     return markdown.text_of(documents.of_sweep(table, is_alone))

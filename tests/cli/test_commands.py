@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -121,6 +122,14 @@ def test_help_and_completion_load_nothing_heavy():
     )
     imports = tab.stderr + process(*COMMAND, "summarize", "--help", env=tracing).stderr
     assert tab.stdout == "gpu-xid\n" and "typer" in imports and "polars" not in imports and "plotext" not in imports
+    assert not re.findall("numpy|textual|vl_convert|vocabulary", imports)
+
+
+def test_a_small_log_is_validated_with_nothing_for_large_logs_traces_or_charts():
+    checked = process(*COMMAND, "validate", write(healthy(100)), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    unneeded = r"polars|plotext|textual|vl_convert|msgspec|render\.plots|metrics\.trace|readers\.(?:trace|snapshot)"
+    assert "PASS" in checked.stdout and "runlog.rules" in checked.stderr
+    assert not re.findall(unneeded, checked.stderr)
 
 
 @pytest.mark.parametrize(

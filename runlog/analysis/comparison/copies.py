@@ -8,6 +8,7 @@ import numpy as np
 
 from runlog.records.markers import Array
 from runlog.timeline.run import Run
+from runlog.timeline.validity import only
 
 
 def _digest(columns: Iterable[Array]) -> bytes:
@@ -15,7 +16,8 @@ def _digest(columns: Iterable[Array]) -> bytes:
     digest = hashlib.sha256()
     for values in columns:
         with np.errstate(all="ignore"):
-            digest.update(values[np.isfinite(values)].astype(np.float32).tobytes() + b"|")
+            digest.update(only(values, np.isfinite(values)).astype(np.float32))
+        digest.update(b"|")
     return digest.digest()
 
 

@@ -36,7 +36,7 @@ _LEAST_MOVE = 0.01
 
 
 def _is_reward(series: EvaluationSeries) -> bool:
-    kind = score_named(series.label)
+    kind = score_named(series.label) if series.sources else None
     return kind is not None and kind.measured_on == "episodes"
 
 
