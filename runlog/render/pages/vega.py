@@ -41,11 +41,10 @@ _TICK = (
     " ? replace(format(datum.value, '.7~s'), 'G', 'B')"
     " : format(datum.value, datum.value && abs(datum.value) < 1e-3 ? '.5~e' : '.7~g')"
 )
-_READINGS = {
-    "value": "format(datum.y, ',.7~g') + datum.unit"
-    " + (isValid(datum.raw) ? ' (unsmoothed ' + format(datum.raw, ',.7~g') + ')' : '')"
-    " + (isValid(datum.low) ? ' (' + format(datum.low, ',.7~g') + ' to ' + format(datum.high, ',.7~g') + ')' : '')",
-    "at": "datum.axis + format(datum.x, ',.12~g')",
+_POINTER = {
+    "data": {"values": [{}]},
+    "mark": {"type": "point", "size": 70, "color": "#1f2328", "opacity": {"expr": "pointed ? 1 : 0"}}
+    | {"x": {"expr": "pointed ? pointed[0] : 0"}, "y": {"expr": "pointed ? pointed[1] : 0"}, "clip": True},
 }
 CONFIG = {
     "aria": False,  # its descriptions are expressions made from titles
@@ -111,7 +110,7 @@ def _row(chart: Chart, index: int, series: Series, x_unit: _Unit, y_unit: _Unit)
         "line": index,
         "name": printable(series.name),
         "unit": f" {y_unit.name}".rstrip(),
-        "axis": f"{_x_title(chart, x_unit)} ",
+        "axis": _x_title(chart, x_unit),
         "is_dashed": series.is_dotted,
         "has_dots": len(series.x) <= _FEW_POINTS and index < MOST_COLOURS,
         "x": _numbers(series.x / x_unit.size, 12),
@@ -158,7 +157,7 @@ def _lines(chart: Chart, is_interactive: bool) -> Spec:
     names = names_of(chart)
     x = _axis("x", _x_title(chart, x_unit), chart.x_range, x_unit, zero=False, nice=False, padding=3)
     scale = {"type": "log"} if chart.log_y else {"zero": chart.shows_zero}
-    y_title = f"{y_unit.name} (log scale)".lstrip() if chart.log_y else y_unit.name
+    y_title = f"{y_unit.name}, log scale".lstrip(", ") if chart.log_y else y_unit.name
     y = _axis("y", y_title, chart.y_range, y_unit, nice=False, **scale)
     if chart.y_range == (None, None):
         y["scale"]["padding"] = 8
@@ -184,18 +183,6 @@ def _lines(chart: Chart, is_interactive: bool) -> Spec:
     steps: list[Spec] = [{"flatten": ["x", "y", "raw", "low", "high"]}]
     if is_interactive:
         layers[0]["params"] = [{"name": "zoom", "select": "interval", "bind": "scales"}]
-        nearest = {
-            "type": "point",
-            "on": "pointerover",
-            "clear": "pointerout",
-            "nearest": True,
-            "fields": ["line", "x"],
-        }
-        shown = {"condition": {"param": "hover", "empty": False, "value": 1}, "value": 0}
-        tooltip = [{"field": each} for each in ("name", *_READINGS)]
-        pointer = layer("y", {"type": "circle", "size": 70}, opacity=shown, tooltip=tooltip)
-        reading = [{"calculate": expression, "as": name} for name, expression in _READINGS.items()]
-        layers.append(pointer | {"params": [{"name": "hover", "select": nearest}], "transform": reading})
         steps.insert(0, {"filter": "indexof(hidden, datum.name) < 0"})
     rows = [_row(chart, index, each, x_unit, y_unit) for index, each in enumerate(chart.series)]
     if len(rows) > 2:
@@ -226,6 +213,9 @@ def _bars(chart: Chart, histogram: Histogram) -> Spec:
 
 
 def spec_of(chart: Chart, is_interactive: bool = False) -> Spec:
-    """Describe one chart, without a size or a title. An interactive one leaves out the series named in `hidden`."""
+    """Describe one chart, without a size or a title. report.js sets the parameters of an interactive one."""
     spec = _bars(chart, chart.histogram) if chart.histogram else _lines(chart, is_interactive)
-    return spec | {"params": [{"name": "hidden", "value": []}]} if is_interactive else spec
+    if not is_interactive:
+        return spec
+    params = [{"name": "hidden", "value": []}, {"name": "pointed", "value": None}]
+    return {"layer": [*spec["layer"], _POINTER], "params": params}
