@@ -287,6 +287,12 @@ def job():
     assert (job_metrics()["gpu/count"], job_metrics()["steps/count"]) == (8, 120)
     report("run: its CPU, 8 GPUs for 2 minutes", 100 * ours.cpu_s / ours.wall_s, "%", 3)
 
+    log = FOLDER / "followed.log"
+    command = wrapped("sh", "-c", f'"$@" > {log}', "sh", PYTHON, "-uc", slow)
+    ours = run([*command[:2], "--follow", log, *command[2:]], gpus(count=8))
+    assert job_metrics()["steps/count"] == 120
+    report("run: its CPU, the same with --follow", 100 * ours.cpu_s / ours.wall_s, "%", 3)
+
 
 def logger():
     (path := FOLDER / "logged.jsonl").unlink(missing_ok=True)

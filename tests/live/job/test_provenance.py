@@ -1,5 +1,7 @@
 """What a job ran: its params, commit and versions, and how two jobs' differences are shown."""
 
+import json
+import math
 import os
 import shlex
 import shutil
@@ -94,3 +96,14 @@ def test_compare_and_sweeps_show_what_changed():
     assert compared["tags"] == {"git_commit": ["a" * 40, "b" * 40], "torch": ["2.5", "2.6"]}
     for shown in (cli("compare", "runs/a", "runs/b"), cli("summarize", "runs")):
         assert "b" * 7 in shown.stdout and "b" * 8 not in shown.stdout
+
+
+@pytest.mark.parametrize(
+    ("lines", "end", "cause"), [(steps(1, 9), -11, "signal"), (steps(1, 9, math.nan), 0, "non-finite")]
+)
+def test_a_watchs_alert_names_the_jobs_run_host_and_cause(lines, end, cause):
+    launch(lines, end=end)
+    cli("watch", "job", "--count", 1, "--on-alert", "cat > alert.json")
+    alert = json.loads(Path("alert.json").read_text())
+    assert (alert["run"], alert["host"], alert["cause"]) == ("job", "host0", cause)
+    assert alert["text"] == f"job on host0: {cause}: {alert['message']}"
