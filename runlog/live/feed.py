@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,7 +31,7 @@ Metrics = dict[str, tuple[str, Series]]  # by key: the name of the x axis, and e
 
 _KEPT_FINDINGS = 100
 _SNAPSHOT_EVERY_S = 1.0
-_CURVES_EVERY_S = 3
+_CURVES_EVERY_S = 5  # drawing them costs more than all else on the screen
 _METRICS_SHARE = 0.1  # of a core
 _MOST_TAILS = 2  # a job's two streams, and not each of its ranks
 
@@ -101,6 +101,7 @@ def _metrics_of(run: Run) -> Metrics:
 class Feed:
     def __init__(self, paths: Sequence[str]) -> None:
         self.snapshot = Snapshot(time.time(), paths)
+        self.on_snapshot: Callable[[], object] = lambda: None  # called in the watch's thread
         self.said: list[str] = []
         self._opened: WatchedRun | None = None
         self._charted: Sequence[WatchedRun] = ()
@@ -193,3 +194,5 @@ class Feed:
             detail=detail,
             metrics=metrics,
         )
+        if not self._is_stopped:
+            self.on_snapshot()

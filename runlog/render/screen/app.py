@@ -1,5 +1,6 @@
 """The Textual app: which page is shown, and what each key does."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
@@ -8,6 +9,8 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.geometry import Region
+from textual.message import Message
 from textual.screen import Screen
 from textual.strip import Strip
 from textual.widget import Widget
@@ -21,11 +24,16 @@ from runlog.render.screen.board import Board
 from runlog.render.screen.grid import Grid
 from runlog.render.screen.run_page import RunPage
 
-_LOOK_EVERY_S = 0.1
+_LOOK_EVERY_S = 0.5  # for the end of the watch
+_REPAINT_EVERY_S = 10
 _NEXT_FRAME_S = 0.005
 _SMALLEST = 40, 8
 _FAR = 10**9  # more rows or stops than there are
 _QUIT = Binding("q,Q", "app.quit", "quit", key_display="q")
+
+
+class Published(Message):
+    """The feed has a new snapshot."""
 
 
 class Sheet(Widget):
@@ -33,16 +41,26 @@ class Sheet(Widget):
 
     def __init__(self, on_resize: Callable[[], None]) -> None:
         super().__init__()
-        self.lines: list[Line] = []
+        self._lines: list[Line] = []
+        self._painted_s = 0.0
         self._redraw = on_resize
 
     def on_resize(self) -> None:
         self._redraw()
 
+    def show(self, lines: list[Line]) -> None:
+        """Paint the lines that have changed, and now and then all, since an alert command may have printed here."""
+        before, self._lines = self._lines, lines
+        if len(before) != len(lines) or time.monotonic() > self._painted_s + _REPAINT_EVERY_S:
+            self._painted_s = time.monotonic()
+            self.refresh()
+        elif changed := [Region(0, y, self.size.width, 1) for y, line in enumerate(lines) if line != before[y]]:
+            self.refresh(*changed)
+
     def render_line(self, y: int) -> Strip:
-        spans = self.lines[y] if y < len(self.lines) else []
+        spans = self._lines[y] if y < len(self._lines) else []
         segments = [Segment(text, Style.parse(style or "none")) for text, style in spans]
-        return Strip(segments).adjust_cell_length(self.size.width, Style.null())
+        return Strip(segments).adjust_cell_length(self.size.width, Style.null()).simplify()
 
 
 class Page(Screen[None]):
@@ -81,8 +99,7 @@ class Page(Screen[None]):
         except Exception as error:  # Textual's own report would print local variables, and a log's secrets with them
             self.app.exit(error)
             return
-        self.sheet.lines = lines[:room] + [[]] * (room - len(lines)) + keys
-        self.sheet.refresh()
+        self.sheet.show(lines[:room] + [[]] * (room - len(lines)) + keys)
         if not is_complete:
             self.set_timer(_NEXT_FRAME_S, self.redraw)
 
@@ -262,18 +279,19 @@ class WatchApp(App[Exception]):
         super().__init__(ansi_color=True)  # without it, NO_COLOR turns coloured text black
         self.theme = "ansi-dark"  # the terminal's own colours and background
         self._feed, self._canvas, self._is_over = feed, canvas, is_over
-        self._drawn = feed.snapshot
 
     def get_default_screen(self) -> Screen[None]:
         return BoardScreen(self._feed, self._canvas)
 
     def on_mount(self) -> None:
         self.push_screen(RunScreen(self._feed, self._canvas, RunPage()))  # it gives way once there are several runs
+        self._feed.on_snapshot = lambda: self.post_message(Published())
         self.set_interval(_LOOK_EVERY_S, self._look)
 
     def _look(self) -> None:
         if self._is_over():
             self.exit()
-        elif self._drawn is not self._feed.snapshot and isinstance(self.screen, Page):
-            self._drawn = self._feed.snapshot
+
+    def on_published(self) -> None:
+        if isinstance(self.screen, Page):
             self.screen.redraw()

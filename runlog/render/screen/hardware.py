@@ -75,11 +75,11 @@ def _table(rows: list[dict[str, Line]], canvas: Canvas) -> list[Line]:
     lines: list[Line] = [[] for _ in rows]
     gap, used = 1 if canvas.width < 100 else 2, 0
     for heading in rows[0]:
-        width = max(line_width(row[heading]) for row in rows)
-        if used + width <= canvas.width and (heading != "State" or any(line_width(row[heading]) for row in rows[1:])):
+        widths = [line_width(row[heading]) for row in rows]
+        if used + (width := max(widths)) <= canvas.width and (heading != "State" or any(widths[1:])):
             used += width + gap
-            for line, row in zip(lines, rows):
-                line += [*row[heading], (" " * (width - line_width(row[heading]) + gap), "")]
+            for line, row, own_width in zip(lines, rows, widths):
+                line += [*row[heading], (" " * (width - own_width + gap), "")]
     return lines
 
 

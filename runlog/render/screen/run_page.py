@@ -16,7 +16,7 @@ from runlog.render.watch_lines import step_items, step_of_total
 
 _LOWEST_CHART, _TALLEST_CHART, _USUAL_CHART = 6, 24, 11
 _SHORTEST_TAIL = 3
-_GPU_CHARTS_EVERY_S = 5  # the GPUs' rows have their own history
+_GPU_CHARTS_EVERY_S = 15  # the GPUs' rows have their own history
 
 
 def _progress(view: RunView, detail: Detail | None, canvas: Canvas) -> list[Line]:
