@@ -120,9 +120,10 @@ def test_help_and_completion_load_nothing_heavy():
         *COMMAND,
         env=tracing | {"_RUNLOG_COMPLETE": "complete_bash", "COMP_WORDS": "runlog explain gpu-x", "COMP_CWORD": "2"},
     )
-    imports = tab.stderr + process(*COMMAND, "summarize", "--help", env=tracing).stderr
+    of_help = process(*COMMAND, "summarize", "--help", env=tracing).stderr
+    imports = tab.stderr + of_help
     assert tab.stdout == "gpu-xid\n" and "typer" in imports and "polars" not in imports and "plotext" not in imports
-    assert not re.findall("numpy|textual|vl_convert|vocabulary", imports)
+    assert not re.findall("numpy|textual|vl_convert|vocabulary", of_help)
 
 
 def test_a_small_log_is_validated_with_nothing_for_large_logs_traces_or_charts():

@@ -16,7 +16,7 @@ def _digest(columns: Iterable[Array]) -> bytes:
     digest = hashlib.sha256()
     for values in columns:
         with np.errstate(all="ignore"):
-            digest.update(only(values, np.isfinite(values)).astype(np.float32))
+            digest.update(only(values, np.isfinite(values)).astype(np.float32).data)
         digest.update(b"|")
     return digest.digest()
 
