@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from runlog.analysis.overlays import Overlays, Request
 
 _MOST_LINES = 20  # of a sweep in one chart
+_POOLED = "A point may stand for several steps."
 
 
 def _source(report: Report) -> Paragraph:
@@ -105,7 +106,7 @@ def of_sweep(runs: Sweep, is_alone: bool = False) -> list[Block]:
     return filled(
         Title(plural(len(runs.runs), "run") + groups),
         *map(Paragraph, sweep.conclusions(runs)),
-        Charts(charts, "".join(f"These are {each}." for each in choice)),
+        Charts(charts, " ".join([*(f"These are {each}." for each in choice), _POOLED])),
         *map(_table, sweep.whole_tables(runs)),
         *omissions,
         Paragraph(sweep.footnote(runs), is_aside=True),
@@ -123,7 +124,7 @@ def of_comparison(comparison: Comparison) -> list[Block]:
         Table(*trace.change_table(comparison.kernels)),
         Heading("New or worse in the candidate" if comparison.findings else ""),
         Findings(comparison.findings),
-        Charts(report_charts.of_comparison(comparison)),
+        Charts(report_charts.of_comparison(comparison), _POOLED),
         Heading("Params that differ" if comparison.params or comparison.tags else ""),
         Table(("Param", "Base", "Candidate"), compared.param_rows(comparison)),
     )

@@ -171,12 +171,12 @@ def _lines(chart: Chart, is_interactive: bool) -> Spec:
         return {"mark": {"clip": True} | mark, "encoding": encoding}
 
     layers = []
-    path = {"type": "line", "strokeCap": "round", "strokeJoin": "round", "order": False}  # x may go back at a restart
+    path = {"type": "line", "strokeCap": "round", "strokeJoin": "bevel", "order": False}  # x may go back at a restart
     if any(each.low is not None for each in chart.series):
         layers.append(layer("low", {"type": "area", "opacity": 0.2}, y2={"field": "high"}))
     if any(each.raw is not None for each in chart.series):
         layers.append(layer("raw", path | {"opacity": 0.22, "strokeWidth": 1}))
-    dashes = {"condition": {"test": "datum.is_dashed", "value": [5, 4]}, "value": [1, 0]}
+    dashes = {"condition": {"test": "datum.is_dashed", "value": [5, 4]}, "value": []}
     layers.append(layer("y", path | {"strokeWidth": 1.5}, strokeDash=dashes))
     dots = layer("y", {"type": "circle", "size": 18, "opacity": 1})
     layers.append(dots | {"transform": [{"filter": "datum.has_dots"}]})
