@@ -42,13 +42,22 @@ def with_block(name, block):
     )
 
 
+def with_screens(name):
+    """Return the page, with the first two paragraphs of what it prints under each command of a `console` block."""
+
+    def screen(block):
+        paragraphs = printed(*block[2].split()).split("\n\n")
+        return block[1] + "\n\n".join(paragraphs[:2]) + "\n```"
+
+    return re.sub(r"(?s)(```console\n\$ runlog (.*?)\n).*?```", screen, (ROOT / name).read_text("utf-8"))
+
+
 def texts():
     """Return the right content of each generated text file, by its path."""
     rules = "".join(
         f"| `{each.name}` | {each.gate or ''} | {each.finds} | {each.pretrain} | {each.health} |\n"
         for each in RULES.values()
     )
-    opening = "\n\n".join(printed("summarize", "fixtures/crashed", "--no-plot").split("\n\n")[:2])
     dialect = (ROOT / "docs/examples/arrows.toml").read_text("utf-8")
     scripts = {
         name: get_completion_script(prog_name="runlog", complete_var="_RUNLOG_COMPLETE", shell=shell)
@@ -59,7 +68,7 @@ def texts():
             "docs/contract.md", f"| Rule | Gate | Finds | pretrain | health |\n|---|---|---|---|---|\n{rules}"
         ),
         "docs/console.md": with_block("docs/console.md", f"```toml\n{dialect}```\n"),
-        "README.md": with_block("README.md", f"```text\n{opening}\n```\n"),
+        "README.md": with_screens("README.md"),
     }
 
 

@@ -6,7 +6,7 @@ Names load on first use, so a training loop that imports `StepLogger` pays for n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from runlog.analysis.comparison.comparing import Comparison as Comparison
