@@ -71,7 +71,7 @@ def _in_processes(work: Callable[[Source], Result], sources: Sequence[Source], c
         pool.shutdown()
     except BrokenProcessPool:
         raise RunlogError(
-            "A worker process was killed, most likely for want of memory. Name fewer runs at a time."
+            "A worker process was killed, most likely because memory ran out. Name fewer runs at a time."
         ) from None
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

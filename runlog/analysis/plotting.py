@@ -183,7 +183,7 @@ def unit_of(key: str) -> str:
 def chart_of(key: str, series: Sequence[Series], x: str = "step") -> Chart:
     """Overlay the series of one key, and mark the first value of each that is not finite."""
     marks = [
-        Mark(float(each.x[is_finite.argmin()]), "error", f"{each.name}: {key} is first not finite")
+        Mark(float(each.x[is_finite.argmin()]), "error", f"{each.name}: {key} first becomes NaN or infinite")
         for each in series
         if not (is_finite := np.isfinite(each.y)).all()
     ]

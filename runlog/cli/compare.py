@@ -12,11 +12,13 @@ def compare(
     shared: Shared,
     base: Annotated[str, typer.Argument(metavar="BASE", help="The run, or a folder of repeats, to compare against.")],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run or repeats to judge.")],
-    tolerance_pct: Annotated[float, typer.Option(metavar="PCT", help="A change within this is the same.")] = 5,
+    tolerance_pct: Annotated[
+        float, typer.Option(metavar="PCT", help="Treat a change within this percentage as no change.")
+    ] = 5,
     strict: Annotated[
         bool, flag("--strict", "Also fail if a figure is inconclusive, or speed was not compared.")
     ] = False,
-    reproducible: Annotated[bool, flag("--reproducible", "Ask only whether the first 100 steps agree.")] = False,
+    reproducible: Annotated[bool, flag("--reproducible", "Check only that the first 100 steps match.")] = False,
     base_run: Annotated[str | None, typer.Option(metavar="NAME", help="Like --run, for BASE alone.")] = None,
     candidate_run: Annotated[str | None, typer.Option(metavar="NAME", help="Like --run, for CANDIDATE alone.")] = None,
     no_plot: NoPlot = False,

@@ -37,6 +37,6 @@ def export(
         run = only_run(path, reading, progress)
     if left_out := writers.write(run, target, force):
         way_out = "" if run.log.traces or run.log.snapshots else " Parquet keeps everything."
-        complain(f"This format has no place for: {'; '.join(left_out)}.{way_out}")
+        complain(f"This format cannot store: {'; '.join(left_out)}.{way_out}")
     emit(f"Wrote {plural(run.all_steps.size, run.step_unit)} to {printable(target)}\n")
     return 0

@@ -52,7 +52,7 @@ def main() -> NoReturn:
         if isinstance(error, MemoryError):
             complain("Could not finish: out of memory.")
         else:
-            complain(f"Could not finish: a fault in runlog ({error!r}); RUNLOG_DEBUG=1 shows where.")
+            complain(f"Could not finish: a bug in runlog ({error!r}); RUNLOG_DEBUG=1 shows where.")
         code = 2
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):

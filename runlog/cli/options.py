@@ -69,21 +69,22 @@ class Shared:
     """The options of every command that reads a run. Each is also a key of `runlog.toml`."""
 
     from_format: Annotated[
-        str | None, _reading("--from", "FORMAT", "Overrule the detected format.", autocompletion=_format_names)
+        str | None, _reading("--from", "FORMAT", "Override the detected format.", autocompletion=_format_names)
     ] = None
     map: Annotated[
-        list[str] | None, _reading("--map", "FIELD=KEY", "Say which key is which: train_loss=nll, wall_ms=dt:s.")
+        list[str] | None,
+        _reading("--map", "FIELD=KEY", "Say which logged key is which field: train_loss=nll, wall_ms=dt:s."),
     ] = None
     score: Annotated[
         str | None, _reading("--score", "KEY[:min|max]", "The metric to judge by, such as val_acc:max.")
     ] = None
     dialect: Annotated[
-        list[str] | None, _reading("--dialect", "FILE", "A file that describes your own printed lines.")
+        list[str] | None, _reading("--dialect", "FILE", "A TOML file of regexes for your own print format.")
     ] = None
     run: Annotated[str | None, _part("--run", "NAME", "One run of several: a name, id or glob.")] = None
     join: Annotated[bool, _reading("--join", "", "Read the logs of a resubmitted job as one run.")] = False
     training: Annotated[int | None, _part("--training", "N", "Only this fold, seed or stage, from 1.")] = None
-    attempt: Annotated[int | None, _part("--attempt", "N", "Only this launch of a resumed run, from 1.")] = None
+    attempt: Annotated[int | None, _part("--attempt", "N", "Only this attempt of a resumed run, from 1.")] = None
     steps: Annotated[str | None, _part("--steps", "A:B", "Only these steps, inclusive.")] = None
     warmup: Annotated[
         int | None,
@@ -95,7 +96,7 @@ class Shared:
         _contract(
             "--contract",
             "NAME|FILE",
-            "pretrain (validate's default), health (the others') or a file.",
+            "The rules to run: pretrain (default in validate), health (default elsewhere) or a file.",
         ),
     ] = None
     ignore: Annotated[
@@ -109,13 +110,17 @@ class Shared:
         float | None, _contract("--target-val-loss", "X", "Highest last validation loss allowed.")
     ] = None
     finetune: Annotated[bool, _contract("--finetune", "", "The first validation loss must be under 10.")] = False
-    vocab_size: Annotated[int | None, _contract("--vocab-size", "V", "From scratch, it must be under 2 ln V.")] = None
+    vocab_size: Annotated[
+        int | None, _contract("--vocab-size", "V", "From scratch: the first validation loss must be under 2 ln V.")
+    ] = None
     model_params: Annotated[
         float | None, _mfu("--model-params", "N", "Parameters, such as 370e6; gives 6N FLOPs a token.")
     ] = None
-    flops_per_token: Annotated[float | None, _mfu("--flops-per-token", "F", "In place of --model-params.")] = None
+    flops_per_token: Annotated[
+        float | None, _mfu("--flops-per-token", "F", "FLOPs per token, instead of --model-params.")
+    ] = None
     peak_tflops: Annotated[
-        float | None, _mfu("--peak-tflops", "X", "One GPU's dense peak, unless telemetry names the GPU.")
+        float | None, _mfu("--peak-tflops", "X", "One GPU's peak dense TFLOP/s, if telemetry does not name the GPU.")
     ] = None
     num_gpus: Annotated[int | None, _mfu("--num-gpus", "G", "GPUs that the logged tokens/s covers.")] = None
     project: ProjectChoices | None = None  # no option

@@ -32,7 +32,7 @@ def plot(
     log_y: Annotated[bool, flag("--log-y", "Use a log scale.")] = False,
     y: Annotated[str | None, typer.Option("--y", metavar="LOW:HIGH", help="Show this range of values.")] = None,
     group_by: Annotated[
-        list[str] | None, typer.Option(metavar="PARAM", help="Draw a mean and a band for each value of this param.")
+        list[str] | None, typer.Option(metavar="PARAM", help="Draw the mean and range for each value of this param.")
     ] = None,
     save: Save = None,
     output: TextOrJson = "text",

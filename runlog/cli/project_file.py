@@ -66,7 +66,7 @@ def _checked(value: Any, kind: Any, where: str) -> Any:
     if kind == list[str]:
         values = value if isinstance(value, list) else [value]
         if not all(isinstance(each, str) for each in values):
-            raise RunlogError(f'{where} should be a list of texts in quotes, such as ["a", "b"].')
+            raise RunlogError(f'{where} should be a list of quoted strings, such as ["a", "b"].')
         return values
     if type(value) is not kind and not (kind is float and type(value) is int):
         raise RunlogError(f"{where} should be {_WANTED[kind]}, not {value!r}.")
@@ -91,7 +91,7 @@ def read(path: str, options: Mapping[str, Any]) -> dict[str, Any]:
         if name is None:
             close = nearest(key, list(option_of))
             way_out = f"Did you mean {close}?" if close else f"Remove it. The keys are {', '.join(option_of)}."
-            raise RunlogError(f"{where} is no reading or contract option. {way_out}")
+            raise RunlogError(f"{where} is not an option that this file can set. {way_out}")
         if name in values:
             raise RunlogError(f"{where} is given twice, with - and with _. Remove one.")
         declared, option = get_args(options[name])

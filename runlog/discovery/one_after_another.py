@@ -161,6 +161,6 @@ def read_streams(logs: list[Log], reading: ReadOptions, named: str | None) -> li
     table.numbers[FILE_KEY] = Column(is_second.astype(np.float64))
     if named == records.source and (own := _records_only(table, is_second)).size < table.size:
         table = own
-        both.notes.append(f"The bar in {bars.source} shows more steps. Name both files to count them all.")
+        both.notes.append(f"The progress bar in {bars.source} shows more steps. Name both files to count them all.")
     joined = replace(records, table=table, files=[bars.source, records.source], notes=both.notes)
     return [replace(joined, total_steps=both.total_steps, total_may_be_an_epoch=both.total_may_be_an_epoch), bars]

@@ -203,7 +203,7 @@ def _unread(root: str, archives: list[str]) -> str:
 
 
 def no_runs(path: str) -> RunlogError:
-    return RunlogError(f"{path}: no run was found here. Name a log file to learn why it was passed over.")
+    return RunlogError(f"{path}: no run was found here. Name a log file to learn why it was skipped.")
 
 
 def _job_path(source: Source) -> str:

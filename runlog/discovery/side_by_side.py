@@ -138,7 +138,7 @@ def join(logs: Sequence[Log], reading: ReadOptions, are_one_job: bool = False) -
     for other in others:
         log = log.with_facts_of(replace(other.log, notes=[], hints={}, flaws=[], total_steps=other.total_steps))
     names = ", ".join(os.path.relpath(run.source, os.path.dirname(main.source) or ".") for run in others[:5])
-    log.notes.append(f"The steps are read from {main.source}, and what it lacks from {names}.")
+    log.notes.append(f"The steps are read from {main.source}, and the values that it lacks from {names}.")
     if any(run.log.ending or run.surviving.size for run in job):
         log = _with_endings(log, job)
     return log, apart

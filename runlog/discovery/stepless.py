@@ -57,12 +57,12 @@ def left_out(found: FolderContents, sources: Sequence[Source]) -> tuple[Skipped,
     told = {_job_of(path) for source in sources for path in source.inputs}
     candidates = [Skipped(path, NO_STEPS) for path in found.silent] + found.skipped
     candidates += [
-        Skipped(folder, "it is taken for test data; name it to read it")
+        Skipped(folder, "it looks like test data; name it to read it")
         for folder in found.test_data
         if _holds_logs(folder)
     ]
     states = overwritten_states(found.logs, sources)
-    candidates += [Skipped(path, "it is of an earlier training in the same output folder") for path in states]
+    candidates += [Skipped(path, "it is from an earlier training in the same output folder") for path in states]
     skipped = []
     for each in candidates:
         if (job := _job_of(each.file)) not in told:

@@ -35,7 +35,7 @@ def _borrowed(saves: Sequence[Checkpoint], paths: Sequence[str], has_log: bool) 
     named = [save for save, path in zip(saves, paths) if any(map(_BORROWED.fullmatch, path.split(os.sep)))]
     if len(named) < len(saves) or (has_log and len(by_series(named)) == len(named)):
         for save in named:
-            yield save, "it is named as a model that the run only reads"
+            yield save, "its name suggests a model that the run only loads"
 
 
 def _clock_s(run: Run) -> list[float]:
@@ -93,7 +93,7 @@ def _beyond_the_log(saves: Sequence[Checkpoint], shown: Sequence[Stretch], gap_s
             is_after_the_log = ended_s is not None and saved_s > ended_s + gap_s and steps[save.path] <= 2 * reach
             is_near = lead <= max(interval, _UNFLUSHED_SHARE * reach) and saved_s + gap_s >= newest_s
             if not (is_near or is_after_the_log):
-                yield save, f"it is of {unit} {steps[save.path]:,} and the log reaches only {furthest.last:,}"
+                yield save, f"it is from {unit} {steps[save.path]:,} and the log reaches only {furthest.last:,}"
 
 
 def with_foreign_marked(

@@ -57,12 +57,13 @@ def estimate(run: Run, settings: Settings, tokens_per_sec: float | None, telemet
     names = {telemetry.names[gpu] or "" for gpu in telemetry.busy or telemetry.names}
     peak = settings.peak_tflops or (peak_tflops(min(names)) if len(names) == 1 else None)
     if peak is None:
-        lacking = f'no peak for "{", ".join(sorted(names))}"' if any(names) else "no telemetry names the GPU"
+        lacking = f'no known peak for "{", ".join(sorted(names))}"' if any(names) else "no telemetry names the GPU"
         return Mfu(None, f"MFU unknown: {lacking}; pass --peak-tflops.")
     if run.ranks > 1 and not run.rate_is_per_gpu and settings.num_gpus is None:
         return Mfu(
             None,
-            "MFU unknown: a rank's tokens/s may be its own or the job's; pass --num-gpus for as many as it covers.",
+            "MFU unknown: the logged tokens/s may be one rank's or the whole job's; pass --num-gpus with the number "
+            "of GPUs that it covers.",
         )
     gpus = 1 if run.rate_is_per_gpu else settings.num_gpus or len(telemetry.busy) or 1
     pct = 100 * flops * tokens_per_sec / (gpus * peak * 1e12)

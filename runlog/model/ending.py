@@ -50,7 +50,7 @@ CAUSES: dict[str, Explanation] = {
         "disk full",
         "ran out of disk space or quota",
         "Resubmitting as is will fail again.",
-        "Free some space, or keep fewer checkpoints. The last one may be cut short.",
+        "Free some space, or keep fewer checkpoints. The last one may be incomplete.",
     ),
     "shm-full": Explanation(
         "shared memory full",
@@ -62,7 +62,7 @@ CAUSES: dict[str, Explanation] = {
         "collective failed",
         "failed in a collective operation",
         "Resubmitting as is may help, if a node or the network was at fault.",
-        "The ranks that time out are the waiting ones, so look for the rank that says nothing.",
+        "The ranks that time out are the waiting ones, so look for the rank that printed no error.",
     ),
     "gpu-fault": Explanation(
         "GPU fault",
@@ -110,24 +110,24 @@ CAUSES: dict[str, Explanation] = {
         "signal",
         "was ended by a signal",
         "Resubmitting as is may not help.",
-        "A bare SIGKILL is usually the kernel's, for lack of host memory (see dmesg). "
-        "For a crash, PYTHONFAULTHANDLER=1 shows where.",
+        "A SIGKILL with no other message usually comes from the kernel's OOM killer, when host memory runs out (see "
+        "dmesg). For a crash, PYTHONFAULTHANDLER=1 shows where.",
     ),
     "hang": Explanation(
         "hang",
         "hung and was stopped",
         "Resubmitting as is may help, if a node, the network or the storage was at fault.",
-        "If it hangs at the same step again, look for a rank that skips a collective, or a loader that waits.",
+        "If it hangs at the same step again, look for a rank that skips a collective, or a data loader that is stuck.",
     ),
 }
 
 STOPPED_FOR = "--kill-on stopped the job for "  # begins the evidence where `runlog run` did the cancelling
 _STOPPED = CAUSES["cancelled"]._replace(
-    retry="Resubmitting as is helps only if that fault was a passing one.",
+    retry="Resubmitting as is helps only if that fault was temporary.",
     remedy="The finding that stopped it says what to try.",
 )
 
-_NETWORK = CAUSES["exception"]._replace(retry="Resubmitting as is may help, since the error is the network's.")
+_NETWORK = CAUSES["exception"]._replace(retry="Resubmitting as is may help, since this was a network error.")
 
 _RETRY_BY_REASON = {
     None: CAUSES["gpu-oom"].retry,

@@ -99,11 +99,11 @@ class OutOfMemory:
 
     def _against_fragmentation(self) -> str:
         what = (
-            f"Memory was fragmented: PyTorch had {size(self.unallocated_bytes or 0)} reserved and unused, "
-            f"but no piece of {size(self.requested_bytes or 0)}."
+            f"Memory was fragmented: PyTorch had {size(self.unallocated_bytes or 0)} reserved and unused, but no free "
+            f"block of {size(self.requested_bytes or 0)}."
         )
         if self.is_expandable_set:
-            return f"{what} Expandable segments are already asked for, so pad to fewer shapes or lower the batch size."
+            return f"{what} Expandable segments are already enabled, so pad to fewer shapes or lower the batch size."
         if self.is_before_expandable:
             return (
                 f"{what} This PyTorch is older than 2.1, which brought expandable_segments. "
@@ -123,8 +123,8 @@ class OutOfMemory:
             case "large-request":
                 gpu = f", on a GPU of {capacity}" if self.capacity_bytes else ""
                 return (
-                    f"One request was for {requested}{gpu}. Check that tensor's shape for an unmeant broadcast, "
-                    "or compute it in chunks, as for logits or attention scores."
+                    f"One request was for {requested}{gpu}. Check that tensor's shape for an unintended broadcast, or "
+                    "compute it in chunks, as for logits or attention scores."
                 )
             case "full":
                 held = size(self.allocated_bytes or 0)

@@ -48,9 +48,9 @@ class ReadOptions:
         if self.warmup < 0:
             raise RunlogError(f"--warmup is a number of steps, 0 or more, not {self.warmup}.")
         if self.attempt is not None and self.attempt < 1:
-            raise RunlogError(f"--attempt counts from 1, so {self.attempt} names none.")
+            raise RunlogError(f"--attempt counts from 1, so {self.attempt} is not valid.")
         if self.training is not None and self.training < 1:
-            raise RunlogError(f"--training counts from 1, so {self.training} names none.")
+            raise RunlogError(f"--training counts from 1, so {self.training} is not valid.")
         first, last = self.steps or (None, None)
         if first is not None and last is not None and first > last:
             raise RunlogError(f"--steps {first}:{last} is empty. Put the lower step first.")

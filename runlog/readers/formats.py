@@ -256,11 +256,10 @@ def unknown(head: Head) -> RunlogError:
         return RunlogError(f"{head.name}: this table has no header row, so its columns cannot be known: {way_out}.")
     if head.text and "\0" not in head.text[:100]:
         return NoRecords(
-            f"{head.name}: no training steps, telemetry or failure were found in this text. "
-            "`runlog inspect` prints a dialect to start from, and --from FORMAT overrules the detection."
+            f"{head.name}: no training steps, telemetry or failure were found in this text. `runlog inspect` prints a "
+            "dialect (regexes for your lines) to start from, and --from FORMAT overrides the detection."
         )
     return RunlogError(
-        f"{head.name}: this is no format that runlog knows "
-        f"({', '.join(FORMAT_NAMES)}; also DVCLive and MLflow folders). "
-        "--from FORMAT overrules the detection. Text must be UTF-8, or UTF-16 with a byte-order mark."
+        f"{head.name}: this is no format that runlog knows ({', '.join(FORMAT_NAMES)}; also DVCLive and MLflow "
+        "folders). --from FORMAT overrides the detection. Text must be UTF-8, or UTF-16 with a byte-order mark."
     )

@@ -243,7 +243,7 @@ class StepLogger:
     def _check_file(self) -> None:
         self._file_check_due_s = time.monotonic() + _FILE_CHECK_S
         if self._appender and not self._appender.is_at(self._absolute_path):
-            self._warn(f"{self.path} was deleted or moved", "the steps so far went with it, and it is begun anew")
+            self._warn(f"{self.path} was deleted or moved", "the steps so far went with it, and a new file is started")
             self._close_file()
 
     def _open(self) -> LineAppender | None:

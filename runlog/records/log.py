@@ -142,7 +142,7 @@ class Log:
     def add_sample(self, sample: GpuSample) -> None:
         """Add a GPU sample without its driver's placeholders, and note each reading that is left out."""
         for name in sample.drop_placeholders():
-            note = f"{self.source} has {name} readings that no GPU can give: a driver's placeholders."
+            note = f"{self.source} has {name} impossible readings, which are placeholders from the driver."
             note += " They are left out."
             if note not in self.notes:
                 self.notes.append(note)

@@ -191,14 +191,14 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
             return Boundary(
                 row,
                 "epoch",
-                "the count was complete, and the loss goes on",
+                "the step counter reached its total, and the loss continues",
                 max(added, np.nan_to_num(course.totals[row - 1])),
             )
     if is_whole or fall.ends_a_round_epoch:
-        return Boundary(row, "training", "the one before ran to its end")
+        return Boundary(row, "training", "the previous training ran to its end")
     if back_by is not None and abs(back_by) < 0.2:
-        return Boundary(row, "resume", "the counter starts again, but the loss goes on", added)
-    return Boundary(row, "training", "the counter and the loss start again")
+        return Boundary(row, "resume", "the step counter restarts, but the loss continues", added)
+    return Boundary(row, "training", "the step counter and the loss start again")
 
 
 def _candidate_rows(course: Course) -> Array:
@@ -236,7 +236,7 @@ def boundaries(course: Course) -> list[Boundary]:
         fall = _Fall(course, first, begun, row, end)
         goes_back = course.steps[row] <= fall.reached
         if course.is_new_fold[row] or (course.is_relabelled[row] and (fall.is_at_the_beginning or not goes_back)):
-            boundary = Boundary(row, "training", "a key names another")
+            boundary = Boundary(row, "training", "a logged label, such as the fold, changes")
         elif not goes_back:
             if (fall.loss_is_back_by or 0) < 0.7:
                 continue  # an inner loop of epochs
@@ -244,7 +244,7 @@ def boundaries(course: Course) -> list[Boundary]:
         elif fall.is_at_the_beginning:
             boundary = _start_again(fall, ends[fall.reached], go_on.get(fall.reached))
         else:
-            boundary = Boundary(row, "resume", "the counter goes back to a step on the way")
+            boundary = Boundary(row, "resume", "the step counter goes back to an earlier step")
         if boundary.kind == "training" and course.follows_a_death[row]:
             boundary = Boundary(row, "resume", "the job died, and was started again from scratch")
         first = row if boundary.kind == "training" else first

@@ -94,7 +94,7 @@ def _faults(comparison: Comparison) -> Iterator[str]:
     """Describe the findings that make the candidate a regression."""
     known = {each.rule for summary in comparison.sides[0].summaries for each in summary.findings}
     if ruins := dict.fromkeys(each.rule for each in comparison.ruins):
-        yield f"the candidate went bad for good ({', '.join(ruins)})"
+        yield f"the candidate went bad and never recovered ({', '.join(ruins)})"
     for rule in dict.fromkeys(each.rule for each in comparison.findings if each.severity == "error"):
         if rule != "run-status" and rule not in ruins:
             yield f"{'worse' if rule in known else 'new'} {rule}"
@@ -114,7 +114,7 @@ def headline(comparison: Comparison) -> str:
             agreed = f"Within {tolerance} in {', '.join(map(_label, causes))}"
         return agreed + (f", but only over {comparison.stretch}" if comparison.is_partial else "") + unknown
     if comparison.verdict == "inconclusive" and not causes:
-        return f"Inconclusive: no figure that decides could be compared{unknown}"
+        return f"Inconclusive: nothing that decides the verdict could be compared{unknown}"
     if comparison.verdict == "inconclusive":
         return f"Inconclusive: too little evidence on {', '.join(map(_label, causes))}{unknown}"
     reasons = [_death(comparison.sides[1])] if comparison.has_died else []
@@ -174,15 +174,17 @@ def remarks(comparison: Comparison) -> list[str]:
             by_note.setdefault(change.note, []).append(_label(key))
     said += [f"{', '.join(labels).capitalize()}: {note}." for note, labels in by_note.items()]
     if noisy := ", ".join(_label(key) for key in metrics if declared[key].decides and key not in comparison.deciding):
-        said.append(f"Too noisy to settle, with no sign of a change, and so left out of the verdict: {noisy}.")
+        said.append(f"Left out of the verdict (too noisy to judge, with no sign of a change): {noisy}.")
     if any(FIGURES[key].group == "trace" for key in metrics):
-        said.append("The GPU's shares of the traced time change in points, and never decide the verdict.")
+        said.append(
+            "Changes in the GPU's shares of traced time are in percentage points, and do not affect the verdict."
+        )
     summaries = [each for side in comparison.sides for each in side.summaries]
     wanted = [key for key, how in declared.items() if how.is_expected or any(run.metrics.get(key) for run in summaries)]
     unremarked = speed.MEDIAN, *compared_by("score")  # the score has notes of its own
     unremarked += tuple(key for key in declared if FIGURES[key].group == "trace" and key != "trace/idle_pct")
     if lacking := [_label(key) for key in wanted if key not in metrics and key not in unremarked]:
-        said.append(f"Not compared, for want of data: {', '.join(lacking)}.")
+        said.append(f"Not compared, for lack of data: {', '.join(lacking)}.")
     return said
 
 

@@ -125,7 +125,9 @@ def lines_of(dead: Sequence[Job], canvas: Canvas) -> list[Line]:
 
 def legend(dead: Sequence[Job]) -> list[str]:
     is_marked = any(_when(run).startswith("~") for run in dead)
-    return ["A time with ~ is that of the last step, or else of the last write."] if is_marked else []
+    return (
+        ["A time with ~ is estimated from the last step, or else from the last write to the log."] if is_marked else []
+    )
 
 
 def _counted(counts: Counter[str], most: int | None = None) -> str:
@@ -160,7 +162,10 @@ def _bad_nodes(runs: Sequence[Job]) -> Iterator[str]:
 
 def _lost_time(runs: Sequence[Job]) -> Iterator[str]:
     lost = folder.LostTime.of(runs)
-    kinds = {"after a resume point or a lasting fault": lost.discarded_s, "that were done again": lost.replayed_s}
+    kinds = {
+        "after the checkpoint to resume from or after the run went bad": lost.discarded_s,
+        "that were done again": lost.replayed_s,
+    }
     if parts := {kind: time_s for kind, time_s in kinds.items() if time_s}:
         if len(parts) == 1:
             where = f", in steps {min(parts)}"

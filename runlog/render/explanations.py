@@ -74,11 +74,11 @@ def pages(name: str, canvas: Canvas) -> str:
 def contract_yaml(contract: Contract) -> str:
     fields = "".join(f"  {name}: {{required: {str(name in contract.required).lower()}}}\n" for name in CONTRACT_FIELDS)
     # Naming these in a file would change what they do, so they are shown as comments.
-    adaptive = {"latency-budget": "a stated budget makes it an error"}
+    adaptive = {"latency-budget": "an error if you set a budget"}
     if contract.forgives_overflow:
         adaptive |= {
-            "non-finite": "stated, it holds for a recovered grad_norm too",
-            "missing-field": "a required field makes it an error",
+            "non-finite": "if set here, it also applies to a grad_norm that recovered",
+            "missing-field": "an error for a required field",
         }
     rules = ""
     for name, severity in contract.severities.items():

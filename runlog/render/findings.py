@@ -98,8 +98,8 @@ def how_to_read(report: Report) -> list[str]:
         return []
     dialect = ", and --dialect FILE describes printed lines" if report.format in _PRINTED_FORMATS else ""
     return [
-        f"`runlog inspect` shows how the log was read. Its loss was not checked, since {report.not_understood}. "
-        f"--map FIELD=KEY names a key{dialect}."
+        f"`runlog inspect` shows how the log was read. Its loss was not checked, since {report.not_understood}. --map "
+        f"FIELD=KEY says which key to use{dialect}."
     ]
 
 
@@ -136,14 +136,14 @@ def _soundness(report: Validation) -> str:
     """Say whether the run looks sound, going by the findings other than the fields that its log lacks."""
     alarms = [each for each in report.findings if each.reaches("warning") and each.rule not in _RULES_OF_FORM]
     if report.not_understood:
-        return "The log was not understood, so nothing shows whether the run itself is sound."
+        return "The log was not understood, so nothing shows whether the run itself is healthy."
     if alarms:
         names = ", ".join(dict.fromkeys(each.rule for each in alarms))
         return f"The run itself {'is not sound' if alarms[0].severity == 'error' else 'needs a look'}: {names}."
     if report.stops_short:
-        return "Its steps look sound, but the log stops short of its total."
+        return "The logged steps look sound, but the log ends before the planned total."
     if "train_loss" not in report.fields:
-        return "Without a loss, nothing shows whether the run itself is sound."
+        return "Without a loss, nothing shows whether the run itself is healthy."
     return "The run itself looks sound."
 
 

@@ -42,7 +42,10 @@ def _line_kinds(found: Inspection, canvas: Canvas) -> list[Line]:
     shown = (rivals[:_MOST_RIVALS] + used)[:_MOST_KINDS] + unused[: _MOST_UNUSED_KINDS if found.rows else _MOST_KINDS]
     lines: list[Line] = [[("Kinds of line", "bold")]] if shown else []
     if rivals:
-        about = "Several could be the steps. More lines, a counter, a plain loss and a learning rate add weight."
+        about = (
+            "Several kinds could be the training steps. The weight is higher with more lines, a step counter, a plain "
+            "loss and a learning rate."
+        )
         lines += canvas.paragraph(about, "dim", "  ")
     for kind in shown:
         lines += _kind(kind, canvas)
@@ -60,7 +63,7 @@ def _trainings(found: Inspection, canvas: Canvas) -> list[Line]:
         if each["why"]:
             about += f"; {each['why']}"
         if each["chosen"]:
-            about += "; the fields below are this one's"
+            about += "; the fields below are from this training"
         lines += canvas.wrap([(name.strip(), "green" if each["chosen"] else ""), (about, "")], first="  ", rest="    ")
     return lines + _and_more(len(found.trainings) - len(shown), "training", canvas)
 
@@ -72,7 +75,7 @@ def _weighed(found: Inspection, canvas: Canvas) -> list[Line]:
         if all(each["chosen"] for each in keys):
             continue
         if name in found.fields:
-            outcome = found.fields[name]["why"] or ("worked out instead" if found.fields[name]["derived"] else "")
+            outcome = found.fields[name]["why"] or ("derived instead" if found.fields[name]["derived"] else "")
         else:
             outcome = "left open" if name in found.doubts else "none was used"
         lines += canvas.paragraph(f"{name}: {outcome}" if outcome else name, "", "  ")
@@ -81,7 +84,7 @@ def _weighed(found: Inspection, canvas: Canvas) -> list[Line]:
             about = f"{each['key']} ({plural(each['rows'], 'row')})" + (f": {verdict}" if verdict else "")
             lines += canvas.paragraph(about, "green" if each["chosen"] else "dim", "    ")
         lines += _and_more(len(keys) - _MOST_RIVALS, "key", canvas, "    ")
-    return [[("Keys that were weighed", "bold")], *lines] if lines else []
+    return [[("Candidate keys", "bold")], *lines] if lines else []
 
 
 def _scores(found: Inspection, canvas: Canvas) -> list[Line]:
@@ -106,7 +109,12 @@ def _map_lines(found: Inspection) -> list[str]:
 
 def _fields(found: Inspection, canvas: Canvas) -> list[Line]:
     rows = [
-        (name, each["key"] or "", each["unit"] or "", each["why"] or ("worked out from it" if each["derived"] else ""))
+        (
+            name,
+            each["key"] or "",
+            each["unit"] or "",
+            each["why"] or ("derived from this key" if each["derived"] else ""),
+        )
         for name, each in found.fields.items()
     ]
     return tables.table(canvas, ("Field", "Key", "Unit", "Why"), rows) if rows else []
@@ -134,7 +142,8 @@ def _way_out(found: Inspection) -> str:
         return "Save this as mine.toml, give each group the name of its field, and pass --dialect mine.toml:"
     if _map_lines(found):
         return (
-            "To settle what was left open, put this in runlog.toml. Check each key and unit; a # marks another choice:"
+            "To set the fields that were left open, put this in runlog.toml. Check each key and unit; a # marks an "
+            "alternative:"
         )
     if found.format == "trace":
         return "`runlog summarize` shows where the time of this trace went."

@@ -231,7 +231,7 @@ def _standing(order: Order, best: Group, second: Group) -> str:
 
 def _lead_text(lead: Lead) -> str:
     if lead.unsound:
-        return f"That settles nothing, since {lead.unsound:,} of their runs died, diverged or did not log it."
+        return f"That is inconclusive, since {lead.unsound:,} of their runs died, diverged or did not log it."
     if lead.margin is None and lead.copies:
         return "That may be chance, since the runs of each are copies of one run: repeat them with other seeds."
     if lead.margin is None:
@@ -250,7 +250,7 @@ def _lead_text(lead: Lead) -> str:
 def _unequal_lengths(groups: Sequence[Group]) -> Iterator[str]:
     lasts = [step for each in groups for step in each.values("steps/last")]
     if lasts and min(lasts) < 0.9 * max(lasts):
-        yield f"Mind that these runs end at different steps, from {min(lasts):,} to {max(lasts):,}."
+        yield f"Note that these runs end at different steps, from {min(lasts):,} to {max(lasts):,}."
 
 
 def _best_run(sweep: Sweep, merit: Order) -> Iterator[str]:
@@ -278,8 +278,8 @@ def conclusions(sweep: Sweep) -> list[str]:
     if unread := sum(bool(run.not_understood) for run in sweep.runs):
         said.append(
             f"{unread:,} of {plural(len(sweep.runs), 'log')} {'was' if unread == 1 else 'were'} not understood. "
-            "`runlog inspect` shows how a log was read, --map FIELD=KEY names a key, and --dialect FILE describes "
-            "printed lines."
+            "`runlog inspect` shows how a log was read, --map FIELD=KEY says which key to use, and --dialect FILE "
+            "describes printed lines."
         )
     if sweep.is_comparable and (mixed := sweep.mixed_settings):
         said.append(f"Within a group, runs also differ in {excerpt(', '.join(mixed))}, which adds to the spread.")
@@ -322,9 +322,9 @@ def footnote(sweep: Sweep) -> str:
         said.append("Copies of one run count once.")
     said += deaths.legend(_dead(sweep))
     if _title(END_LOSS) in headings:
-        said.append("End loss is the mean over the last twentieth of a run.")
+        said.append("End loss is the mean over the last 5% of a run.")
     if several := [run for run in runs if run.trainings and run.training_place == len(run.trainings) - 1]:
-        said.append(f"Of several trainings in a log, the last is used ({plural(len(several), 'run')}).")
+        said.append(f"Where a log has several trainings, the last is used ({plural(len(several), 'run')}).")
     said += [note for run in runs for note in run.notes if note.endswith(WAY_INTO_ARCHIVES)]
     return " ".join(said)
 

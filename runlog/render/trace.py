@@ -37,7 +37,7 @@ def _extent(profile: Profile) -> list[str]:
     if (profile.world_size or 0) > profile.rank_count:
         items.append(f"{profile.rank_count:,} of {profile.world_size:,} ranks")
     if profile.overlap is not None:
-        items.append(f"compute hides {profile.overlap:.0%} of communication")
+        items.append(f"compute overlaps {profile.overlap:.0%} of communication")
     return items
 
 

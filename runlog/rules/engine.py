@@ -14,7 +14,7 @@ from runlog.rules.registry import RULES
 
 OFF = "off in this contract"
 _PLACES_SHOWN = 10
-_EARLIER_HINT = "The last training is judged apart. --training {} shows this one."
+_EARLIER_HINT = "This is from an earlier training in the log. --training {} shows this one."
 
 
 def severity_of(rule: Rule, defect: Defect, contract: Contract) -> Severity:

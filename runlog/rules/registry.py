@@ -98,12 +98,12 @@ def named(name: str) -> list[Rule]:
     if found := [each for each in RULES.values() if name.lower() in (each.name, (each.gate or each.name).lower())]:
         return found
     known = [*RULES, *dict.fromkeys(each.gate for each in RULES.values() if each.gate)]
-    raise RunlogError(f"{name} is no rule or gate. {suggest(name, known)} `runlog explain` lists them.")
+    raise RunlogError(f"{name} is not a rule or gate. {suggest(name, known)} `runlog explain` lists them.")
 
 
 def built_in(name: str) -> Contract:
     if name not in BUILT_IN:
-        raise RunlogError(f"{name} is no built-in contract. {suggest(name, BUILT_IN)}")
+        raise RunlogError(f"{name} is not a built-in contract. {suggest(name, BUILT_IN)}")
     severities = {each.name: getattr(each, name) for each in RULES.values()}
     if name == "health":
         return Contract(name, severities, forgives_overflow=True)

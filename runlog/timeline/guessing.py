@@ -70,10 +70,10 @@ class Guesser:
         may_be_a_count = evidence.are_whole(values) and any(other.field == "step" for other in self._named)
         if not unit and each.field == LIKELY_A_DURATION and (len(values) < 8 or may_be_a_count):
             as_clock, as_step = map_option("elapsed_s", key, "s"), map_option("wall_ms", key, "s")
-            way_out = f"Pass {as_clock} if it is a clock, or {as_step} if it is a step's time."
+            way_out = f"Pass {as_clock} if it is a timestamp, or {as_step} if it is a step's time."
             self.choices.doubt("wall_ms", f"`{key}` has no unit. {way_out}", f"{key}:s")
             return None
-        return replace(each, field="elapsed_s", unit=unit or "s", why="its values keep rising, as a clock's do")
+        return replace(each, field="elapsed_s", unit=unit or "s", why="its values keep rising, like timestamps")
 
     def _as_memory(self, each: Candidate) -> Candidate | None:
         key = each.key
@@ -163,13 +163,13 @@ class Guesser:
     def _in_place_of_a_total(self, best: Candidate, keys: list[str]) -> Candidate | None:
         """Add up a detector's losses. Of other losses, take one that turned NaN, as any total would have."""
         if all(says(key, "detector_loss") and self._table.count(key) == self._table.count(best.key) for key in keys):
-            return replace(best, key=" + ".join(keys), parts=tuple(keys), why="the log has no total of its losses")
+            return replace(best, key=" + ".join(keys), parts=tuple(keys), why="the log has no total loss")
         if best.field != "train_loss":
             return None
         for key in keys:
             last = self._table.numbers[key].values[-1:] if key in self._table.numbers else np.empty(0)
             if len(self._sample(key)) and (is_number(last) & ~np.isfinite(last)).any():
-                return replace(best, key=key, why="of several losses, it is one that stopped being finite")
+                return replace(best, key=key, why="of several losses, it is one that became NaN or infinite")
         return None
 
     def _like_the_training_loss(self, rivals: list[Candidate]) -> Candidate | None:
@@ -183,7 +183,7 @@ class Guesser:
             values = self._sample(each.key)
             if len(values) and 1 / _ANOTHER_SCALE < np.median(values[len(values) // 2 :]) / level < _ANOTHER_SCALE:
                 alike.append(each)
-        return replace(alike[0], why="it alone is on the scale of the training loss") if len(alike) == 1 else None
+        return replace(alike[0], why="only this key is on the scale of the training loss") if len(alike) == 1 else None
 
     def _choose(self, name: str, candidates: list[Candidate]) -> Candidate | None:
         if len({each.key for each in candidates}) == 1:

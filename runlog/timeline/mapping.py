@@ -40,7 +40,7 @@ def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
     unit = PER_SECOND if name == "wall_ms" and unit_text == PER_SECOND else unit_named(unit_text)
     if unit_text and unit not in (*units, PER_SECOND):
         choices = f"Use {', '.join(units)}." if units else "It takes none."
-        raise RunlogError(f"{name}={spec}: {unit_text} is no unit of {name}. {choices}")
+        raise RunlogError(f"{name}={spec}: {unit_text} is not a unit of {name}. {choices}")
     key = find_key(table, wanted)
     if key is None:
         return wanted, None
@@ -158,6 +158,6 @@ def resolve(log: Log, reading: ReadOptions) -> KeyChoices:
     for name, spec in {**log.hints, **reading.declared, **reading.map}.items():
         _apply(choices, name, spec, log, reading)
     if RANK_KEY in log.table.numbers:  # a file's name is surer than a column that may hold a local rank
-        choices.origins["rank"] = Origin(RANK_KEY, why="from the files' names")
+        choices.origins["rank"] = Origin(RANK_KEY, why="from the file names")
     _choose_score(choices, log, reading)
     return choices

@@ -125,9 +125,11 @@ def _by_words(key: str) -> Iterator[Candidate]:
             if not (field.is_in(form.name) or field.is_in(bare)):
                 continue
             if name != "steps_per_sec":
-                yield Candidate(name, key, form.unit or inner_unit or field.unit, form.doubt, BY_WORDS, "by its words")
+                yield Candidate(
+                    name, key, form.unit or inner_unit or field.unit, form.doubt, BY_WORDS, "by words in its name"
+                )
             elif form.unit is None:
-                yield Candidate("wall_ms", key, PER_SECOND, form.doubt, BY_WORDS, "by its words")
+                yield Candidate("wall_ms", key, PER_SECOND, form.doubt, BY_WORDS, "by words in its name")
             break
 
 
@@ -142,7 +144,7 @@ def _as_memory(key: str) -> Iterator[Candidate]:
     field = next((field for words, field in fields.items() if says(key, words)), "memory_bytes")
     units = (unit_named(word) for word in normalise(key).split("_") if word != "b")
     if unit := next((unit for unit in units if unit in BYTES_PER), None):
-        yield Candidate(field, key, unit, int(not says(key, "peak")), BY_WORDS, "by its words")
+        yield Candidate(field, key, unit, int(not says(key, "peak")), BY_WORDS, "by words in its name")
 
 
 def _as_loss(key: str) -> Iterator[Candidate]:
@@ -152,9 +154,11 @@ def _as_loss(key: str) -> Iterator[Candidate]:
     if kind:
         doubts = {"plain": PLAIN_LOSS, "named": NAMED_LOSS, "auxiliary": AUXILIARY_LOSS}
         doubt = PLAIN_LOSS if says(key, "total") else doubts[kind]
-        yield Candidate(field, key, None, doubt, BY_WORDS, "it is named as a loss")
+        yield Candidate(field, key, None, doubt, BY_WORDS, "its name says that it is a loss")
     elif says(key, "implied_loss"):
-        yield Candidate(field, key, None, IMPLIED_LOSS, BY_WORDS, "the log names no loss, and its values fall")
+        yield Candidate(
+            field, key, None, IMPLIED_LOSS, BY_WORDS, "no key is named as a loss, and this one's values fall"
+        )
 
 
 @lru_cache(maxsize=8192)

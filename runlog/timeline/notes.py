@@ -12,9 +12,12 @@ from runlog.timeline.run import Run
 
 def _step_times(run: Run) -> Iterator[str]:
     if run.derived.is_clock_too_coarse:
-        yield "The clock moves too little over the log to give a step time."
+        yield "The timestamps change too little to give a step time."
     if run.derived.averaged_rows > 1 and "wall_ms" in run.surviving:
-        yield f"The clock is too coarse to time one row, so step times are means of {run.derived.averaged_rows:,} rows."
+        yield (
+            f"The timestamps are too coarse to time one row, so step times are means of {run.derived.averaged_rows:,} "
+            "rows."
+        )
     if (
         "wall_ms" not in run.surviving
         or run.derived.is_checked_by_clock
@@ -26,8 +29,9 @@ def _step_times(run: Run) -> Iterator[str]:
     ms, spans = run.surviving["wall_ms"][known], run.surviving[SPAN][known]
     if known.any() and (ms * (spans - 1))[ms > 3 * np.median(ms)].sum() > 0.2 * (ms * spans).sum():
         yield (
-            f"Totals count each logged step time for all {run.cadence:,} steps of its row, and a few slow rows make up "
-            "much of them. If those were single slow steps, the run was faster than the totals say."
+            f"Time totals assume that each logged step time holds for all {run.cadence:,} steps of its row, and a few "
+            "slow rows make up much of the total. If those were single slow steps, the run was faster than the "
+            "totals say."
         )
 
 
@@ -76,7 +80,7 @@ def of(run: Run) -> Iterator[str]:
         yield f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
     if run.stops_short and not run.log.remark("out-of-data"):
         where = f"{run.step_unit} {run.surviving['step'][-1]:,} of {run.total_steps:,}"
-        yield f"The log stops at {where}. The job may still be running, or it died without a word in this log."
+        yield f"The log stops at {where}. The job may still be running, or it died without logging an error here."
     yield from _step_times(run)
     yield from _rates(run)
     yield from _values(run)

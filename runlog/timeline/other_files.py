@@ -37,7 +37,7 @@ def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequen
                 continue
             records.rows[name] = _aligned(name, rows, steps, records.rows.size)
             key = f"{os.path.basename(other.source)}: {name}{'_per_gpu' if origin.per_gpu else ''}"
-            added[name] = Origin(key, per_gpu=origin.per_gpu, why="from another of the job's files")
+            added[name] = Origin(key, per_gpu=origin.per_gpu, why="from another log file of the job")
             used = np.count_nonzero(is_number(records.rows[name]))
             if used < rows.size and not name.startswith("memory"):
                 share = f"{used:,} of the {rows.size:,} values of {name}"

@@ -7,13 +7,13 @@ from runlog.timeline.origin import PER_SECOND, Origin
 # One for each part of `Guesser._merit`.
 _WHY_IT_LOST = (
     "it holds no numbers",
-    "its values do not move as this field's do",
-    "its name fits less well",
-    "it is the test set's",
+    "its values do not behave like this field",
+    "its name is a weaker match",
+    "it is from the test set",
     "the trainer did not log it itself",
-    "it is no peak",
+    "it is not a peak value",
     "it is on fewer rows",
-    "its name is a less usual one",
+    "its name is less common",
 )
 
 
@@ -21,17 +21,17 @@ class Reasons(Guesser):
     def _why_it_lost(self, loser: Candidate, winner: Candidate) -> str:
         if loser.field == "wall_ms":  # step times are also held against the clock, which is not repeated here
             if loser.unit is None and winner.unit:
-                return "it names no unit"
+                return "its name has no unit"
             if loser.key.startswith("_") and not winner.key.startswith("_"):
-                return "it is a bar's, which is smoothed"
+                return "it comes from a progress bar, which smooths it"
             if loser.doubt > winner.doubt:
-                return "its name fits less well"
+                return "its name is a weaker match"
             if loser.unit == PER_SECOND != winner.unit:
-                return "a rate is coarser than a time"
+                return "a rate is less precise than a time"
         for why, ours, theirs in zip(_WHY_IT_LOST, self._merit(loser), self._merit(winner), strict=True):
             if ours != theirs:
                 return why if ours < theirs else ""
-        return "" if loser.field == "wall_ms" else "it fits as well, and comes later"
+        return "" if loser.field == "wall_ms" else "it matches equally well, but comes later"
 
     def of(self, name: str, origin: Origin) -> dict[str, str]:
         """Give each other key its reason. Where the winner has a reason of its own, that decided."""

@@ -100,7 +100,7 @@ def _place_steps(records: Records, table: Table, choices: KeyChoices, training: 
         if epochs is not None:
             origins["step"], records.step_unit = origins["epoch"], "epoch"
         elif training.any():
-            origins["step"], records.step_unit = Origin(None, derived=True, why="the log has no counter"), "row"
+            origins["step"], records.step_unit = Origin(None, derived=True, why="the log has no step counter"), "row"
             lacks = f"`{origin.key}` never changes" if origin else "The log has no step"
             records.notes.append(f"{lacks}, so its rows are numbered from 1. A row may stand for many steps.")
     rows["step"], rows[STEP_CELL], rows[HAS_STEP] = steps, cells, np.isfinite(cells)
@@ -134,7 +134,7 @@ def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
     is_all_nan = "val_loss" in rows and np.isnan(rows["val_loss"]).all() and origins["val_loss"].key not in table.texts
     if is_all_nan and not _were_measured(table, is_number(rows["val_loss"])):
         rows["val_loss"] = np.where(is_number(rows["val_loss"]), ABSENT, rows["val_loss"])  # Keras: no validation set
-        records.notes.append(f"`{origins['val_loss'].key}` is NaN on every row, so it is taken for no evaluation.")
+        records.notes.append(f"`{origins['val_loss'].key}` is NaN on every row, so it is treated as not evaluated.")
         was_held_out = is_number(table.dense(origins.pop("val_loss").key or "")) & ~is_given(rows.get("train_loss"))
         held_out = was_held_out if held_out is None else held_out | was_held_out
     return held_out
@@ -165,12 +165,12 @@ def _count_across_epochs(records: Records) -> None:
         return
     note = counting.note(per_epoch)
     if np.nanmin(rows["epoch"]) > 1:
-        note += " The log does not show its first epoch, which is taken to be 1."
+        note += " The log does not show its first epoch, which is assumed to be 1."
     _counted_on(records, note)
 
 
 def _counted_on(records: Records, note: str) -> None:
-    records.origins["step"] = Origin(records.origins["step"].key, derived=True, why="counted on where it starts again")
+    records.origins["step"] = Origin(records.origins["step"].key, derived=True, why="made cumulative where it restarts")
     records.notes.append(note)
     records.total_steps = None
 
@@ -200,7 +200,7 @@ def _repair(records: Records, log: Log, may_be_several: bool) -> None:
         when = "on a resume" if "resume" in kinds else "in each pass"
         _counted_on(
             records,
-            f"The {records.step_unit} starts again {when} while the loss goes on, so the earlier ones are added.",
+            f"The {records.step_unit} starts again {when} while the loss continues, so the count is made cumulative.",
         )
 
 

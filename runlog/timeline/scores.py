@@ -21,12 +21,12 @@ _SAYS_SO, _BY_ITS_KIND, _IS_A_REWARD = 2, 1, 0
 # One for each part of `_Candidate.merit`.
 _WHY_IT_LOST = (
     "it has only one value",
-    "it is a variant that is seldom quoted",
-    "it is training's reward",
-    "it is the test set's",
+    "it is a less common variant",
+    "it is the training reward",
+    "it is from the test set",
     "it may be a part of the reward",
-    "its kind is less often quoted",
-    "its name fits less well",
+    "it is a less common metric",
+    "its name is a weaker match",
     "it is on fewer rows",
 )
 
@@ -87,14 +87,18 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, va
     if split in ("val", "test") or says(key, "held_out_group"):
         return _Candidate(score(why="its name says that it is held out"), _SAYS_SO, len(rows))
     if split is None and held_out is not None and held_out[rows].any():
-        on_those_rows = score(is_on_evaluation_rows=True, why="it is on the rows of evaluations")
+        on_those_rows = score(is_on_evaluation_rows=True, why="it is logged with the evaluations")
         return _Candidate(on_those_rows, _SAYS_SO, int(held_out[rows].sum()))
     if kind.measured_on == "episodes":
         return _Candidate(score(why="it is a reward"), _IS_A_REWARD, len(rows))
     loss_count = table.count(loss_key)
     stands_apart = 2 * len(rows) <= loss_count and not is_given(table.dense(loss_key)[rows]).any()
     if split is None and (kind.measured_on == "held-out data" or stands_apart):
-        why = "it is logged apart from the steps" if stands_apart else "its kind is measured on held-out data"
+        why = (
+            "it is logged separately from the steps"
+            if stands_apart
+            else "this metric is usually measured on held-out data"
+        )
         return _Candidate(score(why=why), _BY_ITS_KIND, len(rows))
     if split is None and _follows_the_validation_loss(table, key, loss_key, val_key):
         return _Candidate(score(why="it follows the validation loss"), _BY_ITS_KIND, len(rows))
@@ -103,7 +107,7 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, va
 
 def _as_a_loser(loser: _Candidate, winner: _Candidate) -> Score:
     parts = zip(_WHY_IT_LOST, loser.merit, winner.merit, strict=True)
-    why = next((why for why, ours, theirs in parts if ours != theirs), "it fits as well, and comes later")
+    why = next((why for why, ours, theirs in parts if ours != theirs), "it matches equally well, but comes later")
     return replace(loser.score, why=why)
 
 

@@ -74,7 +74,7 @@ class StepTimes:
         is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name
         if spacing == 1 and len(values) >= 10 and is_plausible and (values % 1).any():
             self.choices.notes.append(
-                f"`{key}` has no unit, and is taken as seconds. {map_option('wall_ms', key, 'ms')} says otherwise."
+                f"`{key}` has no unit, and is taken as seconds. {map_option('wall_ms', key, 'ms')} overrides this."
             )
             return Origin(key, "s", why="it is a duration on each step")
         way_out = f"Pass {map_option('wall_ms', key, each.unit or 's')} if it is one step's time."
@@ -111,13 +111,13 @@ class StepTimes:
         if typical_ms > pace_ms and (typical_ms < _CONTRADICTS * pace_ms or pace_ms < _LEAST_TRUE_PACE_MS):
             if not key.startswith("_"):
                 self.choices.notes.append(
-                    f"`{key}` gives {duration(typical_ms)} a step, but the clock moves only {duration(pace_ms)}. "
-                    "The rows may have been stamped afterwards."
+                    f"`{key}` gives {duration(typical_ms)} a step, but the clock moves only {duration(pace_ms)}. The "
+                    "rows may have been timestamped later."
                 )
             return origin
         self.choices.notes.append(
-            f"`{key}` gives {duration(typical_ms)} a step, but the clock moves {duration(pace_ms)} a step, "
-            f"so step times come from the clock. {map_option('wall_ms', key, origin.unit)} says otherwise."
+            f"`{key}` gives {duration(typical_ms)} a step, but the clock moves {duration(pace_ms)} a step, so step "
+            f"times come from the clock. {map_option('wall_ms', key, origin.unit)} overrides this."
         )
         return None
 
@@ -157,7 +157,10 @@ class StepTimes:
         if is_vague:
             return self._without_a_clock(each, spacing)
         if not each.unit or (not is_stated and np.median(values) >= _LONGEST_PLAUSIBLE_STEP_S):
-            why = f"`{key}` has no unit, and could be in either. Pass {map_option('wall_ms', key, 'ms')} or :s."
+            why = (
+                f"`{key}` has no unit, and could be in milliseconds or seconds. Pass "
+                f"{map_option('wall_ms', key, 'ms')} or :s."
+            )
             self.choices.doubt("wall_ms", why, f"{key}:ms", f"{key}:s")
             return None
         return self._unless_contradicted(Origin(key, each.unit, why=each.why))

@@ -154,7 +154,7 @@ def as_the_reader_says(table: Table) -> tuple[Array, list[str]] | None:
     marks = table.dense(TRAINING_KEY)
     marks = np.nan_to_num(marks[np.maximum.accumulate(np.where(np.isfinite(marks), np.arange(table.size), 0))])
     values, numbers = np.unique(marks, return_inverse=True)
-    return (numbers, ["", *["it is logged apart"] * (len(values) - 1)]) if len(values) > 1 else None
+    return (numbers, ["", *["it is logged separately"] * (len(values) - 1)]) if len(values) > 1 else None
 
 
 def _training_of(death: Ending, log: Log, tables: list[Table]) -> int:

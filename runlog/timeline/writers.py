@@ -69,15 +69,18 @@ def keep_one_row_a_step(rows: Rows) -> Iterator[str]:
         at, training = np.arange(rows.size)[index][counted], rows[TRAINING].copy()
         if (behind := segments.of_lagging_writers(steps.astype(float))) is not None:
             training[at[behind]], at = False, at[~behind]
-            yield "Several processes write to this log, and the one ahead is followed. A `rank` key tells them apart."
+            yield (
+                "Several processes write to this log, and the one that is furthest ahead is used. A `rank` key tells "
+                "them apart."
+            )
         clock_s = rows.get("timestamp" if "timestamp" in rows else "elapsed_s")[at]
         if (retried := segments.of_retried_steps(rows["step"][at].astype(float), clock_s)) is not None:
             training[at[retried]], at = False, at[~retried]
             count = plural(int(retried.sum()), "step")
-            yield f"{count} came again at once, as skipped steps do. The later row counts."
+            yield f"{count} came twice in a row, as skipped steps do. The later row is used."
         if (earlier := _shared(rows, at)) is not None:
             training[earlier] = False
             if behind is None:
                 _add_up(rows, at[is_given(rows["train_loss"][at])], earlier)
-                yield "Several rows share each step, as micro-batches or ranks do. The loss is that of the last."
+                yield "Several rows share each step, as micro-batches or ranks do. The last row's loss is used."
         rows[TRAINING] = training

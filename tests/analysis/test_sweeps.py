@@ -70,7 +70,7 @@ def test_a_seed_that_diverged_or_died_does_not_hide():
     said = grouped("lr")
     assert [(group["params"]["lr"], group["died"]) for group in said["groups"]] == [("3", ["y"]), ("2", []), ("1", [])]
     assert said["groups"][2]["metrics"]["loss/val_last"]["mean"] == "NaN" and not said["lead"]["is_real"]
-    assert "settles nothing, since 1 of their runs died" in words("--group-by", "lr")
+    assert "inconclusive, since 1 of their runs died" in words("--group-by", "lr")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_paths_are_relative_to_the_file(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ('on-alert = "touch ran"', "on-alert is no reading or contract option"),
+        ('on-alert = "touch ran"', "on-alert is not an option that this file can set"),
         ('dask = "host"', "dask is no reading"),
         ('project = "x"', "project is no reading"),
         ("warmpu = 3", "Did you mean warmup?"),
@@ -91,4 +91,4 @@ def test_inspect_shows_weights_trainings_and_rival_keys():
     assert [each["weight"] for each in found["lines"] if each["use"] == "steps"] == [10.5]  # log2(64) + 2.5 + 2
     assert "weight 10.5" in cli("inspect", log).stdout
     rows = write([{"step": step, "loss": 3 - step / 9, "val_loss": 3.5, "test_loss": 4.5} for step in range(9)])
-    assert "test_loss (9 rows): its name fits less well" in cli("inspect", rows).stdout
+    assert "test_loss (9 rows): its name is a weaker match" in cli("inspect", rows).stdout

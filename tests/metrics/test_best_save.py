@@ -45,7 +45,7 @@ def test_an_incomplete_save_gives_way_to_the_next_best():
     folder("step_20", "step_30", "step_40")
     write(b"cut", "out/step_20/rank_0.safetensors")
     assert best() == "step_30"
-    assert "No sound checkpoint is known to be of the best evaluation." in report().diagnosis
+    assert "No usable checkpoint is known to match the best evaluation." in report().diagnosis
 
 
 def test_a_save_after_a_lasting_nan_is_not_named():

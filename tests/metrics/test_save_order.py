@@ -94,7 +94,7 @@ def test_file_times_order_what_names_do_not_unless_they_are_flattened(saves):
     lay([*saves, log(450)])
     assert points() == [(saves[1], None)]
     lay([*saves, log(450)], 0.1)
-    assert points() == [(None, None)] and "tell the order of" in said()
+    assert points() == [(None, None)] and "show the order of" in said()
 
 
 def test_times_that_contradict_a_series_order_nothing_else():
@@ -124,7 +124,7 @@ def test_a_word_orders_saves_only_where_times_do_not():
 )
 def test_what_the_run_did_not_save_is_passed_over(other, gap_s):
     lay([other, "step_300.pt", "step_400.pt", log(450)], gap_s)
-    assert points() == [("step_400.pt", 50)] and "is passed over" in said()
+    assert points() == [("step_400.pt", 50)] and "is ignored" in said()
 
 
 @pytest.mark.parametrize("only", ["teacher/step_400.pt", "step_50000.pt"])

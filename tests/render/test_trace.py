@@ -43,7 +43,7 @@ def test_the_shares_never_decide_a_comparison_and_kernels_are_compared_by_step()
 def test_traces_without_steps_or_a_gpu_are_compared_by_their_operators():
     sides = (trace([span("cpu_op", "aten::mm", 0, ms)], f"{ms}.json") for ms in (5, 8))
     text = cli("compare", *sides).stdout
-    assert "no figure that decides" in text and "in the whole trace" in text and "+3.000 ms" in text
+    assert "nothing that decides" in text and "in the whole trace" in text and "+3.000 ms" in text
 
 
 def test_a_trace_of_earlier_steps_does_not_stop_short():

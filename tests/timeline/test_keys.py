@@ -153,7 +153,7 @@ def test_a_step_time_far_above_the_clocks_pace_gives_way_to_it():
 def test_a_clock_that_was_stamped_afterwards_does_not_overrule_a_step_time():
     report = summary(counted(loss=loss_at, step_time_ms=250.3, timestamp=lambda n: 1.7e9 + n / 1000))
     has(report, {"latency/p50_ms": 250.3, "time/wall_s": None})
-    assert "stamped afterwards" in report.notes[0]
+    assert "timestamped later" in report.notes[0]
 
 
 def test_a_rate_that_gives_an_eighth_of_the_counted_tokens_is_pointed_out():

@@ -100,7 +100,7 @@ def test_a_named_score_survives_parquet(option, key):
     run = load(rows(val_acc=0.5, zork=3, eval_loss=3), score=option)
     runlog.export(run, "out.parquet")
     assert runlog.load("out.parquet").choices.score.option == f"{key}:min"
-    assert "the choice of score" in runlog.export(run, "out.csv")
+    assert "which metric is the score" in runlog.export(run, "out.csv")
 
 
 def test_a_score_before_it_does_not_stand_for_the_first_validation_loss():
@@ -114,7 +114,7 @@ def test_inspect_says_why():
     (run,) = answer("inspect", write(rows(test_acc=0.5, val_acc=0.5)))["runs"]
     assert [(each["key"], each["chosen"], each["why"]) for each in run["scores"]] == [
         ("val_acc", True, "its name says that it is held out"),
-        ("test_acc", False, "it is the test set's"),
+        ("test_acc", False, "it is from the test set"),
     ]
 
 

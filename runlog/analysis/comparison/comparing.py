@@ -285,14 +285,26 @@ def _notes(runs: Sequence[Run], sides: tuple[Side, Side], pairing: Pairing, cost
         yield "The batch sizes differ, so loss is compared by tokens, and tokens/s says more than step time."
     if pairing.unit == "share":
         totals = " and ".join(f"{each:,}" for each in sorted({run.total_steps or 0 for run in runs}))
-        yield f"The runs were planned for {totals} {pairing.step_unit}s, so they are paired by the share that is done."
+        yield (
+            f"The runs were planned for {totals} {pairing.step_unit}s, so they are compared at the same percentage of "
+            "training."
+        )
     for label, share in zip(("base", "candidate"), costs.coverage if costs else (1, 1)):
         if share < faults.MOST_OF_A_RUN:
-            yield f"Only {share:.0%} of the {label} has a counterpart, and the speed of the rest was not compared."
+            yield (
+                f"Only {share:.0%} of the {label} has matching steps in the other run, and the speed of the rest was "
+                "not compared."
+            )
     if costs and costs.is_whole:
-        yield "The runs share too few steps to be paired, so a schedule in either would show as a change in speed."
+        yield (
+            "The runs share too few steps to be paired, so a batch size or sequence length schedule in either would "
+            "look like a change in speed."
+        )
     if all("wall_ms" in run.origins for run in runs) and len({run.is_derived("wall_ms") for run in runs}) > 1:
-        yield "Only one step time comes from a clock, and so includes the time between steps."
+        yield (
+            "Only one side's step time comes from a clock (timestamps), so only that one includes the time between "
+            "steps."
+        )
 
 
 def _differing_params(base: Side, candidate: Side) -> dict[str, tuple[str | None, str | None]]:

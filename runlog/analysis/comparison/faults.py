@@ -99,7 +99,7 @@ def _how_short(run: Run, measured: Sides[Run], pairing: Pairing) -> str | None:
     per_step = side_reach / side_last if side_last else 1
     if reach * per_step >= MOST_OF_A_RUN * base_reach:
         return None
-    return f"stops at {unit} {last:,.0f}, {last * per_step / base_reach:.0%} of the way that the base went"
+    return f"stops at {unit} {last:,.0f}, {last * per_step / base_reach:.0%} of the base's length"
 
 
 def shortfall(candidate: Side, measured: Sides[Run], pairing: Pairing) -> str | None:

@@ -48,14 +48,18 @@ def _reward_curves(runs: Sides[Run], pairing: Pairing) -> tuple[Sides[Points], s
 def _judged(runs: Sides[Run], scores: Sequence[ScoreKind], pairing: Pairing, judge: Judge) -> Outcome:
     rewards = _reward_curves(runs, pairing) if scores[0].is_reward else None
     if not (found := rewards or losses.validation_curves(runs, pairing, SCORE)):
-        return Outcome(notes=["The score was not compared, since the runs share no late evaluation."])
+        return Outcome(
+            notes=["The score was not compared, since the runs have no evaluation in common late in training."]
+        )
     (base, candidate), unit = found
     factors = score_kinds.factors(scores)
     curves = split([replace(each, values=each.values * by) for each, by in zip((*base, *candidate), factors)], runs)
     change = losses.training(curves, unit, judge) if rewards else losses.validation(curves, unit, judge)
     is_one_reading = len(scores) == 2 and change.low_pct is not None and change.low_pct == change.high_pct
     if scores[0].is_reward and not rewards and is_one_reading and change.verdict != "same":
-        change = changes.unsettled(change.base, change.candidate, f"{change.note}; one reading of a reward is too few")
+        change = changes.unsettled(
+            change.base, change.candidate, f"{change.note}; one reward value is too few to compare"
+        )
     shares = (
         max(rounding_of(run, SCORE).share(value / by, is_mean=bool(rewards)) for run, by in zip(side, own))
         for side, own, value in zip(runs, split(factors, runs), (change.base, change.candidate))
@@ -70,7 +74,7 @@ def compared(runs: Sides[Run], pairing: Pairing, judge: Judge) -> Outcome:
     """Compare the runs' score, if all have the same one."""
     base, candidate = ([score for run in side if (score := ScoreKind.of(run))] for side in runs)
     if not base:
-        return Outcome(notes=[f"The base has no score to hold {_keys(candidate)} against."] if candidate else [])
+        return Outcome(notes=[f"The base has no score to compare {_keys(candidate)} against."] if candidate else [])
     lost = f"the candidate lacks the base's score, {_keys(base)}"
     if len({*base, *candidate}) > 1:
         note = f"The scores differ ({_keys(base + candidate)}), so they were not compared. --score KEY chooses one."

@@ -105,7 +105,7 @@ class Side:
 
 def _cautions(runs: Sequence[Run]) -> Iterator[str]:
     if settings := param_differences.settings([run.params for run in runs]):
-        yield f"its runs are taken as repeats, though they differ in {excerpt(_listed(settings))}."
+        yield f"its runs are treated as repeats, though they differ in {excerpt(_listed(settings))}."
     for run in runs:
         if run.total_steps and run.status is None and run.reading.steps is None and not has_reached_its_total(run):
             yield f"{run.name} stops at {run.step_unit} {last_step(run):,.0f} of {run.total_steps:,}."

@@ -15,8 +15,8 @@ from runlog.timeline.run import Run
 _LEAST_SHARE = 0.05
 _LEAST_BETWEEN_STEPS_SHARE = 0.1
 _ERRATIC = 1.5  # p90 over the median, from which one step says little of the others in its row
-_BETWEEN_STEPS = "Evaluation, saving and logging run here. Do them less often, or in the background."
-_RESTARTS = "Save more often, so that fewer steps are done again, and remove what kills the job."
+_BETWEEN_STEPS = "Evaluation, saving and logging run between steps. Do them less often, or in the background."
+_RESTARTS = "Save more often, so that fewer steps are done again, and fix what kills the job."
 _COMMUNICATION = "Accumulate gradients over more micro-batches, overlap it with the backward pass, or use fewer nodes."
 
 
@@ -114,7 +114,7 @@ def _throttling(run: Run, slowdown: Finding) -> Iterator[str]:
     gpu = max(during, key=during.__getitem__)
     before = np.mean(flags.get((gpu, False), [False]))
     if during[gpu] >= before + 0.3:
-        earlier = f"against {before:.0%} before" if (gpu, False) in flags else "and none is from before"
+        earlier = f"against {before:.0%} before" if (gpu, False) in flags else "and there are no earlier samples"
         yield (
             "The slow stretch coincides with throttling: "
             f"GPU {gpu} was throttled in {during[gpu]:.0%} of its samples, {earlier}."
@@ -155,8 +155,8 @@ def time_sentences(run: Run, figures: Figures) -> Iterator[str]:
             yield f"{said}."
     elif resumes and replayed_s and (share := replayed_s / ((productive_s or 0) + replayed_s)) >= 0.005:
         yield (
-            f"{share:.0%} of step time went to steps done again after {plural(resumes, 'restart')}. "
-            "The log has no clock that runs across restarts, so the downtime is unknown."
+            f"{share:.0%} of step time went to steps done again after {plural(resumes, 'restart')}. The log has no "
+            "timestamps across restarts, so the downtime is unknown."
         )
     if (data_pct := metrics["phase/data_pct"] or 0) >= 100 * _LEAST_SHARE:
         yield f"Data loading takes {data_pct:.0f}% of step time."

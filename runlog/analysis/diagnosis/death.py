@@ -49,15 +49,20 @@ def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Findi
         yield f"Before that, {leak.message.partition(', and fills')[0]}."
         yield f"Resubmitting as is will fail again after as many steps. {leak.hint}"
     elif ending.is_echo:
-        yield "Only the launcher's or the tracker's word is here, so the cause is in the job's other output."
+        yield (
+            "This log shows only that the job died (an exit code, or a launcher's or tracker's status). Look for the "
+            "cause in the job's other output, such as each rank's stderr."
+        )
     else:
         peak_bytes = numbers(metrics)["memory/peak_bytes"]
         if ending.cause == "gpu-oom" and peak_bytes and not run.log.snapshots:  # a snapshot has its own sentences
             yield f"Before that, memory had peaked at {size(peak_bytes)}."
         if ending.memory and ending.frame:
-            yield f"The request came from {ending.frame}."
+            yield f"The failed allocation came from {ending.frame}."
         is_spoilt = ending.is_doomed and ending.cause != "non-finite"
-        retry = "Resuming from the end would keep the spoilt weights." if is_spoilt else ending.explanation.retry
+        retry = (
+            "Do not resume from the end: the weights had already gone bad." if is_spoilt else ending.explanation.retry
+        )
         remedy = ending.explanation.remedy
         yield f"{remedy} {retry}" if ending.memory and ending.memory.reason else f"{retry} {remedy}"
 
@@ -66,11 +71,11 @@ def _why_none(run: Run, point: checkpoint.ResumePoint, saves: Sequence[Checkpoin
     if point.unordered:
         one, other = (checkpoint.path_in_run(each, run.log) for each in point.unordered)
         return (
-            f"Neither names, stored steps nor file times tell the order of {one} and {other}, "
-            "so no checkpoint is named to resume from."
+            f"Names, saved steps and file times do not show the order of {one} and {other}, so runlog cannot say "
+            "which checkpoint to resume from."
         )
     if point.spoilt:
-        return f"No complete checkpoint is surely from before {'the fault' if bad_from is None else 'that'}."
+        return f"No complete checkpoint is known to be from before {'the fault' if bad_from is None else 'that'}."
     return f"No checkpoint {'of this run ' if any(each.why_foreign for each in saves) else ''}is complete."
 
 
@@ -81,7 +86,7 @@ def _to_ship(run: Run, best: BestSave) -> Iterator[str]:
         ": the trainer's own choice." if best.is_trainers_choice else "."
     )
     if not best.is_trainers_choice and best.value != series.best:
-        yield "No sound checkpoint is known to be of the best evaluation."
+        yield "No usable checkpoint is known to match the best evaluation."
 
 
 def _has_finished(run: Run) -> bool:
@@ -109,7 +114,7 @@ def _resume_point(run: Run, metrics: Figures, bad_from: int | None, saves: Seque
     elif not point.spoilt and (_has_finished(run) or not run.surviving.size):
         yield f"The newest complete checkpoint is {path}."
     elif _has_finished(run):
-        yield f"The newest sound checkpoint is {path}."
+        yield f"The newest usable checkpoint is {path}."
     elif lost is None:
         yield f"Resume from {path}."
     else:
@@ -117,7 +122,7 @@ def _resume_point(run: Run, metrics: Figures, bad_from: int | None, saves: Seque
         least = "at least " if run.cadence != 1 or run.format == "hf-trainer" else ""
         yield f"Resume from {path}, which loses {least}{plural(int(lost), run.step_unit)}."
     if foreign := [each for each in saves if each.why_foreign]:
-        first = f"{checkpoint.path_in_run(foreign[0], run.log)} is passed over, since {foreign[0].why_foreign}."
+        first = f"{checkpoint.path_in_run(foreign[0], run.log)} is ignored, since {foreign[0].why_foreign}."
         yield first if len(foreign) == 1 else f"{first} In all, {len(foreign):,} checkpoints are not this run's."
 
 

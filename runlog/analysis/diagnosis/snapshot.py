@@ -9,14 +9,14 @@ from runlog.records.snapshot import Phase
 
 _FRAGMENTED_SHARE, _FRAGMENTED_BYTES = 0.2, 2**30  # of reserved memory; the allocator's rounding explains less
 _ABOUT_PHASE: dict[Phase, str] = {
-    "forward": "was made in forward passes: activations and temporaries. "
-    "A smaller micro-batch or activation checkpointing lowers that.",
-    "backward": "was made in backward passes: gradients and temporaries. FSDP or ZeRO shards gradients.",
-    "optimizer": "was made by the optimizer: its state and temporaries. "
-    "fused=True saves temporaries, and FSDP or ZeRO shards the state.",
-    "other": "shows no frame of forward, backward or the optimizer, as with weights and batches.",
+    "forward": "was allocated in forward passes: activations and temporaries. A smaller micro-batch or activation "
+    "checkpointing lowers that.",
+    "backward": "was allocated in backward passes: gradients and temporaries. FSDP or ZeRO shards gradients.",
+    "optimizer": "was allocated by the optimizer: its state and temporaries. fused=True saves temporaries, and FSDP "
+    "or ZeRO shards the state.",
+    "other": "was allocated outside forward, backward and the optimizer, as weights and batches are.",
     "no frames": 'has no frames. Record with stacks="all", which shows backward passes too.',
-    "before recording": "is older than the history, as weights often are. To see where it was made, "
+    "before recording": "is older than the recorded history, as weights often are. To see where it was allocated, "
     "start recording before the model is built, with a large enough max_entries.",
 }
 

@@ -183,14 +183,14 @@ def _left_out(run: Run, suffix: str) -> list[str]:
         "params, tags, status and artifacts": not is_tracker
         and (log.params or log.tags or log.status or log.artifacts),
         "why the job died": log.ending or log.restarts,
-        "the choice of score": run.choices.score and run.choices.score.is_named,
+        "which metric is the score": run.choices.score and run.choices.score.is_named,
         "GPU telemetry": log.samples,
         "checkpoints, epochs and memory components": log.checkpoints or log.epochs or log.components,
         plural(len(log.flaws), "damaged or skipped line"): log.flaws,
         "each rank's own values": is_tracker and run.ranks > 1,
         "text values and rows without a step": is_tracker
         and (log.table.texts or not _through_the_file(run, IS_PLACED).all()),
-        "which training a value is of, where not all have its key": is_tracker
+        "which training a value belongs to, for keys that only some trainings log": is_tracker
         and len({frozenset(each.log.table.numbers) for each in trainings}) > 1,
     }
     lost = [] if suffix == ".parquet" else [what for what, is_there in parts.items() if is_there]
@@ -215,7 +215,7 @@ def export(run: Run, path: PathText, *, force: bool = False) -> list[str]:
 def write(run: Run, path: str, force: bool) -> list[str]:
     suffix = check_suffix(path)
     if run.format in ("trace", "snapshot") and not run.records.size:
-        raise RunlogError(f"{run.source} marks no steps to write. `runlog summarize --format json` gives its figures.")
+        raise RunlogError(f"{run.source} has no steps to write. `runlog summarize --format json` gives its figures.")
     if suffix != ".parquet" and not run.records.size:
         raise RunlogError(f"{run.source} has no steps to write as {suffix}. Parquet keeps telemetry and the rest.")
     with replacing(path, [*run.log.inputs, *named_in(run.reading)], force) as file, np.errstate(all="ignore"):

@@ -161,7 +161,7 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
             rivals.append(each)
     if rivals:
         notes.append(
-            f"The bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be training's. "
-            "The steps and their times are those of the first."
+            f"The progress bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be the "
+            "training loop. Steps and step times come from the first."
         )
     return Choice(best.group, sorted(passes, key=lambda lines: lines[POSITION][0]), any(best.merit.evidence), notes)

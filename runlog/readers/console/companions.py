@@ -15,7 +15,7 @@ from runlog.records.vocabulary import term
 
 _MOST = 0.8
 _LONGEST_BLOCK_LINES = 60
-_BETWEEN_LINES = "Step times come from the lines like line {line:,}, and include all else that the job did."
+_BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
 
 

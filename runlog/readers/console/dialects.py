@@ -73,7 +73,7 @@ def _dialect(name: str, table: Any, path: str, is_built_in: bool) -> Dialect:
         for each in samples
     ):
         raise RunlogError(
-            f'{where} needs a sample to be checked by: samples = [{{line = "...", cells = {{step = 7}}}}].'
+            f'{where} needs a sample line to test it: samples = [{{line = "...", cells = {{step = 7}}}}].'
         )
     renames, units = (
         {str(key): str(each) for key, each in table.get(name, {}).items()} for name in ("rename", "units")

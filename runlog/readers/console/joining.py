@@ -20,8 +20,10 @@ _SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from
 _NEAR_THE_END = 0.9
 _FEWEST_ROWS_A_SUMMARY = 3
 _SCALE_ERROR = 0.1
-_SPREAD = "The bar was not drawn between some printed losses, so their steps are estimated from their order."
-_ESTIMATED = "The losses were not printed in step with the bar, so their steps are estimated from their epochs."
+_SPREAD = "The progress bar was not drawn between some printed losses, so their steps are estimated from their order."
+_ESTIMATED = (
+    "The losses were not printed in sync with the progress bar, so their steps are estimated from their epochs."
+)
 
 
 def _skips_steps(redraws: LineColumns) -> bool:

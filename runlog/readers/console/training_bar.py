@@ -206,12 +206,15 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
         if np.isfinite(total) and (epoch_count is not None or redraws[STEP][-1] == redraws[COUNT][-1]):
             total_steps = total * (epoch_count or 1)
     if np.isfinite(redraws.column(IS_ROUNDED)).any():
-        notes.append("The bar rounds its count to three digits, so the steps are as rounded.")
+        notes.append("The progress bar rounds its count to three digits, so step numbers are approximate.")
     rows = _rows(redraws, group.measures)
     if not np.array_equal(np.diff(rows[STEP]), np.diff(rows["@bar step"])):
         rows.pop(BAR_RATE_KEY, None)
     if rows.size == 1 and rows[STEP][0] > 1 and BAR_RATE_KEY in rows:
-        notes.append("The bar left only its last state, so the step time is its last rate. tqdm's bar would show each.")
+        notes.append(
+            "The log has only the progress bar's last state, so the step time is its last rate. A tqdm bar would log "
+            "every update."
+        )
     counts_epochs = group.kind.label in ("epoch", "epochs") and EPOCH not in group.lines and not redraws[LIFE].any()
     return Bar(redraws, rows, counts_epochs, total_steps, epoch_count is not None, notes)
 
@@ -229,6 +232,6 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
     bar = _bar_of(group, [with_epochs(_without_validation(lines, groups), groups) for lines in passes], spans_a_run)
     bar.notes += choice.notes
     if is_bare:
-        bar.notes.append("No loss is printed, so a progress bar without a label was taken for training's.")
+        bar.notes.append("No loss is printed, so a progress bar without a label was assumed to be the training loop.")
     group.use = "training bar"
     return bar

@@ -90,7 +90,9 @@ class Document:
                 if text[position] == "{" or following is None:
                     self._report(error, position, at_end=following is None and "]" not in text[position:])
                 else:
-                    self.flaws.append(Flaw("unreadable-line", self.file, "this is no record", self.line_at(position)))
+                    self.flaws.append(
+                        Flaw("unreadable-line", self.file, "this is not a record", self.line_at(position))
+                    )
                 if following is None:
                     return rows, end if (end := text.find("]", position)) >= 0 else len(text)
                 position = following

@@ -199,7 +199,8 @@ def read(content: Content) -> list[Log]:
     if not trainings:
         raise RunlogError(
             f"{content.name}: no cell of this notebook has the output of a training. runlog reads saved outputs and "
-            "runs nothing, so save the notebook after it has trained. A widget's bar is not among those outputs."
+            "runs nothing, so save the notebook after it has trained. Widget progress bars are not saved in those "
+            "outputs."
         )
     log = _one_after_another(trainings)
     return [replace(log, flaws=flaws, notes=log.notes + _later_error(logs, trainings[-1]))]

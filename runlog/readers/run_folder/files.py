@@ -115,7 +115,9 @@ class LineTimes(LineDecoder):
         if len(rows) < self.next_line - max(first_line, 2):
             lines = numbered(block, first_line)
             damaged = (number for number, line in lines if number > 1 and not _TIME_ROW.match(line.encode()))
-            self.flaw("unreadable-line", "the row is no time, so some lines are timed late", next(damaged, None))
+            self.flaw(
+                "unreadable-line", "the row is not a timestamp, so some lines get a later time", next(damaged, None)
+            )
         if rows:
             times_s, sizes, counts = np.array(rows, float).T
             self._read_s.extend(Column(times_s), self._read_s.size)

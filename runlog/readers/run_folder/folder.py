@@ -78,7 +78,7 @@ def _samples(attempt: Sequence[Launch]) -> tuple[list[GpuSample], list[str]]:
         return [gpu for _, gpu in own], []
     width = 1 + max(gpu.index for _, gpu in own)
     first, second, *_ = hosts
-    note = f"GPUs are numbered on from node to node: {first} begins at GPU 0, {second} at GPU {width}, and so on."
+    note = f"GPUs are numbered across nodes: {first} begins at GPU 0, {second} at GPU {width}, and so on."
     samples = [replace(gpu, index=hosts[host] * width + gpu.index) for host, gpu in own]
     return sorted(samples, key=lambda gpu: gpu.time or 0), [note]
 
@@ -194,7 +194,7 @@ class RunFolder:
             and last.is_alive is False
             and not (last.about.followed or printing[-1] or from_records[-1])
         ):
-            yield f"Nothing that runlog knows for a log was written to {' or '.join(last.followed_paths)}."
+            yield f"No log that runlog can read was written to {' or '.join(last.followed_paths)}."
         if any(from_records) and any(prints and not records for prints, records in zip(printing, from_records)):
             yield "Some attempts recorded their steps and others only printed them, so their keys may differ."
         for launch in itertools.chain(*attempts):

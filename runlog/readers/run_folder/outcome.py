@@ -25,8 +25,7 @@ CAUSE_OF_RULE: dict[str, Cause] = {  # for a job that runlog stopped
 }
 _SHELL_CODES = {128 + each: each for each in (1, 2, 4, 6, 7, 8, 9, 11, 15)}  # a script's word that its child died
 _HIDDEN = (
-    "The command exited with code 0 all the same. A pipe or a script can hide a failure: "
-    "in bash, use `set -eo pipefail`."
+    "The command exited with code 0 anyway. A pipe or a script can hide a failure: in bash, use `set -eo pipefail`."
 )
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 # A job meets these when the signal has killed its peers or its loader's workers.
@@ -129,7 +128,7 @@ def _cause(launch: Launch, told: Ending | None, own: Ending) -> Ending:
     ending = own if told is None or (told.is_echo and not own.is_echo) else told
     may_be_oom = ending.is_echo or ending.is_sigkill or ending.cause == "collective" or "Killed" in str(ending.evidence)
     if may_be_oom and any(time_s > launch.last_seen_s - _NEAR_S for time_s in launch.samples.oom_kills_s):
-        evidence = "The kernel killed a process of the job's control group for lack of memory"
+        evidence = "The kernel killed a process of the job's cgroup for lack of memory"
         return Ending("host-oom", evidence, rank=ending.rank, file=launch.samples.log.source)
     return ending
 
@@ -164,7 +163,7 @@ def _outcome(launch: Launch) -> Outcome:
     code, number = number_in(end, "code"), number_in(end, "signal")
     if code == 0 and not launch.time_of("kill") and not (stop and told and told.status == "killed"):
         if stop and not has_finished:
-            return Outcome(None, note=f"{stop[1].evidence}, and then exited with code 0. It may have stopped short.")
+            return Outcome(None, note=f"{stop[1].evidence}, and then exited with code 0. It may have stopped early.")
         if told and _is_fatal(launch, told):
             return Outcome(told.status, _cause(launch, told, told), _HIDDEN)
         error = f"The command exited with code 0, although the job reported an error: {told.evidence}" if told else None

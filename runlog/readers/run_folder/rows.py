@@ -18,8 +18,8 @@ from runlog.records.series import TIME_KEY
 from runlog.records.table import Column, Table
 
 _DOUBT = (
-    "The steps are from {}, which may be another job's, so no fault in them stops this one. "
-    "If it is this job's log, name the file itself with --follow."
+    "The steps are from {}, which may be another job's, so a problem in them will not stop this job. If it is this "
+    "job's log, name the file itself with --follow."
 )
 _KEYS = {
     "memory_bytes": host.MEMORY_KEY,

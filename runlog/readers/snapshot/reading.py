@@ -63,12 +63,12 @@ def read(content: Content) -> list[Log]:
     fullest, notes = max(devices, key=lambda each: each.peak_bytes), []
     if not fullest.has_history:
         notes.append(
-            f"{content.name} gives no history, so its figures are those of the dump, and the true peak may be far "
-            "higher. torch.cuda.memory._record_memory_history() records one."
+            f"{content.name} gives no history, so it shows memory only at the time of the dump, and the true peak may "
+            "be far higher. torch.cuda.memory._record_memory_history() records one."
         )
     if len(devices) > 1:
         peaks = ", ".join(f"GPU {each.device} {size(each.peak_bytes)}" for each in devices)
-        notes.append(f"The snapshot's figures are of its fullest device. The peaks: {peaks}.")
+        notes.append(f"The snapshot's figures are for the GPU that used the most memory. The peaks: {peaks}.")
     notes += [
         f"A request for {size(each.failure.requested_bytes)} failed on GPU {each.device}."
         for each in devices

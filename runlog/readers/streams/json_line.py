@@ -65,7 +65,7 @@ def parse(line: str) -> tuple[list[dict[str, Any]], Fault | None]:
     if not records and '{\0"\0' in line:
         return [], ("unreadable-line", "the record is in UTF-16, and the file's start is not")
     if "\0" in line:
-        return records, ("skipped-line", "zero bytes, as a crash leaves")
+        return records, ("skipped-line", "zero bytes (NUL), usually left by a crash")
     if not records and line.strip(" \t\r[],"):
         return [], ("skipped-line", repr(excerpt(line.strip(), 40)))
     return records, None

@@ -206,7 +206,9 @@ class DelimitedDecoder(LineDecoder):
             if "\0" in line:
                 before, _, line = line.rpartition("\0")
                 lost = bool(before.strip("\0 "))
-                self.flaw("unreadable-line" if lost else "skipped-line", "zero bytes, as a crash leaves", number)
+                self.flaw(
+                    "unreadable-line" if lost else "skipped-line", "zero bytes (NUL), usually left by a crash", number
+                )
             cells = split(line, self._separator)
             filled = [cell for cell in cells if cell.strip("-:=+")]
             if not filled:

@@ -137,11 +137,11 @@ def _why_nothing(events: Events, spans: _Spans, content: Content) -> str:
 
 def _notes(trace: Trace, events: Events, spans: _Spans) -> Iterator[str]:
     if events.mended_count:
-        yield f"{trace.file} has {plural(events.mended_count, 'event')} in faulty JSON, read all the same."
+        yield f"{trace.file} has {plural(events.mended_count, 'event')} in faulty JSON, read anyway."
     if spans.untimed_count:
         yield f"{trace.file} has {plural(spans.untimed_count, 'event')} without a usable time, which no figure counts."
     if (count := len(spans.devices - {None})) > 1:
-        yield f"The trace holds the work of {count} GPUs, taken as one: it is idle only while all of them are."
+        yield f"The trace holds the work of {count} GPUs, counted as one GPU that is idle only while all of them are."
     if spans.unread:
         yield f"The trace has device events of the category {spans.unread}, which runlog does not read."
     elif not trace.has_gpu_work and any("Launch" in name for name in trace.names):

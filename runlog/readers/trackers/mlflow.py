@@ -55,8 +55,8 @@ def _filled(log: Log, series: dict[str, Series]) -> Log:
     if log.status == "running" and (silence_s := _silence_s(series)):
         log.status = None
         log.notes.append(
-            "MLflow calls this run running, as it does one that was killed. "
-            f"It has logged nothing for {duration(1000 * silence_s)}, so its status is unknown."
+            "MLflow marks this run as running, but it marks killed runs that way too. It has logged nothing for "
+            f"{duration(1000 * silence_s)}, so its status is unknown."
         )
     log.name = log.name or log.tags.get("mlflow.runName") or log.run_id
     return system_metrics.with_series(log, series)

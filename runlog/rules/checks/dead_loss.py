@@ -69,12 +69,12 @@ def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
     why="Hugging Face's Trainer logs a NaN loss as 0. Otherwise every label is masked, "
     "or the weights no longer change.",
     hint="Check the gradient norm for NaN, and the labels. In Hugging Face, set logging_nan_inf_filter=False.",
-    method="3 zeros or 10 equal values in a row, unless the rows before move by no more than their last printed "
-    "digits, or the log repeats each loss until the next. A policy, preference or adversarial loss may be 0, and so "
-    "may one that crosses 0: such a loss is dead when the gradient norm of the last 20 rows is 0 too. "
-    "A loss that has twice been 0 for a row or two, or is named as a hinge, triplet or other margin loss, needs 20 "
-    "zeros, and 3 times as many as it has come back from, unless the gradient norm is NaN. A margin loss of 0 is at "
-    "most a warning. If the loss came back it is a warning, and a note if it was dead on under 5% of the rows.",
+    method="It takes 3 zeros or 10 equal values in a row. Equal values do not count if the earlier rows change only "
+    "in their last printed digits, or if the log repeats each loss until the next is computed. A policy, preference "
+    "or adversarial loss, or one that crosses 0, may be 0: it is reported only if the gradient norm is also 0 on the "
+    "last 20 rows. A margin loss (hinge, triplet and the like), or a loss that has twice been 0 for a row or two, "
+    "needs 20 zeros and 3 times its longest earlier stretch of zeros, unless the gradient norm is NaN. A margin loss "
+    "of 0 is at most a warning. A loss that recovered is a warning, or a note if under 5% of the rows were affected.",
     false_alarms="A task that is solved exactly.",
     sees_every_training=True,
 )

@@ -14,11 +14,11 @@ from runlog.rules.definition import Context, Skipped, rule
     "run-status",
     pretrain="error",
     health="error",
-    finds="A run that failed or was killed, by its own output, its launcher's, its scheduler's or its tracker's.",
-    why="Its steps may all be sound, and the run still did not finish.",
+    finds="A run that failed or was killed, according to its own output, or to its launcher, scheduler or tracker.",
+    why="The run did not finish, even if every logged step looks healthy.",
     hint="Look at the job's own output for the cause.",
-    method="In the last attempt, the first specific failure is the cause, and what it brings about on other ranks and "
-    "in the launcher is passed over. A failure that new steps follow is an earlier attempt's.",
+    method="The cause is the first specific error in the last attempt. Errors that it triggers on other ranks and in "
+    "the launcher are ignored. An error that is followed by new steps belongs to an earlier attempt.",
     false_alarms="A traceback that the program caught and printed just before the log ends.",
     live="once",
 )
@@ -38,8 +38,8 @@ def run_status(context: Context) -> Iterator[Defect]:
     "not-checked",
     pretrain="error",
     health="error",
-    finds="A budget or a target that you stated, and that the log gives no way to check.",
-    why="A gate that passes on no evidence would let any run through.",
+    finds="A budget or a target that you set, but that the log has no data to check.",
+    why="A check that passed without data would let any run through.",
     hint="Log that figure, or name its key with --map. `runlog inspect` shows which keys were used.",
     live="end",
 )
@@ -51,7 +51,7 @@ def not_checked(context: Context) -> Iterator[Defect]:
     if contract.target_val_loss is not None and contract.severities["target-loss"] != "off":
         stated.append((evaluations.target_loss, "the validation loss target", "val_loss"))
     if not stated:
-        raise Skipped("no budget or target was stated")
+        raise Skipped("no budget or target was set")
     for gate, what, field in stated:
         try:
             list(gate.check(context))

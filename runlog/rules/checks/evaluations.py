@@ -109,12 +109,12 @@ def _needless_epochs(run: Run, series: EvaluationSeries, patience_epochs: int) -
     pretrain="error",
     gate="GATE-TRAIN-005",
     finds="A validation loss that is over twice the one before or is not finite, or a first one over its cap.",
-    why="Training is making the model worse. The first loss is capped only when you say which regime holds: "
-    "10 with --finetune, and 2 ln V with --vocab-size V from scratch.",
+    why="Training is making the model worse. The first loss is capped only if you ask: at 10 with --finetune, and 2 "
+    "ln V with --vocab-size V from scratch.",
     hint="Resume from an earlier checkpoint with a lower learning rate, and check the validation data.",
-    method="Where the rule only warns, a doubling is a note if the last loss is back under twice the one before it, or "
-    "has undone under a tenth of the fall from the start. So is a doubling at the last evaluation, in watch or "
-    "after two that came back.",
+    method="When the rule is a warning, a doubling is only a note if the last loss is back under twice the value "
+    "before the doubling, or has lost under a tenth of the improvement since the start. A doubling at the last "
+    "evaluation is also a note in watch, or after two earlier ones that recovered.",
     false_alarms="A small validation set; batch norm statistics in the first epochs.",
 )
 def divergence(context: Context) -> Iterator[Defect]:
@@ -148,7 +148,7 @@ def target_loss(context: Context) -> Iterator[Defect]:
     health="off",
     gate="GATE-TRAIN-004",
     finds="Training that went on after more than `patience_epochs` (2) epochs without a new best validation loss.",
-    why="Those epochs cost time and, so far as validation shows, bought nothing.",
+    why="Those epochs cost time and did not improve the validation loss.",
     hint="Stop early, and keep the best epoch's checkpoint.",
     live="once",
 )

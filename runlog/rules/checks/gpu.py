@@ -34,15 +34,15 @@ gpu_throttled = rule(
     finds="A thermal or hardware slowdown. A power cap alone is a note.",
     why="The GPU has lowered its clock, and in a synchronous job every other GPU waits for it.",
     hint="Check cooling and power supply (nvidia-smi -q -d PERFORMANCE), or move the job.",
-    method="The driver's own reasons. A bare hardware slowdown must last two samples; "
-    "one that returns within a minute is the same episode.",
+    method="It uses the throttle reasons that the driver reports. A hardware slowdown with no other reason must last "
+    "two samples. Throttling that returns within a minute counts as the same episode.",
     false_alarms="A laptop or consumer card that is designed to run at its thermal limit.",
 )(_from_telemetry("gpu-throttled", "throttle"))
 
 gpu_idle = rule(
     "gpu-idle",
     finds="A GPU that holds memory at no load for 30 seconds.",
-    why="It is paid for and blocked, and does nothing: the job waits on data, on a save, or on a rank that died.",
+    why="The GPU is allocated but idle: the job waits on data, on a save, or on a rank that died.",
     hint="See what the process is waiting for (py-spy dump --pid PID).",
     method="Utilization of 1% or less with 1 GiB or more in use, for 30 s and three samples.",
     false_alarms="A long start-up, save or CPU evaluation; an idle notebook or inference server on the same machine.",
@@ -51,9 +51,9 @@ gpu_idle = rule(
 
 @rule(
     "gpu-unused",
-    finds="A GPU that never worked, beside one that did.",
-    why="If the job was given it, it is paid for and wasted: the job was started with too few processes, or puts "
-    "everything on one device.",
+    finds="A GPU that was never used while another one was busy.",
+    why="If this GPU belongs to the job, it is wasted: the job was started with too few processes, or puts everything "
+    "on one device.",
     hint="Start a process for each GPU (torchrun --nproc-per-node), or ask for fewer. If this GPU is not the job's, "
     "name those that are: CUDA_VISIBLE_DEVICES or --gpu for watch, -i for nvidia-smi.",
     method="Never above 5% utilization or 1 GiB in use, through 30 s and three samples in which another GPU was "

@@ -33,7 +33,7 @@ def _nearly_full(context: Context, what: str, left_key: str, size_key: str, ampl
     why="The next checkpoint may not fit, and a save that fails usually ends the job.",
     hint="Delete old checkpoints, or save to another disk.",
     method="Less than 5% and less than 50 GiB free, on the disk of the working directory or of the run folder.",
-    false_alarms="A job that saves nothing, or saves to another disk. A quota is not seen.",
+    false_alarms="A job that saves nothing, or saves to another disk. Disk quotas are not checked.",
     live="once",
 )
 def disk_nearly_full(context: Context) -> Iterator[Defect]:
@@ -72,9 +72,9 @@ def _stalls(places: list[Place]) -> Defect:
     "job that died or is waiting.",
     hint="See what the ranks are waiting for (py-spy dump --pid PID). If pauses this long are normal, "
     "set --stall-after, or --start-within for the first step.",
-    method="Time since the step last advanced, against --stall-after, "
-    "or else 5 times the longest recent gap and at least 60 s. Before the first step, only --start-within counts. "
-    "A stall in an earlier attempt is a note.",
+    method="It fires when no new step has come for --stall-after seconds. The default is 5 times the longest recent "
+    "gap between steps, and at least 60 s. Before the first step, only --start-within counts. A stall in an earlier "
+    "attempt is a note.",
     false_alarms="The first long evaluation or save; a writer that buffers its log; "
     "a run that finished without saying so.",
     live="end",

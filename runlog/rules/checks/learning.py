@@ -72,13 +72,13 @@ def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
 
 @rule(
     "loss-climb",
-    finds="A training loss that rose well above its best and stayed there. The finding's step is the onset.",
-    why="Training is undoing itself, and every checkpoint from the onset on is worse than the ones before.",
-    hint="Resume from before the onset with a lower learning rate, and check what data came in there.",
-    method="Medians of up to 50 blocks of rows (12 rows or more, and 50 in watch). The last two must be 25% above the "
-    "best level and 5 standard errors above it, and must undo a fifth of the fall from the start. It is a note if "
-    "the loss has twice come back from half as far, is halfway back, or follows a learning-rate restart. Policy and "
-    "adversarial losses are not judged.",
+    finds="A training loss that rose well above its best and stayed there. The reported step is where the rise began.",
+    why="Training is diverging, and every checkpoint since the rise began is worse than the ones before.",
+    hint="Resume from before the rise with a lower learning rate, and check what data came in there.",
+    method="The log (12 rows or more, 50 in watch) is split into up to 50 blocks. The medians of the last two must be "
+    "25% and 5 standard errors above the best level, and must have lost a fifth of the improvement since the start. "
+    "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
+    "learning-rate restart. Policy and adversarial losses are not judged.",
     false_alarms="A curriculum, a loss term that is phased in, or a later stage with another objective; "
     "self-distillation, whose target moves.",
     live="once",
@@ -135,16 +135,16 @@ def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
 
 @rule(
     "no-learning",
-    finds="A run from the start whose loss never fell, where the loss is one that should.",
-    why="The weights are not being updated, or the labels say nothing about the inputs. The time buys nothing.",
+    finds="A supervised loss that has not fallen since the run's first step.",
+    why="The weights are not being updated, or the labels say nothing about the inputs. The GPU time is wasted.",
     hint="Check the learning rate, that the optimizer holds the trainable parameters, and the labels. "
     "Then try to overfit one batch.",
     method="After 200 steps (1,000 in watch) and 20 rows, or 10 epochs, neither the training loss nor the validation "
-    "loss is 1% below its start, beyond noise. A learning rate that is still rising is waited for, up to step 2,000. "
-    "It is a note where noise could hide a fall of 5%, where a smaller fall is real, or before 5% of the total "
-    "steps. Only supervised losses are judged.",
-    false_alarms="A converged model that is trained on with a new step counter; a policy or adversarial loss whose "
-    "log has no key to show it.",
+    "loss is 1% below its start, beyond noise. While the learning rate is still warming up, the rule waits, up to "
+    "step 2,000. It is a note where noise could hide a fall of 5%, where a smaller fall is real, or before 5% of the "
+    "total steps. Only supervised losses are judged.",
+    false_alarms="A converged model that continues training with a new step counter; a policy or adversarial loss "
+    "that the log's keys do not identify as one.",
     live="once",
 )
 def no_learning(context: Context) -> Iterator[Defect]:
@@ -190,14 +190,15 @@ def _has_risen(losses: Array, best: int) -> bool:
 
 @rule(
     "overfit",
-    finds="A validation loss that clearly rises while the training loss falls. The finding's step is the best one.",
+    finds="A validation loss that clearly rises while the training loss falls. The reported step has the best "
+    "validation loss.",
     why="The model is memorising its training data, so the last checkpoint is not the best.",
     hint="Keep the checkpoint of the best step. Stop there next time, or add data or regularisation.",
-    method="Two or more evaluations after the best (three in watch). The last two must be 5% above it and 3 standard "
-    "deviations of their noise, and the training loss lower than it was then. It is a note under 20%, or while the "
-    "run's score, such as accuracy, is within 1% of what it was at the best step.",
+    method="It needs two evaluations after the best one (three in watch). The last two must be above the best by 5% "
+    "and by 3 standard deviations of their noise, and the training loss must have fallen since. It is a note if the "
+    "rise is under 20%, or while the run's score, such as accuracy, is within 1% of what it was at the best step.",
     false_alarms="A classifier that grows more confident and no less accurate, where the log has no accuracy; "
-    "fine-tuning for samples that people prefer, which often outlasts the best loss.",
+    "fine-tuning for samples that people prefer, which often keep improving after the best loss.",
     live="once",
 )
 def overfit(context: Context) -> Iterator[Defect]:

@@ -92,13 +92,13 @@ def _growth(context: Context, trend: memory.Trend, rows: Rows, is_device: bool) 
 @rule(
     "memory-growth",
     finds="Memory that keeps rising after warm-up.",
-    why="A leak ends in an out-of-memory error. Where the device's size is known, the finding says at which step.",
+    why="A leak ends in an out-of-memory error. If the GPU's total memory is known, the finding says at which step.",
     hint="Look for tensors kept across steps, such as a loss added to a list without .item() or .detach().",
-    method="The last or the longest attempt's steady rows (24 or more), "
-    "or 30 s or more of a busy GPU's telemetry, in 8 blocks. "
-    "The median must rise in 70% of them and still be rising in the last three, by 1% in all (10% on the host), "
-    "and no one jump may be half of the rise. In a log it is a note if the batch or the sequences grew by a tenth, "
-    "or if it is under 5% and would not fill the device by the last step (10 times the steps so far, if unknown).",
+    method="It looks at the last or the longest attempt's rows after warm-up (24 or more), or at 30 s or more of a "
+    "busy GPU's telemetry, split into 8 blocks. The median must rise in 70% of the blocks, still be rising in the "
+    "last three, and rise by 1% in total (10% for host memory). No single jump may make up half of the rise. In a log "
+    "it is a note if the batch or the sequences grew by a tenth, or if it is under 5% and would not fill the device "
+    "by the last step (10 times the steps so far, if unknown).",
     false_alarms="A sequence length or batch size that grows and is not logged; a cache that is still filling.",
     live="once",
 )
@@ -132,8 +132,9 @@ def _failed_request(snapshot: Snapshot, failure: FailedRequest) -> Defect:
     why="One longer batch, an evaluation or a little fragmentation will end the job with an out-of-memory error.",
     hint="Use a smaller micro-batch with more accumulation, or activation checkpointing. Against fragmentation, set "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-    method="The log's own peak against the device's size, from the log or from telemetry. Memory that is only reserved "
-    "or used does not count, since allocators take what is free; a key that does not say which it is gives a note.",
+    method="It compares the logged peak with the GPU's total memory, taken from the log or from telemetry. Memory "
+    "that is only reserved or used does not count, since allocators take what is free; a key that does not say which "
+    "it is gives a note.",
     false_alarms="A job with fixed shapes that was sized to fill the device.",
     live="once",
 )
@@ -148,7 +149,7 @@ def memory_headroom(context: Context) -> Iterator[Defect]:
         raise Skipped("no allocated memory in the log")
     peaks, capacity = context.measures.peaks, context.measures.capacity_bytes
     if not capacity or not peaks.device_bytes:
-        raise Skipped("the device's size is unknown; log memory_total, or pass --telemetry")
+        raise Skipped("the GPU's total memory is unknown; log memory_total, or pass --telemetry")
     if (1 - _LEAST_HEADROOM) * capacity <= (peak := peaks.device_bytes) <= capacity:
         row = int((run.records["memory_bytes"].round() == peak).argmax())
         place = place_of(run, run.records, row, row, 1, capacity - peak, "memory_bytes")

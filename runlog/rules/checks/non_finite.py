@@ -24,7 +24,7 @@ _FEWEST_STEPS = 3  # fewer may be a closing summary
 _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many of its longest gaps
 _FEWEST_OTHER_STEPS, _FEWEST_EVALUATIONS = 5, 2  # a mean over a batch that lacks its class is NaN now and then
 _MOST_OTHER_KEYS = 100
-_OTHER_KEY_HINT = "Look at how it is worked out: a mean over no samples, or the logarithm of 0."
+_OTHER_KEY_HINT = "Check how it is computed: look for a mean over no samples, or the logarithm of 0."
 _TABLES = ("csv", "tsv", "parquet")  # which have an empty cell for null and for absent alike
 
 
@@ -116,15 +116,16 @@ def _other_keys_lost(run: Run) -> list[Defect]:
     pretrain="error",
     health="error",
     gate="GATE-TRAIN-007",
-    finds="NaN or infinity in train_loss, grad_norm or lr. Any other loss or score that turns NaN for good is a "
+    finds="NaN or infinity in train_loss, grad_norm or lr. Any other loss or score that turns NaN and stays NaN is a "
     "warning.",
     why="A NaN that reaches the weights never leaves them. Under `health`, a NaN gradient norm alone that recovered "
     "is only a warning, because fp16 training skips such steps by design.",
-    method="Such a gradient norm is a note if it is on no more than 2 rows or 2% of the rows after warm-up, and either "
-    "the log has a loss scale, or none of those is NaN and the log is not being watched. In watch, it is an error "
-    "from the 10th row in a row, unless a logged loss scale is still falling, or it began an attempt under 50 steps "
-    "ago. An attempt that ends while its first scale is still being found gives a warning. Another key must be NaN on "
-    "its last 5 steps (2 if it is held out), and for 3 times as long as ever before.",
+    method="A non-finite gradient norm that recovered is a note if it affects at most 2 rows or 2% of the rows after "
+    "warm-up, and either the log has a loss scale, or the values are infinite rather than NaN and you are not in "
+    "watch. In watch, it is an error after 10 consecutive rows, unless a logged loss scale is still falling, or those "
+    "rows began an attempt under 50 steps ago. An attempt that ends while fp16 is still finding its first loss scale "
+    "gives a warning. Any other key must be NaN on its last 5 steps (2 for a validation metric), and for 3 times as "
+    "long as any earlier stretch.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",
     sees_every_training=True,
 )
@@ -225,10 +226,11 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
 
 @rule(
     "lasting-null",
-    finds="A loss, validation loss, score or gradient norm that turns null or empty for good while steps go on.",
+    finds="A loss, validation loss, score or gradient norm that turns null or empty and stays so while training "
+    "continues.",
     why="orjson, serde, Polars and pandas write a NaN as null or as an empty cell, and some loggers leave it out.",
     hint="It is most likely a NaN. Resume from a checkpoint before it, and log NaN as it is.",
-    method="The value is lacking on the last 3 steps or more, and for 3 times as long as it ever was before. A "
+    method="The value must be missing on the last 3 steps or more, and for 3 times as long as it ever was before. A "
     "training loss also counts if its key is absent, unless those rows are evaluations or have another loss. Where "
     "only evaluations have the key of the validation loss or the score, one null at the end is enough.",
     false_alarms="A program that stops logging the value on purpose.",

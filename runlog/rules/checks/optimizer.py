@@ -42,13 +42,13 @@ def _may_be_rounded(context: Context, rates: Array) -> bool:
 
 @rule(
     "lr-zero",
-    finds="A learning rate that stays at 0 while steps go on.",
+    finds="A learning rate that stays at 0 while training continues.",
     why="Those steps change no weight. Usually the schedule was built for fewer steps than the run has, or is "
     "stepped once for each GPU or micro-batch.",
     hint="Check the scheduler's total steps and how often it is stepped. Nothing was learnt from this step on.",
-    method="Zero on the last 3 rows and 20 steps or more. After a decay to under 2% of its peak, also on 5% of the "
-    "rows. If it was never anything else, on 200 steps in which the loss did not fall. It is a note where the log "
-    "prints too few digits to tell a small rate from 0.",
+    method="The rate must be 0 on the last 3 rows and for 20 steps or more. If it had decayed to under 2% of its "
+    "peak, it must also be 0 on 5% of the rows. If it was always 0, it takes 200 steps in which the loss did not "
+    "fall. It is a note where the log prints too few digits to tell a small rate from 0.",
     false_alarms="A rate that is logged for a frozen group of parameters; an optimizer that sets its own rate.",
     live="once",
 )
@@ -102,9 +102,9 @@ def _has_learnt_since(context: Context, step: int) -> bool:
     why="No gradient reaches the weights. The loss still moves with each batch, so the run looks alive.",
     hint="Look for a detached tensor, frozen parameters or labels that are all masked. In reinforcement learning, "
     "check that the rewards of a group differ.",
-    method="Zero on the last 10 rows and 20 steps (100 steps in watch), and on 3 times as many rows as ever before. "
-    "Over those steps no loss fell and no score improved, beyond noise. A norm that had run down to its last printed "
-    "digit does not count, and a loss that stands still too is left to dead-loss.",
+    method="The norm must be 0 on the last 10 rows and for 20 steps (100 in watch), and 3 times as long as any "
+    "earlier stretch. Over those steps no loss fell and no score improved, beyond noise. A norm that had shrunk to "
+    "its last printed digit does not count. If the loss is constant too, dead-loss reports it.",
     false_alarms="A trainer that prints 0 for a norm that it does not compute, in a run too short to show learning.",
     live="once",
 )
@@ -195,12 +195,12 @@ def _skipping(run: Run, name: str) -> Defect | None:
 @rule(
     "loss-scale-collapse",
     finds="A loss scale that falls and does not recover, or steps that are skipped for NaN again and again.",
-    why="fp16 training skips a step and halves its scale when a gradient overflows. When a lower scale does not "
-    "help, the model itself is overflowing, and training has all but stopped.",
+    why="fp16 training skips a step and halves its scale when a gradient overflows. When a lower scale does not help, "
+    "the model itself is overflowing, and training has nearly stopped.",
     hint="Resume from before it in bf16, or with a lower learning rate, and look for activations that keep growing.",
     method="The scale of the last 3 rows is 128 or less, and 1,000 times under its highest after warm-up (its highest "
     "ever, if it is down to 1). Or 10 steps and 5% of the last 100 steps (or 5 rows) were skipped, leaving out the "
-    "first 50 of each attempt. A scale that is told only in overflow lines counts while those go on.",
+    "first 50 of each attempt. A scale that is printed only in overflow messages counts while those messages continue.",
     false_alarms="A model that trains well at a very low scale.",
     live="once",
 )

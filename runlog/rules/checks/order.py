@@ -47,8 +47,8 @@ def _new_beginning(context: Context) -> Iterator[Defect]:
     health="note",
     gate="INV-TRAIN-001",
     finds="A step that is repeated or goes back.",
-    why="A resume does this. The earlier rows from that step on are superseded: "
-    "curves and statistics use the later ones.",
+    why="A resume does this. The earlier rows from that step on are replaced: curves and statistics use the later "
+    "ones.",
     hint="Expected after a resume (--ignore step-order). If several processes share the log, add a `rank` key.",
     sees_every_training=True,
 )

@@ -21,7 +21,7 @@ _FAR_FACTOR = 1.25
 _FAR_FOR_AN_AVERAGE = 1.5
 _LIVE_ROWS = 10
 _COARSE = 0.02  # rounding under this share of a step time is left out of account
-_DEFAULT_BUDGET_HINT = "500 ms was set for a 370M model on an RTX 4090. State yours with --budget-ms."
+_DEFAULT_BUDGET_HINT = "500 ms was set for a 370M model on an RTX 4090. Set your own with --budget-ms."
 
 
 class TooRound(Skipped):
@@ -42,8 +42,8 @@ def _is_too_round(rounding: Rounding, times_ms: Array, observed_ms: float, budge
     gate="GATE-GPUTRAIN-004",
     finds="A median step time after warm-up that is not under the budget.",
     why="The contract's 500 ms was set for a 370M model on an RTX 4090, and a log does not say what it ran on, so "
-    "`pretrain` only warns. A budget that you state is an error under any contract. A contract file may choose "
-    "another statistic, and a range of steps.",
+    "`pretrain` only warns. A budget that you set is an error under any contract. A contract file may choose another "
+    "statistic, and a range of steps.",
     hint="`runlog summarize` shows where the time goes.",
     live="once",
 )
@@ -64,7 +64,7 @@ def latency_budget(context: Context) -> Iterator[Defect]:
         raise Skipped(f"no valid wall_ms {scope}")
     observed_ms = quantile(times_ms, STATISTICS[budget.statistic])
     if _is_too_round(rounding_of(run, "wall_ms"), times_ms, observed_ms, budget.ms):
-        raise TooRound(f"{duration(observed_ms)} is logged with too few digits to hold against the budget")
+        raise TooRound(f"{duration(observed_ms)} is logged with too few digits to compare with the budget")
     if observed_ms >= budget.ms:
         statistic = "median" if budget.statistic == "p50" else budget.statistic
         yield single(
@@ -140,8 +140,9 @@ def _against_counter(context: Context, clock: str | None) -> Iterator[Defect]:
     finds="A logged tokens/s that disagrees with --tokens-per-step, or with the log's own token counter and clock.",
     why="A wrong rate makes every comparison and every MFU wrong.",
     hint="Check --tokens-per-step, and whether the rate counts gradient accumulation and every GPU.",
-    method="tokens_per_sec x wall_ms must be within 1% of --tokens-per-step. Against the counter, most rows must be "
-    "within a factor of 1.25, and a running average not 1.5 times too high. A steady whole ratio is a per-GPU rate.",
+    method="tokens_per_sec x wall_ms must be within 1% of --tokens-per-step. Compared with the token counter, most "
+    "rows must be within a factor of 1.25, and a running average must not be 1.5 times too high. A constant "
+    "whole-number ratio is treated as a per-GPU rate.",
     false_alarms="A rate that leaves out padding while the counter includes it; "
     "a step time that is only the median of a window.",
     live="once",

@@ -80,8 +80,8 @@ def torn_tail(context: Context) -> Iterator[Defect]:
     "skipped-line",
     pretrain="note",
     health="note",
-    finds="Text that is no record at all, such as a banner. Blank lines are silent.",
-    why="Nothing is passed over without a word. Console logs are mostly such text, so there it is not reported.",
+    finds="Text that is not a record, such as a banner. Blank lines are not reported.",
+    why="It tells you which lines were skipped. Console logs are mostly such text, so there it is not reported.",
     hint="Nothing to do, unless these lines were meant to be records.",
     live="once",
 )

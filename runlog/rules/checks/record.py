@@ -49,7 +49,7 @@ def _hint_for_absent(run: Run, name: str) -> str:
     table, rows = run.log.table, run.rank_steps.size
     keys = (key for key in list(table.numbers)[:500] if key not in used and 2 * table.numbers[key].size >= rows)
     likeliest = next((key for key in keys if _is_worth_offering(key, name)), None)
-    offer = f"If `{likeliest}` is that, pass {map_option(name, likeliest)}. " if likeliest else ""
+    offer = f"If the key `{likeliest}` holds it, pass {map_option(name, likeliest)}. " if likeliest else ""
     return f"{offer}To check only what is there, pass --contract health."
 
 
@@ -132,7 +132,8 @@ def _unreadable(run: Run, name: str) -> Iterator[Defect]:
     "wrong-type",
     pretrain="error",
     gate="GATE-TRAIN-001",
-    finds="A value that is not a number or is beyond f32, a step that is no u64, or a byte count that is not whole.",
+    finds="A value that is not a number or is too large for float32, a step that is not a whole number from 0 to "
+    "2^64-1, or a byte count that is not whole.",
     why='The value is left out of every figure. Spelling is free: "2.5" for 2.5 and 3.0 for step 3 are fine.',
     hint="Log a plain number, such as loss.item().",
     sees_every_training=True,

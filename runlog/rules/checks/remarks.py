@@ -26,7 +26,8 @@ def _check_it_printed(run: Run) -> None:
     "Make the script fail when it finds no GPU.",
     method="PyTorch or TensorFlow said so before the last attempt's first step, and no later line names a GPU as the "
     "device. It is a note if the machine has no driver at all.",
-    false_alarms="A job that is meant for the CPU; a helper process that fails to start CUDA while the trainer has it.",
+    false_alarms="A job that is meant for the CPU; a helper process that fails to start CUDA while the trainer uses "
+    "the GPU.",
     live="once",
 )
 def cpu_fallback(context: Context) -> Iterator[Defect]:
@@ -46,9 +47,9 @@ def cpu_fallback(context: Context) -> Iterator[Defect]:
     finds="A trainer that ran out of data and stopped early.",
     why="Keras then fills its bar and exits with 0, so a part of the training looks like the whole.",
     hint="Repeat the data set, or leave steps_per_epoch unset.",
-    method="The trainer said so, no later epoch follows, and it had not said so before and gone on. It is a note in "
-    "the last epoch. Keras 3 says it as a UserWarning and usually goes on, so that is a note in the first epoch and "
-    "in watch.",
+    method="The trainer printed that it ran out of data, no later epoch follows, and it did not continue after an "
+    "earlier such message. It is a note in the last epoch. Keras 3 prints it as a UserWarning and usually continues, "
+    "so that is a note in the first epoch and in watch.",
     false_alarms="Validation data that ran out, in a log that is read before the next epoch ends.",
     live="once",
 )

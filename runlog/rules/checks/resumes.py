@@ -22,7 +22,9 @@ _REPLAYED_RATE_FACTOR, _RATE_FACTOR = 1.25, 1.5
 _HIGHER_HINT = (
     "Check that the checkpoint restores the optimizer's state and every weight, and that the data is the same."
 )
-_LOWER_HINT = "The loader may have begun again, with data that the model has learnt. Save and restore its position."
+_LOWER_HINT = (
+    "The data loader may have restarted, on data that the model has already seen. Save and restore its position."
+)
 _RATE_HINT = "Unless you changed the rate, save and restore the scheduler's state, and keep its total steps."
 
 
@@ -113,13 +115,13 @@ def _mismatches(context: Context, name: str) -> Iterator[Defect]:
 
 @rule(
     "resume-mismatch",
-    finds="A loss or learning rate that does not go on from where it was at a resume.",
+    finds="A loss or learning rate that jumps when the run is resumed.",
     why="Part of the state was not restored: the optimizer's, the scheduler's or the loader's. The run is no longer "
     "the one that was planned.",
     hint="Save and restore the optimizer, the scheduler and the loader's position with the weights.",
-    method="Up to 20 rows after a resume (3 or more, and 10 for the loss in watch) are set against the same steps of "
-    "the earlier attempt. The loss must differ by 5% and 5 standard errors, and the rate by a factor of 1.25. Where "
-    "no step was done twice, they are set against the rows before: 10% beyond the loss's trend, and 1.5 times the "
+    method="Up to 20 rows after a resume (3 or more, and 10 for the loss in watch) are compared with the same steps "
+    "of the earlier attempt. The loss must differ by 5% and 5 standard errors, and the rate by a factor of 1.25. If "
+    "no step was repeated, they are compared with the rows before: 10% beyond the loss's trend, and 1.5 times the "
     "schedule's largest change. A cut in the rate, and a drop in the loss at a cut or a new epoch, then do not count. "
     "Policy and adversarial losses are not judged.",
     false_alarms="A learning rate, batch size or data set that you changed on purpose; a loss that is logged as a "

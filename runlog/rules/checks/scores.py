@@ -90,13 +90,15 @@ def _collapse(series: EvaluationSeries, blocks_down: int) -> tuple[int, float, f
 
 @rule(
     "score-collapse",
-    finds="A score or reward that lost much of what it had gained, and stayed down. The finding's step is the onset.",
+    finds="A score or reward that lost much of what it had gained, and stayed down. The reported step is where the "
+    "drop began.",
     why="The last checkpoint is far worse than an earlier one, and the loss need not show it.",
-    hint="Keep a checkpoint from before the onset. Resume from it with a lower learning rate, or in reinforcement "
+    hint="Keep a checkpoint from before the drop. Resume from it with a lower learning rate, or in reinforcement "
     "learning with a stronger KL penalty.",
-    method="A long curve is judged by the medians of blocks of values, and a reward by blocks of 5 or more once it has "
-    "30. The last two (three in watch) must have lost half of the gain, be 25% under the best (50% over it, for an "
-    "error), and be 4 standard errors from it. It is a note if the score has twice come back from half as far.",
+    method="A long curve is judged by the medians of blocks of values, and a reward by blocks of 5 or more once it "
+    "has 30. The last two (three in watch) must have lost half of the gain, be 25% under the best (50% over it, for "
+    "an error), and be 4 standard errors from it. It is a note if the score has twice recovered from a drop half as "
+    "large.",
     false_alarms="A curriculum that moves on to harder tasks; self-play; a change of validation set; pruning.",
     live="once",
 )
@@ -116,8 +118,8 @@ def score_collapse(context: Context) -> Iterator[Defect]:
     finds="A score of 0 at every evaluation, where higher is better.",
     why="Even guesses seldom score 0, so the labels, the decoding or the reward function are most likely broken.",
     hint="Check that the validation labels are found and match the classes, and look at a few predictions.",
-    method="Exactly 0 at 3 evaluations or more, and at 10 in watch. Under 10 it is a note if the run has steps to go. "
-    "A reward needs ten times as many values.",
+    method="Exactly 0 at 3 evaluations or more, and at 10 in watch. With fewer than 10 it is a note if the run has "
+    "steps left. A reward needs ten times as many values.",
     false_alarms="A hard task early in its training; a reward that is very sparse.",
     live="once",
 )
@@ -182,13 +184,13 @@ def _validation_loss_fell(run: Run, step: int) -> bool:
     "frozen-eval",
     finds="A validation loss or score that stays the same to the last digit while the training loss moves.",
     why="The evaluation does not see the new weights, or the model gives every input the same answer. Early stopping "
-    "and the choice of the best checkpoint are then blind.",
+    "and the choice of the best checkpoint then do not work.",
     hint="Check that the model that is evaluated is the one that trains (a copy, an EMA, a cached result), and look "
     "at a few predictions.",
-    method="The last 3 validation losses or 5 scores are equal, and 3 times as many as ever were before. The two "
-    "changes before them were 20 times the last digit, or 20 samples of a small set; a loss that never changed needs "
-    "4 digits. The training loss has moved by 1%, beyond noise. A reward, a perfect result, a 0, and a score beside a "
-    "validation loss that falls do not count.",
+    method="The last 3 validation losses or 5 scores must be equal, for 3 times as long as any earlier stretch. The "
+    "two changes before that must each be 20 times the last printed digit, or 20 samples of a small validation set. A "
+    "loss that never changed must be printed with 4 digits. The training loss has moved by 1%, beyond noise. A "
+    "reward, a perfect result, a 0, and a score beside a validation loss that falls do not count.",
     false_alarms="A score on a small validation set that was as good as it gets from the first evaluation on.",
     live="once",
 )

@@ -46,7 +46,7 @@ def shard_layout(context: Context) -> Iterator[Defect]:
     why="The save did not finish on every rank, or the copy did not.",
     hint="`runlog summarize` on the run's folder names the checkpoint to resume from.",
     method="A file is needed if the checkpoint's index or metadata names it, if its trainer cannot resume without it, "
-    "or if the saves before it have it.",
+    "or if the earlier checkpoints have it.",
     false_alarms="A save that is under way; the first save after the job went on with fewer ranks or files.",
     live="end",
 )

@@ -64,7 +64,7 @@ def input_bound(context: Context) -> Iterator[Defect]:
     context.needs("wall_ms")
     phases, fewest = context.measures.phases, _FEWEST_LIVE_DATA_ROWS if context.is_live else _FEWEST_DATA_ROWS
     if not phases or "data" not in phases.shares:
-        raise Skipped("data_ms is no part of the step time")
+        raise Skipped("data_ms is not included in the step time")
     is_timed = np.isfinite(phases.rows["data_ms"]) & ~phases.rows[WARMUP]
     if np.count_nonzero(is_timed) < fewest:
         raise Skipped(f"needs data_ms on {fewest} steps after warm-up")
@@ -80,20 +80,21 @@ def input_bound(context: Context) -> Iterator[Defect]:
         yield replace(
             single(place_from(context.run, rows, 0, 100 * share, "data_ms"), detail, "data_ms"),
             is_mild=share < _DATA_WARNING or has_passed,
-            ending="it has since passed" if has_passed else "",
+            ending="it has since recovered" if has_passed else "",
         )
 
 
 @rule(
     "slowdown",
     finds="A steady step time that rose by a fifth or more and stayed there. A gradual drift counts.",
-    why="Every later step pays for it. The usual causes are throttling, a neighbour, "
-    "a slower disk or fragmented memory.",
+    why="Every later step pays for it. The usual causes are throttling, another job on the node, a slower disk or "
+    "fragmented memory.",
     hint="See what changed at that step. With --telemetry, runlog says whether a GPU was throttled.",
-    method="Medians of up to 200 blocks of steady rows (30 or more), split where two levels fit best; for a drift, the "
-    "first tenth against the last. The rise must be well beyond the blocks' own wander and last to the end. It is "
-    "not reported when tokens/s or samples/s held within 8%, or a larger batch or longer sequences explain it. "
-    "It is a note until it has lasted 20 rows (50 in watch), or if the run was as slow before and came back.",
+    method="The rows after warm-up (30 or more) are split into up to 200 blocks. The block medians before and after "
+    "the clearest change are compared, or, for a gradual drift, the first tenth with the last. The rise must be well "
+    "beyond the noise between blocks, and last to the end. It is not reported when tokens/s or samples/s held within "
+    "8%, or a larger batch or longer sequences explain it. It is a note until it has lasted 20 rows (50 in watch), or "
+    "if the run was as slow before and came back.",
     false_alarms="A planned rise in the work of a step that the log does not show, such as larger images or "
     "unfrozen layers.",
     live="once",
@@ -117,12 +118,13 @@ def slowdown(context: Context) -> Iterator[Defect]:
 
 @rule(
     "periodic-stall",
-    finds="Slow steps at a fixed spacing, which is the finding's value. Scheduled or cheap ones are a note.",
+    finds="Slow steps that recur every N steps; N is the finding's value. Scheduled or cheap ones are a note.",
     why="A checkpoint, an evaluation or garbage collection stops the GPUs each time.",
-    hint="Find what runs at that spacing. Do it less often, or in the background.",
-    method="Rows over 1.5 times their block's median and far outside its spread, by step time or else by the clock. "
-    "Three or more must share a spacing and a phase, beyond what chance gives, and cost 1% of the time. It is a "
-    "warning if they cost 10% and the log shows no evaluation, save, new epoch or wait for data with them.",
+    hint="Find what runs at that interval. Do it less often, or in the background.",
+    method="A slow row takes over 1.5 times the local median and is far outside the usual spread, by step time or "
+    "else by timestamps. Three or more must recur at one interval, more regularly than chance would give, and cost 1% "
+    "of the time. It is a warning if they cost 10% and the log shows no evaluation, save, new epoch or wait for data "
+    "with them.",
     false_alarms="An evaluation or a save that leaves no trace in the log, or prints only a score. "
     "A stall on a timer, not a step count, is missed.",
     live="once",
@@ -151,10 +153,10 @@ def periodic_stall(context: Context) -> Iterator[Defect]:
 @rule(
     "straggler",
     finds="A rank whose own work takes a quarter longer than the other ranks'.",
-    why="Ranks wait for each other, so the slowest sets the pace and whole-step times look equal. Only a time that "
-    "really differs can name it: that of data, forward, backward, optimizer or compute, or step times that are not "
-    "synchronised.",
-    hint="Check that rank's GPU for throttling, and its node's disk, CPU and neighbours.",
+    why="Ranks wait for each other, so the slowest sets the pace and whole-step times look equal. Finding the slow "
+    "rank takes a timer that leaves out the wait: data, forward, backward, optimizer or compute, or step times that "
+    "are not synchronised.",
+    hint="Check that rank's GPU for throttling, and its node's disk, CPU and other jobs.",
     method="Each rank's median over 10 steps or more after warm-up, against the median of the others. The rank must "
     "also end that phase a tenth of a step after the others do, so one that only waits in it is not blamed. "
     "In profiler traces, it is the rank with under 0.7 of the others' time in collectives, which includes their wait.",

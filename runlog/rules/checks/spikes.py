@@ -111,12 +111,12 @@ class _Thresholds(NamedTuple):
 
 _LOSS, _GRADIENT = _Thresholds(z=6, least=1.2, high=1.25, large=2), _Thresholds(z=10, least=3, high=5, large=5)
 _METHOD = (
-    "One-sided robust z over {0.z}: the distance above the median of the 128 rows before (at least 20), in units of "
-    "their median absolute deviation. Positive series are taken as logarithms. The window is shorter while a series "
-    "falls steeply, and a noisy series is smoothed as well. Spikes within 5 rows are one episode, which must reach "
-    "{0.least} times the usual level. It is a note, unless it stays over {0.high} times that level for 10 rows (3 at "
-    "the end of a log) and never recovers; {1}or 5 spikes of {0.large} times the level fall in the run's last fifth, "
-    "and at most half as many before."
+    "A spike has a robust z-score over {0.z}: its distance above the median of the previous 128 rows (at least 20), "
+    "scaled by their median absolute deviation. Positive series are taken as logarithms. The window is shorter while "
+    "a series falls steeply, and a noisy series is smoothed as well. Spikes within 5 rows are one episode, which must "
+    "reach {0.least} times the usual level. It is a note, unless it stays over {0.high} times that level for 10 rows "
+    "(3 at the end of a log) and never recovers; {1}or 5 spikes of {0.large} times the level fall in the run's last "
+    "fifth, and at most half as many before."
 )
 
 
@@ -235,8 +235,8 @@ def _check_length(rows: Rows, name: str) -> None:
     why="One that recovers is usually a bad batch. Many, or one that does not, often come before divergence.",
     hint="If it did not recover, resume from before it and skip those batches, or lower the learning rate.",
     method=_METHOD.format(_LOSS, "or it also reaches 2 times the level and lasts 1% of the run; ")
-    + " A rise that undoes under a tenth of the loss's fall stays a note, and so does one at a learning-rate restart. "
-    "Policy and adversarial losses are not judged.",
+    + " A rise that loses under a tenth of the improvement so far stays a note, and so does one at a learning-rate "
+    "restart. Policy and adversarial losses are not judged.",
     false_alarms="A planned change of data or objective; several stages or folds in one log.",
 )
 def loss_spike(context: Context) -> Iterator[Defect]:

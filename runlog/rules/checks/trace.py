@@ -65,7 +65,7 @@ def slow_rank(context: Context, profile: "Profile") -> Iterator[Defect]:
     finds="A GPU that waits for the host to launch work, for 30% or more of a trace. From 15%, it is a note.",
     why="The host cannot queue kernels as fast as the GPU runs them, so a faster GPU would gain nothing.",
     hint=HINTS["launch"],
-    method="Each gap in the GPU's work is set beside the launch of the work that ends it. The gap counts if that "
+    method="For each gap in GPU activity, runlog finds the launch of the next kernel or copy. The gap counts if that "
     "launch came late, as it does after a synchronisation. Time in the DataLoader, gaps before work with no recorded "
     "launch, and launches that took over a millisecond are left out.",
     false_alarms="The profiler's own cost, above all with with_stack or record_shapes. A loader of your own, which "
@@ -85,11 +85,11 @@ def host_bound(context: Context) -> Iterator[Defect]:
 
 @rule(
     "communication-bound",
-    finds="Collectives that no compute hides, for 20% or more of a trace. From 10%, it is a note.",
+    finds="Collectives that do not overlap with compute, for 20% or more of a trace. From 10%, it is a note.",
     why="The GPU waits for its peers or for the network, and more GPUs would only add to that.",
     hint=HINTS["communication"],
-    method="The time in which a kernel of NCCL, RCCL or a like library runs and no other kernel does, over the time "
-    "from the first GPU event to the last. Across ranks it is the mean.",
+    method="The time in which a kernel of NCCL, RCCL or a similar library runs and no other kernel does, over the "
+    "time from the first GPU event to the last. Across ranks it is the mean.",
     false_alarms="Ranks that started the profiler at different moments, so that the first collective waits long. "
     "The bubbles of a pipeline, which show as sends and receives.",
     live="end",

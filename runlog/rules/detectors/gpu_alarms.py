@@ -43,7 +43,7 @@ _XIDS = _APPLICATION_XIDS | {
     95: "an uncontained ECC error",
 }
 _APPLICATION_HINT = (
-    "This Xid is an application's error, not the hardware's. Read the job's own output, and run it with "
+    "This Xid is an application error, not a hardware fault. Read the job's own output, and run it with "
     "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer. Suspect the GPU only if other jobs fail on it too."
 )
 

@@ -161,7 +161,10 @@ def test_finished_runs_of_nearly_one_length_are_paired_by_share(count, is_by_sha
         for total in (1000, count)
     )
     said = compare(base, candidate)
-    assert ("by the share" in " ".join(said.notes), said.metrics[MEAN].verdict == "same") == (is_by_share, is_by_share)
+    assert ("same percentage" in " ".join(said.notes), said.metrics[MEAN].verdict == "same") == (
+        is_by_share,
+        is_by_share,
+    )
 
 
 def test_runs_without_a_step_in_common_are_compared_whole():

@@ -51,9 +51,9 @@ def test_a_placeholder_loss_is_no_improvement():
     ("counts", "total", "shortfall"),
     [
         ([60], 200, "the candidate stops at step 59 of 200"),
-        ([60], None, "the candidate stops at step 59, 30% of the way that the base went"),
+        ([60], None, "the candidate stops at step 59, 30% of the base's length"),
         ([200, 200, 60], 200, "the candidate's run 2 stops at step 59 of 200"),
-        ([200, 200, 60], None, "the candidate's run 2 stops at step 59, 30% of the way that the base went"),
+        ([200, 200, 60], None, "the candidate's run 2 stops at step 59, 30% of the base's length"),
         ([100], 100, None),
         ([190], None, None),
     ],

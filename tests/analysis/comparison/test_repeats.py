@@ -87,7 +87,7 @@ def test_a_run_under_half_the_usual_length_is_left_out(count, measured):
 def test_a_side_that_mixes_settings_is_pointed_out():
     side("a/lr=0.1", 100, 101), side("a/lr=0.2", 102), side("b/lr=1e-1", 100, 101)
     said = answer("compare", "a", "b")
-    assert said["notes"] == ["Base: its runs are taken as repeats, though they differ in lr."]
+    assert said["notes"] == ["Base: its runs are treated as repeats, though they differ in lr."]
     assert said["params"] == {"lr": ["0.1, 0.2", "1e-1"]}
     assert answer("compare", "a/lr=0.1", "b")["params"] == {}
 

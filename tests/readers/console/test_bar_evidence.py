@@ -40,7 +40,7 @@ def test_richs_count_and_clock_are_not_a_date_and_its_wrapped_figures_are_read()
 def test_a_last_state_gives_a_step_time_and_no_total_time():
     report = summary(rich(2, 30) + "\n")
     has(report, {"steps/last": 90, "time/productive_s": None, "latency/p50_ms": 500})
-    assert report.step_unit == "step" and "only its last state" in notes(report)
+    assert report.step_unit == "step" and "bar's last state" in notes(report)
 
 
 def test_richs_clocks_may_have_days():

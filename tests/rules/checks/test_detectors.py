@@ -192,4 +192,4 @@ def test_no_share_of_throttling_is_given_for_a_time_without_samples():
     rows = [row | {"timestamp": 1.7e9 + row["step"]} for row in healthy(300) + healthy(300, start=300, ms=400)]
     samples = recording([{"time": 1.7e9 + at, "throttle": ["hw_slowdown"]} for at in range(400, 600)])
     said = " ".join(summary(rows, {"telemetry": samples}).diagnosis)
-    assert "in 100% of its samples, and none is from before" in said
+    assert "in 100% of its samples, and there are no earlier samples" in said

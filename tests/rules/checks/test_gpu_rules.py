@@ -133,4 +133,4 @@ def test_both_are_said_once_in_a_watch(monkeypatch):
 )
 def test_whose_fault_an_xid_is(xids, value, is_applications):
     report = summary(recording([{"time": second, "xids": each} for second, each in enumerate(xids)]))
-    assert ("application's error" in finding(report, "gpu-xid", value=value).hint) == is_applications
+    assert ("application error" in finding(report, "gpu-xid", value=value).hint) == is_applications

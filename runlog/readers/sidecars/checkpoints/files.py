@@ -45,7 +45,7 @@ def inside(folder: str, name: Any, named_by: str) -> str:
     """Return the path of a file that metadata names. The name may not climb out, but a hub cache's link may."""
     parts = name.replace("\\", "/").split("/") if isinstance(name, str) else [""]
     if not parts[0] or ".." in parts or not all(part.isprintable() for part in parts):
-        raise Damaged("layout", named_by, f"it names {excerpt(repr(name))}, which is no file inside its folder")
+        raise Damaged("layout", named_by, f"it names {excerpt(repr(name))}, which is not a file inside its folder")
     return os.path.join(folder, name)
 
 

@@ -100,7 +100,7 @@ def _read_zip(file: IO[bytes], path: str) -> TorchFile:
         small = [each for each in entries if each.CRC and each.file_size <= _LARGEST_PICKLE_BYTES]
         pickle = next((archive.read(each) for each in small if each.filename.endswith("/data.pkl")), b"")
     except (zipfile.BadZipFile, zlib.error, ValueError, IndexError, EOFError, RuntimeError, OverflowError):
-        reason = f"the file is cut short or damaged: its {files.size_of(path):,} bytes are no whole zip archive"
+        reason = f"the file is cut short or damaged: its {files.size_of(path):,} bytes are not a complete zip archive"
         raise Damaged("corrupt", path, reason) from None
     return TorchFile([each.file_size for each in entries if each.filename.split("/")[1:-1] == ["data"]], pickle)
 
@@ -147,4 +147,4 @@ def read(path: str) -> TorchFile:
         raise Damaged("corrupt", path, f"the file cannot be read: {reason_of(error)}") from error
     if size < 16 or start.startswith(_PICKLES):
         raise Damaged("corrupt", path, f"the file is cut short, at {size:,} bytes")
-    raise Damaged("corrupt", path, "the file does not begin as one of torch.save does")
+    raise Damaged("corrupt", path, "the file does not begin like a torch.save file")
