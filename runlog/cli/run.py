@@ -68,12 +68,14 @@ def run(
     gpu: Gpu = None,
     interval: Interval = 1.0,
     stall_after: StallAfter = None,
-    start_within: Annotated[float | None, alarm("S", "A job with no first step by then has stalled.")] = None,
+    start_within: Annotated[
+        float | None, alarm("S", "Report a stall if no first step comes within this many seconds.")
+    ] = None,
     follow: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="The job's own log or output folder. Repeatable.")
     ] = None,
     kill_on: Annotated[
-        Literal["warning", "error"] | None, alarm("LEVEL", "Stop the job for a lasting fault of this level.")
+        Literal["warning", "error"] | None, alarm("LEVEL", "Stop the job if a problem of this severity persists.")
     ] = None,
     grace: Annotated[float, alarm("S", "Seconds between SIGTERM and SIGKILL.")] = 30.0,
     on_alert: OnAlert = None,

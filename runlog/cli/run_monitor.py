@@ -86,7 +86,7 @@ def monitor(link: Link, job: Job, plan: WatchPlan, shared: Shared, kill_on: str 
     except Exception as error:
         if os.environ.get("RUNLOG_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
-        reason = str(error) if isinstance(error, RunlogError) else f"A fault in runlog ({error!r})."
+        reason = str(error) if isinstance(error, RunlogError) else f"A bug in runlog ({error!r})."
         link.say(f"{reason} No more alarms will be raised. The job is not affected, and is recorded in {link.folder}.")
         if link.policy.restarts:
             link.say("If the job dies, it will not be started again.")

@@ -11,7 +11,10 @@ def alarm(metavar: str, text: str) -> Any:
 
 Gpu = Annotated[str | None, typer.Option(metavar="LIST", help="Only these GPUs: indices such as 0,1 or UUIDs.")]
 Interval = Annotated[float, typer.Option(metavar="S", help="Seconds between samples.")]
-StallAfter = Annotated[float | None, alarm("S", "Seconds without a new step. By default it adapts to the run's pace.")]
+StallAfter = Annotated[
+    float | None,
+    alarm("S", "Report a stall after this many seconds without a new step. By default it adapts to the run."),
+]
 OnAlert = Annotated[
     str | None, alarm("COMMAND", "Run this for each warning or error, with its JSON on standard input.")
 ]
@@ -25,7 +28,7 @@ def watch(
     ] = None,
     gpu: Gpu = None,
     interval: Interval = 1.0,
-    count: Annotated[int | None, typer.Option(metavar="N", help="Stop after this many rounds.")] = None,
+    count: Annotated[int | None, typer.Option(metavar="N", help="Stop after this many polls.")] = None,
     duration: Annotated[float | None, typer.Option(metavar="S", help="Stop after this many seconds.")] = None,
     record: Annotated[str | None, typer.Option(metavar="FILE", help="Append every event, as JSON lines.")] = None,
     output: TextOrJson = "text",

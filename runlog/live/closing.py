@@ -53,7 +53,7 @@ def last_run(follower: Follower, reading: ReadOptions, has_machines_gpus: bool) 
         log = replace(log, samples=[])
     run = build(log, reading, follower.source.label, is_growing=True)
     if follower.has_ended and run.stops_short:
-        ending = Ending("exception", "Its output ended, with no word of why", is_echo=True)
+        ending = Ending("exception", "Its output ended with no error message", is_echo=True)
         run = build(replace(log, status=ending.status, ending=ending), reading, run.name, is_growing=True)
     return run
 
@@ -80,7 +80,7 @@ def summary(run: Run, contract: Contract, settings: Settings, gpus: Gpus, past: 
         )
     if past.earlier and not goes_on:
         rules = ", ".join(dict.fromkeys(each.rule for each in past.earlier))
-        run.notes.append(f"Before the log was begun anew, these rules had findings: {rules}.")
+        run.notes.append(f"Before the log was truncated or replaced, these rules had findings: {rules}.")
     report = summary_of(run, contract, settings, telemetry=None if run.samples else gpus.totals)
     watched = [] if run.format == "run" else [(RULES[name], each) for name in RULES for each in gpus.defects(name)]
     if (stalls := past.stalls) and all(each.rule != "stall" for each in report.findings):

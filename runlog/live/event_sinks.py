@@ -96,7 +96,7 @@ def _require_recording(record: str, inputs: list[str]) -> None:
             refuse_input(record, inputs)
         elif not (_EVENT.match(head) or _OPENING.startswith(head.rstrip()[: len(_OPENING)])):
             raise RunlogError(
-                f"--record {record}: this file is no recording, so it is not changed. Choose another name."
+                f"--record {record}: this file is not a recording, so it is not changed. Choose another name."
             )
 
 

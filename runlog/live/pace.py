@@ -168,5 +168,7 @@ class StepPace:
         place = Place(self._place.file, self._place.line, self.step, self.step, value=silence_s)
         message = f"no new step for {duration(silence_s * 1000)} after step {self.step}{more}"
         if self._may_be_over:
-            return replace(single(place, f"{message}; the script said that a training was over"), at_most="warning")
+            return replace(
+                single(place, f"{message}; the script printed that a training had finished"), at_most="warning"
+            )
         return single(place, message + _gpu_state(samples))

@@ -29,7 +29,9 @@ def _percent(value: float | None, largest: float = 0) -> str:
     """Write a change. `largest` is the largest of those beside it, so that all have the same decimals."""
     if value is None:
         return ""
-    text = f"{value:+.{2 if max(abs(value), largest) < 2 else 1}f}%" if abs(value) < 1000 else f"{value:+.3g}%"
+    if abs(value) >= 1000:
+        return f"{value:+,.0f}%" if abs(value) < 1e6 else f"{value:+.3g}%"
+    text = f"{value:+.{2 if max(abs(value), largest) < 2 else 1}f}%"
     return text.replace("-0.00", "+0.00")
 
 

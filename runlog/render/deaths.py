@@ -101,7 +101,7 @@ def _remarks(alike: Sequence[Job], quote_length: int, canvas: Canvas) -> list[Li
     last, label = alike[-1], ""
     if len(alike) > 1:
         are_same = len({run.ending and (run.ending.quotation, run.ending.frame) for run in alike}) == 1
-        label = f"these {len(alike):,}: " if are_same else f"these {len(alike):,}, like: "
+        label = f"all {len(alike):,} above: " if are_same else f"the {len(alike):,} above, e.g. "
     text = error_text(last, quote_length - len(_INDENT + label))
     lines = canvas.paragraph(label + text, "dim", _INDENT) if text else []
     if last.is_doomed:

@@ -127,9 +127,11 @@ def _skipped(report: Validation, canvas: Canvas) -> list[Line]:
 
 
 def _lacking(absent: Sequence[Finding], rare: Sequence[Finding]) -> str:
-    parts = {"has no {}": absent, "has {} on only some steps": rare}
-    names = {text: ", ".join(each.field or "" for each in found) for text, found in parts.items() if found}
-    return "the log " + ", and ".join(text.format(fields) for text, fields in names.items())
+    """Name each field once, though each of a log's trainings has its own findings."""
+    sometimes = dict.fromkeys(each.field or "" for each in rare)
+    never = dict.fromkeys(each.field or "" for each in absent if each.field not in sometimes)
+    parts = {"has no {}": never, "has {} on only some steps": sometimes}
+    return "the log " + ", and ".join(text.format(", ".join(fields)) for text, fields in parts.items() if fields)
 
 
 def _soundness(report: Validation) -> str:

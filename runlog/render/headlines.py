@@ -202,7 +202,7 @@ def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
     listed = list(every.values())
     after_the_score = list(every).index("score") + 1
     listed[after_the_score:after_the_score] = [
-        ("Also, last", _other_scores(summary)),
+        ("Last values", _other_scores(summary)),
         *(("Metric", _key(each, unit, arrow)) for each in summary.key_figures),
     ]
     return [(label, items) for label, items in listed if items]
@@ -219,7 +219,7 @@ def not_logged(summary: Summary) -> list[str]:
     }
     lacking = [what for what, key in wanted.items() if summary.metrics[key] is None]
     if "timestamp" not in summary.fields and "elapsed_s" not in summary.fields:
-        lacking.append("a clock")
+        lacking.append("timestamps")
     return lacking if summary.step_count else []
 
 

@@ -79,7 +79,7 @@ def _figures(summary: Summary, canvas: Canvas) -> list[Line]:
 
 def advice(summary: Summary) -> dict[str, list[bottleneck.Bottleneck]]:
     return {
-        "Held back": bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS],
+        "Bottleneck": bottleneck.bottlenecks(summary.metrics, summary.findings)[:_MOST_BOTTLENECKS],
         "Try first": to_try(summary.profile)[:_MOST_ADVICE] if summary.profile else [],
     }
 

@@ -89,7 +89,7 @@ def test_the_rows_of_the_screen():
     found = report(score="val_acc")
     rows = dict(headlines.rows(found))
     assert rows["Score"] == ["val_acc best 0.81234 at step 20", "last 0.6"]
-    assert rows["Also, last"] == ["val_f1 0.4"]
+    assert rows["Last values"] == ["val_f1 0.4"]
     assert "validation 11.00 (best 1.000 at step 30)" in rows["Loss"]
     assert "score 0.6 (best 0.81234)" in watch_lines.step_items(found.metrics, {})
 

@@ -57,7 +57,7 @@ def test_map_settles_it_and_takes_a_unit():
     [
         ({"wal_ms": "dt"}, "Did you mean wall_ms"),
         ({"wall_ms": "dtt"}, "Did you mean dt"),
-        ({"wall_ms": "dt:kg"}, "no unit of wall_ms"),
+        ({"wall_ms": "dt:kg"}, "not a unit of wall_ms"),
     ],
 )
 def test_a_bad_map_says_what_would_do(spec, said):

@@ -171,7 +171,10 @@ class Copier:
             name = str(file.copy.path.relative_to(self._link.launch))
             self._note("followed", copy=name, path=file.path, owner=file.owner)
         if file.owner == "other":
-            self._link.say(f"{file.path} is not followed: a process outside the job writes it. --follow FILE insists.")
+            self._link.say(
+                f"{file.path} is not followed: a process outside the job writes it. Pass --follow FILE to follow it "
+                "anyway."
+            )
 
     def _new_copy(self, name: str) -> _Copy:
         self.copies.append(self._link.launch / run_folder.FOLLOWED / str(len(self.copies) + 1) / name)
@@ -181,7 +184,7 @@ class Copier:
         self._used_bytes += len(data)
         disk = shutil.disk_usage(self._link.launch)
         if disk.total and self._used_bytes > OUTPUT_SHARE * (disk.free + self._used_bytes):
-            raise OSError("the rest of the disk is left to the job")
+            raise OSError("the remaining disk space is kept for the job")
         if data:
             copy.add(data, time_s)
 

@@ -42,4 +42,6 @@ class FirstStep:
         else:
             advice += "If the job logs to a file, name that with --follow PATH."
         advice += " If it prints its steps, `runlog inspect` on the run folder shows how they are read."
-        return advice if self._limit_s else f"{advice} --start-within S takes so long a start for a hang."
+        return (
+            advice if self._limit_s else f"{advice} --start-within S reports a stall if no step comes within S seconds."
+        )

@@ -212,7 +212,7 @@ class Journal:
             self.event("no-room" if is_behind else "room")
         if is_behind and not self._has_complained:
             self._has_complained = True
-            reason = reason_of(failure) if failure else "the rest of the disk is left to the job"
+            reason = reason_of(failure) if failure else "the remaining disk space is kept for the job"
             self._say(
                 f"Cannot write more in {self._launch}: {reason}. The job goes on, but its steps are not checked "
                 "until there is room. Free some space."

@@ -164,7 +164,9 @@ class Monitor:
 
     def _tell_of_full_disk(self) -> None:
         if self._alerts and not self._has_told_of_disk:
-            defect = single(Place(str(self._link.folder)), "runlog cannot write here, so it sees no more of the job")
+            defect = single(
+                Place(str(self._link.folder)), "runlog cannot write here, so it can no longer check the job"
+            )
             if (finding := finding_of(RULES["disk-nearly-full"], defect, self._options[1])).reaches("warning"):
                 self._alerts.send(Found(time.time(), finding))
         self._has_told_of_disk = True

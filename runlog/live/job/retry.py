@@ -13,8 +13,8 @@ SEVERAL_NODES = (
 _OFTEN_PASSING = ("hang", "collective", "gpu-fault", "signal")
 _FINAL = {
     "cancelled": "it was stopped on purpose",
-    "time-limit": "its time is up",
-    "preempted": "the scheduler has taken its place away",
+    "time-limit": "it reached its time limit",
+    "preempted": "the scheduler preempted it or took its node",
     "non-finite": "the same weights and data would go to NaN again",
     "disk-full": "the disk would still be full",
     "shm-full": "shared memory would fill up again",

@@ -10,6 +10,7 @@ from runlog.model.finding import Place
 from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.step import F32_MAX, VALUE_FIELDS, describe_range
 from runlog.model.units import excerpt, number
+from runlog.records.keys import IS_STEP_KEY
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
 from runlog.records.vocabulary import FIELD_WORDS
 from runlog.rules.checks.reading import flaw_defects
@@ -45,7 +46,7 @@ def _is_worth_offering(key: str, name: str) -> bool:
 
 
 def _hint_for_absent(run: Run, name: str) -> str:
-    used = {origin.key for origin in run.origins.values()}
+    used = {origin.key for origin in run.origins.values()} | {IS_STEP_KEY}
     table, rows = run.log.table, run.rank_steps.size
     keys = (key for key in list(table.numbers)[:500] if key not in used and 2 * table.numbers[key].size >= rows)
     likeliest = next((key for key in keys if _is_worth_offering(key, name)), None)

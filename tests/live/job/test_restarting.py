@@ -46,7 +46,7 @@ def starts():
         *[([], cause, 0, 10) for cause in ("exception", "gpu-oom", "host-oom")],
         *[([], cause, None, "before it logged a step") for cause in ("exception", "gpu-oom", "host-oom")],
         ([], "cancelled", 50, "on purpose"),
-        ([], "time-limit", 50, "time is up"),
+        ([], "time-limit", 50, "time limit"),
         ([], "preempted", 50, "scheduler"),
         ([], "non-finite", 50, "NaN"),
         ([], "disk-full", 50, "disk"),
