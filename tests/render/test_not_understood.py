@@ -38,3 +38,9 @@ def test_a_sweep_counts_them_apart_from_errors(form):
     paths = write(healthy(30), "a.jsonl"), write(TWO_LOSSES, "b.jsonl"), write(NO_STEPS, "c.jsonl")
     text = said("summarize", *paths, "--format", form)
     assert text.count("not understood") == 3 and "2 of 3 logs" in text and "0 with errors" in text
+
+
+def test_a_field_that_several_trainings_lack_is_named_once():
+    rows = [{"step": step, "train_loss": 3 / step} for _ in range(2) for step in range(1, 30)]
+    text = said("validate", write(rows), code=1)
+    assert "2 trainings" in text and text.count("gpu_util_pct") == 1

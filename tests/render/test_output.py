@@ -101,7 +101,7 @@ def test_a_save_that_is_not_the_runs_is_not_called_complete():
     for step in (20, 40, 9000):
         checkpoint(f"run/step_{step}", {"w": ([5], 0, [3, 2])})
     shown = " ".join(cli("summarize", "run", "--no-plot").stdout.split())
-    assert "step_40 complete" in shown and "step_9000 not this run's: it is of step 9,000" in shown
+    assert "step_40 complete" in shown and "step_9000 not this run's: it is from step 9,000" in shown
 
 
 @pytest.fixture

@@ -140,7 +140,7 @@ def test_a_short_run_is_set_against_the_same_steps_of_a_long_one():
     long, short = scheduled(900, 0), scheduled(900, 1)[:250]
     said = compare(long, short)
     assert said.verdict == "same" and said.metrics[MEAN].base == pytest.approx(250, rel=0.01)
-    assert "Only 26% of the base has a counterpart" in said.notes[0]
+    assert "Only 26% of the base has matching steps" in said.notes[0]
     shown = cli("compare", "new.jsonl", "base.jsonl").stdout
     assert "Same, within 5%, but only over steps 20 to 249" in shown
 
