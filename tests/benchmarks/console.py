@@ -1,11 +1,14 @@
 """Makes console logs for the benchmark: python -m tests.benchmarks.console KIND PATH LINES"""
 
+import random
 import sys
 import time
 
 from tests.benchmarks.data import steps
+from tests.benchmarks.folder import WORDS
 
 CHUNK_LINES = 100_000
+TRAINING_WORDS = "loss step score epoch test accuracy memory error".split()
 
 
 def _clock(seconds):
@@ -42,6 +45,27 @@ def chatter(first, count, total):
             f"{prefix} comm {address} rank {n % 512} nranks 512 cudaDev {n % 8} busId {n % 241:x}000 - Init COMPLETE\n",
         )[n % 3]
     yield from stamped(0, 100, 100) if first + count == total else ()
+
+
+def _sentence(rng):
+    """Make a sentence with one to three numbers. One in five has a word that training logs use too."""
+    words = rng.choices(WORDS, k=rng.randrange(6, 25))
+    words += [rng.choice((str(rng.randrange(2000)), f"{rng.uniform(0, 100):.2f}")) for _ in range(rng.randrange(1, 4))]
+    if rng.random() < 0.2:
+        words.append(rng.choice(TRAINING_WORDS))
+    rng.shuffle(words)
+    return " ".join(words).capitalize() + "."
+
+
+def samples(first, count, total):
+    """Yield a step in every ten lines, and between them generated text, hashes and paths that never repeat."""
+    rng = random.Random(first)
+    for step_line in stamped(first // 10, count // 10, total // 10):
+        yield step_line
+        for opening in ("Prompt: ", "Completion: ", "", "", "user: ", "assistant: ", f"[sample {rng.randrange(64)}] "):
+            yield f"{opening}{_sentence(rng)}\n"
+        yield f"request {rng.getrandbits(128):032x} returned {rng.randrange(900)} characters\n"
+        yield f"reading /data/{rng.choice(WORDS)}/{rng.getrandbits(48):012x}/part-{rng.randrange(999)}.parquet\n"
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What a trainer printed, which is often all that a Slurm job leaves."""
 
 import re
-from collections import ChainMap
 from dataclasses import replace
 
 import numpy as np
@@ -152,13 +151,16 @@ class ConsoleDecoder(LineDecoder):
             self._described(each, weights.get(id(each)))
             for each in sorted(groups, key=lambda each: each.lines[POSITION][0])
         ]
+        last_digits = dict(self._planner.last_digits)
+        for group in reversed(groups):
+            last_digits |= group.last_digits
         log = replace(
             self.log,
             notes=steps.notes + joining.disagreements(groups),
             total_steps=steps.total_steps,
             total_may_be_an_epoch=steps.total_may_be_an_epoch,
             line_kinds=kinds,
-            last_digits=dict(ChainMap(*(each.last_digits for each in groups), self._planner.last_digits)),
+            last_digits=last_digits,
         )
         log.tags = next(({"dialect": each.dialect} for each in kinds if each.use == "steps" and each.dialect), {})
         if steps.rows:

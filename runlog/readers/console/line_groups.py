@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -134,18 +134,17 @@ def _signature(kind: Kind) -> tuple[object, ...]:
     return kind.role, kind.dialect, kind.split, kind.label, kind.is_dictionary, kind.role == "bar" or counters
 
 
-@lru_cache(maxsize=4096)
-def _measures_of(keys: tuple[str, ...]) -> set[str]:
-    return {key for key in keys if key[0] not in "@#" and key not in _PLACES}
+def _keys_to_share(kind: Kind) -> set[str]:
+    """Return the keys by which a kind is like another. Bars, and a dialect's lines, are alike whatever their keys."""
+    if kind.role == "bar" or kind.dialect is not None:
+        return set()
+    return {key for key in kind.keys if key[0] not in "@#" and key not in _PLACES}
 
 
-def _are_alike(one: Kind, other: Kind) -> bool:
-    ours, theirs = _measures_of(one.keys), _measures_of(other.keys)
-    return (
-        one.role == "bar"
-        or one.dialect is not None
-        or len(ours & theirs) >= _ALIKE * max(min(len(ours), len(theirs)), bool(ours | theirs))
-    )
+def _are_alike(ours: set[str], theirs: set[str]) -> bool:
+    if ours.isdisjoint(theirs):
+        return not ours and not theirs
+    return len(ours & theirs) >= _ALIKE * min(len(ours), len(theirs))
 
 
 def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineColumns]]:
@@ -236,17 +235,19 @@ def _as_percentages(lines: LineColumns) -> None:
 
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """Gather the kinds of line into groups, the largest first."""
-    by_signature: dict[tuple[object, ...], list[tuple[Kind, list[LineColumns]]]] = {}
+    by_signature: dict[tuple[object, ...], list[tuple[Kind, set[str], list[LineColumns]]]] = {}
     for kind, lines in sorted(_with_names(parts), key=lambda each: (-each[1].size, each[1][POSITION][0])):
-        related = by_signature.setdefault(_signature(kind), [])
-        if own := next((members for first, members in related[:_MOST_GROUPS] if _are_alike(first, kind)), None):
+        related, keys = by_signature.setdefault(_signature(kind), []), _keys_to_share(kind)
+        if own := next(
+            (members for _, its_keys, members in related[:_MOST_GROUPS] if _are_alike(its_keys, keys)), None
+        ):
             own.append(lines)
         else:
-            related.append((kind, [lines]))
+            related.append((kind, keys, [lines]))
     groups = [
         LineGroup(kind, LineColumns.stacked(members), kind.split)
         for related in by_signature.values()
-        for kind, members in related
+        for kind, _, members in related
     ]
     groups.sort(key=lambda group: (-group.lines.size, group.lines[POSITION][0]))
     groups = groups[:_MOST_GROUPS] + [each for each in groups[_MOST_GROUPS:] if each.losses]

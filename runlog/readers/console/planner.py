@@ -13,7 +13,14 @@ from runlog.readers.console import dialects
 from runlog.readers.console.dialects import Dialect
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.plans import Kind, LinePlan, plan_of
-from runlog.readers.console.prefilter import MAY_MATTER, is_worth_planning
+from runlog.readers.console.prefilter import (
+    HOLDS_A_WORD,
+    MAY_MATTER,
+    MOST_WORDINGS,
+    STATES_A_FIGURE,
+    is_worth_planning,
+    wording_of,
+)
 from runlog.readers.console.shapes import shapes_of
 from runlog.readers.console.values import SampleLine
 from runlog.readers.streams.content import read_text
@@ -66,8 +73,10 @@ class Planner:
         self._dialects, self._is_built_in = dialects, list(dialects) == built_in_dialects()
         words = "|".join(filter(None, (each.words for each in dialects)))
         patterns = tuple(f"(?i:{each})" for each in (*MAY_MATTER, words) if each)
-        self._patterns = patterns if all(each.is_built_in for each in dialects) else (".",)
-        self.wanted = "|".join(self._patterns)
+        self._reads_every_line = not all(each.is_built_in for each in dialects)
+        self._patterns = (".",) if self._reads_every_line else patterns
+        self.wanted = "." if self._reads_every_line else f"(?i:{HOLDS_A_WORD}|{words})"
+        self._wordings: set[bytes] = set()  # of the first lines with free text
         self._parts: dict[bytes, list[_Part]] = {}
         self._plans: dict[bytes, LinePlan | None] = {}
         self._equals: dict[LinePlan, LinePlan] = {}
@@ -87,7 +96,7 @@ class Planner:
 
     def _parts_of(self, layout: bytes, piece: bytes) -> Iterator[_Part]:
         for shape in shapes_of(layout):
-            if shape.key not in self._plans and (self.wanted == "." or is_worth_planning(shape.key, self._planned)):
+            if shape.key not in self._plans and (self._reads_every_line or is_worth_planning(shape.key, self._planned)):
                 self._planned += 1
                 text, spans = shape.sample(piece)
                 if plan := self._plan_of(text, spans):
@@ -98,14 +107,25 @@ class Planner:
             if plan := self._plans.get(shape.key):
                 yield _Part(plan, shape.start, [shape.spans[at] for at in plan.numbers])
 
+    def _is_sample_text(self, layout: bytes) -> bool:
+        """Tell new free text in a log that has had more of it than a trainer's own messages come to."""
+        if self._reads_every_line or (wording := wording_of(layout)) is None:
+            return False
+        if len(self._wordings) < MOST_WORDINGS:
+            self._wordings.add(wording)
+        return wording not in self._wordings
+
     def read(self, pieces: Pieces, offset: int = 0) -> Iterator[tuple[Kind, LineColumns]]:
         """The lines of a block that matter, by kind. `offset` is the block's place in the file."""
         if self._bytes_held > _REMEMBERED_BYTES:
             self._parts, self._bytes_held = {}, 0
             self._plans = {key: plan for key, plan in self._plans.items() if plan}
         by_plan: dict[int, list[tuple[_Part, Array]]] = {}
+        with_figures = cache(lambda: dict(pieces.layouts(*STATES_A_FIGURE)))
         for layout, indices in pieces.layouts(*self._patterns):
             if (parts := self._parts.get(layout)) is None:
+                if self._is_sample_text(layout) and layout not in with_figures():
+                    continue
                 parts = self._parts[layout] = list(self._parts_of(layout, pieces.at(indices[0])))
                 self._bytes_held += 4 * len(layout) + 200
             for part in parts:

@@ -4,35 +4,65 @@ They are made from the vocabulary, so a new word needs no change here.
 """
 
 import re
+import string
 
-from runlog.records.vocabulary import term
+from runlog.records.vocabulary import Term, term
 
 _VALUE = r"(?:0|\b(?:nan|inf|none|null)\b)"
 _WORD_START = "(?:^|[^a-z])"
 
 
-def _in_a_layout(*names: str) -> str:
+def _in_a_layout(*terms: str | Term) -> str:
     """Spell these terms for a whole line whose digits are all 0. In the vocabulary, `^` and `$` bound a key."""
-    pattern = re.sub("[1-9]", "0", "|".join(term(name).pattern for name in names))
+    pattern = re.sub("[1-9]", "0", "|".join((term(each) if isinstance(each, str) else each).pattern for each in terms))
     return "(?:" + re.sub(r"(?<!\[)\^|\$", r"\\b", pattern) + ")"
 
 
 _LOSS, _COUNTER = _in_a_layout("loss").replace(r"ce\b", r"\bce\b"), _in_a_layout("counter")
 
-_SHORT_WORD = _in_a_layout("counter", "training_label", "score", "split")
+# In a layout, `f1` is also a part of most hashes and `rank 1` is any rank, so a score with a digit must show more.
+_SCORE = Term([word for word in term("score").words if not re.search(r"\d", word)])
+_NUMBERED_SCORE = "(?:^|[^a-z0])" + _in_a_layout(
+    Term([word for word in term("score").words if word not in _SCORE.words])
+)
+_ANY_SCORE = f"(?:{_WORD_START}{_in_a_layout(_SCORE)}[^a-z]|{_NUMBERED_SCORE}[^a-z0])"
+_SHORT_WORD = _in_a_layout("counter", "training_label", _SCORE, "split")
+_MEASURE = _in_a_layout("measure", "memory_peak")
+_BAR = r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0"  # or a counter without a word
+_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
 
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
 MAY_MATTER = (
-    rf"(?:{_LOSS}|{_in_a_layout('measure', 'memory_peak')})[^0]*{_VALUE}",
+    rf"(?:{_LOSS}|{_MEASURE})[^0]*{_VALUE}",
     rf"{_WORD_START}{_SHORT_WORD}(?:0|[^a-z0][^0]{{0,20}}{_VALUE})",
+    rf"{_NUMBERED_SCORE}(?:[^a-z0]+{_VALUE}|[^a-z0][^0]{{0,20}}(?:0+\.0|nan))",
     rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
-    r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0",  # a bar, or a counter without a word
+    _BAR,
     rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
-    rf"(?:{_WORD_START}{_in_a_layout('score')}[^a-z].*){{2}}",
+    rf"{_ANY_SCORE}.*{_ANY_SCORE}",
     rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
-    r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$",  # a table's row
+    _TABLE_ROW,
     rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
 )
+
+# Whatever those match, this does too. Their union outgrows the automaton that Polars keeps, and is then a hundred times
+# slower on prose, while this one only looks for words.
+HOLDS_A_WORD = (
+    rf"{_LOSS}|{_MEASURE}|{_WORD_START}(?:{_SHORT_WORD}|{_in_a_layout('tokens', 'evaluation_heading')})(?:[^a-z]|$)"
+    rf"|{_NUMBERED_SCORE}[^a-z0]|{_BAR}|{_TABLE_ROW}"
+)
+
+# A log with more wordings of free text is full of samples. A line with a further one is read only if it states a figure.
+MOST_WORDINGS = 1000
+STATES_A_FIGURE = (
+    rf"(?i:(?:{_LOSS}|{_ANY_SCORE})(?:[^0]{{0,20}}[:=|][^a-z0]*{_VALUE}|[^a-z0]*(?:(?:is|was|of) )?(?:0+\.0|nan|inf\b)))",
+    rf"(?i:it/s|s/it|/step|{_in_a_layout('memory_peak')}|^[^a-z0]*{_COUNTER}[^a-z0]*0)",
+    rf"(?i:\b{_COUNTER}[^a-z0]*0.*(?:{_LOSS}|{_in_a_layout('measure')})[^ ]* ?[:=])",
+)
+_FREE_TEXT = re.compile(
+    rb" [a-z]++,? [a-z]++,? [a-z]++[ ,.?!]|0[a-zA-Z]++0++[a-zA-Z]++0++[a-zA-Z]|/[\w.=-]++/[\w.=-]++/"
+)
+_NO_WORDING = bytes(set(range(128)) - set(string.ascii_letters.encode()))
 
 # These two see a shape's key, in which each number is a zero byte.
 _SURELY_MATTERS = re.compile(
@@ -44,6 +74,11 @@ _SURELY_MATTERS = re.compile(
 _WORD = re.compile(rb"(?:^| )[A-Za-z][a-z]+(?=[ ,.]|$)")
 _WORDS_OF_A_HEADING, _WORDS_A_NUMBER = 7, 3
 _MOST_SHAPES = 10_000  # a log with more is full of sample text
+
+
+def wording_of(layout: bytes) -> bytes | None:
+    """Return the letters of a line that holds a sentence, a hash or a path, and None for any other."""
+    return layout.translate(None, _NO_WORDING) if _FREE_TEXT.search(layout) else None
 
 
 def is_worth_planning(key: bytes, shapes_planned: int) -> bool:

@@ -27,11 +27,13 @@ _WORTH_A_QUERY_BYTES = 2**10
 _REMEMBERED_BYTES = 2 * 2**20
 
 
-def _matches(pattern: str) -> "pl.Expr":
+@lru_cache(maxsize=16)
+def _matches(*patterns: str) -> "pl.Expr":
+    """Test for any of the patterns, one by one, since several small automata cost far less than their union."""
     import polars as pl
 
     # A Unicode word boundary makes Rust's engine a hundred times slower on a bar's blocks.
-    return pl.col("layout").str.contains(pattern.replace(r"\b", r"(?-u:\b)"))
+    return pl.any_horizontal(pl.col("layout").str.contains(each.replace(r"\b", r"(?-u:\b)")) for each in patterns)
 
 
 class _Search:
@@ -42,13 +44,6 @@ class _Search:
         self._known: dict[bytes, bool] = {}
         self._bytes_held = self._bytes_searched = 0
 
-    @cached_property
-    def _query(self) -> "pl.Expr":
-        import polars as pl
-
-        # Each query builds its automata anew, and several small ones cost a third of their union.
-        return pl.any_horizontal(map(_matches, self._patterns))
-
     def _verdicts(self, layouts: list[bytes]) -> list[bool]:
         size = sum(map(len, layouts))
         self._bytes_held, self._bytes_searched = self._bytes_held + size, self._bytes_searched + size
@@ -57,7 +52,7 @@ class _Search:
         import polars as pl
 
         frame = pl.DataFrame({"layout": [layout.decode(errors="replace") for layout in layouts]})
-        return frame.select(self._query).to_series().to_list()
+        return frame.select(_matches(*self._patterns)).to_series().to_list()
 
     def among(self, layouts: Collection[bytes]) -> list[bytes]:
         if self._bytes_held > _REMEMBERED_BYTES:
@@ -123,12 +118,12 @@ class Pieces:
             return [(layout, np.array(groups[layout])) for layout in _search_for(wanted).among(groups)]
         import polars as pl
 
-        grouped = self._groups.filter(_matches("|".join(wanted)))
+        grouped = self._groups.filter(_matches(*wanted))
         if grouped.is_empty():
             return []
-        ends = np.cumsum(grouped["index"].list.len().to_numpy())
-        indices = np.split(grouped["index"].explode().to_numpy(), ends[:-1])
-        return zip(grouped["layout"].cast(pl.Binary).to_list(), indices)
+        ends, indices = grouped["index"].list.len().cum_sum().to_list(), grouped["index"].explode().to_numpy()
+        layouts = grouped["layout"].cast(pl.Binary).to_list()
+        return ((layout, indices[start:end]) for layout, start, end in zip(layouts, [0, *ends], ends))
 
     def _as_csv(self, indices: Indices, spans: Sequence[Span]) -> bytes:
         """Copy the spans of these pieces into CSV rows. The byte after each number makes room for its comma."""

@@ -92,10 +92,10 @@ def find_layout(head: Head) -> TableLayout | None:
     for index, line in enumerate(lines[:_TITLE_ROWS]):
         is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
         for separator in SEPARATORS:
-            if separator not in line:
+            if separator not in line or (separator == " " and not is_about_steps):
                 continue
             names = split(line.lstrip("# "), separator)
-            if not _is_header(names) or (separator == " " and not is_about_steps):
+            if not _is_header(names):
                 continue
             below = [cells for place, cells, _ in rows_by(separator) if place > index]
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
