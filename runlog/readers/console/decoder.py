@@ -9,7 +9,7 @@ from runlog.model.memory import MemoryStats
 from runlog.readers.console import joining, ranking, tables
 from runlog.readers.console.bars import RICH_TIME_TO_GO
 from runlog.readers.console.evaluations import marked_by_heading
-from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
+from runlog.readers.console.line_columns import LINE, POSITION, GrowingColumns, LineColumns
 from runlog.readers.console.line_groups import LineGroup, groups_of
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import Kind
@@ -33,7 +33,6 @@ _AFTER_RICH_COUNT = re.compile(r"(?<=\d/\d\d) (?=\d+:\d\d:\d\d •)".encode())
 _COLOUR = re.compile(text.ANSI.pattern.encode())
 _MAY_BE_WRAPPED = re.compile(rb"[^\n\r]*\xe2\x80\xa2[^\n\r]*it/s[^\n\r]*\n(?: {20,}[^\n\r]*\n)*\Z")
 _RECENT_BYTES = 8192
-_MOST_CHUNKS = 64
 
 
 def detect(head: Head) -> bool:
@@ -59,7 +58,7 @@ class ConsoleDecoder(LineDecoder):
     def __init__(self, head: Head) -> None:
         super().__init__(head)
         self._planner, self._scanner = Planner(dialects_in(head.dialects)), Scanner()
-        self._chunks: dict[Kind, list[LineColumns]] = {}
+        self._columns: dict[Kind, GrowingColumns] = {}
         self._table_widths: set[int] = set()
         self._memory = memory.PrintedTable()
         self._offset, self._recent = 0, b""
@@ -78,15 +77,16 @@ class ConsoleDecoder(LineDecoder):
 
     def take(self, block: bytes, first_line: int) -> None:
         pieces = self._pieces(block, first_line)
-        found = list(self._planner.read(pieces, self._offset))
-        headers = [kind.keys for kind, _ in found if kind.role == "header"]
+        found: dict[Kind, list[LineColumns]] = {}
+        for kind, lines in self._planner.read(pieces, self._offset):
+            found.setdefault(kind, []).append(lines)
+        headers = [kind.keys for kind in found if kind.role == "header"]
         self._table_widths |= {len(each) for names in headers for each in tables.spellings(names)}
-        for kind, lines in found:
-            if kind.role != "table row" or tables.width_of(kind.keys) in self._table_widths:
-                chunks = self._chunks.setdefault(kind, [])
-                chunks.append(lines)
-                if len(chunks) > _MOST_CHUNKS and chunks[-2].size < 1000:  # a live log comes a few lines at a time
-                    chunks[:] = [LineColumns.stacked(chunks)]
+        for kind, parts in found.items():
+            if kind in self._columns:
+                self._columns[kind].extend(LineColumns.stacked(parts))
+            elif kind.role != "table row" or tables.width_of(kind.keys) in self._table_widths:
+                self._columns[kind] = GrowingColumns(LineColumns.stacked(parts))
         self._scanner.take(pieces)
         self._memory.take(block)
         self._offset += len(block)
@@ -107,7 +107,7 @@ class ConsoleDecoder(LineDecoder):
         last, *others = (re.split(r"[\s:=]", each.rstrip())[-1] for each in (piece, *earlier))
         if not earlier:
             return last.endswith((*"0123456789", "."))
-        return text.may_be_cut(last, others) or found[-1] not in self._chunks
+        return text.may_be_cut(last, others) or found[-1] not in self._columns
 
     def take_unfinished(self, line: str, number: int) -> None:
         """Take a last line that has no line end. Of the records that are glued together on it, only one can be cut."""
@@ -123,9 +123,7 @@ class ConsoleDecoder(LineDecoder):
 
     def _lines_by_kind(self) -> dict[Kind, LineColumns]:
         """With a redraw that still waits for its carriage return."""
-        for chunks in self._chunks.values():
-            chunks[:] = [LineColumns.stacked(chunks)]
-        parts = {kind: chunks[0] for kind, chunks in self._chunks.items()}
+        parts = {kind: columns.lines for kind, columns in self._columns.items()}
         if self.pending.rstrip(b" ").endswith((b"]", b"\n")) and len(self.pending) < _RECENT_BYTES:
             for kind, lines in self._planner.read(
                 self._pieces(text.clean(self.pending) + b"\n", self.next_line), self._offset

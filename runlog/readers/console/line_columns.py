@@ -61,3 +61,23 @@ class LineColumns(dict[str, Array]):
             elif given.any():
                 table.numbers[key] = Column(self[key][given], np.flatnonzero(given))
         return table
+
+
+class GrowingColumns:
+    """Lines of one kind, as they are read. Joining a list of blocks instead would hold each number twice."""
+
+    def __init__(self, lines: LineColumns) -> None:
+        self._columns, self._size = dict(lines), lines.size
+
+    def extend(self, lines: LineColumns) -> None:
+        end = self._size + lines.size
+        for key, column in self._columns.items():
+            if end > len(column):
+                self._columns[key] = np.empty(2 * end, column.dtype)  # the spare room takes no memory until it is used
+                self._columns[key][: self._size] = column[: self._size]
+            self._columns[key][self._size : end] = lines[key]
+        self._size = end
+
+    @property
+    def lines(self) -> LineColumns:
+        return LineColumns({key: column[: self._size] for key, column in self._columns.items()})

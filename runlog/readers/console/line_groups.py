@@ -221,8 +221,11 @@ def _read_stamps(lines: LineColumns) -> None:
         key, seconds = prefixes.clock_of(
             dates, times_s, lines[prefixes.UTC_OFFSET][every] if prefixes.UTC_OFFSET in lines else None
         )
-        lines[key] = np.full(lines.size, ABSENT)
-        lines[key][every] = seconds
+        if isinstance(every, slice):
+            lines[key] = seconds
+        else:
+            lines[key] = np.full(lines.size, ABSENT)
+            lines[key][every] = seconds
 
 
 def _as_percentages(lines: LineColumns) -> None:

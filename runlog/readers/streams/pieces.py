@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from runlog.readers.streams.text import count_byte
-from runlog.records.markers import Floats, Indices
+from runlog.records.markers import Array, Floats, Indices
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,13 +27,17 @@ _WORTH_A_QUERY_BYTES = 2**10
 _REMEMBERED_BYTES = 2 * 2**20
 
 
-@lru_cache(maxsize=16)
-def _matches(*patterns: str) -> "pl.Expr":
-    """Test for any of the patterns, one by one, since several small automata cost far less than their union."""
-    import polars as pl
-
-    # A Unicode word boundary makes Rust's engine a hundred times slower on a bar's blocks.
-    return pl.any_horizontal(pl.col("layout").str.contains(each.replace(r"\b", r"(?-u:\b)")) for each in patterns)
+def _matches(layouts: "pl.Series", patterns: Iterable[str]) -> Array:
+    """Tell which layouts match any pattern. Each is tried on what is left, since a union's automaton is far larger."""
+    is_found = np.zeros(len(layouts), bool)
+    for pattern in patterns:
+        if is_found.all():
+            break
+        # A Unicode word boundary makes Rust's engine a hundred times slower on a bar's blocks.
+        found = layouts.str.contains(pattern.replace(r"\b", r"(?-u:\b)"))
+        if found.any():
+            is_found[~is_found], layouts = found.to_numpy(), layouts.filter(~found)
+    return is_found
 
 
 class _Search:
@@ -51,8 +55,7 @@ class _Search:
             return [self._search(layout) is not None for layout in layouts]
         import polars as pl
 
-        frame = pl.DataFrame({"layout": [layout.decode(errors="replace") for layout in layouts]})
-        return frame.select(_matches(*self._patterns)).to_series().to_list()
+        return list(_matches(pl.Series(layouts, dtype=pl.Binary).cast(pl.String), self._patterns).tolist())
 
     def among(self, layouts: Collection[bytes]) -> list[bytes]:
         if self._bytes_held > _REMEMBERED_BYTES:
@@ -98,11 +101,12 @@ class Pieces:
         import polars as pl
 
         # The empty first line keeps Polars from taking the text's first bytes for a sign of compression.
-        layouts = pl.scan_lines(b"\n" + self._zeroed, name="layout").slice(1).with_row_index()
+        lines = pl.scan_lines(b"\n" + self._zeroed, name="layout").slice(1).with_row_index()
+        layouts = lines.collect(engine="in-memory")
         sample = self._zeroed[:_SMALL_BYTES].split(b"\n")
         if self._prefilter and len(set(sample)) > 0.1 * len(sample):
-            layouts = layouts.filter(_matches(self._prefilter))
-        return layouts.collect(engine="in-memory").group_by("layout", maintain_order=True).agg("index")
+            layouts = layouts.filter(_matches(layouts["layout"], [self._prefilter]))
+        return layouts.group_by("layout", maintain_order=True).agg("index")
 
     @cached_property
     def _small_groups(self) -> dict[bytes, list[int]]:
@@ -118,7 +122,7 @@ class Pieces:
             return [(layout, np.array(groups[layout])) for layout in _search_for(wanted).among(groups)]
         import polars as pl
 
-        grouped = self._groups.filter(_matches(*wanted))
+        grouped = self._groups.filter(_matches(self._groups["layout"], wanted))
         if grouped.is_empty():
             return []
         ends, indices = grouped["index"].list.len().cum_sum().to_list(), grouped["index"].explode().to_numpy()
@@ -143,7 +147,7 @@ class Pieces:
         text = b"".join(self._as_csv(indices, spans) for indices, spans in members)
         if len(text) < _SMALL_BYTES // 8 or len(self._block) < _SMALL_BYTES:
             cells = text.replace(b"\n", b",").split(b",")[:-1]
-            return list(np.array([float(cell) for cell in cells]).reshape(-1, width).T)
+            return list(np.fromiter(map(float, cells), float).reshape(-1, width).T)
         import polars as pl
 
         schema = dict.fromkeys(map(str, range(width)), pl.Float64)
