@@ -129,10 +129,18 @@ def console():
     ratio("  1M redraws of tqdm", bars, script, 2)
     ratio("  1M lines of NCCL's chatter", chatter, script, 1)
     for kind, at_1m in (("stamped", stamped), ("bars", bars)):
-        ratio(f"summarize, 10M lines / 1M, {kind}", run(printed(kind, 10 * LINES)), at_1m, 11)
+        ratio(f"summarize, 10M lines / 1M, {kind}", at_10m := run(printed(kind, 10 * LINES)), at_1m, 11)
+        report("  its peak memory", at_10m.peak_mib, " MiB", 1024)
     large = run(command := printed("chatter", 20 * LINES))
     ratio("summarize, 20M lines / 1M, chatter", large, chatter, 22)
     report(f"  its peak memory, for {os.path.getsize(command[-1]) / 1e9:.1f} GB", large.peak_mib, " MiB", 400)
+
+
+def samples():
+    (ours,) = in_turn([printed("samples", LINES)], min(3, ROUNDS))
+    assert "0 to 99,999" in ours.output
+    detail = f"{ours.cpu_s:.2f} s of CPU, {ours.peak_mib:.0f} MiB"
+    report("summarize, 1M lines that never repeat", LINES / ours.wall_s, " lines/s", 100_000, True, detail)
 
 
 def start():
@@ -311,6 +319,7 @@ PARTS = {
         plot,
         scale,
         console,
+        samples,
         start,
         events,
         sweep,

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import runlog
-from runlog.readers.console.prefilter import MAY_MATTER
+from runlog.readers.console.prefilter import HOLDS_A_WORD, MAY_MATTER
 from runlog.records.keys import are_of_training, normalise, score_named
 from runlog.records.vocabulary import FIELD_WORDS, QUIRKS, SCORES, TERMS, word_starts
 from runlog.timeline.names import candidates_of
@@ -126,9 +126,9 @@ def test_the_quick_test_of_keys_passes_every_example():
 )
 def test_the_quick_test_of_lines_passes_every_example_in_both_engines(name):
     layouts = [re.sub(r"\d", "0", f"{each}: 1.25") for each in TERMS[name].examples]
-    pattern = "(?i)" + "|".join(MAY_MATTER)
-    assert [each for each in layouts if not re.search(pattern, each)] == []
-    assert pl.Series(layouts).str.contains(pattern).all()
+    for pattern in ("(?i)" + "|".join(MAY_MATTER), "(?i)" + HOLDS_A_WORD):
+        assert [each for each in layouts if not re.search(pattern, each)] == []
+        assert pl.Series(layouts).str.contains(pattern).all()
 
 
 @pytest.mark.parametrize("key", FIELD_WORDS["train_loss"].examples)

@@ -161,8 +161,8 @@ def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineC
 
 
 def _falls(values: Array) -> tuple[int, int]:
-    changes = np.diff(values[np.isfinite(values)])
-    return int(np.count_nonzero(changes < 0)), int(np.count_nonzero(changes > 0))
+    known = values[np.isfinite(values)]
+    return int(np.count_nonzero(known[1:] < known[:-1])), int(np.count_nonzero(known[1:] > known[:-1]))
 
 
 def _time_whole_steps(lines: LineColumns) -> None:
@@ -215,8 +215,8 @@ def _choose_counter(group: LineGroup) -> None:
 
 
 def _read_stamps(lines: LineColumns) -> None:
-    if prefixes.TIME_OF_DAY in lines and len(rows := np.flatnonzero(np.isfinite(lines[prefixes.TIME_OF_DAY]))):
-        every = rows if len(rows) < lines.size else slice(None)
+    if prefixes.TIME_OF_DAY in lines and (is_stamped := np.isfinite(lines[prefixes.TIME_OF_DAY])).any():
+        every = slice(None) if is_stamped.all() else is_stamped
         dates, times_s = lines[prefixes.DATE][every], lines[prefixes.TIME_OF_DAY][every]
         key, seconds = prefixes.clock_of(
             dates, times_s, lines[prefixes.UTC_OFFSET][every] if prefixes.UTC_OFFSET in lines else None

@@ -21,12 +21,12 @@ def _in_a_layout(*terms: str | Term) -> str:
 _LOSS, _COUNTER = _in_a_layout("loss").replace(r"ce\b", r"\bce\b"), _in_a_layout("counter")
 
 # In a layout, `f1` is also a part of most hashes and `rank 1` is any rank, so a score with a digit must show more.
-_SCORE = Term([word for word in term("score").words if not re.search(r"\d", word)])
-_NUMBERED_SCORE = "(?:^|[^a-z0])" + _in_a_layout(
-    Term([word for word in term("score").words if word not in _SCORE.words])
-)
-_ANY_SCORE = f"(?:{_WORD_START}{_in_a_layout(_SCORE)}[^a-z]|{_NUMBERED_SCORE}[^a-z0])"
-_SHORT_WORD = _in_a_layout("counter", "training_label", _SCORE, "split")
+_NUMBERED = [word for word in term("score").words if re.search(r"\d", word)]
+_SCORE = _in_a_layout(Term([word for word in term("score").words if word not in _NUMBERED]))
+_NUMBERED_SCORE = "(?:^|[^a-z0])" + _in_a_layout(Term(_NUMBERED))
+_ANY_SCORE = f"(?:(?:^|[^a-z0]){_SCORE}[^a-z]|0{_SCORE}[^a-z0]|{_NUMBERED_SCORE}[^a-z0])"  # and not `0acc0`
+_SHORT_WORD = _in_a_layout("counter", "training_label", "split")
+_OTHER_WORD = _in_a_layout("tokens", "evaluation_heading")
 _MEASURE = _in_a_layout("measure", "memory_peak")
 _BAR = r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0"  # or a counter without a word
 _TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
@@ -34,7 +34,8 @@ _TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
 MAY_MATTER = (
     rf"(?:{_LOSS}|{_MEASURE})[^0]*{_VALUE}",
-    rf"{_WORD_START}{_SHORT_WORD}(?:0|[^a-z0][^0]{{0,20}}{_VALUE})",
+    rf"{_WORD_START}(?:{_SHORT_WORD}|{_SCORE})[^a-z0][^0]{{0,20}}{_VALUE}",
+    rf"{_WORD_START}{_SHORT_WORD}0|(?:^|[^a-z0]){_SCORE}0",
     rf"{_NUMBERED_SCORE}(?:[^a-z0]+{_VALUE}|[^a-z0][^0]{{0,20}}(?:0+\.0|nan))",
     rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
     _BAR,
@@ -48,14 +49,16 @@ MAY_MATTER = (
 # Whatever those match, this does too. Their union outgrows the automaton that Polars keeps, and is then a hundred times
 # slower on prose, while this one only looks for words.
 HOLDS_A_WORD = (
-    rf"{_LOSS}|{_MEASURE}|{_WORD_START}(?:{_SHORT_WORD}|{_in_a_layout('tokens', 'evaluation_heading')})(?:[^a-z]|$)"
+    rf"{_LOSS}|{_MEASURE}|{_WORD_START}(?:{_SHORT_WORD}|{_SCORE}|{_OTHER_WORD})(?:[^a-z]|$)"
     rf"|{_NUMBERED_SCORE}[^a-z0]|{_BAR}|{_TABLE_ROW}"
 )
 
-# A log with more wordings of free text is full of samples. A line with a further one is read only if it states a figure.
+# A log with more wordings of free text is full of samples. A further one is read only if it states a figure.
 MOST_WORDINGS = 1000
+_AFTER_A_COLON = rf'[^".]*"?[:=|][^a-z0]*{_VALUE}'  # within one sentence or key
+_NEXT_DECIMAL = r"[^a-z0]*(?:(?:is|was|of) )?(?:0+\.0|nan|inf\b)"
 STATES_A_FIGURE = (
-    rf"(?i:(?:{_LOSS}|{_ANY_SCORE})(?:[^0]{{0,20}}[:=|][^a-z0]*{_VALUE}|[^a-z0]*(?:(?:is|was|of) )?(?:0+\.0|nan|inf\b)))",
+    rf"(?i:(?:{_LOSS}|{_WORD_START}{_in_a_layout('score')}0*)(?:{_AFTER_A_COLON}|{_NEXT_DECIMAL}))",
     rf"(?i:it/s|s/it|/step|{_in_a_layout('memory_peak')}|^[^a-z0]*{_COUNTER}[^a-z0]*0)",
     rf"(?i:\b{_COUNTER}[^a-z0]*0.*(?:{_LOSS}|{_in_a_layout('measure')})[^ ]* ?[:=])",
 )

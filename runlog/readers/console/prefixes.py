@@ -120,19 +120,25 @@ def _days(dates: Array) -> tuple[Array, bool]:
     )
 
 
+def _where_new(values: Array) -> Array:
+    return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1])))
+
+
 def clock_of(dates: Array, times_s: Array, offsets_s: Array | None) -> tuple[str, Array]:
     """The stamps of some lines as seconds, and the key for them. A time without a zone is local."""
     if (times_s < 0).any():
         times_s = np.where(times_s < 0, -times_s % 86400 % 43200 + 43200 * (times_s <= -86400), times_s)
-    begins = np.flatnonzero(np.diff(dates, prepend=np.nan))
+    begins = _where_new(dates)
     days, has_year = _days(np.clip(dates[begins], 0, 10**8).round().astype(int))
-    seconds = np.repeat(days, np.diff(begins, append=len(dates))) * 86400.0 + times_s
+    seconds = np.repeat(days * 86400.0, np.diff(begins, append=len(dates)))
+    seconds += times_s
     if not has_year:
         falls_s = np.diff(seconds, prepend=seconds[0])
         return CLOCK_KEY, seconds + np.cumsum(np.where(falls_s < -43200, -np.floor(falls_s / 86400) * 86400, 0))
     if offsets_s is not None and np.isfinite(offsets_s).all():
         return TIME_KEY, seconds - offsets_s
-    begins = np.flatnonzero(np.diff(seconds // 3600, prepend=np.nan))
+    begins = _where_new(np.floor(seconds / 3600))
     hours_s = (seconds[begins] // 3600 * 3600).tolist()
     shifts_s = [clocks.local_s(time.gmtime(hour_s)[:6]) - hour_s for hour_s in hours_s]
-    return TIME_KEY, seconds + np.repeat(shifts_s, np.diff(begins, append=len(seconds)))
+    seconds += np.repeat(shifts_s, np.diff(begins, append=len(seconds)))
+    return TIME_KEY, seconds
