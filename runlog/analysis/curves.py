@@ -18,6 +18,7 @@ from runlog.timeline.run import Run
 from runlog.timeline.validity import is_valid, only
 
 _BUCKETS = 160
+ZOOMABLE_BUCKETS = 1000  # for a summary, which may be saved as a page
 _SMOOTH_POINTS = 50
 _BINS = 30
 _TREND_POINTS = 10
@@ -25,18 +26,18 @@ _MOST_OTHER_SCORES = 4
 _TELEMETRY = ("util_pct", "memory_used_bytes", "power_w", "temperature_c")
 
 
-def thinned(xs: Array, ys: Array, usable: Array | None = None) -> Curve | None:
+def thinned(xs: Array, ys: Array, usable: Array | None = None, buckets: int = _BUCKETS) -> Curve | None:
     """Thin a curve. Each bucket keeps its least and greatest value, so one slow step in a million still shows."""
     usable = np.isfinite(ys) if usable is None else usable
     xs, ys = only(xs, usable), only(ys, usable)
-    if len(ys) > 2 * _BUCKETS:
-        width = -(-len(ys) // _BUCKETS)
+    if len(ys) > 2 * buckets:
+        width = -(-len(ys) // buckets)
         whole = len(ys) // width * width
-        buckets, starts, rest = ys[:whole].reshape(-1, width), np.arange(0, whole, width), ys[whole:]
+        parts, starts, rest = ys[:whole].reshape(-1, width), np.arange(0, whole, width), ys[whole:]
         ends = [0, len(ys) - 1]
         if len(rest):
             ends += [whole + int(rest.argmin()), whole + int(rest.argmax())]
-        kept = np.unique(np.concatenate((starts + buckets.argmin(axis=1), starts + buckets.argmax(axis=1), ends)))
+        kept = np.unique(np.concatenate((starts + parts.argmin(axis=1), starts + parts.argmax(axis=1), ends)))
         xs, ys = xs[kept], ys[kept]
     return Curve(xs.astype(float).tolist(), ys.tolist()) if len(ys) else None
 
@@ -55,18 +56,18 @@ def _telemetry_curves(run: Run) -> dict[str, Curve | None]:
     return curves
 
 
-def standard(run: Run) -> dict[str, Curve]:
+def standard(run: Run, buckets: int = _BUCKETS) -> dict[str, Curve]:
     rows = run.surviving
     curves = {
-        name: thinned(rows["step"], rows[name], is_valid(name, rows[name]))
+        name: thinned(rows["step"], rows[name], is_valid(name, rows[name]), buckets)
         for name in ("train_loss", "grad_norm", "wall_ms", "tokens_per_sec")
         if name in rows
     }
     for name, series in run.series.items():
-        curve = thinned(*series.by_step())
+        curve = thinned(*series.by_step(), buckets=buckets)
         curves[name] = curve and replace(curve, label=series.label)
     for name, values in (("memory_bytes", memory.device_bytes(rows)), ("memory_host_bytes", memory.host_bytes(rows))):
-        curves[name] = None if values is None else thinned(rows["step"], values)
+        curves[name] = None if values is None else thinned(rows["step"], values, buckets=buckets)
     if run.samples:
         curves |= _telemetry_curves(run)
     return {name: curve for name, curve in curves.items() if curve and len(curve.xs) > 1}

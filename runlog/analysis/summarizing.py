@@ -59,7 +59,7 @@ def summary_of(
                 *snapshot.sentences(run.log),
                 *([measures.mfu.sentence] if measures.mfu else []),
             ],
-            curves=curves.standard(run) if with_curves else {},
+            curves=curves.standard(run, curves.ZOOMABLE_BUCKETS) if with_curves else {},
             key_curves={key: curves.thinned(*curves.key_series(run, key)) or Curve([], []) for key in keys},
             other_scores=curves.other_scores(run),
             histogram=curves.step_time_histogram(run) if with_curves else None,
