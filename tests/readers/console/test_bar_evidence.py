@@ -84,7 +84,7 @@ def test_two_bars_that_are_equally_likely_are_both_named():
         "".join(bar(n, 40, 0.5, label, f", loss={loss_at(n)}") for n in range(41)) + "\n"
         for label in ("Left: ", "Right: ")
     )
-    assert "from lines 1 and 2 could both be training's" in notes(summary(text))
+    assert "from lines 1 and 2 could both be the training loop" in notes(summary(text))
 
 
 def test_losses_between_rare_redraws_each_keep_a_step():
