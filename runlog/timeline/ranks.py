@@ -51,8 +51,18 @@ def _supersede_if_left_behind(rows: Rows, leader: Rows) -> None:
         rows[SURVIVES] = rows[SURVIVES] & (rows["step"] < later["step"].min())
 
 
+def _moved(stacked: Rows, ranks: list[Rows], order: Array) -> Rows:
+    """Put the rows in order. Each column is dropped from where it came, or it would be held three times."""
+    columns = {}
+    for name in list(stacked):
+        columns[name] = stacked[name][order]
+        for rows in (stacked, *ranks):
+            rows.drop(name)
+    return Rows(stacked.size, columns)
+
+
 def interleave(ranks: list[Rows]) -> tuple[Rows, Rows]:
-    """All ranks' rows in order of attempt and step, and the same combined across ranks."""
+    """All ranks' rows in order of attempt and step, and the same combined across ranks. It empties `ranks`."""
     for name in {name for rows in ranks for name in rows if is_line(name)}:
         for rows in (rows for rows in ranks if name not in rows):
             rows[name] = rows[LINE]
@@ -67,7 +77,7 @@ def interleave(ranks: list[Rows]) -> tuple[Rows, Rows]:
     np.maximum.at(latest, inverse, attempt[survives])
     attempt[survives] = np.maximum.accumulate(latest)[inverse]
     rows[ATTEMPT] = attempt
-    rows = rows.take(np.lexsort((survives, order_key(attempt, rows["step"]))))
+    rows = _moved(rows, ranks, np.lexsort((survives, order_key(attempt, rows["step"]))))
     combined = combine(rows, np.flatnonzero(starts_of_runs(rows[ATTEMPT], rows["step"], rows[SURVIVES])))
     combined[SURVIVES] = survivors(combined["step"])
     return rows, combined

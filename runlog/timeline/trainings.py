@@ -88,8 +88,9 @@ def boundaries_by_rank(log: Log, rows: Rows, step_unit: str) -> list[tuple[Array
     for key in (*labels, *log.table.numbers.keys() & {LAUNCH_KEY}):
         rows[key] = _codes(log.table, key)
     is_step, found = rows[TRAINING] & rows[HAS_STEP], []
+    every_row = np.arange(rows.size)
     for index in by_rank(rows):
-        own_rows = np.arange(rows.size)[index]
+        own_rows = every_row[index]
         at = own_rows[is_step[index]]
         steps = rows.take(at)
         # A step's other values may stand on a row of their own, which is no repeat of it.
