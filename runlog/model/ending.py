@@ -30,6 +30,13 @@ _NETWORK_ERROR = re.compile(
     r"Connection(?:Reset|Aborted)?Error|(?:Read|Connect)Timeout(?:Error)?|EndpointConnectionError|ChunkedEncodingError"
     r"|IncompleteRead|RemoteDisconnected|DeadlineExceeded|ServiceUnavailable"
 )
+_SERVER_ERROR = re.compile(r"\b(?:50[234] Server Error|429 Client Error)")
+# Errors that tell of a lost worker, or of the machine, and not of the job's code.
+_SURROUNDINGS_ERROR = re.compile(
+    r"\b(?:ActorUnavailable|RayActor|NodeDied|OwnerDied|ObjectLost|LocalRayletDied|EngineDead|TerminatedWorker)Error"
+    r"|\bBrokenProcessPool|DataLoader worker .* exited unexpectedly|Stale file handle|Input/output error"
+    r"|Transport endpoint is not connected|[Aa]ddress already in use|busy or unavailable"
+)
 
 
 class Explanation(NamedTuple):
@@ -128,6 +135,10 @@ _STOPPED = CAUSES["cancelled"]._replace(
 )
 
 _NETWORK = CAUSES["exception"]._replace(retry="Resubmitting as is may help, since this was a network error.")
+_SURROUNDINGS = CAUSES["exception"]._replace(
+    retry="Resubmitting as is may help, if a worker, the node or the storage was at fault.",
+    remedy="Look for an earlier error in the workers' own logs, and in dmesg on the node.",
+)
 
 _RETRY_BY_REASON = {
     None: CAUSES["gpu-oom"].retry,
@@ -171,14 +182,20 @@ class Ending:
 
     @property
     def _is_from_network(self) -> bool:
-        return self.cause == "exception" and _NETWORK_ERROR.fullmatch(self.exception or "") is not None
+        is_named_so = _NETWORK_ERROR.fullmatch(self.exception or "") or _SERVER_ERROR.search(self.evidence or "")
+        return self.cause == "exception" and is_named_so is not None
+
+    @property
+    def _is_from_surroundings(self) -> bool:
+        return self.cause == "exception" and _SURROUNDINGS_ERROR.search(self.quotation) is not None
 
     @property
     def retry(self) -> bool | None:
         """Advise whether to start the job again as it is, with None where the log cannot tell."""
         if self.is_doomed:
             return False
-        if self.is_echo or self.cause in _MAY_PASS or (self.memory and self.memory.reason == "other-process"):
+        was_crowded_out = self.memory is not None and self.memory.reason == "other-process"
+        if self.is_echo or self.cause in _MAY_PASS or was_crowded_out or self._is_from_surroundings:
             return None
         return self.cause in _PASSING or self._is_from_network
 
@@ -189,6 +206,8 @@ class Ending:
         if self.memory:
             retry = _RETRY_BY_REASON.get(self.memory.reason, "Resubmitting as is will fail again.")
             return CAUSES[self.cause]._replace(retry=retry, remedy=self.memory.remedy)
+        if self._is_from_surroundings:
+            return _SURROUNDINGS
         return _NETWORK if self._is_from_network else CAUSES[self.cause]
 
     @property
