@@ -81,7 +81,10 @@ def _trainers_choice(run: Run, own: Sequence[Checkpoint]) -> Checkpoint | None:
     score, reading = run.choices.score, run.reading
     if (score and score.is_named) or reading.steps is not None or reading.attempt is not None:
         return None
-    if recorded := next(filter(None, (run.log.best_checkpoint, *(each.best_checkpoint for each in own))), None):
+    # Of two saves of one step, the other may have been written before the best was known.
+    latest_first = sorted(own, key=lambda each: (each.step or 0, each.best_checkpoint == each.name), reverse=True)
+    records = (run.log.best_checkpoint, *(each.best_checkpoint for each in latest_first))
+    if recorded := next((each for each in records if each is not None), None):
         named = [each for each in own if each.name == recorded]
     else:
         named = [each for each in own if _NAMED_BEST.search(each.name)]

@@ -7,6 +7,7 @@ import pytest
 
 import runlog
 from runlog.render import headlines, watch_lines
+from tests.formats import torch_zip
 from tests.support import checkpoint, summary, write
 
 SPECS = {"w": ([4], 0, [2, 2])}
@@ -97,3 +98,18 @@ def test_the_rows_of_the_screen():
 def test_rewards_alone_are_a_sound_run():
     found = summary("episode,reward\n" + "".join(f"{episode},{episode * 2}\n" for episode in range(1, 60)))
     assert headlines.verdict(found)[0] == "No problems found"
+
+
+@pytest.mark.parametrize(
+    ("monitors", "expected"),
+    [({"val_f1": 30}, 30), ({"val_f1": 30, None: 40, "step": 40}, 30), ({None: 40}, 20), ({"a": 30, "b": 40}, 20)],
+)
+def test_lightnings_record_wins_where_its_callbacks_watch_results_and_agree(monitors, expected):
+    folder()
+    for step in ACCURACIES:
+        callbacks = {
+            f"ModelCheckpoint({monitor})": {"monitor": monitor, "best_model_path": f"/far/step={min(step, at)}.ckpt"}
+            for monitor, at in monitors.items()
+        }
+        write(torch_zip(global_step=step, callbacks=callbacks), f"out/checkpoints/step={step}.ckpt")
+    assert best().endswith(f"step={expected}.ckpt")

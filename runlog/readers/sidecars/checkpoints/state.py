@@ -61,6 +61,7 @@ def inspect(checkpoint: Checkpoint, paths: Iterable[str], may_scan: bool = True)
                 raise Damaged("missing", path, files.NOT_GATHERED)
             if may_scan and _is_step_unsure(checkpoint) and not scanned_bytes and not naming.is_training_state(name):
                 _take_step(checkpoint, archive)
+                checkpoint.best_checkpoint = checkpoint.best_checkpoint or archive.best_name()
                 scanned_bytes = len(archive.pickle)
     if data_bytes and not checkpoint.shard_bytes and checkpoint.num_ranks is None:
         checkpoint.shard_bytes[checkpoint.name] = data_bytes

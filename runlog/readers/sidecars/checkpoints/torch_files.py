@@ -1,9 +1,11 @@
 """One file of `torch.save`: a zip archive, or before PyTorch 1.6 a row of pickles and then the tensors' bytes."""
 
 import io
+import itertools
 import zipfile
 import zlib
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import IO
 
 from runlog.model import limits
@@ -42,6 +44,24 @@ class TorchFile:
         every = self._nested("epoch_loop.batch_progress", "processed")
         stepped = self._nested("epoch_loop.state_dict", "_batches_that_stepped")
         return next(iter(every), None), next(iter(stepped), None)
+
+    def best_name(self) -> str | None:
+        """Name the file that Lightning's callbacks call the best, or give "" if they do not agree on one.
+
+        A callback that monitors nothing, or a counter, gives that title to its latest file.
+        """
+        if b"best_model_path" not in self.pickle:
+            return None
+        names, monitor = set(), None
+        try:
+            for (_, key, _), (_, value, _) in itertools.pairwise(pickles.tokens(io.BytesIO(self.pickle))):
+                if key == "monitor":
+                    monitor = value
+                elif key == "best_model_path" and value and monitor not in (None, "epoch", *_STEP_KEYS):
+                    names.add(PureWindowsPath(str(value)).name)  # which takes either kind of slash
+        except ValueError:
+            return None
+        return names.pop() if len(names) == 1 else ""
 
     def position(self) -> tuple[int | None, int | None, bool]:
         """Return the stored step and epoch, and whether the step's key says that it counts through all epochs."""
