@@ -50,7 +50,10 @@ def _score_of(context: Context, fewest: int) -> EvaluationSeries:
 
 
 def _noise_in(values: Array) -> float:
-    return noise_of(values) if len(values) >= _FEWEST_FOR_NOISE else 0
+    """Estimate the noise about the trend, since a steady gain is no noise."""
+    if len(values) < _FEWEST_FOR_NOISE:
+        return 0
+    return noise_of(values - median(np.diff(values)) * np.arange(len(values)))
 
 
 def _reward_noise(values: Array) -> float:

@@ -171,3 +171,9 @@ def test_mlflow_times_in_seconds_or_milliseconds(ticks_a_second):
 def test_silence_after_an_early_stop_is_a_warning_since_a_fold_may_follow():
     watched = Watched([None] * 20, str(write(printed(1, 9) + "Early stopping\n", "train.log")), stall_after_s=3)
     assert [each.severity for each in watched.findings if each.rule == "stall"] == ["warning"]
+
+
+def test_a_steady_gain_is_not_taken_for_noise_that_would_explain_a_collapse():
+    accuracies = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.1, 0.1, 0.1, 0.1]
+    rows = [{"step": step, "loss": 3 / step**0.3, "val_acc": each} for step, each in enumerate(accuracies, 1)]
+    assert [each.step for each in summary(rows).findings if each.rule == "score-collapse"] == [7]
