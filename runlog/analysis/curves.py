@@ -81,7 +81,7 @@ def _score_series(run: Run, score: Score) -> tuple[Array, Array]:
 
 
 def _score_named(run: Run, wanted: str) -> Score | None:
-    key = find_result_key(run.log, wanted)
+    key = find_result_key(run.log, wanted) or wanted  # the score may be from another of the job's files
     return next((each for each in (run.choices.score, *run.choices.other_scores) if each and each.key == key), None)
 
 

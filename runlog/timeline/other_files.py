@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.records.markers import ABSENT, Array, is_number
-from runlog.timeline.columns import ROW, SURVIVES, TRAINING
+from runlog.timeline.columns import ROW, SCORE, SURVIVES, TRAINING
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.records import Records
 from runlog.timeline.rows import Rows
@@ -44,7 +44,30 @@ def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequen
                 records.notes.append(f"Only {share} in {other.source} are used: one for each logged step.")
     records.origins |= added
     doubts = {name: why for name, why in choices.doubts.items() if name not in added}
-    return replace(choices, origins=choices.origins | added, doubts=doubts)
+    choices = replace(choices, origins=choices.origins | added, doubts=doubts)
+    scored = next((each for each in others if each.choices.score), None)
+    if choices.score or not (scored and (score := scored.choices.score) and _add_score(records, steps, scored, alone)):
+        return choices
+    if score.is_on_evaluation_rows or score.key in alone.log.table.numbers:  # training has a key of that name
+        score = replace(score, key=f"val/{score.key}", is_on_evaluation_rows=False)
+    return replace(choices, score=score)
+
+
+def _add_score(records: Records, steps: Rows, other: Run, alone: Run) -> bool:
+    """Add the score of `other` if each evaluation is at a step of its own among `steps`, and say whether it was.
+
+    One file may count from 0 and the other from 1. A score that was moved further would name the wrong checkpoint.
+    """
+    series = other.series[SCORE]
+    rows = series.placed
+    if other.step_unit == alone.step_unit and rows.size and not other.trainings:
+        places = np.minimum(np.searchsorted(steps["step"], rows["step"]), steps.size - 1)
+        moves = np.abs(steps["step"][places].astype(float) - rows["step"].astype(float))
+        if (moves <= 1).all() and len(np.unique(places)) == rows.size:
+            records.rows[SCORE] = _aligned(SCORE, rows, steps, records.rows.size)
+            return True
+    records.notes.append(f"{other.source} has a score, {series.label}, at other steps. Name that file to see it.")
+    return False
 
 
 def _is_lacking(name: str, known: set[str]) -> bool:

@@ -244,3 +244,31 @@ def test_a_share_cannot_be_in_the_thousands():
 def test_a_bare_score_after_both_named_losses_is_the_validations(header, expected):
     table = "".join(f"{epoch},{1 / epoch:.3f},{0.9 / epoch:.3f},{0.8 / epoch:.3f}\n" for epoch in range(1, 9))
     assert chosen(f"epoch,{header}\n{table}") == expected
+
+
+def job_with_its_score_in_the_console(evaluated_every):
+    losses = {step: round(3 / step**0.3, 4) for step in range(1, 201)}
+    write("step,loss\n" + "".join(f"{step},{losses[step]}\n" for step in range(10, 201, 10)), "job/metrics.csv")
+    lines = []
+    for step, loss in losses.items():
+        lines.append(f"step {step} loss {loss}\n")
+        if step % evaluated_every == 0:
+            lines.append(f"step {step} val_acc {0.9 - abs(step - 160) / 400:.3f}\n")
+    write("".join(lines), "job/train.log")
+
+
+def test_a_score_in_another_of_the_jobs_logs_is_shown_plotted_and_exported():
+    job_with_its_score_in_the_console(evaluated_every=40)
+    cli("export", "job", "-o", "job.csv")
+    for path in ("job", "job.csv"):
+        metrics = runlog.summarize(path).metrics
+        assert [metrics[f"score/{each}"] for each in ("best", "best_step", "last")] == [0.9, 160, 0.8]
+    (plot,) = answer("plot", "job", "--metric", "val_acc")["plots"]
+    assert plot["series"][0]["x"] == [40, 80, 120, 160, 200]
+
+
+def test_another_logs_score_is_not_moved_to_other_steps():
+    job_with_its_score_in_the_console(evaluated_every=33)
+    run = runlog.load("job")
+    assert run.choices.score is None
+    assert any("train.log has a score, val_acc" in note for note in run.notes)

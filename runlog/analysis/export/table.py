@@ -13,7 +13,7 @@ from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import ABSENT, Array, is_null, is_number, is_unreadable, is_written
 from runlog.records.table import Column, Table
 from runlog.timeline.attempts import order_key
-from runlog.timeline.columns import ATTEMPT, HAS_STEP, ROW, STEP_CELL, TRAINING
+from runlog.timeline.columns import ATTEMPT, HAS_STEP, ROW, SCORE, STEP_CELL, TRAINING
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.names import competes_for
 from runlog.timeline.run import Run
@@ -105,6 +105,8 @@ def table_of_one(run: Run) -> ExportTable:
             _add_field(exported, raw, origins[name].key or "", exported.hints[name], values)
     if "val_loss" in records and "val_loss" not in origins:  # the loss of rows that say they are an evaluation
         exported.table.numbers["val_loss"], exported.hints["val_loss"] = _sparse(records["val_loss"]), "val_loss"
+    if (score := run.choices.score) and score.key not in run.log.table.numbers:  # from another of the job's files
+        exported.table.numbers[score.key] = _sparse(records.get(SCORE))
     _add_other_keys(exported, raw, {each.key for each in origins.values()} | {FILE_KEY, RANK_KEY, TRAINING_KEY})
     exported.table.texts = {key: _without_secrets(key, texts) for key, texts in exported.table.texts.items()}
     return exported
