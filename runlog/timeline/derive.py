@@ -63,11 +63,15 @@ def _spans(rows: Rows) -> Array:
 
 def increase(rows: Rows, name: str) -> tuple[Array, Array]:
     """How much a running total rose since the last row that had it, and over how many steps. Resets give NaN."""
-    rise, steps = np.full(rows.size, np.nan), np.full(rows.size, np.nan)
-    at = np.flatnonzero(np.isfinite(rows[name]))
+    is_known = np.isfinite(rows[name])
+    at = slice(None) if is_known.all() else is_known  # a slice copies nothing
     total, step, attempt = rows[name][at], rows["step"][at], rows[ATTEMPT][at]
     follows = (attempt[1:] == attempt[:-1]) & (step[1:] > step[:-1]) & (total[1:] >= total[:-1])
-    rise[at[1:][follows]], steps[at[1:][follows]] = np.diff(total)[follows], (step[1:] - step[:-1])[follows]
+    has_risen = np.zeros(rows.size, bool)
+    has_risen[at] = np.concatenate(([False], follows))[: len(total)]
+    rise, steps = np.full(rows.size, np.nan), np.full(rows.size, np.nan)
+    rise[has_risen] = np.diff(total)[follows]
+    steps[has_risen] = np.diff(step)[follows]
     return rise, steps
 
 

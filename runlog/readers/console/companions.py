@@ -66,7 +66,7 @@ def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     if at[0] < 0 and source.measures:  # summaries, of a log that ends within an epoch
         at = at + 1
     lines = LineColumns(lines)
-    for key in source.lines.keys() & {EPOCH, EPOCHS}:
+    for key in sorted(source.lines.keys() & {EPOCH, EPOCHS}):
         values, step = source.lines[key], int(key == EPOCH)
         lines[key] = np.concatenate(([max(0, values[0] - step)], values, [values[-1] + step]))[at + 1]
     return lines

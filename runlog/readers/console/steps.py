@@ -31,7 +31,9 @@ class Steps:
 
 def _without_inner_passes(lines: LineColumns) -> LineColumns:
     """Drop test passes that look just like training. One has a smaller total, and follows within an epoch."""
-    totals = np.nan_to_num(lines.column(TOTAL_STEPS))
+    if TOTAL_STEPS not in lines:
+        return lines
+    totals = np.nan_to_num(lines[TOTAL_STEPS])
     starts = np.flatnonzero(np.diff(totals, prepend=-1))
     if len(starts) < 2:
         return lines

@@ -33,7 +33,7 @@ _HF_PARAMS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_step
 
 def detect(head: Head) -> bool:
     """Detect a document. It must stand first in its file, unless it has known keys or is a list of steps."""
-    start = _START.search(head.text)
+    start = _START.search(head.text) if "{" in head.text or "[" in head.text else None
     if start is None:
         return False
     is_list_of_steps = start[1] == "[" and head.text.count("\n", 0, start.start()) < 5 and role(head) == "log"

@@ -59,6 +59,8 @@ def _is_console_output(head: Head, json_lines: list[str], records: int) -> bool:
 def detect(head: Head) -> bool:
     if opens_with_records(head):
         return True
+    if "{" not in head.text:
+        return False
     json_lines = [line for line in head.lines if '{"' in line or '{ "' in line]
     if len(json_lines) == 1 and _is_a_document(json_lines[0]):
         return False

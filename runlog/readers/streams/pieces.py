@@ -22,7 +22,7 @@ Span = tuple[int, int]
 
 _TO_LAYOUT = bytes.maketrans(b"123456789\r\b\0", b"000000000\n\n\n")
 _SMALL_BYTES = 256 * 2**10  # below this, Python is done before Polars has started
-_WORTH_AN_IMPORT_BYTES = 2 * _SMALL_BYTES  # of new layouts, over all files
+_WORTH_AN_IMPORT_BYTES = _SMALL_BYTES  # of new layouts, over all files
 _WORTH_A_QUERY_BYTES = 2**10
 _REMEMBERED_BYTES = 2 * 2**20
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +31,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d+)?")
 _DOT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
+_STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
 _TITLE_ROWS = 60
 _SAMPLE_ROWS = 200
 _LINES_IN_A_CELL = 100
@@ -49,7 +51,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def _is_numeric(cell: str) -> bool:
-    return to_number(cell.replace(",", "")) is not None
+    return cell[:1] not in _STARTS_NO_NUMBER and to_number(cell.replace(",", "")) is not None
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -89,13 +91,15 @@ def find_layout(head: Head) -> TableLayout | None:
         rows = enumerate(split(line, separator) for line in lines)
         return [(place, cells, any(map(_is_numeric, cells))) for place, cells in rows if any(cells)]
 
+    # Any text has spaces, so they separate cells only where some line begins with a number.
+    has_bare_numbers = any(_is_numeric(cell) for line in lines for cell in line.split(maxsplit=1)[:1])
+    separators = [each for each in SEPARATORS if each != " " or has_bare_numbers]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
-        is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
-        for separator in SEPARATORS:
-            if separator not in line or (separator == " " and not is_about_steps):
+        for separator in separators:
+            if separator not in line or not _is_header(names := split(line.lstrip("# "), separator)):
                 continue
-            names = split(line.lstrip("# "), separator)
-            if not _is_header(names):
+            is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
+            if separator == " " and not is_about_steps:
                 continue
             below = [cells for place, cells, _ in rows_by(separator) if place > index]
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
