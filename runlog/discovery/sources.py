@@ -100,6 +100,7 @@ class Source:
     attempts: tuple["Source", ...] = ()  # what --join makes this one of
     home: str | None = None  # the folder that holds them all
     evaluations: str | None = None  # the one of `files` that holds no steps
+    run_id: str | None = None  # the one that a watch follows, of a store's runs
     label: str = ""
     notes: tuple[str, ...] = ()
     is_guess: bool = False  # found by searching, so it may turn out to hold no run

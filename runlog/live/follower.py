@@ -10,6 +10,7 @@ from runlog.discovery import sources
 from runlog.discovery.sources import Source
 from runlog.live.activity import tail_of
 from runlog.live.growing import GrowingFile, GrowingPipe
+from runlog.live.store import Store
 from runlog.live.throttle import Throttle
 from runlog.model.errors import RunlogError
 from runlog.model.settings import ReadOptions
@@ -52,6 +53,7 @@ class Follower:
         self.folder = RunFolder(source.path, reading, launch) if source.kind == "run" else None
         self._reread = Throttle(0.1, forgives_once=True)
         self.apart: set[str] = set()  # the logs among `source.others` that reading has shown to be other runs
+        self.store = Store()
         self._said: set[str] = set()
         self._files: dict[str, GrowingFile | GrowingPipe] = {}
         self._parts: list[Log] | None = []
@@ -115,12 +117,17 @@ class Follower:
             self._said.add(message)
             self._say(message)
 
-    def _chosen(self, logs: list[Log]) -> list[Log]:
+    def _chosen(self, logs: list[Log], is_a_store: bool = False) -> list[Log]:
         self._is_one_of_many |= len(logs) > 1
         logs = [log for log in logs if loading.is_chosen(self._reading, log, self.source.label)]
-        if len(logs) > 1:
-            self._say_once(f"Following {logs[-1].name}, the last of {len(logs)} runs. --run picks another.")
-        return logs[-1:]
+        if is_a_store:
+            self.store.note(logs)
+        if self.source.run_id:
+            return [log for log in logs if log.run_id == self.source.run_id]
+        own = [log for log in logs if log.run_id in self.store.followed[:1]] or logs
+        if len(logs) > 1 and len(self.store.followed) < 2:
+            self._say_once(f"Following {own[-1].name}, the latest of {len(logs)} runs. --run picks another.")
+        return own[-1:]
 
     def _read_again(self, source: Source, is_last: bool) -> bool:
         stamps = stamps_of(source)
@@ -134,7 +141,7 @@ class Follower:
                 logs = list(sources.read(whole, self._reading))
                 if source.others:
                     logs, self.apart = logs[:1], {log.source for log in logs[1:]}
-                self._parts = self._chosen(logs)
+                self._parts = self._chosen(logs, is_a_store=not is_job)
             except RunlogError as error:  # perhaps caught in mid-write, so it is tried again at its next change
                 self._say_once(str(error))
         return True

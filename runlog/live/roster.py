@@ -11,6 +11,7 @@ from runlog.analysis import loading
 from runlog.discovery.paths import labelled, other_stream
 from runlog.discovery.sources import Source
 from runlog.live.follower import paths_of, written_s
+from runlog.live.store import LIVE_S
 from runlog.live.throttle import Throttle
 from runlog.live.watched_run import WatchedRun
 from runlog.model.secrets import hide
@@ -19,7 +20,6 @@ from runlog.readers.folders import KINDS
 from runlog.readers.streams.content import STDIN
 from runlog.records.log import Log
 
-_LIVE_S = 300  # a run that was written to this lately may be in an evaluation or a save
 _LOOKING_SHARE, _SEARCH_SHARE = 0.01, 0.02  # of a core
 
 
@@ -75,6 +75,7 @@ class Roster:
         self._searched: list[object] | None = None
         self._folders: list[str] = []
         self._apart: set[str] = set()
+        self._stored: dict[str, Sequence[str | None]] = {}  # the ids that are followed in each store of several
         self._output = _fresh_output()
         self._resting_s: dict[WatchedRun, float] = {}  # the last write of each run that has not been live
 
@@ -101,14 +102,16 @@ class Roster:
             found = labelled(parted)
         found = [each for each in found if not self._is_own_output(each.path)]
         found = list({os.path.abspath(each.path): each for each in found}.values())  # the paths may overlap
+        found = [replace(each, run_id=run_id) for each in found for run_id in self._stored.get(each.path, [None])]
         # Where no label matches `--run`, a name inside a log may.
         return [each for each in found if loading.is_chosen(self._reading, Log("", ""), each.label)] or found
 
     def _search(self) -> None:
-        owners = {path: run for run in self.runs for path in paths_of(run.source)}
+        owners = {(path, run.source.run_id): run for run in self.runs for path in paths_of(run.source)}
         runs: dict[WatchedRun, None] = {}
         for source in self._sources():
-            run = next((owners[path] for path in paths_of(source) if path in owners and owners[path] not in runs), None)
+            known = (owners.get((path, source.run_id)) for path in paths_of(source))
+            run = next((each for each in known if each and each not in runs), None)
             if run:
                 run.update(source)
             else:
@@ -129,7 +132,7 @@ class Roster:
 
     def _choose(self) -> None:
         for run, last_s in list(self._resting_s.items()):
-            if time.time() - last_s < _LIVE_S or written_s(run.source) != last_s:
+            if time.time() - last_s < LIVE_S or written_s(run.source) != last_s:
                 del self._resting_s[run]
         chosen = {run for run in self.runs if run not in self._resting_s}
         for folder in self._folders if self._resting_s else ():
@@ -155,8 +158,20 @@ class Roster:
                 self._choose()
             self._searched = state
 
+    def _open_stores(self) -> bool:
+        """Note the live runs that reading has shown in a tracker's database, and say whether any is new."""
+        has_grown = False
+        for run in self.runs:
+            ids = run.follower.store.followed if run.follower else []
+            known = self._stored.get(run.source.path, ids[:1])
+            if new := [each for each in ids if each not in known]:
+                run.update(replace(run.source, run_id=run.source.run_id or ids[0]))
+                self._stored[run.source.path], has_grown = [*known, *new], True
+        return has_grown
+
     def part(self) -> bool:
-        """Part the logs that reading has shown to be of different jobs, and say whether there were any."""
+        """Part what reading has shown to be different jobs, and say whether there were any."""
+        has_grown = self._open_stores()
         mixed = [run for run in self.runs if run.apart - self._apart]
         for run in mixed:
             self._apart |= run.apart
@@ -164,9 +179,9 @@ class Roster:
                 run.rest()
                 self.runs.remove(run)
                 self._resting_s.pop(run, None)
-        if mixed:
+        if mixed or has_grown:
             self._searched = None
-        return bool(mixed)
+        return bool(mixed) or has_grown
 
     def shown(self) -> list[WatchedRun]:
         """List the runs under names that tell them apart, without the files that have so far held no run."""
