@@ -155,9 +155,18 @@ def _holds_a_run(source: Source) -> bool:
         return True
 
 
+def _grouped_with_empty_events(found: FolderContents) -> list[FoundLog]:
+    """Group the logs by job. An event file without scalars still marks the root of a run that `add_scalars` wrote."""
+    roots = {os.path.dirname(os.path.dirname(source.path)) for source, name in found.logs if name == "tensorboard"}
+    skipped = [each.file for each in found.skipped if "tfevents" in os.path.basename(each.file)]
+    empty = {path for path in skipped if os.path.dirname(path) in roots}
+    jobs = grouped_by_job([*found.logs, *((file_source(path), "tensorboard") for path in sorted(empty))])
+    return [(source, name) for source, name in jobs if not (source.files and empty.issuperset(source.files))]
+
+
 def _sources_among(root: str, found: FolderContents) -> list[Source]:
     elsewhere = _by_job_id(found)
-    logs = with_streams_paired(one_for_each_trainer(grouped_by_job(found.logs)), elsewhere)
+    logs = with_streams_paired(one_for_each_trainer(_grouped_with_empty_events(found)), elsewhere)
     logs = with_namesakes_joined(root, with_jobs_joined(root, one_for_each_wandb_run(logs)))
     if found.stepless_deaths:
         silent = grouped_by_job([(file_source(each, is_guess=True), "console") for each in found.silent])

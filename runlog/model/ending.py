@@ -134,6 +134,8 @@ _STOPPED = CAUSES["cancelled"]._replace(
     remedy="The finding that stopped it says what to try.",
 )
 
+_INTERRUPTED = CAUSES["cancelled"]._replace(remedy="It got SIGINT, which Ctrl-C and a notebook's stop button send.")
+
 _NETWORK = CAUSES["exception"]._replace(retry="Resubmitting as is may help, since this was a network error.")
 _SURROUNDINGS = CAUSES["exception"]._replace(
     retry="Resubmitting as is may help, if a worker, the node or the storage was at fault.",
@@ -203,6 +205,8 @@ class Ending:
     def explanation(self) -> Explanation:
         if self._was_stopped and self.cause == "cancelled":
             return _STOPPED
+        if self.cause == "cancelled" and "KeyboardInterrupt" in self.quotation:
+            return _INTERRUPTED
         if self.memory:
             retry = _RETRY_BY_REASON.get(self.memory.reason, "Resubmitting as is will fail again.")
             return CAUSES[self.cause]._replace(retry=retry, remedy=self.memory.remedy)

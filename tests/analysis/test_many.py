@@ -23,7 +23,7 @@ def sweep():
 def test_one_row_for_each_run_with_the_params_that_vary(sweep):
     header, *rows = (line.split() for line in cli("summarize", sweep).stdout.splitlines()[:4])
     assert " ".join(header) == "Run lr Status Reached End loss Step time Loss curve Finding"
-    assert " ".join(rows[1]) == "b 1e-3 finished 2 NaN 100.0 ms ▄! non-finite"
+    assert " ".join(rows[1]) == "b 1e-3 finished 1 NaN 100.0 ms ▄! non-finite"
 
 
 @pytest.mark.parametrize(

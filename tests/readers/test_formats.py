@@ -10,8 +10,8 @@ LOADED = "import runlog, sys; runlog.load(sys.argv[1]); print(*sys.modules)"
 
 @pytest.mark.parametrize("name", formats.FORMAT_NAMES)
 def test_only_formats_that_append_can_be_followed(name):
-    whole = "sqlite mlflow trackio parquet notebook checkpoint json aprender tracker hf-trainer memory".split()
-    assert formats.named(name).appends == (name not in whole)
+    whole = "sqlite mlflow trackio parquet notebook checkpoint json aprender tracker hf-trainer memory trace snapshot"
+    assert formats.named(name).appends == (name not in whole.split())
 
 
 def test_json_lines_are_read_without_importing_the_other_readers(tmp_path):

@@ -51,7 +51,7 @@ def test_a_dead_job_has_its_place_its_node_and_its_error(night):
     assert "NameError: name 'x' is not defined (fit.py:12)" in shown and shown.count("NODE FAILURE") == 1
     assert "4 of 5 runs died: 2 preempted," in shown and "Exceptions: 1 NameError." in shown
     assert "can help for 3; it will not help for 1" in shown and "Of 2 deaths from hardware, n7 is named in 2" in shown
-    assert "NameError" in cli("summarize", "logs", "--format", "markdown").stdout.partition("4 of 5")[0]
+    assert "NameError" in cli("summarize", "logs", "--format", "markdown").stdout.rpartition("| Dead run")[2]
 
 
 def test_time_limits_and_asserts_blame_no_node():

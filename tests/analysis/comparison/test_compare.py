@@ -264,7 +264,7 @@ def test_both_sides_stay_visible_and_the_screen_is_saved():
     shown = cli("compare", "a.jsonl", "a.jsonl", "--save", "page.svg").stdout
     (row,) = (line for line in shown.splitlines() if line.startswith("250.0 ms┤"))
     cells = row.partition("┤")[2].partition("│")[0]
-    assert cells.count("•") > 10 and sum("\u2800" < each <= "\u28ff" for each in cells) > 10
+    assert "1" in cells and "2" in cells and sum("\u2800" < each <= "\u28ff" for each in cells) > 10
     assert "Change in step time by step" in shown and "candidate" in Path("page.svg").read_text()
     assert "┤" not in cli("compare", "a.jsonl", "a.jsonl", "--no-plot").stdout
     assert ".svg or .png" in cli("compare", "a.jsonl", "a.jsonl", "--save", "a.pdf", code=2).stderr

@@ -13,7 +13,7 @@ import pytest
 import runlog
 from runlog.readers.trackers.tfrecords import checksum
 from tests.formats import event, event_file, field, tfrecord, wandb_file, wandb_history, wandb_stats
-from tests.support import GIB, TRACKERS, alarms, finding, has, load, summary, write
+from tests.support import GIB, TRACKERS, alarms, answer, finding, has, load, summary, write
 
 TRUTH = [json.loads(line) for line in (TRACKERS / "truth.jsonl").read_text().splitlines()]
 
@@ -99,6 +99,7 @@ def test_series_in_subfolders_are_one_run(tag, folders):
     for folder, level in zip(folders, (2.0, 3.0)):
         write(event_file(*(event(tag, step, level) for step in range(3))), f"tb/{folder}/events.out.tfevents.2")
     has(summary(Path("tb")), {"steps/count": 3, "loss/last": 2, "loss/val_last": 3})
+    assert answer("summarize", "tb")["skipped"] == []
 
 
 def test_torchtitan_events():
