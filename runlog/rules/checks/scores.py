@@ -101,7 +101,7 @@ def _collapse(series: EvaluationSeries, blocks_down: int) -> tuple[int, float, f
     method="A long curve is judged by the medians of blocks of values, and a reward by blocks of 5 or more once it "
     "has 30. The last two (three in watch) must have lost half of the gain, be 25% under the best (50% over it, for "
     "an error), and be 4 standard errors from it. It is a note if the score has twice recovered from a drop half as "
-    "large.",
+    "large, or if only the last value of a score is down.",
     false_alarms="A curriculum that moves on to harder tasks; self-play; a change of validation set; pruning.",
     live="once",
 )
@@ -114,6 +114,10 @@ def score_collapse(context: Context) -> Iterator[Defect]:
         change = f"{'fell' if series.higher_is_better else 'rose'} from {number(best, 3)} to {number(now, 3)}"
         what = f"{series.label} {change}, beginning at {run.step_unit} {place.step:,}"
         yield replace(single(place, what, series.label), is_mild=is_a_habit, headline=f"The score collapsed: {what}.")
+    elif not (context.is_live or _is_reward(series)) and (found := _collapse(series, blocks_down=1)):
+        onset, best, now, _ = found
+        what = f"{series.label} ends at {number(now, 3)}, after {number(best, 3)}; it is too early to say if that lasts"
+        yield replace(single(place_from(run, series.finite, onset, now), what, series.label), is_mild=True)
 
 
 @rule(

@@ -177,3 +177,11 @@ def test_a_steady_gain_is_not_taken_for_noise_that_would_explain_a_collapse():
     accuracies = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.1, 0.1, 0.1, 0.1]
     rows = [{"step": step, "loss": 3 / step**0.3, "val_acc": each} for step, each in enumerate(accuracies, 1)]
     assert [each.step for each in summary(rows).findings if each.rule == "score-collapse"] == [7]
+
+
+def test_a_fall_at_the_last_evaluation_alone_is_a_note():
+    accuracies = [0.5, 0.7, 0.8, 0.85, 0.86, 0.87, 0.88, 0.88, 0.1]
+    rows = [{"step": step, "loss": 3 / step**0.3, "val_acc": each} for step, each in enumerate(accuracies, 1)]
+    assert [(each.severity, each.step) for each in summary(rows).findings if each.rule == "score-collapse"] == [
+        ("note", 9)
+    ]
