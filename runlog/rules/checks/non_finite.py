@@ -80,14 +80,20 @@ def _is_routine_overflow(context: Context) -> bool:
     return is_fp16 and int(np.count_nonzero(~np.isfinite(norms))) <= max(2, _RARE_OVERFLOW_SHARE * len(norms))
 
 
+def _was_evaluated(run: Run, rows: Rows) -> bool:
+    """Tell whether a score's rows are of real evaluations. A NaN on every row may only fill an unused column."""
+    return run.validation_loss.finite.size > 0 or 2 * len(np.unique(rows["step"])) <= run.surviving.size
+
+
 def _lost_for_good(run: Run, key: str) -> Defect | None:
-    """Find where a key that had values turned NaN, if that has lasted far longer than it ever did before."""
+    """Find where a key turned NaN, if that has lasted far longer than it ever did before."""
     cells = run.log.table.dense(key)[run.records[ROW]]
     is_logged = is_number(cells) & run.records[SURVIVES] & run.records[IS_PLACED]
     rows, values = run.records.where(is_logged), cells[is_logged]
-    if not len(finite := np.flatnonzero(np.isfinite(values))):
+    finite = np.flatnonzero(np.isfinite(values))
+    if not len(finite) and not (key == run.key_of(SCORE) and _was_evaluated(run, rows)):
         return None
-    first, longest_rows = int(finite[-1]) + 1, int(np.diff(finite, prepend=-1).max()) - 1
+    first, longest_rows = int(finite.max(initial=-1)) + 1, int(np.diff(finite, prepend=-1).max(initial=1)) - 1
     fewest = _FEWEST_EVALUATIONS if is_held_out(key) else _FEWEST_OTHER_STEPS
     if len(np.unique(rows["step"][first:])) < fewest or rows.size - first < _LONGEST_GAPS * longest_rows:
         return None

@@ -185,3 +185,13 @@ def test_a_fall_at_the_last_evaluation_alone_is_a_note():
     assert [(each.severity, each.step) for each in summary(rows).findings if each.rule == "score-collapse"] == [
         ("note", 9)
     ]
+
+
+@pytest.mark.parametrize(
+    ("every", "beside", "steps"), [(10, {}, [10]), (1, {"val_loss": 1.0}, [1]), (1, {}, []), (40, {}, [])]
+)
+def test_a_score_that_was_never_finite_counts_where_evaluations_ran(every, beside, steps):
+    rows = [{"step": step, "loss": 3 / step**0.3} for step in range(1, 51)]
+    for row in rows[every - 1 :: every]:
+        row |= {"val_acc": math.nan} | beside
+    assert [each.step for each in summary(rows).findings if each.rule == "non-finite"] == steps
