@@ -272,3 +272,12 @@ def test_another_logs_score_is_not_moved_to_other_steps():
     run = runlog.load("job")
     assert run.choices.score is None
     assert any("train.log has a score, val_acc" in note for note in run.notes)
+
+
+def test_a_models_samples_give_no_score():
+    subjects = ["darts", "archery", "the forecast", "my watch", "spelling", "this map"]
+    text = "".join(
+        f"step {step} loss {3 / step:.3f}\n" + (f"In {subjects.pop()} accuracy is {step}\n" if step % 10 == 0 else "")
+        for step in range(1, 65)
+    )
+    assert chosen(text) is None

@@ -16,6 +16,7 @@ EVALUATED_KEY = "_evaluated"  # marks an evaluation that gave no figure
 _MOST_GROUPS = 20
 _MOST_LINES_OF_A_RESULT = 6  # such as top-1 and top-5, or a few data sets; more are an evaluation's batches
 _MOST_RESULTS_AN_EPOCH = 2
+_MOST_LONE_REPORTS = 3  # such as one before training, one at its best, and a closing test
 # How sure it is that a group's lines are an evaluation's result.
 _SAYS_SO, _HAS_BATCHES, _STANDS_APART = 2, 1, 0
 
@@ -96,11 +97,23 @@ def _is_a_reward(group: LineGroup) -> bool:
     return all((kind := score_named(key)) and kind.measured_on == "episodes" for key in group.scores)
 
 
+def _without_prose(groups: list[LineGroup], steps: LineColumns) -> list[LineGroup]:
+    """Leave out lines that are printed once, if such lines are strewn over the run, as a model's samples are."""
+    once = [each for each in groups if each.lines.size == 1]
+    places = {int(steps.before(each.lines[POSITION])[0]) for each in once}
+    return groups if len(places) <= _MOST_LONE_REPORTS else [each for each in groups if _is_more_than_prose(each)]
+
+
+def _is_more_than_prose(group: LineGroup) -> bool:
+    return group.lines.size > 1 or group.is_evaluation or any(map(is_held_out, group.scores))
+
+
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     """Gather the held-out scores. Of two groups that give the same one, the surer and then the larger counts."""
     batches = [each for each in groups if each.is_evaluation and _counts_batches(each, steps)]
     found = []
-    for group in [each for each in groups if each.scores and each.use != "training bar"][:_MOST_GROUPS]:
+    scored = [each for each in groups if each.scores and each.use != "training bar"]
+    for group in _without_prose(scored, steps)[:_MOST_GROUPS]:
         has_evaluations = any(not set(each.scores).isdisjoint(group.scores) for each in batches)
         is_trainings = _is_a_reward(group) and group.use == "goes with the steps"
         if not is_trainings and (sureness := _sureness(group, steps, has_evaluations)) is not None:
