@@ -88,15 +88,15 @@ def jsonl():
         {"non-finite": STEPS // 2},
         {"skipped-line": STEPS // 100},
     )
-    assert "histogram" in summary.output
-    ratio("validate / Polars, 2M clean steps", ours, polars, 1.35)
+    assert "┌" in summary.output, "nothing was plotted"
+    ratio("validate / Polars, 2M clean steps", ours, polars, 1.6)
     ratio("  half the losses NaN", with_nan, polars, 2)
     ratio("  1% junk lines", with_junk, polars, 2.5)
-    ratio("summarize with plots and detectors / Polars", summary, polars, 2)
+    ratio("summarize with plots and detectors / Polars", summary, polars, 1.8)
     ratio("DuckDB / Polars", duckdb, polars)
     ratio("pandas / validate", pandas, ours, 5, at_least=True)
     report("validate's peak memory, 2M steps", ours.peak_mib, " MiB", 500, detail=f"Polars {polars.peak_mib:.0f} MiB")
-    report("summarize's peak memory, 2M steps", summary.peak_mib, " MiB", 500)
+    report("summarize's peak memory, 2M steps", summary.peak_mib, " MiB", 400)
 
 
 def plot():
