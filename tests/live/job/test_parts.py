@@ -11,7 +11,7 @@ import pytest
 from runlog.live.job import sampler, stacks
 from runlog.live.job.channels import Channel
 from runlog.live.job.flags import Flags
-from tests.support import GIB, MIB, cli, write
+from tests.support import COMMAND, GIB, MIB, process, write
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,8 @@ from tests.support import GIB, MIB, cli, write
 )
 def test_a_bad_option_starts_nothing(options):
     write("", "file")
-    assert cli("run", *options.split(), "--", "touch", "started", code=2).stderr
+    # In a process of its own, since `run` takes over the signals of the one that it is in.
+    assert process(*COMMAND, "run", *options.split(), "--", "touch", "started", code=2).stderr
     assert os.listdir() == ["file"]
 
 

@@ -58,9 +58,7 @@ def test_any_signal_that_the_job_handles_reaches_it_once_and_ends_nothing():
 for number in {list(map(int, to_all + to_runlog))}:
     signal.signal(number, lambda number, _: os.write(1, bytes([number])))
 print()
-import select
-while not select.select([0], [], [], 0.05)[0]:  # Python may sit on a signal that comes just before a blocking read
-    pass"""
+sys.stdin.read()"""
     with started(RUN + python(program), process_group=0) as job:
         job.stdout.readline()
         for number in to_all + to_runlog:
