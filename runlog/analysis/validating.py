@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypedDict, Unpack
 
 from runlog.analysis.arguments import naming_arguments
-from runlog.analysis.loading import PathText, as_run
+from runlog.analysis.loading import LoadOptions, PathText, as_run
 from runlog.analysis.reports import Validation
 from runlog.metrics.measures import Measures
 from runlog.model.settings import Settings
@@ -33,6 +33,8 @@ class SettingOptions(TypedDict, total=False):
 
 def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: SettingOptions) -> Context:
     """Load the contract and measure the run. A contract file may name keys, and then the run is built again."""
+    if misplaced := sorted(options.keys() & LoadOptions.__annotations__.keys()):
+        raise TypeError(f"{misplaced[0]} is an argument of load. Pass load(path, {misplaced[0]}=...) as the run.")
     settings = Settings(**options)
     loaded = contract_named(contract, settings, [ignore] if isinstance(ignore, str) else ignore)
     reading = replace(run.reading, declared=loaded.declared, declared_score=loaded.score)

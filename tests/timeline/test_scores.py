@@ -281,3 +281,8 @@ def test_a_models_samples_give_no_score():
         for step in range(1, 65)
     )
     assert chosen(text) is None
+
+
+def test_a_score_given_to_summarize_points_to_load():
+    with pytest.raises(TypeError, match=r"load\(path, score="):
+        runlog.summarize(write(rows(val_f1=0.5)), score="val_f1")
