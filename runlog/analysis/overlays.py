@@ -48,6 +48,7 @@ class Plotted(Report):
 
     own_names: dict[str, str]  # the field that each of the log's keys fills
     known: list[str]
+    left_out: list[str]  # sentences on the parts of the log that give no points
     answered: set[str] = field(default_factory=set)  # the names and globs that it has a key for
     points: dict[tuple[str, str], plotting.Points] = field(default_factory=dict)  # by key and axis
     figures: dict[str, dict[str, float | None]] = field(default_factory=dict)
@@ -62,11 +63,22 @@ def _points(run: Run, key: str, x: str | None) -> tuple[str, plotting.Points] | 
     return (x or "step", points) if points else None
 
 
+def _left_out(run: Run) -> list[str]:
+    said = []
+    if unreadable := [each for each in run.log.flaws if each.kind == "unreadable-line"]:
+        said.append(f"{run.source}: {plural(len(unreadable), 'line')} could not be read; `runlog validate` says why.")
+    if run.trainings and run.reading.training is None:
+        said.append(f"{run.source}: this is the last of {len(run.trainings):,} trainings; --training N picks another.")
+    return said
+
+
 def plotted(run: Run, request: Request, is_listed: bool = False) -> Plotted:
     """Take the wanted keys from a run: their points, or for a list only their figures."""
     own_names = plotting.own_names(run)
     known = [*plotting.keys_of(run), *own_names]
-    result = Plotted.of(run, findings=[], contract="", restart_costs_s=[], own_names=own_names, known=known)
+    result = Plotted.of(
+        run, findings=[], contract="", restart_costs_s=[], own_names=own_names, known=known, left_out=_left_out(run)
+    )
     unasked = known if is_listed else plotting.default_keys(run)
     for wanted in request.metrics or unasked:
         for key in plotting.matching(run, wanted) if request.metrics else [wanted]:
@@ -176,6 +188,7 @@ def _omissions(runs: Sequence[Plotted], request: Request) -> list[str]:
         for wanted in request.metrics
         if (lacking := [run.name for run in runs if wanted not in run.answered])
     ]
+    notes += [sentence for run in runs for sentence in run.left_out]
     if not request.metrics and (empty := [run.name for run in runs if not run.points]):
         notes.append(f"Nothing to plot in {_some(empty)}.")
     for axis in dict.fromkeys(axis for run in runs for _, axis in run.points):
@@ -214,4 +227,4 @@ def listing_of(runs: Sequence[Plotted]) -> dict[str, Any]:
         {"name": run.name, "keys": {key: run.figures[key] for key in sorted(run.figures, key=natural_order)}}
         for run in runs
     ]
-    return {"schema": SCHEMA, "runs": entries}
+    return {"schema": SCHEMA, "runs": entries, "notes": [sentence for run in runs for sentence in run.left_out]}

@@ -69,4 +69,6 @@ def _table(run: Plotted, canvas: Canvas) -> list[Line]:
 
 
 def listing_lines(runs: Sequence[Plotted], canvas: Canvas) -> list[Line]:
-    return spaced(canvas.paragraph(run.name, "bold") + _table(run, canvas) for run in runs)
+    tables = [canvas.paragraph(run.name, "bold") + _table(run, canvas) for run in runs]
+    notes = [line for run in runs for sentence in run.left_out for line in canvas.paragraph(sentence)]
+    return spaced([*tables, notes])

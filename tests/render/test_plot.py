@@ -172,3 +172,13 @@ def test_many_runs_fit_the_screen():
 )
 def test_nonsense_is_refused(arguments, said):
     assert said in cli("plot", log(entropy=[1, 2]), *arguments, code=2).stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--list"]])
+def test_what_a_plot_leaves_out_is_said(options):
+    rows = [f'{{"fold": {fold}, "step": {step}, "loss": {3 / step}}}\n' for fold in (1, 2) for step in range(1, 21)]
+    rows[30] = '{"fold": 2, "step": 11, "lo\n'
+    path = write("".join(rows))
+    notes = " ".join(answer("plot", path, *options)["notes"])
+    assert "1 line could not be read" in notes and "the last of 2 trainings" in notes
+    assert "could not be read" in " ".join(cli("plot", path, *options).stdout.split())
