@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from runlog.analysis.charts import Series
 from runlog.analysis.reports import Curve, Histogram, KeyFigures
 from runlog.metrics import memory
 from runlog.metrics.quantiles import block_medians
@@ -29,17 +30,8 @@ _TELEMETRY = ("util_pct", "memory_used_bytes", "power_w", "temperature_c")
 def thinned(xs: Array, ys: Array, usable: Array | None = None, buckets: int = _BUCKETS) -> Curve | None:
     """Thin a curve. Each bucket keeps its least and greatest value, so one slow step in a million still shows."""
     usable = np.isfinite(ys) if usable is None else usable
-    xs, ys = only(xs, usable), only(ys, usable)
-    if len(ys) > 2 * buckets:
-        width = -(-len(ys) // buckets)
-        whole = len(ys) // width * width
-        parts, starts, rest = ys[:whole].reshape(-1, width), np.arange(0, whole, width), ys[whole:]
-        ends = [0, len(ys) - 1]
-        if len(rest):
-            ends += [whole + int(rest.argmin()), whole + int(rest.argmax())]
-        kept = np.unique(np.concatenate((starts + parts.argmin(axis=1), starts + parts.argmax(axis=1), ends)))
-        xs, ys = xs[kept], ys[kept]
-    return Curve(xs.astype(float).tolist(), ys.tolist()) if len(ys) else None
+    kept = Series("", only(xs, usable), only(ys, usable)).thinned(buckets)
+    return Curve(kept.x.astype(float).tolist(), kept.y.tolist()) if len(kept.y) else None
 
 
 def _telemetry_curves(run: Run) -> dict[str, Curve | None]:

@@ -67,7 +67,7 @@ def of_summary(summary: Summary) -> list[Block]:
     return filled(
         Title(f"{summary.name}: {word}", summarized.VERDICT_LOOKS[severity][1]),
         _source(summary),
-        *map(Paragraph, [*findings.how_to_read(summary), *summary.diagnosis]),
+        *map(Paragraph, findings.verdict_reasons(summary)),
         _figures(summary),
         *([Table(*trainings.table(summary))] if summary.trainings else []),
         Paragraph(" ".join(trainings.remarks(summary))),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runlog.analysis.reports import Report, Validation
+from runlog.analysis.reports import Report, Summary, Validation
 from runlog.model.finding import Finding
 from runlog.model.units import plural
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
@@ -101,6 +101,11 @@ def how_to_read(report: Report) -> list[str]:
         f"`runlog inspect` shows how the log was read. Its loss was not checked, since {report.not_understood}. --map "
         f"FIELD=KEY says which key to use{dialect}."
     ]
+
+
+def verdict_reasons(summary: Summary) -> list[str]:
+    """Give the sentences that stand under a summary's verdict."""
+    return [*how_to_read(summary), *summary.diagnosis]
 
 
 def mark(report: Validation, canvas: Canvas) -> Span:

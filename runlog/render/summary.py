@@ -46,7 +46,7 @@ def _opening(summary: Summary, canvas: Canvas) -> list[Line]:
     lines = _verdict(summary, canvas)
     about = [canvas.clip(summary.source, canvas.width - 2, keep_end=True), summary.format, summary.status]
     lines += canvas.joined([(each, "dim") for each in about if each], "  ", "  ")
-    said = [*findings.how_to_read(summary), *summary.diagnosis]
+    said = findings.verdict_reasons(summary)
     return lines + [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]
 
 
@@ -192,7 +192,7 @@ def _recap(summary: Summary, canvas: Canvas) -> list[Line]:
     """Repeat the verdict with its reason, and the loss and the score."""
     lines = _verdict(summary, canvas)
     grave = [each for each in summary.findings if each.rule != "run-status" and each.reaches("warning")]
-    said = [*findings.how_to_read(summary), *summary.diagnosis]
+    said = findings.verdict_reasons(summary)
     if grave and not said:
         said = [f"{grave[0].rule}: {grave[0].message}"]
     lines += [line for sentence in said for line in canvas.paragraph(sentence, indent="  ")]

@@ -11,10 +11,6 @@ from runlog.render import blocks
 from runlog.render.canvas import Canvas, Line, Span, line_of
 
 
-def as_text(line: Line) -> Text:
-    return Text.assemble(*line, no_wrap=True, overflow="crop")
-
-
 def _console(canvas: Canvas) -> Console:
     return Console(
         file=io.StringIO(),

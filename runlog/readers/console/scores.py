@@ -54,11 +54,15 @@ def _results(group: LineGroup, steps: LineColumns) -> LineColumns:
     return lines if np.median(np.diff(lines[LINE])) > 1 else lines.take(starts + sizes - 1)
 
 
+def _says_held_out(group: LineGroup) -> bool:
+    return group.is_evaluation or any(map(is_held_out, group.scores))
+
+
 def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> int | None:
     """Tell how sure it is that a group's scores are held-out results, or None if they are training's."""
     if group.use == "steps" and not group.is_evaluation:
         return _SAYS_SO if any(map(is_held_out, group.scores)) else None
-    if group.is_evaluation or any(map(is_held_out, group.scores)):
+    if _says_held_out(group):
         return _HAS_BATCHES if _counts_batches(group, steps) else _SAYS_SO
     if group.split == "train" or group.training_losses or not group.is_record or _counts_batches(group, steps):
         return None
@@ -101,11 +105,9 @@ def _without_prose(groups: list[LineGroup], steps: LineColumns) -> list[LineGrou
     """Leave out lines that are printed once, if such lines are strewn over the run, as a model's samples are."""
     once = [each for each in groups if each.lines.size == 1]
     places = {int(steps.before(each.lines[POSITION])[0]) for each in once}
-    return groups if len(places) <= _MOST_LONE_REPORTS else [each for each in groups if _is_more_than_prose(each)]
-
-
-def _is_more_than_prose(group: LineGroup) -> bool:
-    return group.lines.size > 1 or group.is_evaluation or any(map(is_held_out, group.scores))
+    if len(places) <= _MOST_LONE_REPORTS:
+        return groups
+    return [each for each in groups if each.lines.size > 1 or _says_held_out(each)]
 
 
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
