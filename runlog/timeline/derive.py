@@ -127,7 +127,7 @@ def _derive_rate(
     rows: Rows, origins: dict[str, Origin], derived: Derived, step_s: Array | None, clock: str | None
 ) -> None:
     logged = origins.get("tokens_per_sec")
-    if logged and "wall_ms" in rows and (logged.key or "").startswith("smoothed"):
+    if logged and "wall_ms" in rows and says(logged.key or "", "moving_average"):
         _unsmooth_rate(rows)
     source = next((name for name in ("tokens_seen", "step_tokens") if name in rows), None)
     if source is None or (step_s is None and "wall_ms" not in rows):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,23 @@ _LOSSES = ("train_loss", "val_loss")
 _SURE_COUNTERS = 12  # the first so many of the step's keys count nothing but steps
 _ANOTHER_SCALE = 4  # a validation loss that is this many times off the training loss measures something else
 _MOST_RIVALS_SHOWN = 3
+
+
+class Merit(NamedTuple):
+    """What speaks for a key, weightiest first. Merits compare as tuples do."""
+
+    has_numbers: bool
+    has_fitting_values: bool
+    name_match: int
+    is_not_a_tests: bool
+    is_the_trainers: bool  # and was not added by a reader
+    is_a_peak: bool
+    rows: int
+    commonness: int
+
+    @property
+    def by_name(self) -> tuple[int, ...]:
+        return self.has_numbers, self.has_fitting_values, self.name_match, self.is_not_a_tests
 
 
 class Guesser:
@@ -134,10 +152,9 @@ class Guesser:
         if each.field == "total_steps":
             values = self._sample(each.key)
             return len(np.unique(values)) <= max(2, 0.3 * len(values))
-        return bool(each.unit or not FIELDS[each.field].units or each.field == "timestamp" or "latency" in each.key)
+        return bool(each.unit or not FIELDS[each.field].units or each.field == "timestamp" or says(each.key, "latency"))
 
-    def _merit(self, each: Candidate) -> tuple[int, ...]:
-        """Rank a candidate. Each part counts only where all before it are equal."""
+    def _merit(self, each: Candidate) -> Merit:
         count, name, key = self._table.count(each.key), each.field, each.key
         is_usable = True
         if name == "step":
@@ -145,11 +162,16 @@ class Guesser:
         elif name in _LOSSES:  # a total that the trainer never fills in is always 0
             is_usable = len(values := self._sample(key)) < 3 or bool(values.any())
         is_test = name == "val_loss" and says(key, "test")
-        is_added_by_a_reader = key.startswith("_") and name != "elapsed_s"
-        is_peak = name.startswith("memory") and says(key, "peak")
-        # Any plain validation loss comes before the test set's, whatever their names.
-        doubt = each.doubt + is_test
-        return bool(count), is_usable, -doubt, not is_test, not is_added_by_a_reader, is_peak, count, -each.preference
+        return Merit(
+            has_numbers=bool(count),
+            has_fitting_values=is_usable,
+            name_match=-each.doubt - is_test,  # any plain validation loss comes before the test set's
+            is_not_a_tests=not is_test,
+            is_the_trainers=not key.startswith("_") or name == "elapsed_s",
+            is_a_peak=name.startswith("memory") and says(key, "peak"),
+            rows=count,
+            commonness=-each.preference,
+        )
 
     def _sum_of_the_others(self, rivals: list[Candidate]) -> Candidate | None:
         samples = [self._sample(each.key) for each in rivals]
@@ -191,9 +213,9 @@ class Guesser:
         merits = {each: self._merit(each) for each in candidates}
         best = max(candidates, key=merits.__getitem__)
         # How often a part of a loss is logged does not make it the loss.
-        parts_level = merits[best][:4] if best.doubt >= NAMED_LOSS else None
+        parts_level = merits[best].by_name if best.doubt >= NAMED_LOSS else None
         rivals = {
-            each.key: each for each in candidates if merits[each] == merits[best] or merits[each][:4] == parts_level
+            each.key: each for each in candidates if merits[each] == merits[best] or merits[each].by_name == parts_level
         }
         keys = list(rivals)
         is_either_good = name not in _LOSSES and best.preference == BY_WORDS

@@ -1,20 +1,19 @@
 """Why each key that was weighed for a field lost to the one that fills it."""
 
-from runlog.timeline.guessing import Guesser
+from runlog.timeline.guessing import Guesser, Merit
 from runlog.timeline.names import Candidate
 from runlog.timeline.origin import PER_SECOND, Origin
 
-# One for each part of `Guesser._merit`.
-_WHY_IT_LOST = (
-    "it holds no numbers",
-    "its values do not behave like this field",
-    "its name is a weaker match",
-    "it is from the test set",
-    "the trainer did not log it itself",
-    "it is not a peak value",
-    "it is on fewer rows",
-    "its name is less common",
-)
+_WHY_IT_LOST = {
+    "has_numbers": "it holds no numbers",
+    "has_fitting_values": "its values do not behave like this field",
+    "name_match": "its name is a weaker match",
+    "is_not_a_tests": "it is from the test set",
+    "is_the_trainers": "the trainer did not log it itself",
+    "is_a_peak": "it is not a peak value",
+    "rows": "it is on fewer rows",
+    "commonness": "its name is less common",
+}
 
 
 class Reasons(Guesser):
@@ -28,9 +27,9 @@ class Reasons(Guesser):
                 return "its name is a weaker match"
             if loser.unit == PER_SECOND != winner.unit:
                 return "a rate is less precise than a time"
-        for why, ours, theirs in zip(_WHY_IT_LOST, self._merit(loser), self._merit(winner), strict=True):
+        for part, ours, theirs in zip(Merit._fields, self._merit(loser), self._merit(winner)):
             if ours != theirs:
-                return why if ours < theirs else ""
+                return _WHY_IT_LOST[part] if ours < theirs else ""
         return "" if loser.field == "wall_ms" else "it matches equally well, but comes later"
 
     def of(self, name: str, origin: Origin) -> dict[str, str]:

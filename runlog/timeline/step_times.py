@@ -67,8 +67,9 @@ class StepTimes:
         values, key = self._sample(each.key), each.key
         is_short = self._typical_ms(key, each.unit or "s") < 1000
         is_in_seconds = each.unit or self._has_meters or "step" not in self.choices.origins
-        is_one_step = spacing == 1 or self._has_meters or (is_short and "interval" not in key)
-        if is_in_seconds and (is_one_step or "interval" in key):
+        is_an_interval = says(key, "interval")
+        is_one_step = spacing == 1 or self._has_meters or (is_short and not is_an_interval)
+        if is_in_seconds and (is_one_step or is_an_interval):
             return Origin(key, each.unit or "s", per_row=not is_one_step, why="it is a duration on each row")
         is_under_a_timers_name = "/" in key  # such as `time/total`, which Python's clocks fill with seconds
         is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name
@@ -92,7 +93,7 @@ class StepTimes:
         key = each.key
         if each.is_a_quirk:
             return True
-        return each.unit == "ms" or bool(names.split_unit(key)[1]) or "sec" in key.lower() or key in self._table.texts
+        return each.unit == "ms" or bool(names.split_unit(key)[1]) or says(key, "seconds") or key in self._table.texts
 
     def _as_the_clock_says(self, each: Candidate, spacing: float) -> Origin | None:
         units = [each.unit or "s"] if self._names_its_unit(each) else [each.unit or "s", "ms"]

@@ -1,7 +1,6 @@
 """Judges how training and validation loss changed."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,12 +12,12 @@ from runlog.analysis.comparison.pairing import Pairing, Points, Sides, in_cells,
 from runlog.model.units import quantity
 from runlog.records.cells import to_number
 from runlog.records.markers import Array
+from runlog.records.vocabulary import term
 from runlog.timeline.run import Run
 
 _FEWEST_ROWS = 10
 _FEWEST_EVALUATIONS, _MOST_EVALUATIONS = 4, 10  # for the noise in one of them
 _SAME_PLACE = 0.01  # as a share of the place
-_ACCUMULATION = re.compile(r"accum|update_freq", re.IGNORECASE)
 _FIRST_ROWS, _NEAR_A_FACTOR = 5, 0.15
 
 
@@ -61,7 +60,7 @@ def accumulation_factor(curves: Sides[Points], runs: Sides[Run]) -> float | None
     if not (before > 0).all() or not (after > 0).all():
         return None
     at_first = float(np.median(np.log(after / before)))
-    for key in filter(_ACCUMULATION.search, runs[0][0].params):
+    for key in filter(term("accumulation_param").is_in, runs[0][0].params):
         ours, theirs = (_accumulation(side, key) for side in runs)
         if ours and theirs:
             expected = math.copysign(math.log(theirs / ours), at_first)

@@ -124,12 +124,12 @@ def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
 
 
 def _is_the_devices_size(key: str) -> bool:
-    is_anothers = says(key, "host_memory") or says(key, "memory_capacity") or re.search("(?i)free|avail", key)
+    is_anothers = any(says(key, each) for each in ("host_memory", "memory_capacity", "free_memory"))
     return _SIZE_UNIT.search(key) is not None and not is_anothers
 
 
 def _is_a_peak(key: str) -> bool:
-    return term("memory_peak").is_in(key) or "peak" in key.lower()
+    return term("memory_peak").is_in(key) or says(key, "true_peak")
 
 
 def add_peaks(groups: list[LineGroup], steps: LineColumns) -> None:
@@ -237,7 +237,7 @@ def add_tokens(groups: list[LineGroup], steps: LineColumns) -> None:
 def add_loss_scale(groups: list[LineGroup], steps: LineColumns) -> None:
     """Give the step after each overflow the scale that it left. The others get none, as a scale rises untold."""
     overflows = [each for each in groups if each.split == "fact" and "loss_scale" in each.lines]
-    if not overflows or any("scale" in key.lower() for key in steps.own_keys()):
+    if not overflows or any(says(key, "scale") for key in steps.own_keys()):
         return
     lines = LineColumns.stacked([each.lines.only(["loss_scale"]) for each in overflows])
     steps.put("loss_scale", np.minimum(steps.before(lines[POSITION]) + 1, steps.size - 1), lines["loss_scale"])

@@ -58,7 +58,7 @@ _BARE_EPOCH = re.compile(
 _SPLIT = re.compile(term("split").pattern + "(?![a-z])", re.IGNORECASE)
 _BARE = (
     re.compile(rf"\[\s*{_FRACTION}\s*\]|(?<![\w/.]){_FRACTION.replace('P<', 'P<other_')} batches"),
-    re.compile(rf"^(?:[\W_]|{_SPLIT.pattern}|progress)*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
+    re.compile(rf"^(?:[\W_]|{_SPLIT.pattern}|{term('progress').pattern})*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
     re.compile(rf"(?<=\|\|)[\s,]*{_FRACTION}"),  # right after the epoch, which is blanked out by now
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )

@@ -9,6 +9,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, Formula, SampleLine, value_at
 from runlog.records.keys import is_loss, says, score_named, split_of
 from runlog.records.markers import Array
+from runlog.records.vocabulary import term
 
 COLUMN = "@column "  # before the place of a value that only a table's header names
 
@@ -16,7 +17,6 @@ _WIDEST = 24
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
-_ALL_CLASSES = re.compile("all|overall|mean", re.IGNORECASE)  # opens the row that sums up a table of classes
 
 
 def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
@@ -24,7 +24,8 @@ def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
     cells = {}
     for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"))):
         value = value_at(sample, *cell.span())
-        if place >= _WIDEST or not (value or (_EMPTY_CELL if place else _ALL_CLASSES).fullmatch(cell[0])):
+        may_lack_a_value = _EMPTY_CELL.fullmatch(cell[0]) if place else term("all_classes").is_in(cell[0])
+        if place >= _WIDEST or not (value or may_lack_a_value):
             return {}
         if value is None:
             cells[f"{COLUMN}{place} -"] = Formula()
@@ -95,7 +96,9 @@ def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]])
             name = f"{splits[names[: int(place)].count(name)]} {name}"
         elif names.count(name) > 1:
             name += f" of column {int(place) + 1}"
-        elif name == "total" and any(says(each, "detector_loss") or is_loss(each) for each in names):
+        elif term("total").regex.fullmatch(name) and any(
+            says(each, "detector_loss") or is_loss(each) for each in names
+        ):
             name = "total_loss"
         cells |= _named_cell(name, unit, rows[key])
     return cells.take(cells[POSITION] > header_lines[POSITION][0])

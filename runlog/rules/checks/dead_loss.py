@@ -1,6 +1,5 @@
 """The rule about a loss that has stopped moving."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from runlog.metrics.quantiles import median
 from runlog.model.units import number
+from runlog.records.keys import says
 from runlog.records.markers import Array, is_number
 from runlog.rules.checks.record import placeholder_rows
 from runlog.rules.defect import Defect, Episodes
@@ -19,7 +19,6 @@ _ZEROS, _FROZEN = 3, 10  # rows in a row
 _IDLE_POLICY_ROWS = 20
 _BRIEF_SHARE = 0.05
 _HABITUAL_ZEROS, _LONGER_THAN_HABIT = 20, 3
-_MARGIN_LOSS = re.compile(r"hinge|triplet|margin|contrastive|ranking", re.IGNORECASE)
 
 
 def _is_rounding(losses: Array, start: int, stop: int) -> bool:
@@ -93,7 +92,7 @@ def dead_loss(context: Context) -> Iterator[Defect]:
     frozen_rows = max(_FROZEN, 3 * median(stops - starts)) if is_held else _FROZEN
     norms = rows.get("grad_norm")
     hides_nan = is_number(norms) & ~np.isfinite(norms)
-    is_margin_loss = bool(_MARGIN_LOSS.search(run.origins["train_loss"].key or ""))
+    is_margin_loss = says(run.origins["train_loss"].key or "", "margin_loss")
     zero_rows = np.where(hides_nan[stops - 1], _ZEROS, _fewest_dead_zeros(losses, is_margin_loss))
     is_long = stops - starts >= np.where(losses[starts] == 0, zero_rows, frozen_rows)
     hits = np.zeros(rows.size, bool)
