@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 CHEAP_S = 0.05
 _MOST_SAVED_S, _MOST_OWED_S = 0.5, 0.1
@@ -36,8 +36,9 @@ class Throttle:
 class Allowance:
     """Processor time that several pieces of work share. It grows by `share` of the time that passes."""
 
-    def __init__(self, share: float) -> None:
+    def __init__(self, share: float, cpu_s: Callable[[], float] | None = None) -> None:
         self._share, self._left_s, self._counted_s = share, _MOST_SAVED_S, time.monotonic()
+        self._cpu_s = cpu_s or time.process_time
 
     def is_left(self) -> bool:
         before_s, self._counted_s = self._counted_s, time.monotonic()
@@ -46,7 +47,7 @@ class Allowance:
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
-        began_s = time.process_time()
+        began_s = self._cpu_s()
         yield
         # A debt is capped, so that one long log does not keep the other runs waiting.
-        self._left_s = max(-_MOST_OWED_S, self._left_s - (time.process_time() - began_s))
+        self._left_s = max(-_MOST_OWED_S, self._left_s - (self._cpu_s() - began_s))

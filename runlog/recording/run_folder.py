@@ -20,7 +20,7 @@ STEPS, ABOUT, FOLLOWED = "steps-rank{rank}.jsonl", "about.jsonl", "followed"
 TIMES_HEADER, TIMES_ROW = b"time,bytes,lines\n", b"%.6f,%d,%d\n"
 
 # Whose a followed file is. It is `likely` the job's if it lies in a followed folder and no writer was seen,
-# and `doubtful` if it was also being written to just before the job began.
+# and `doubtful` if it was also being written to just before the job began. Neither is enough to stop the job.
 Owner = Literal["job", "likely", "doubtful", "other"]
 
 

@@ -9,13 +9,12 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-import psutil
-
 from runlog.live.job.journal import OUTPUT_SHARE
+from runlog.live.job.lookout import SAVE_FOLDER, Lookout, writers_of
 from runlog.live.job.own_logs import TRAINER_STATE, Mark, files_under
 from runlog.live.job.sampler import owner_of
 from runlog.live.job.supervisor import Link
@@ -28,23 +27,12 @@ _POLL_S, _LAST_COPY_S = 0.25, 20
 _SHARE = 0.003  # of a core, for searching and again for copying
 _BLOCK_BYTES = 4 * MIB
 _BUSY_S = 60  # a file that was written to so shortly before the job began may be a running neighbour's
-_LOOKS = 3  # for the process that writes a file. One that opens it for each line is seldom caught
+_LOOKS = 3  # among all processes, for one that holds a file open. The lookout sees the job's brief writes
 _BREAK_FACTOR = 4
 _SCALAR_BYTES = 4096  # a longer event is an image, a histogram or a graph
 _EVENT_FRAME_BYTES = 16
 _SHOWS_TRAINING = re.compile(rb"""(loss|reward)[\w/.@"']{0,40}([ :=]+[-\dni]|[,;\t\r\n])""", re.IGNORECASE)
 _EVENT_WRITER = re.compile(r"tfevents\.\d+\.(?P<host>.+?)\.(?P<pid>\d+)\.\d+(\.v2)?$")
-
-
-def _writers(path: str) -> Iterator[int]:
-    """Yield the processes that have a file open for writing, as far as Linux shows them."""
-    real_path = os.path.realpath(path)
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
-            for link in links:
-                with contextlib.suppress(OSError):
-                    if os.readlink(link) == real_path and link.stat(follow_symlinks=False).st_mode & 0o200:
-                        yield pid
 
 
 def _scalar_events(descriptor: int, offset: int, size: int) -> tuple[bytes, int]:
@@ -112,7 +100,8 @@ class Copier:
         self._link, self._before, self._note = link, link.before, note
         self._followed_earlier = _followed_in(link.folder) if self._before.paths else set()
         self._files = {path: self._meet(path, None) for path in self._before.files}
-        self._states: dict[str, _Copy] = {}  # by output folder
+        self._states: dict[str, _File] = {}  # the first save of each history, by the history's latest row
+        self._lookout = Lookout(lambda: link.job_processes(os.getpid()))
         self._search, self._copying = Throttle(_SHARE, 1, is_strict=True), Throttle(_SHARE, forgives_once=True)
         self._used_bytes = 0
         self.copies: list[Path] = []
@@ -122,6 +111,7 @@ class Copier:
 
     def start(self) -> None:
         if self._before.paths:
+            self._lookout.start(self._is_over)
             self._thread.start()
 
     @cached_property
@@ -158,7 +148,7 @@ class Copier:
             is_here = named["host"] == socket.gethostname()
             owners = {owner_of(int(named["pid"]), self._link.supervisor_pid) if is_here else "unknown"}
         else:
-            owners = {owner_of(pid, self._link.supervisor_pid) for pid in _writers(file.path)}
+            owners = {owner_of(pid, self._link.supervisor_pid) for pid in writers_of(file.path)}
         if "job" in owners:
             file.owner = "job"
         elif "other" in owners:
@@ -176,6 +166,14 @@ class Copier:
                 "anyway."
             )
 
+    def _await_writer(self, file: _File, path: str) -> None:
+        """Take a file for the job's if that has been seen to write `path`, and else look out for the next write."""
+        if self._lookout.has_seen(path) and file.owner != "job":
+            file.owner = "job"
+            self._tell(file)
+        elif file.owner != "job":
+            self._lookout.watch_next_opening(path)
+
     def _new_copy(self, name: str) -> _Copy:
         self.copies.append(self._link.launch / run_folder.FOLLOWED / str(len(self.copies) + 1) / name)
         return _Copy(self.copies[-1])
@@ -189,15 +187,22 @@ class Copier:
             copy.add(data, time_s)
 
     def _copy_state(self, file: _File, state: bytes, time_s: float) -> None:
-        """Copy the rows that no earlier trainer_state.json had. Each save holds the whole history again."""
-        if not (rows := [row for row in _history(state) if row not in self._history]):
+        """Copy the rows that no earlier trainer_state.json had.
+
+        Each save holds the whole history again, which tells one job's saves from another's in the same folder.
+        """
+        history = _history(state)
+        if not (rows := [row for row in history if row not in self._history]):
             return
         self._history.update(rows)
-        folder = re.sub(r"/checkpoint-\d+$", "", os.path.dirname(file.path))
-        if folder not in self._states:
-            file.copy = self._states[folder] = self._new_copy("trainer_state.jsonl")
-            self._tell(file)
-        self._add(self._states[folder], "".join(f"{row}\n" for row in rows).encode(), time_s)
+        first = next((self._states.pop(row) for row in reversed(history) if row in self._states), None)
+        first = self._states[rows[-1]] = first or _File(file.path, None, Mark(), file.owner)
+        if not first.copy:
+            first.copy = self._new_copy("trainer_state.jsonl")
+            self._tell(first)
+        self._await_writer(first, file.path)
+        self._lookout.watch_folder(SAVE_FOLDER.sub("", os.path.dirname(file.path)))
+        self._add(first.copy, "".join(f"{row}\n" for row in rows).encode(), time_s)
 
     def _copy_bytes(self, file: _File, descriptor: int, status: os.stat_result) -> None:
         is_events = "tfevents" in os.path.basename(file.path)
@@ -234,7 +239,7 @@ class Copier:
         """Begin again if the file was written anew, and look once more for its writer if that is still unknown."""
         if Mark.at(descriptor, file.read.offset) != file.read:
             file.start, file.read, file.copy = Mark(), Mark(), None
-            file.owner = "likely" if file.owner == "doubtful" else file.owner
+            file.owner = "job" if file.path in self._before.paths else "likely"  # a later job may use the same name
         if file.copy and file.owner != "job" and file.looks < _LOOKS:
             owner = file.owner
             self._look_for_writer(file)
@@ -267,6 +272,8 @@ class Copier:
 
     def copy(self, is_last: bool) -> None:
         """Copy what is new, as far as the share of a core allows. The last time, it allows all."""
+        for path in self._before.paths:  # which may only just have been made
+            self._lookout.watch_folder(path)
         if is_last or self._search.is_due():
             with self._search.turn():
                 found = [each for path in self._before.paths for each in files_under(path)]
@@ -278,6 +285,8 @@ class Copier:
                 for file in self._files.values():
                     if file.owner != "other":
                         self._poll(file)
+                    if file.copy and file.owner != "other":
+                        self._await_writer(file, file.path)
 
     def _run(self) -> None:
         try:

@@ -15,6 +15,7 @@ from runlog.live.activity import ends_at_prompt, tail_of
 from runlog.live.event_sinks import Alerts
 from runlog.live.events import Ended, Found
 from runlog.live.job import board, restarting, stacks
+from runlog.live.job.evidence import Doubt, doubt_about, is_disowned
 from runlog.live.job.first_step import FirstStep
 from runlog.live.job.recorders import Recorders
 from runlog.live.job.supervisor import Link
@@ -36,6 +37,7 @@ _STACKS_INDEX = ".stacks.json"
 _FRESH_S = 30  # stacks that are younger than this are of the same stall
 _LONG_PAUSE_S = 600  # a first evaluation or save can look like a stall, and must not cost the job
 _STUCK_S = 1  # a write that takes longer is waiting for a network file system
+_DOUBT_S = 60  # how often it is checked whether a followed file is still of unknown origin
 _PEERS_S = 3  # how long other nodes are waited for, beyond their next round
 
 
@@ -64,6 +66,8 @@ class Monitor:
         self._has_ended = self._has_killed = self._has_told_of_disk = False
         self._failure: str | None = None
         self._stall: Finding | None = None  # the latest
+        self._doubted: set[str] = set()  # the files that the user has been told of
+        self._doubt_due_s = monotonic_s() + _DOUBT_S
         self._first_step = FirstStep(plan.start_within_s, time.time() - link.before.time_s, monotonic_s())
 
     @property
@@ -76,17 +80,34 @@ class Monitor:
         paths = [*self._recorders.copier.copies, *(each / run_folder.OUTPUT for each in self._board.peers())]
         return {path: tail_of(path) for path in map(str, paths)}
 
-    def _lasting_faults(self) -> Iterator[Finding]:
+    def _doubt(self) -> Doubt | None:
+        """Return the doubt about a followed file, if there is one, and tell of it once."""
+        doubt = doubt_about(self._folder)
+        if doubt and doubt.path not in self._doubted:
+            self._doubted.add(doubt.path)
+            self._link.say(doubt.advice)
+        return doubt
+
+    def _lasting_faults(self, level: str) -> Iterator[Finding]:
         """Yield the faults that are the job's own and were still going on in the round that has just ended."""
-        watch, run = self._watch, self._run
-        if run.lasting and not self._folder.may_be_another_jobs():
-            yield from run.lasting
-        if self._stall and self._first_step.is_overdue and run.is_up_to_date:
+        if faults := [each for each in self._faults_in_logs() if each.reaches(level)]:
+            doubt = self._doubt()
+            yield from (each for each in faults if not (doubt and doubt.covers(each)))
+        if self._stall and self._first_step.is_overdue and self._run.is_up_to_date:
             yield self._stall
-        for (name, index), defect in run.gpus.lasting.items():
+        for (name, index), defect in self._run.gpus.lasting.items():
             if index in self._sampler.own_gpus.in_use:
                 yield finding_of(RULES[name], defect, self._options[1])
-        if self._stall and run.pace.is_stalled and run.is_up_to_date and not self._folder.may_be_another_jobs():
+
+    def _faults_in_logs(self) -> Iterator[Finding]:
+        watch, run = self._watch, self._run
+        yield from run.lasting
+        if (
+            self._stall
+            and run.pace.is_stalled
+            and run.is_up_to_date
+            and not is_disowned(self._folder, self._stall.file)
+        ):
             idle_s = run.pace.idle_s(watch.clock.monotonic_s())
             if watch.plan.stall_after_s and idle_s >= watch.plan.stall_after_s:
                 yield self._stall
@@ -99,7 +120,7 @@ class Monitor:
             return
         if notice := self._board.news("kill"):
             self._kill(f"{notice.get('reason')}, on node {notice.get('node')}")
-        elif fault := next((each for each in self._lasting_faults() if each.reaches(level)), None):
+        elif fault := next((each for each in self._lasting_faults(level) if each.reaches(level)), None):
             reason = f"{fault.rule}: {fault.message}"
             self._board.post("kill", node=self._node, reason=reason)
             self._kill(reason)
@@ -132,6 +153,9 @@ class Monitor:
             self._await_first_step()
         if self._kill_on:
             self._stop_if_due(self._kill_on)
+            if (now_s := self._watch.clock.monotonic_s()) >= self._doubt_due_s:
+                self._doubt_due_s = now_s + _DOUBT_S
+                self._doubt()
         self._has_ended = self._link.wait(seconds)
         if self._has_ended:
             self._recorders.finish()
@@ -257,4 +281,5 @@ class Monitor:
         whole = self._of_whole_folder(event.summary)
         if not self._link.policy.restarts:
             return whole
-        return restarting.conclude(self._link, event.summary, whole, bool(self._board.peers()), self._alerts)
+        doubt = doubt_about(self._folder)
+        return restarting.conclude(self._link, event.summary, whole, bool(self._board.peers()), doubt, self._alerts)

@@ -14,7 +14,7 @@ from pathlib import Path
 from runlog.recording.run_folder import LAUNCH_NAME
 
 TRAINER_STATE = "trainer_state.json"
-_LOG_NAME = re.compile(r"\.(jsonl|ndjson|[ct]sv|log|out|err|txt)$|tfevents|^(log|trainer_state)\.json$|^log$", re.I)
+LOG_NAME = re.compile(r"\.(jsonl|ndjson|[ct]sv|log|out|err|txt)$|tfevents|^(log|trainer_state)\.json$|^log$", re.I)
 _MOST_ENTRIES, _MOST_IN_A_FOLDER = 10_000, 2_000  # a data set may lie under the folder
 _PROOF_BYTES = 256
 
@@ -36,7 +36,7 @@ def files_under(path: str) -> Iterator[tuple[str, os.stat_result]]:
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
-                elif entry.is_file(follow_symlinks=False) and _LOG_NAME.search(entry.name):
+                elif entry.is_file(follow_symlinks=False) and LOG_NAME.search(entry.name):
                     waiting.appendleft(entry.path)
 
 

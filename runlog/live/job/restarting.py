@@ -8,6 +8,7 @@ from runlog.analysis.reports import Summary
 from runlog.live.event_sinks import Alerts
 from runlog.live.events import Found
 from runlog.live.job import retry
+from runlog.live.job.evidence import Doubt
 from runlog.live.job.supervisor import Link
 from runlog.model import strict_json
 from runlog.model.ending import Ending
@@ -42,13 +43,19 @@ def _announce(link: Link, ending: Ending, step_unit: str, restart: retry.Restart
         alerts.send(Found(time.time(), finding, cause=ending.cause), attempt=number, resume_from=restart.resume_from)
 
 
-def _why_not_restarted(link: Link, own: Summary, ending: Ending, resume_from: str | None, alerts: Alerts | None) -> str:
+def _why_not_restarted(
+    link: Link, own: Summary, ending: Ending, resume_from: str | None, doubt: Doubt | None, alerts: Alerts | None
+) -> str:
     """Have the job started again if that can help. Return the reason against it, or "" once the backoff is over."""
     # A log without step numbers has only its rows to show how far it got.
     step = own.step_count or None if own.metrics["steps/last"] is None else int(own.metrics["steps/last"])
     decision = retry.decide(link.policy, link.earlier, ending, step)
     if isinstance(decision, retry.GiveUp):
         return decision.reason
+    if doubt and doubt.gives_steps:
+        decision = retry.decide(link.policy, link.earlier, ending, step=None)
+        if isinstance(decision, retry.GiveUp):
+            return f"its steps are known from {doubt.path}, which may be another job's. Name its own log with --follow"
     restart = decision._replace(resume_from=resume_from)
     if refusal := link.ask(restart):
         return refusal
@@ -56,7 +63,9 @@ def _why_not_restarted(link: Link, own: Summary, ending: Ending, resume_from: st
     return link.await_backoff()
 
 
-def conclude(link: Link, own: Summary, whole: Summary | None, has_peers: bool, alerts: Alerts | None) -> Summary | None:
+def conclude(
+    link: Link, own: Summary, whole: Summary | None, has_peers: bool, doubt: Doubt | None, alerts: Alerts | None
+) -> Summary | None:
     """Apply `--restart` to an attempt that has ended, and return the summary to close with, if this is the close.
 
     `own` is of this launch, and `whole` of the folder, which only the job's first node has.
@@ -65,7 +74,7 @@ def conclude(link: Link, own: Summary, whole: Summary | None, has_peers: bool, a
         return whole
     if has_peers or whole is None:
         reason = retry.SEVERAL_NODES
-    elif not (reason := _why_not_restarted(link, own, own.ending, whole.resume_path, alerts)):
+    elif not (reason := _why_not_restarted(link, own, own.ending, whole.resume_path, doubt, alerts)):
         return None
     _record(link, "no-restart", reason=reason)
     if whole is None:

@@ -213,3 +213,10 @@ def test_a_stall_that_a_restart_cured_is_a_note(stalled, severity):
     launch(steps(21, 60), number=2, at=20, samples=stall.get(2, ()))
     assert finding(summary(JOB), "stall").severity == severity
     assert finding(validation(JOB, contract="health"), "stall").severity == severity
+
+
+def test_a_neighbours_steps_are_no_reason_to_restart():
+    write([{"step": step, "loss": 4 - step / 50} for step in range(30)], "other.jsonl")
+    os.mkdir("out")
+    code, said = run(command("os.rename('other.jsonl', 'out/other.jsonl')\nraise KeyError('label')", "--follow", "out"))
+    assert code == 1 and len(starts()) == 1 and "which may be another job's. Name its own log" in said

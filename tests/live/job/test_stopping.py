@@ -374,13 +374,46 @@ def test_minutes_without_a_step_are_told_of_once(looked_after, capsys):
 
 
 @needs_proc
-@pytest.mark.parametrize(("owner", "rule"), [("job", "non-finite"), ("likely", "non-finite"), ("doubtful", None)])
-def test_a_followed_file_stops_the_job_unless_it_may_be_anothers(looked_after, owner, rule):
+@pytest.mark.parametrize(("owner", "rule"), [("job", "non-finite"), ("likely", None), ("doubtful", None)])
+def test_a_followed_file_stops_the_job_unless_it_may_be_anothers(looked_after, capsys, owner, rule):
     own = live_launch()
     write(ending_in(NAN, 30), own / "followed/1/log.jsonl")
     write([{"type": "followed", "copy": "followed/1/log.jsonl", "path": "/log", "owner": owner}], own / "about.jsonl")
-    stop = looked_after(own)
+    stop = looked_after(own, rounds=3)
     assert (stop and stop[1].partition(":")[0]) == rule
+    assert capsys.readouterr().out.count("/log may be another job's log") == (0 if rule else 1)
+
+
+def follow_unknown(own, logged):
+    write(logged, own / "followed/1/log.jsonl")
+    write(
+        [{"type": "followed", "copy": "followed/1/log.jsonl", "path": "/log", "owner": "likely"}], own / "about.jsonl"
+    )
+
+
+@needs_proc
+def test_an_unknown_file_that_falls_silent_stops_nothing(looked_after, capsys):
+    follow_unknown(own := live_launch(["loading"]), rows(30))
+    assert looked_after(own, rounds=9, stall_after_s=120) is None
+    assert "/log may be another job's log" in capsys.readouterr().out
+
+
+@needs_proc
+def test_a_file_that_turns_out_to_be_a_neighbours_leaves_no_stall_behind(looked_after):
+    follow_unknown(own := live_launch(["loading"]), rows(30))
+    news = [{"type": "followed", "copy": "followed/1/log.jsonl", "path": "/log", "owner": "other"}]
+    assert looked_after(own, rounds=9, stall_after_s=120, between=lambda _: append(news, own / "about.jsonl")) is None
+
+
+@needs_proc
+@pytest.mark.parametrize("is_own_fault", [True, False])
+def test_an_unknown_file_that_lends_a_field_leaves_the_jobs_loss_in_charge(looked_after, is_own_fault):
+    printed = ending_in(NAN, 12, total=90) if is_own_fault else rows(90)
+    own = live_launch([f"step {row['step']} loss {row['loss']:.4f}" for row in printed])
+    follow_unknown(own, [row | {"loss": 1.05 * row["loss"]} for row in overflowing(70, 20)])
+    assert "non-finite" in alarms(summary(own.parent))
+    stop = looked_after(own)
+    assert (stop and stop[1].partition(" is ")[0]) == ("non-finite: train_loss" if is_own_fault else None)
 
 
 @needs_proc
