@@ -20,7 +20,6 @@ from runlog.readers.streams.content import unreadable
 from runlog.recording.run_folder import LAUNCH_NAME, SAMPLES, holds_launches
 from runlog.records.host import MEMORY_KEY
 from runlog.records.log import Log, concatenate
-from runlog.records.series import TIME_KEY
 
 SAMPLE_BYTES = 16 * 2**20  # about so much of the samples is parsed, however long the job
 NOT_RESTARTED = "runlog did not start the job again, since {}."
@@ -174,13 +173,6 @@ class RunFolder:
         """Say whether more steps should come: not if they cannot be read, or if the job says that it is done."""
         launches = (self.attempts() or [[]])[-1]
         return not any(launch.is_unreadable or outcome.own_words(launch)[1] for launch in launches)
-
-    def may_be_another_jobs(self) -> bool:
-        """Say whether the latest steps are from a followed file that may be a neighbour's."""
-        launches = (self.attempts() or [[]])[-1]
-        return not rows.has_records(launches) and any(
-            each.about.followed and each.step_logs(TIME_KEY)[0].owner == "doubtful" for each in launches
-        )
 
     def _notes(self, attempts: list[list[Launch]], from_records: list[bool]) -> Iterator[str]:
         if gave_up := attempts[-1][0].events.first.get("no-restart"):
