@@ -18,7 +18,7 @@ PERCENT_PER = {"pct": 1.0, "fraction": 100.0}
 _SPELLINGS = {
     "us": "µs usec micros microseconds",
     "ms": "msec msecs millis milliseconds",
-    "s": "sec secs second seconds",
+    "s": "sec secs second seconds \u79d2",
     "min": "m mins minute minutes",
     "h": "hr hrs hour hours",
     "bytes": "b byte",

@@ -31,6 +31,11 @@ def says(key: str, name: str) -> bool:
     return term(name).is_in(normalise(key))
 
 
+def of_line(key: str, line: int) -> str:
+    """Name one of several series that were printed under the same key, for its first line."""
+    return f"{key} of line {line}"
+
+
 def split_of(key: str) -> Split | None:
     return next((split for split in SPLITS if says(key, split)), None)
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 
 Kind = Literal["epoch", "resume", "training"]
 
@@ -70,6 +70,13 @@ def starts_again_in_each_epoch(steps: Array, epochs: Array) -> bool:
     return bool(restarts and restarts >= 0.75 * np.count_nonzero(is_new_epoch))
 
 
+def takes_up(earlier: Array, later: Array) -> bool:
+    """Tell whether a count that is logged apart, or in other words, goes on from an earlier one."""
+    gaps = np.diff(earlier)
+    cadence = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
+    return bool(later[0] > max(earlier[-1], 1) or later[0] > max(earlier[0], 1) + cadence)
+
+
 def of_lagging_writers(steps: Array) -> Array | None:
     """Mark the rows of writers that lag, if steps go back again and again and then return to the front."""
     falls = np.flatnonzero(steps[1:] < steps[:-1]) + 1
@@ -88,6 +95,7 @@ def of_lagging_writers(steps: Array) -> Array | None:
     front = np.concatenate([np.maximum.accumulate(part) for part in np.split(steps, starts[1:])])
     returns = np.count_nonzero((steps[1:] >= front[:-1]) & (np.diff(steps) > 1.5 * cadence) & (steps[:-1] < front[:-1]))
     is_jitter = np.mean(front[falls] - steps[falls] <= cadence) > 0.8 and len(np.unique(steps)) < 0.6 * len(steps)
+    is_jitter &= np.mean(steps[falls] == steps.min()) < 0.5  # or else they are launches that soon ended
     return steps < front if (steps < front).any() and (returns >= max(8, 0.3 * len(falls)) or is_jitter) else None
 
 
@@ -103,6 +111,12 @@ def of_retried_steps(steps: Array, clock_s: Array) -> Array | None:
         earlier = slice(max(0, row - _MOST_RETRIED_STEPS - 1), row)
         retried[earlier] |= steps[earlier] >= steps[row]
     return retried if retried.any() else None
+
+
+def _level(losses: Array) -> float:
+    """Give the mean of the losses that were logged. It is NaN if one of them is."""
+    logged = losses[is_number(losses)]
+    return float(logged.mean()) if len(logged) else np.nan
 
 
 @dataclass
@@ -161,7 +175,7 @@ class _Fall:
         """How far the loss went back up, where 1 is all the way to its start. None if the curve cannot tell."""
         losses, row = self.course.losses, self.row
         width = max(1, min(_LEVEL_ROWS, (row - self.begun) // 8, self.end - row))
-        start, before, after = (losses[at : at + width].mean() for at in (self.first, row - width, row))
+        start, before, after = (_level(losses[at : at + width]) for at in (self.first, row - width, row))
         noise = 3 * self.course.noise / np.sqrt(width)
         if not np.isfinite([start, before, after]).all():
             return None
@@ -196,6 +210,8 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
             )
     if is_whole or fall.ends_a_round_epoch:
         return Boundary(row, "training", "the previous training ran to its end")
+    if not has_same_total and course.has_epochs:
+        return Boundary(row, "training", "the epoch starts again, and has another length")
     if back_by is not None and abs(back_by) < 0.2:
         return Boundary(row, "resume", "the step counter restarts, but the loss continues", added)
     return Boundary(row, "training", "the step counter and the loss start again")

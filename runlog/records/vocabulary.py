@@ -10,7 +10,7 @@ from typing import Literal
 
 _SEPARATOR = "[-_ /.@]"
 _PLACES = {
-    "word": "(?<![a-z])(?:{})(?![a-z])",
+    "word": "(?<![a-zà-ÿ])(?:{})(?![a-zà-ÿ])",
     "start": r"^[\W\d_]*(?:{})(?![a-z])",
     "whole": "^(?:{})$",
     "anywhere": "{}",

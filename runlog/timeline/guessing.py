@@ -13,7 +13,7 @@ from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
-from runlog.records.vocabulary import QUIRK_KEYS, QUIRKS, Quirk
+from runlog.records.vocabulary import QUIRK_KEYS, QUIRKS, Quirk, term
 from runlog.timeline import evidence, names
 from runlog.timeline.fields import FIELDS, SECONDS_PER
 from runlog.timeline.names import (
@@ -133,6 +133,7 @@ class Guesser:
         """Tell a key such as `cost` or `train` that falls, in a log that calls nothing in its place a loss."""
         named = {each.field for each in self._named if each.field in _LOSSES and each.doubt < IMPLIED_LOSS}
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
+        has_its_place |= "val_loss" not in named and term("held_out").regex.fullmatch(key) is not None
         return says(key, "implied_loss") and has_its_place and falls_like_a_loss(self._sample(key))
 
     def _has_its_values(self, each: Candidate) -> bool:
@@ -198,6 +199,8 @@ class Guesser:
         """Of several validation losses, find the only one on the scale of the training loss."""
         training = self.choices.origins.get("train_loss")
         if rivals[0].field != "val_loss" or not training or not len(losses := self._sample(training.key or "")):
+            return None
+        if any(says(each.key, "one_of_a_key") for each in rivals):  # the one on that scale may be of the training set
             return None
         level = np.median(losses[len(losses) // 2 :])
         alike = []

@@ -68,7 +68,8 @@ class StepTimes:
         is_short = self._typical_ms(key, each.unit or "s") < 1000
         is_in_seconds = each.unit or self._has_meters or "step" not in self.choices.origins
         is_an_interval = says(key, "interval")
-        is_one_step = spacing == 1 or self._has_meters or (is_short and not is_an_interval)
+        is_one_epochs = says(key, "epoch_counter") and "step" not in self.choices.origins
+        is_one_step = spacing == 1 or is_one_epochs or self._has_meters or (is_short and not is_an_interval)
         if is_in_seconds and (is_one_step or is_an_interval):
             return Origin(key, each.unit or "s", per_row=not is_one_step, why="it is a duration on each row")
         is_under_a_timers_name = "/" in key  # such as `time/total`, which Python's clocks fill with seconds

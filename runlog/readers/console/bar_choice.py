@@ -19,6 +19,7 @@ _OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes 
 _SHORTEST_LIFE = 0.2  # of the longest; a shorter one is a straggling process
 _FEWEST_MOVING_VALUES = 6
 _MOST_TOTALS = 50
+_FEWEST_EPOCHS = 3
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
 _CLOSE_REDRAWS = 0.5  # a rival with this share of the winner's redraws is as likely
 
@@ -139,6 +140,18 @@ def _is_another_run(each: _Candidate, best: _Candidate) -> bool:
     return is_alike and any(best.merit.evidence) and not each.overlaps(best)
 
 
+def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool:
+    """Tell a bar of some preparation, which shows no loss and is not drawn while other lines count the epochs."""
+    if bar.merit.has_loss or bar.group.split == "train" or EPOCH in bar.lines:
+        return False
+    for group in groups:
+        if EPOCH in group.lines and np.count_nonzero(np.diff(group.lines[EPOCH]) > 0) >= _FEWEST_EPOCHS:
+            places = np.unique(group.lines.before(bar.group.lines[POSITION]))
+            starts = np.flatnonzero(np.diff(group.lines[EPOCH], prepend=np.inf) < 0)
+            return bool(np.isin(places + 1, starts).all())
+    return False
+
+
 def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
     """Weigh the bars. `losses_at` are the positions of the printed losses."""
     candidates = []
@@ -153,6 +166,8 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
     if not candidates:
         return None
     best = max(candidates, key=lambda each: each.merit)
+    if not len(losses_at) and _is_over_before_the_epochs(best, groups):
+        return None
     passes, rivals, notes = [], [], []
     for each in candidates:
         if each is best or _is_another_run(each, best):

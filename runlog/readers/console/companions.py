@@ -86,6 +86,12 @@ def _last_block(counter: LineGroup, used: Array, groups: list[LineGroup], keys: 
     )
 
 
+def _sums_up(at: Array, batches: LineGroup) -> bool:
+    """Tell lines that stand only where a count of batches ends, and so are of whole epochs."""
+    is_last = np.diff(batches.lines[STEP], append=-1) < 0
+    return batches.counter != "#global" and 1 < len(at) < batches.lines.size and bool(is_last[at].mean() > _MOST)
+
+
 def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Give values on lines of their own the step of the line that heads or closes their block."""
     if STEP in lines:
@@ -94,7 +100,7 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineCo
     for group in sorted(others, key=lambda each: each.counter != "#global"):
         at = aligned(group.lines, lines)
         is_near = (at >= 0) & (np.abs(group.lines[LINE][at] - lines[LINE]) <= _LONGEST_BLOCK_LINES)
-        if len(np.unique(at[is_near])) >= _MOST * lines.size and group.moves > 1:
+        if len(np.unique(at[is_near])) >= _MOST * lines.size and group.moves > 1 and not _sums_up(at, group):
             group.use = "gives the step"
             keys = group.lines.keys() & {STEP, TOTAL_STEPS, EPOCH, EPOCHS, TIME_KEY, CLOCK_KEY} - lines.keys()
             placed = LineColumns(lines | {key: group.lines[key][at] for key in sorted(keys)}).take(is_near)
@@ -168,22 +174,25 @@ def _rows_of(group: LineGroup, steps: LineColumns) -> Array | None:
     return at if len(np.unique(at)) >= _MOST * steps.size > 2 else None
 
 
-def _is_a_time(key: str) -> bool:
-    return not key.startswith("_") and (says(key, "time") or "/s" in key)
+def _is_a_worse_time(key: str, own_times: list[str]) -> bool:
+    """Tell another line's time from one that adds something, as it does where the steps' own is a bare `time`."""
+    if not own_times or key.startswith("_") or not (says(key, "time") or "/s" in key):
+        return False
+    return is_some_time(key) or not all(map(is_some_time, own_times))
 
 
 def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
     """Add the keys that the steps lack, from lines that come with each of them."""
     # Where the steps have only a part of the loss, the other parts must be weighed with it.
     lacks_a_total = not any(loss_kind(key) == "plain" and not is_held_out(key) for key in steps.own_keys())
-    is_timed = any(says(key, "time") and not key.startswith("_") for key in steps.own_keys())
+    own_times = [key for key in steps.own_keys() if says(key, "time") and not key.startswith("_")]
     for group in groups:
         is_unused = group.use in ("passed over", "peak memory", "gives the step") and group.is_record
         if not is_unused or group.is_evaluation or (at := _rows_of(group, steps)) is None:
             continue
         for key in group.lines.own_keys():
             is_a_place = key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank")
-            is_a_rival = (is_loss(key) and not lacks_a_total) or (is_timed and _is_a_time(key) and key not in steps)
+            is_a_rival = (is_loss(key) and not lacks_a_total) or (key not in steps and _is_a_worse_time(key, own_times))
             if not is_a_place and not is_a_rival and not (is_loss(key) and is_held_out(key)):
                 is_free = (at >= 0) & ~is_written(steps.column(key))[at]
                 steps.put(key, at[is_free], group.lines[key][is_free])

@@ -28,7 +28,7 @@ _STEPS = {
 }
 _EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
-    rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=\d+\W)|^epoch_|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
+    rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=[1-9]\d*\W|0\d?\d?\W)|^epoch_|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
     rf"{_LINK}(?P<count>\d{{1,9}}(?:\.\d+)?)(?![\w]|\.\d|:\d\d)"
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
@@ -47,6 +47,12 @@ _BOTH = re.compile(
     r"(?P<epoch>\d{1,9})[ /,]+(?P<count>\d{1,20})(?![\w.])",
     re.IGNORECASE,
 )
+# `Train 3, loss: 0.5` and `Train loss 300 0.5`, where a count stands as if it were the value of the words before it.
+_AFTER_A_SPLIT = re.compile(
+    rf"^[\W_]*{term('split').pattern} (?P<count>\d{{1,9}})(?=[,:]? +{term('loss').pattern})", re.IGNORECASE
+)
+_BEFORE_A_LOSS = re.compile(rf"(?<![a-z]){term('loss').pattern} (?P<count>\d{{1,12}}):?(?= +(?:-?\d+\.\d|nan))", re.I)
+_ORDINAL_EPOCH = re.compile(rf"\u7b2c ?(?P<count>\d{{1,9}}) ?\u4e2a? ?{_EPOCH_WORD}", re.IGNORECASE)  # in Chinese
 _NOT_A_POSITION = re.compile(rf"(?<![a-z]){term('not_a_position').pattern} $", re.IGNORECASE)
 _PERCENT = r"(?:\s*\(\s*[\d.]+%\))?"
 _FRACTION = rf"(?P<count>{_COUNT})\s*/\s*(?P<total>{_COUNT})(?![\w/]|\.\d){_PERCENT}"
@@ -101,6 +107,7 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         sample.blank(*both.span())
         return {EPOCH: sample.number(*both.span("epoch")), "#iter": sample.number(*both.span("count"))}
     epoch = _position(_EPOCH, sample.text) or _BEFORE_ITS_WORD[EPOCH].search(sample.text)
+    epoch = _ORDINAL_EPOCH.search(sample.text) or epoch
     if epoch := epoch or _BARE_EPOCH.search(sample.text, 0, 200):
         cells |= _take(sample, epoch, EPOCH, EPOCHS)
     for key, pattern in _STEPS.items():
@@ -110,6 +117,9 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         cells |= _take(sample, bare, BARE, f"{BARE}/")
     if not cells and (match := _BEFORE_ITS_WORD["#step"].search(sample.text)):
         cells |= _take(sample, match, "#step", "#step/")
+    if not cells and (match := _AFTER_A_SPLIT.search(sample.text) or _BEFORE_A_LOSS.search(sample.text)):
+        cells[BARE] = sample.number(*match.span("count"))
+        sample.blank(*match.span("count"), " " if match.re is _BEFORE_A_LOSS else "|")
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
     return cells

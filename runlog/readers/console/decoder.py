@@ -8,11 +8,11 @@ import numpy as np
 from runlog.model.memory import MemoryStats
 from runlog.readers.console import joining, ranking, tables
 from runlog.readers.console.bars import RICH_TIME_TO_GO
-from runlog.readers.console.evaluations import marked_by_heading
 from runlog.readers.console.line_columns import LINE, POSITION, GrowingColumns, LineColumns
 from runlog.readers.console.line_groups import LineGroup, groups_of
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import Kind
+from runlog.readers.console.sections import marked_by_heading
 from runlog.readers.console.shapes import unglued
 from runlog.readers.console.steps import steps_of
 from runlog.readers.endings.signatures import Scanner

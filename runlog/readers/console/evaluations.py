@@ -8,44 +8,11 @@ from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
 from runlog.readers.console.pairs import MEAN
-from runlog.records.keys import is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.keys import is_held_out, is_loss, loss_kind, of_line, says, split_of
 from runlog.records.markers import Array
 
-_MOST_GROUPS_TRIED = 20
-
-
-def _latest_above(groups: list[LineGroup], positions: Array) -> Array:
-    """Find the position of the nearest line of these groups above each position, or -1."""
-    found = [np.where((at := each.lines.before(positions)) < 0, -1, each.lines[POSITION][at]) for each in groups]
-    return np.asarray(np.max(found, axis=0))
-
-
-def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
-    """Mark a bare loss as an evaluation's where it comes right after that one's heading or batches.
-
-    Where training prints the same line, the group is split in two.
-    """
-    evaluating = [each for each in groups if each.is_evaluation]
-    headings = [each.lines[LINE] for each in evaluating if not each.losses and not each.scores]
-    bare = [
-        each
-        for each in groups
-        if each.split is None and each.losses and each.is_record and not each.lines.keys() & {STEP, EPOCH}
-        if not each.has_optimizer_state
-    ]
-    if not evaluating:
-        return groups
-    marked = list(groups)
-    for group in bare[:_MOST_GROUPS_TRIED]:
-        last = _latest_above(evaluating, group.lines[POSITION])
-        is_below_a_heading = np.isin(group.lines[LINE] - 1, np.concatenate([[], *headings]))
-        if np.mean((last == _latest_above(groups, group.lines[POSITION])) & (last >= 0)) >= 2 / 3:
-            group.split = "val"
-        elif np.count_nonzero(is_below_a_heading) > 1:
-            marked.remove(group)
-            marked.append(LineGroup(group.kind, group.lines.take(~is_below_a_heading), None))
-            marked.append(LineGroup(group.kind, group.lines.take(is_below_a_heading), "val"))
-    return marked
+_MOST_SETS = 4
+_ANOTHER_SET = 0.1  # losses further apart than this share are not those of ranks, or of one set measured twice
 
 
 def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
@@ -100,6 +67,22 @@ def _merit(lines: LineColumns, keys: list[str]) -> tuple[bool, bool, bool, int]:
     return not _are_of_a_test(keys), any(loss_kind(key) == "plain" for key in keys), not is_one_batch, lines.size
 
 
+def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColumns) -> LineColumns | None:
+    """Name the losses for their first lines, where each evaluation prints the same line for several sets of data."""
+    places = np.column_stack([steps.before(lines[POSITION]), *(lines[key] for key in (STEP, EPOCH) if key in lines)])
+    starts = np.flatnonzero(np.diff(places, axis=0, prepend=np.nan).any(axis=1))
+    sizes = np.diff(starts, append=lines.size)
+    count = int(np.median(sizes))
+    if "rank" in lines or len(starts) < 2 or not 1 < count <= _MOST_SETS or np.mean(sizes == count) < 0.8:
+        return None
+    starts, (key, values) = starts[sizes == count], next(iter(losses.items()))
+    sets = [values[starts + place] for place in range(count)]
+    if abs(np.median(sets[0] / sets[-1]) - 1) <= _ANOTHER_SET:
+        return None
+    names = (of_line(key, lines[LINE][starts[0] + place]) for place in range(count))
+    return LineColumns(lines.take(starts).only([STEP, EPOCH]) | dict(zip(names, sets)))
+
+
 def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool) -> Iterator[LineColumns]:
     """Yield the lines of the one group that best gives a validation loss, unless the steps have their own."""
     own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key)]
@@ -119,5 +102,8 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
     places = [key for key in (EPOCH, "rank") if key in steps]
     if counts_like_steps:
         places.append(STEP)
+    if group.is_evaluation and (apart := _apart_by_set(lines, losses, steps)):
+        yield apart.only([*places, *filter(is_loss, apart)])
+        return
     yield LineColumns(lines.only(places) | losses)
     yield from _closing_evaluations(groups, set(losses), max(lines[POSITION][-1], steps[POSITION][-1]))

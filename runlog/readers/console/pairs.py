@@ -1,11 +1,21 @@
 """The key of each value on a line: `key value`, `key: value`, `key=value`, or a printed dictionary."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from runlog.readers.console import counters
 from runlog.readers.console.values import MIB_PER_COUNT, NO_VALUE, Formula, SampleLine, Value, value_at, values_in
-from runlog.records.keys import is_held_out, is_loss, loss_kind, says, score_named, split_of
+from runlog.records.keys import (
+    is_held_out,
+    is_loss,
+    loss_kind,
+    normalise,
+    says,
+    score_named,
+    split_of,
+    without_idle_words,
+)
 from runlog.records.vocabulary import term
 
 MEAN = "(mean)"  # ends the key of a meter's running mean
@@ -24,6 +34,7 @@ _AFTER_KEY = re.compile(
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(r"""\[?(?:(?:np\.\w+|tensor|array)\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
+_ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
 _HAS_A_COMMA = re.compile(r"-?\d+,\d+(?![\d,]*\.\d|\d)")
@@ -59,8 +70,10 @@ def keyed(key: str, value: Value) -> tuple[str, Formula]:
         return value.unit, value.formula
     if value.unit in MIB_PER_COUNT and (says(key, "memory") or says(key, "host_memory")):
         return f"{key}(MiB)", value.formula * MIB_PER_COUNT[value.unit]
+    if value.unit == "ms" and without_idle_words(normalise(key)) in ("", "t"):  # as in `done in 5s`
+        return "time(ms)", value.formula
     if value.unit in ("ms", "MiB"):
-        return f"{'time' if value.unit == 'ms' and not key else key}({value.unit})", value.formula
+        return f"{key}({value.unit})", value.formula
     return f"{key}%" if value.unit == "%" else key, value.formula
 
 
@@ -77,8 +90,8 @@ def _group_at(text: str, position: int) -> str:
 
 def _is_in_prose(text: str, value: Value) -> bool:
     """Tell whether a number says what was measured, as in `accuracy of 100 images` or `accuracy of 3: 57%`."""
-    around = text[max(0, value.start - 5) : value.end + 2]
-    return re.search(r" (?:of|the|on) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
+    around = text[max(0, value.start - 6) : value.end + 2]
+    return re.search(r" (?:of|the|on|for|over) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
 
 
 def _is_an_empty_setting(key: str, value: Value) -> bool:
@@ -86,37 +99,78 @@ def _is_an_empty_setting(key: str, value: Value) -> bool:
     return value.formula is NO_VALUE and not is_loss(key) and not says(key, "optimizer_state")
 
 
-def _under_split(key: str, split: str | None) -> str:
-    """Make a loss after a label such as `Val:` a validation loss."""
-    if split not in ("val", "test") or not is_loss(key) or split_of(key):
+def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
+    """Give the label `Val:` to a loss after it, and to a score that the line has already given for training."""
+    if split not in ("val", "test") or split_of(key):
         return key
-    return f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
+    if is_loss(key):
+        return f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
+    return f"{split}/{key}" if key in cells and score_named(key) else key
+
+
+def _is_a_result(key: str) -> bool:
+    return is_loss(key) or score_named(key) is not None
+
+
+def _is_a_split(name: str) -> bool:
+    return term("split").regex.fullmatch(name) is not None
+
+
+def _alternatives(key: str) -> tuple[str, str] | None:
+    """Spell out the first two keys that `train/val loss` or `Val Loss/Acc` stands for."""
+    if (found := _ALTERNATIVES.search(key)) is None:
+        return None
+    words = found[0].split("/")[:2]
+    if not (all(map(_is_a_split, words)) or all(map(_is_a_result, words))):
+        return None
+    first, second = (key[: found.start()] + word + key[found.end() :] for word in words)
+    return first, second
 
 
 def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
     """Give a pair's cells: also a meter's mean, and the second value of `train/val loss: 0.5/0.6`."""
-    first, slash, rest = key.partition("/")
-    if value.whole and slash and split_of(first) == "train" and is_held_out(second := rest.split()[0]):
-        return {f"{first}{rest.removeprefix(second)}": formula, rest: value.whole}
+    if value.whole and (both := _alternatives(key)):
+        return {both[0]: formula, both[1]: value.whole}
     if value.whole and score_named(key):
         return {key: formula, OUT_OF + key: value.whole}
     return {key: formula, key + MEAN: value.mean} if value.mean else {key: formula}
 
 
-def in_text(sample: SampleLine) -> Pairs:
-    """Read the pairs of a line of text."""
-    pairs, split, position, unit = Pairs(), None, 0, _shared_unit(sample.text)
-    unfinished = ""  # the start of a score's name, as in `Accuracy on the 10000 test images`
+def _quantity_for(label: str, cells: dict[str, Formula]) -> str:
+    """Find what a bare split measures, as in `Loss [train: 0.5, val: 0.6]` or `train loss 0.5, val 0.6`."""
+    words = re.findall(r"\w+", label)
+    if words and _is_a_result(words[-1]):
+        return str(words[-1])
+    before = next((key for key in reversed(cells) if not key.endswith(MEAN)), "")
+    quantity = term("split").regex.sub("", before).strip(" _/")
+    return quantity if split_of(before) and _is_a_result(quantity) else ""
+
+
+def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
+    """Yield each value with its label and its name. A name goes on past a number in prose."""
+    position, earlier_label, unfinished = 0, "", ""
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         if unfinished and not label.strip():
             name = f"{unfinished} {name}"
-        unfinished = ""
         if _is_in_prose(sample.text, value):
-            is_cut_short = score_named(name) and sample.text[value.end + 1 : value.end + 2].isalpha()
-            split, unfinished = split_named(label) or split, name if is_cut_short else ""
+            goes_on = sample.text[value.end + 1 : value.end + 2].isalpha()
+            earlier_label, unfinished = (
+                f"{earlier_label} {label}",
+                name if goes_on and (_is_a_result(name) or says(name, "time")) else "",
+            )
             continue
+        yield f"{earlier_label} {label}", name, value
+        earlier_label = unfinished = ""
+
+
+def in_text(sample: SampleLine) -> Pairs:
+    """Read the pairs of a line of text."""
+    pairs, split, unit = Pairs(), None, _shared_unit(sample.text)
+    for label, name, value in _named_values(sample):
         split = split_named(label) or split
+        if _is_a_split(name) and not value.unit.startswith("ms") and (quantity := _quantity_for(label, pairs.cells)):
+            name = f"{name} {quantity}"
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
         if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
             pairs.cells[DECIMAL_COMMA] = Formula()
@@ -126,9 +180,10 @@ def in_text(sample: SampleLine) -> Pairs:
         has_a_loss = any(map(is_loss, pairs.cells))
         if is_loss(key) and not has_a_loss:
             pairs.split = split
-        if has_a_loss and key[:1].isupper() and is_held_out(key):  # `Val Acc 91 Loss 0.3`
-            split = split_named(key)
-        key = _under_split(key, split) + ("" if value.unit else unit)
+        # As in `valid (3 sec): loss 0.3`, and in `Val Acc 91 Loss 0.3` after training's loss.
+        if _is_a_split(name) or (has_a_loss and key[:1].isupper() and is_held_out(key)):
+            split = split_of(key)
+        key = _under_split(key, split, pairs.cells) + ("" if value.unit else unit)
         if key not in pairs.cells:
             pairs.cells |= _cells_of(key, value, formula)
     if not any(map(is_loss, pairs.cells)):

@@ -20,9 +20,13 @@ _FEWEST_WITHOUT_A_SIGN = 5
 _FEWEST_BARE_ITERATIONS = 200
 
 
+def _weight_of_loss(key: str) -> float:
+    return 0 if says(key, "total") else _WEIGHT_OF_LOSS[loss_kind(key)]
+
+
 def weight(group: LineGroup) -> float:
     """Weigh the evidence that these lines with a loss are the training steps."""
-    total = math.log2(group.moves) + max(_WEIGHT_OF_LOSS[loss_kind(key)] for key in group.training_losses)
+    total = math.log2(group.moves) + max(map(_weight_of_loss, group.training_losses))
     if STEP in group.lines:
         total += _HAS_A_STEP
     elif EPOCH in group.lines:

@@ -12,6 +12,7 @@ from runlog.readers.console import ranking
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import POSITION
 from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.records import segments
 from runlog.records.keys import split_of
 from runlog.records.markers import Array
 
@@ -54,7 +55,7 @@ def _lies_apart(group: LineGroup, others: list[LineGroup]) -> bool:
 def _goes_on(earlier: LineGroup, later: LineGroup) -> bool:
     """Tell whether one group takes up the count where another left it."""
     ours, theirs = _counter(earlier), _counter(later)
-    return ours is not None and theirs is not None and bool(theirs[0] > ours[-1] > 1)
+    return ours is not None and theirs is not None and segments.takes_up(ours, theirs)
 
 
 def _step_groups(groups: list[LineGroup]) -> list[LineGroup]:

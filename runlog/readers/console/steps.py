@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runlog.model.units import plural
-from runlog.readers.console import companions, evaluations, joining, ranking, scores
+from runlog.readers.console import companions, evaluations, joining, ranking, running_means, scores
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
 from runlog.readers.console.pairs import DECIMAL_COMMA, MEAN
 from runlog.readers.console.stages import stages_of
 from runlog.readers.console.training_bar import Bar, training_bar
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, says
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, of_line, says
 from runlog.records.markers import Array
 
 
@@ -48,42 +48,13 @@ def _without_inner_passes(lines: LineColumns) -> LineColumns:
     return lines.take(~np.repeat(np.concatenate(([False], is_inner)), sizes))
 
 
-def _one_for_each_epoch(lines: LineColumns) -> LineColumns:
-    """Keep the last redraw of each epoch. A later line that is as far along is an evaluation's."""
-    if EPOCH in lines:
-        is_new_epoch = np.diff(lines[EPOCH], prepend=np.nan) != 0
-    else:
-        is_new_epoch = np.diff(lines[STEP], prepend=np.inf) <= 0
-    is_done = lines[STEP] >= lines[TOTAL_STEPS]
-    epoch = np.cumsum(is_new_epoch)
-    first_done = np.full(epoch[-1] + 1, np.inf)
-    np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
-    is_own = lines[LINE] <= first_done[epoch]
-    return lines.take(is_own).take(np.diff(epoch[is_own], append=-1) != 0)
-
-
-def _with_the_finer_time(lines: LineColumns, group: LineGroup) -> LineColumns:
-    """Time a step by its epoch's whole seconds, where those have more digits than its own time, as in `17s 2s/step`."""
-    step_ms, epoch_ms = lines.column("step_time(ms)"), lines.column("pass_time(ms)")
-    is_in_seconds = (step_ms % 1000 == 0) & (epoch_ms > step_ms)
-    # `54s 5ms/step` is finer too, unless its epoch holds more than the steps.
-    is_in_few_ms = (lines[STEP] > 1000) & (step_ms < 20) & (np.abs(epoch_ms / lines[STEP] - step_ms) <= 0.5)
-    is_finer = (is_in_seconds | is_in_few_ms) & (lines[STEP] == lines[TOTAL_STEPS])
-    is_only = ~np.isfinite(step_ms) & (np.nanmedian(np.append(epoch_ms, 0)) >= 2000)
-    lines.put("step_time(ms)", np.flatnonzero(is_finer | is_only), (epoch_ms / lines[STEP])[is_finer | is_only])
-    if np.mean(is_finer | is_only) > 0.5:
-        group.last_digits["step_time(ms)"] = 1000 / max(1.0, lines[STEP].max())
-    lines.pop("pass_time(ms)", None)
-    return lines
-
-
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
     lines = companions.with_epochs(companions.with_steps_from_above(group.lines, groups), groups)
     if STEP in lines:
         lines = _without_inner_passes(lines)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
-        lines = _with_the_finer_time(_one_for_each_epoch(lines), group)
+        lines = running_means.one_for_each_epoch(lines, group, groups)
     group.use = "steps"
     return LineColumns(lines)
 
@@ -120,6 +91,7 @@ def _training_rows(groups: list[LineGroup], records: LineGroup | None) -> Steps:
     if records is None:
         return _with_progress(_on_the_bar(bar, bar.rows), [bar.rows])
     printed = _printed(records, groups)
+    companions.add_values([each for each in groups if each.training_losses], printed)  # the rest of a block
     rows = joining.on_the_bar(bar, records, printed)
     if rows or printed.size < 2 < bar.rows.size:
         steps = _on_the_bar(bar, rows or bar.rows)
@@ -134,8 +106,8 @@ def _leave_the_loss_open(rows: LineColumns, best: LineGroup, rival: LineGroup) -
     key = best.training_losses[0]
     at = companions.aligned(rows, rival.lines)
     if key in rows:
-        rows[f"{key} of line {best.lines[LINE][0]}"] = rows.pop(key)
-        rows.put(f"{key} of line {rival.lines[LINE][0]}", at[at >= 0], rival.lines[key][at >= 0])
+        rows[of_line(key, best.lines[LINE][0])] = rows.pop(key)
+        rows.put(of_line(key, rival.lines[LINE][0]), at[at >= 0], rival.lines[key][at >= 0])
         rival.use = "may be the steps"
 
 

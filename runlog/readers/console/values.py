@@ -14,7 +14,7 @@ from runlog.records.markers import NULL, Array
 from runlog.records.vocabulary import term
 
 NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?))"
-CLOCK_FACE = r"(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?"
+CLOCK_FACE = r"(?:(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?|\d\d: \d\d: \d\d)"
 _TIME_UNIT = r"(?:days?|d|hours?|hrs?|h|minutes?|mins?|ms|m|seconds?|secs?|s)"
 _STEP_UNIT = term("step").pattern
 COMPOUND_TIME = rf"(?:\d+(?:\.\d+)? ?{_TIME_UNIT}[ :]?){{1,3}}\d+(?:\.\d+)? ?{_TIME_UNIT}"
@@ -22,18 +22,18 @@ _UNIT = (
     rf"(?:k ?)?(?:{term('tokens').pattern}|{term('samples').pattern}|{_STEP_UNIT})"
     r"(?: ?/ ?| per )s(?:ec(?:ond)?)?(?:/\w+)?"
     rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
-    r"|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\((?:m?s|sec)\)"
+    r"|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec)\)"
 )
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
-    rf"(?:(?P<clock>{CLOCK_FACE})"
+    rf"(?:(?P<clock>{CLOCK_FACE})(?P<half_of_day> ?[ap]m)?"
     rf"|(?P<compound>{COMPOUND_TIME})"
     rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?(?! +(?:iter|or|and)))"
     rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
     rf"(?![\w]|\.\d|:\d|-\w|/[a-z_])(?: ?/ ?(?P<whole>{CLOCK_FACE}|{NUMBER})(?P<whole_unit> ?[kmgt]i?b\b)?)?"
-    rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan)\s?m?s?\)"
+    rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan)(?(unit)\s?m?s?)\)"
     rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",
     re.IGNORECASE,
 )
@@ -137,7 +137,7 @@ def _value(sample: SampleLine, match: re.Match[str]) -> Value:
         return (sample.clock_s if ":" in match[group] else sample.number)(*match.span(group))
 
     if match["clock"]:
-        return Value(*match.span(), read("clock") * 1000, "ms")
+        return Value(*match.span(), read("clock") * 1000, "" if match["half_of_day"] else "ms")
     if match["compound"]:
         parts = zip(sample.numbers_in(*match.span("compound")), _AMOUNT.findall(match["compound"]))
         factors = ((each, 8.64e7 if unit[0] in "dD" else MS_PER[unit_named(unit) or "s"]) for each, (_, unit) in parts)

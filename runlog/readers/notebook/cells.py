@@ -11,12 +11,14 @@ from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.decoder import ConsoleDecoder
+from runlog.readers.console.line_groups import STEP
 from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.signatures import cause_of
 from runlog.readers.notebook import html_tables, outputs
 from runlog.readers.notebook.outputs import Output, Piece
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
+from runlog.records import segments
 from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss
 from runlog.records.log import Flaw, Log
 from runlog.records.table import Column
@@ -138,6 +140,14 @@ def _may_train(log: Log) -> bool:
     return has_printed_steps or bool(log.ending and log.ending.cause in ("gpu-oom", "gpu-fault", "non-finite"))
 
 
+def _goes_on(earlier: Log, later: Log) -> bool:
+    """Tell a cell that resumes the training of the cell before it."""
+    for key in (EPOCH, STEP):
+        if key in earlier.table.numbers and key in later.table.numbers:
+            return segments.takes_up(earlier.table.numbers[key].values, later.table.numbers[key].values)
+    return False
+
+
 def _one_after_another(trainings: list[Log]) -> Log:
     """Join the cells' logs, with each row marked by its training. The status and the total are the last one's."""
     *earlier, last = trainings
@@ -146,7 +156,9 @@ def _one_after_another(trainings: list[Log]) -> Log:
     whole, number = replace(last, table=last.table.tail(last.table.size), restarts=[], line_kinds=[]), 0.0
     for log, following in zip(trainings, [*trainings[1:], None]):
         marks = number + np.nan_to_num(log.table.dense(TRAINING_KEY))
-        log.table.numbers[TRAINING_KEY], number = Column(marks), marks.max() + 1
+        log.table.numbers[TRAINING_KEY], number = Column(marks), marks.max()
+        if following is None or not _goes_on(log, following):
+            number += 1
         whole.table.append(log.table)
         whole.line_kinds += log.line_kinds
         if following is None:

@@ -25,7 +25,8 @@ from runlog.records.table import Table, check_key_count
 SEPARATORS = (",", "\t", ";", "|", " ")
 _EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
 _NOT_A_NAME = re.compile(
-    r"[{}]|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}", re.IGNORECASE
+    r"[{}]|(?:loss|acc\w*):$|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}",
+    re.IGNORECASE,
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")

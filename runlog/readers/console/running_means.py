@@ -1,0 +1,73 @@
+"""Lines whose values are running means over an epoch, as Keras prints them. Only each epoch's last is a step."""
+
+import numpy as np
+
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import LINE, LineColumns
+from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+
+_STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
+_FASTEST_STEP_MS = 0.5
+_SMALLEST_BATCH = 8
+
+
+def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
+    """Keep the last redraw of each epoch. A later line that is as far along is an evaluation's."""
+    if EPOCH in lines:
+        is_new_epoch = np.diff(lines[EPOCH], prepend=np.nan) != 0
+    else:
+        is_new_epoch = np.diff(lines[STEP], prepend=np.inf) <= 0
+    is_done = lines[STEP] >= lines[TOTAL_STEPS]
+    epoch = np.cumsum(is_new_epoch)
+    first_done = np.full(epoch[-1] + 1, np.inf)
+    np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
+    is_own = lines[LINE] <= first_done[epoch]
+    return lines.take(is_own).take(np.diff(epoch[is_own], append=-1) != 0)
+
+
+def _may_count_samples(redraws: LineColumns, groups: list[LineGroup]) -> bool:
+    """Tell a count that may be of samples: a line says so, it moves by whole batches, or no step is that quick."""
+    is_told = _SAMPLE_MS in redraws or any(
+        each.split == "fact" and each.kind.dialect is not None and each.kind.dialect.name == "keras-samples"
+        for each in groups
+    )
+    within = redraws[STEP][redraws[STEP] < redraws[TOTAL_STEPS]].astype(int)
+    if len(within) > 2:
+        return bool(np.gcd.reduce(within) >= _SMALLEST_BATCH)
+    step_ms = redraws.column(_STEP_MS)
+    is_too_quick = np.isfinite(step_ms).any() and np.nanmedian(step_ms) < _FASTEST_STEP_MS
+    return bool(is_told or is_too_quick)
+
+
+def _as_epochs(lines: LineColumns) -> LineColumns:
+    """Drop the count, so that the epochs are the steps. Many samples time an epoch better than its whole seconds."""
+    is_whole = lines[STEP] >= lines[TOTAL_STEPS]
+    each_ms = np.fmax(lines.column(_STEP_MS), lines.column(_SAMPLE_MS))
+    pass_ms = lines.column(_PASS_MS)
+    is_finer = pass_ms / 1000 < np.select([each_ms < 1, each_ms < 1000], [each_ms * 1000, each_ms], 0)
+    epoch_ms = np.where(is_finer, each_ms * lines[STEP], pass_ms)
+    is_timed = is_whole & (epoch_ms > 0)
+    lines.put("epoch_time(ms)", np.flatnonzero(is_timed), epoch_ms[is_timed])
+    return lines.only(set(lines.own_keys()) - {STEP, TOTAL_STEPS, _STEP_MS, _PASS_MS, _SAMPLE_MS})
+
+
+def _with_the_finer_time(lines: LineColumns, group: LineGroup) -> LineColumns:
+    """Time a step by its epoch's whole seconds, where those have more digits than its own time, as in `17s 2s/step`."""
+    step_ms, epoch_ms = lines.column(_STEP_MS), lines.column(_PASS_MS)
+    is_in_seconds = (step_ms % 1000 == 0) & (epoch_ms > step_ms)
+    # `54s 5ms/step` is finer too, unless its epoch holds more than the steps.
+    is_in_few_ms = (lines[STEP] > 1000) & (step_ms < 20) & (np.abs(epoch_ms / lines[STEP] - step_ms) <= 0.5)
+    is_finer = (is_in_seconds | is_in_few_ms) & (lines[STEP] == lines[TOTAL_STEPS])
+    is_only = ~np.isfinite(step_ms) & (np.nanmedian(np.append(epoch_ms, 0)) >= 2000)
+    lines.put(_STEP_MS, np.flatnonzero(is_finer | is_only), (epoch_ms / lines[STEP])[is_finer | is_only])
+    if np.mean(is_finer | is_only) > 0.5:
+        group.last_digits[_STEP_MS] = 1000 / max(1.0, lines[STEP].max())
+    lines.pop(_PASS_MS, None)
+    return lines
+
+
+def one_for_each_epoch(redraws: LineColumns, group: LineGroup, groups: list[LineGroup]) -> LineColumns:
+    lines = _last_of_each_epoch(redraws)
+    if EPOCH in lines and _may_count_samples(redraws, groups):
+        return _as_epochs(lines)
+    return _with_the_finer_time(lines, group)

@@ -1,0 +1,83 @@
+"""Lines that do not say whose they are, and that a heading above them gives to an evaluation."""
+
+import numpy as np
+
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import LINE, POSITION
+from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.records.markers import Array
+
+_MOST_GROUPS_TRIED = 20
+_MOST = 0.8
+
+
+def _positions(groups: list[LineGroup]) -> Array:
+    return np.sort(np.concatenate([[], *(each.lines[POSITION] for each in groups)]))
+
+
+def _latest_above(marks: Array, positions: Array) -> Array:
+    """Find the nearest mark above each position, or -1."""
+    return np.asarray(np.append(-1, marks)[np.searchsorted(marks, positions)])
+
+
+def _is_an_evaluations_heading(group: LineGroup) -> bool:
+    return group.is_evaluation and not group.losses and not group.scores
+
+
+def _returns_to_training(group: LineGroup) -> bool:
+    return not group.is_evaluation and (EPOCH in group.lines or group.split == "train")
+
+
+def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the lines between an evaluation's heading and training's next, where the same lines stand under both."""
+    positions = group.lines[POSITION]
+    opens = _positions(list(filter(_is_an_evaluations_heading, groups)))
+    closes = _positions([each for each in groups if each is not group and _returns_to_training(each)])
+    opened, closed = _latest_above(opens, positions), _latest_above(closes, positions)
+    is_inside = opened > closed
+    is_turn = np.diff(is_inside.astype(int)) > 0
+    if STEP in group.lines:  # an evaluation counts its own batches
+        is_turn &= np.diff(group.lines[STEP]) <= 0
+    turns = np.count_nonzero(is_turn)
+    sections = len(np.unique(_latest_above(closes, opens)))
+    # Where training's lines are only closed by a summary, they too follow the heading, and so never take turns.
+    return np.asarray(is_inside & (turns >= max(2, _MOST * sections)))
+
+
+def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it."""
+    headings = [each.lines[LINE] for each in groups if _is_an_evaluations_heading(each)]
+    is_below = np.isin(group.lines[LINE] - 1, np.concatenate([[], *headings]))
+    for key in group.lines.keys() & {STEP, EPOCH}:
+        is_below &= np.diff(group.lines[key], prepend=np.nan) == 0
+    return is_below
+
+
+def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> bool:
+    positions = group.lines[POSITION]
+    last = _latest_above(_positions([each for each in groups if each.is_evaluation]), positions)
+    return bool(np.mean((last == _latest_above(_positions(groups), positions)) & (last >= 0)) >= 2 / 3)
+
+
+def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
+    """Give an evaluation the bare losses that stand under its heading, or after its batches.
+
+    Where training prints the same line, the group is split in two.
+    """
+    if not any(each.is_evaluation for each in groups):
+        return groups
+    bare = [each for each in groups if each.split is None and each.losses and not each.has_optimizer_state]
+    marked = list(groups)
+    for group in [each for each in bare if each.is_record][:_MOST_GROUPS_TRIED]:
+        is_counted = bool(group.lines.keys() & {STEP, EPOCH})
+        if not is_counted and _always_follows_an_evaluation(group, groups):
+            group.split = "val"
+            continue
+        is_held_out = _right_below_headings(group, groups)
+        if EPOCH not in group.lines:
+            is_held_out |= _in_sections(group, groups)
+        if 1 < np.count_nonzero(is_held_out) < group.lines.size:
+            marked.remove(group)
+            marked.append(LineGroup(group.kind, group.lines.take(~is_held_out), None, group.counter))
+            marked.append(LineGroup(group.kind, group.lines.take(is_held_out), "val", group.counter))
+    return marked
