@@ -29,5 +29,10 @@ def falls_like_a_loss(values: Array) -> bool:
     return bool(last < first - 0.05 * abs(first))
 
 
-def note(per_epoch: float) -> str:
+def note(per_epoch: float, is_exact: bool = True) -> str:
+    if not is_exact:
+        return (
+            "The step starts again in each epoch, so the earlier epochs' steps are added. The log shows only that an "
+            f"epoch has at least {per_epoch:,.0f}, so later step numbers may be too low."
+        )
     return f"The step starts again in each epoch, so the earlier epochs' steps are added, at {per_epoch:,.0f} an epoch."

@@ -23,18 +23,22 @@ def _add(rows: Rows, offsets: Array) -> None:
     rows["step"], rows[HAS_STEP] = rows["step"] + np.where(placed, offsets, 0).astype(np.uint64), placed
 
 
+def _has_every_step(steps: Array) -> bool:
+    return bool(np.mean(np.diff(steps) == 1) > 0.5 or (steps == steps[0]).all())
+
+
 def _epoch_lengths(steps: Array, epochs: Array) -> Array:
     """Estimate the steps of each epoch, counted from 0. Only a log of every step shows that they differ."""
     lengths = np.full(int(min(epochs.max(), _MOST_EPOCHS)) + 1, steps.max())
-    if np.mean(np.diff(steps) == 1) > 0.5 and epochs.max() < _MOST_EPOCHS:
+    if _has_every_step(steps) and epochs.max() < _MOST_EPOCHS:
         reached = np.zeros(len(lengths))
         np.maximum.at(reached, epochs.astype(int), steps)
         lengths = np.where(reached > 0, reached, np.median(reached[reached > 0]))
     return np.asarray(lengths + (steps.min() == 0))
 
 
-def count_across_epochs(rows: Rows) -> float | None:
-    """Add the earlier epochs to a counter that starts again in each. Returns the steps in an epoch, if it did."""
+def count_across_epochs(rows: Rows) -> str | None:
+    """Add the earlier epochs to a counter that starts again in each. Returns a note, if it did."""
     leading = leading_steps(rows)
     own = rows.take(leading)
     steps, epochs, totals = own["step"].astype(float), own["epoch"], own.get("total_steps")
@@ -51,7 +55,7 @@ def count_across_epochs(rows: Rows) -> float | None:
         _add(rows, np.interp(rows["epoch"] - first_epoch, np.arange(len(lengths) + 1), np.cumsum([0, *lengths])))
     epoch_counts = counting.epoch_count(epochs, rows.get("total_epochs"))
     rows["total_steps"] = per_epoch * epoch_counts if is_stated else np.full(rows.size, np.nan)
-    return float(per_epoch[-1])
+    return counting.note(per_epoch[-1], is_stated or _has_every_step(steps))
 
 
 def count_across(rows: Rows, boundaries_by_rank: list[tuple[Array, list[Boundary]]]) -> None:

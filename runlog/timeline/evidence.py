@@ -72,6 +72,12 @@ def spacing(table: Table, step_key: str, key: str) -> float | None:
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None
 
 
+def after_one_step(table: Table, step_key: str, key: str) -> Array:
+    """Sample a key on the rows that stand for one step: an epoch's first, or one right after the row before."""
+    steps, values = _with_steps(table, step_key, key)
+    return np.asarray(values[(steps <= 1) | (np.diff(steps, prepend=-1) == 1)])
+
+
 def pace(table: Table, step_key: str, clock_key: str) -> float | None:
     """Find how far a clock usually moves in a step. Long stretches are used, since it may tick more slowly."""
     steps, clock = _with_steps(table, step_key, clock_key)

@@ -161,9 +161,8 @@ def _drop_ambiguous_dates(records: Records, table: Table) -> None:
 
 def _count_across_epochs(records: Records) -> None:
     rows = records.rows
-    if "epoch" not in rows or records.step_unit != "step" or (per_epoch := counter.count_across_epochs(rows)) is None:
+    if "epoch" not in rows or records.step_unit != "step" or (note := counter.count_across_epochs(rows)) is None:
         return
-    note = counting.note(per_epoch)
     if np.nanmin(rows["epoch"]) > 1:
         note += " The log does not show its first epoch, which is assumed to be 1."
     _counted_on(records, note)
@@ -242,6 +241,8 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
     training = _training_rows(rows)
     if IS_STEP_KEY in table.numbers:
         training = training | (table.dense(IS_STEP_KEY) == 1)
+    if not training.any() and (rivals := choices.answers.get("train_loss")):  # one of them is the loss
+        training = is_given(table.dense(rivals[0]))
     if held_out is not None:
         training &= ~held_out
     _place_steps(records, table, choices, training)

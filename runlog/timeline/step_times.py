@@ -25,6 +25,7 @@ _AGREES = 1.35  # a logged time and the clock, within this factor
 _CONTRADICTS = 30
 _LEAST_TRUE_PACE_MS = 20  # a faster clock may show only how fast the rows were written out afterwards
 _COARSE = 0.02  # two figures that may each be this far off can hardly be held against the usual tolerance of 5%
+_FEWEST_STEPS_APART = 20  # between rows, so that one slow step cannot pass for all of them
 _FEWEST_CLOCK_S = 50  # over which a clock that ticks in seconds is finer than that
 
 
@@ -62,6 +63,13 @@ class StepTimes:
             return 1000 / typical if typical else np.inf
         return typical * MS_PER[unit]
 
+    def _is_as_long_after_one_step(self, key: str, spacing: float) -> bool:
+        """Tell whether a time stays much the same on rows that stand for one step, so that it is always one step's."""
+        if spacing < _FEWEST_STEPS_APART:
+            return spacing == 1
+        single = evidence.after_one_step(self._table, self._counter_key or "", key)
+        return len(single) > 2 and bool(0.5 < np.median(single) / np.median(self._sample(key)) < 5)
+
     def _without_a_clock(self, each: Candidate, spacing: float) -> Origin | None:
         """Take a bare `time` for the step's only where it can hardly be that of a longer stretch."""
         values, key = self._sample(each.key), each.key
@@ -69,12 +77,17 @@ class StepTimes:
         is_in_seconds = each.unit or self._has_meters or "step" not in self.choices.origins
         is_an_interval = says(key, "interval")
         is_one_epochs = says(key, "epoch_counter") and "step" not in self.choices.origins
-        is_one_step = spacing == 1 or is_one_epochs or self._has_meters or (is_short and not is_an_interval)
+        is_one_step = (
+            self._is_as_long_after_one_step(key, spacing)
+            or is_one_epochs
+            or self._has_meters
+            or (is_short and not is_an_interval)
+        )
         if is_in_seconds and (is_one_step or is_an_interval):
             return Origin(key, each.unit or "s", per_row=not is_one_step, why="it is a duration on each row")
         is_under_a_timers_name = "/" in key  # such as `time/total`, which Python's clocks fill with seconds
         is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name
-        if spacing == 1 and len(values) >= 10 and is_plausible and (values % 1).any():
+        if self._is_as_long_after_one_step(key, spacing) and len(values) >= 10 and is_plausible and (values % 1).any():
             self.choices.notes.append(
                 f"`{key}` has no unit, and is taken as seconds. {map_option('wall_ms', key, 'ms')} overrides this."
             )

@@ -108,7 +108,9 @@ def _totals(lines: LineColumns) -> Array:
 def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> _Merit:
     starts = life_starts(lines)
     ends = np.append(starts[1:], lines.size) - 1
-    inside = np.searchsorted(losses_at, lines[POSITION][ends]) > np.searchsorted(losses_at, lines[POSITION][starts])
+    # What the loop before it printed may come out just after a bar is first drawn.
+    moved = np.minimum(starts + (lines[COUNT][starts] == 0), ends)
+    inside = np.searchsorted(losses_at, lines[POSITION][ends]) > np.searchsorted(losses_at, lines[POSITION][moved])
     has_loss = any(np.isfinite(lines[key]).any() or np.isnan(lines[key]).all() for key in group.training_losses)
     is_named, is_done = _is_named(group), lines[COUNT][-1] >= lines[TOTAL][-1]
     return _Merit(

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL
+from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.prefixes import CLOCK_KEY
 from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, normalise, says
 from runlog.records.markers import Array, is_written

@@ -6,6 +6,7 @@ from runlog.readers.console.values import Formula, SampleLine
 from runlog.records.vocabulary import term
 
 EPOCH, EPOCHS = "epoch", "total_epochs"
+STEP, TOTAL_STEPS = "step", "total_steps"
 LABEL = "@label "  # before a word such as `fold`, whose number names a training
 # The vocabulary's term for each counter, in order of preference. A counter's total is stored under its key and a slash.
 _COUNTERS = {
@@ -17,19 +18,23 @@ _COUNTERS = {
 BARE = "#bare"  # a counter without a word, as in `[10/500]`
 LEADING = "#leading"  # a number that opens a line, which may as well be a rank
 COUNTER_KEYS = (*_COUNTERS, BARE, LEADING)
+# Numbers that are counters only if they move like one: a fraction anywhere in the line, and a number without a name.
+FRACTION, NAMELESS = "@fraction", "@nameless"
 
 _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
 _LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*(?:['\"], ?)?[\[(]?\s*"
 _STEPS = {
-    key: re.compile(rf"(?<![a-z\d_/.-]){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}\]?", re.IGNORECASE)
+    key: re.compile(
+        rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}\]?", re.IGNORECASE
+    )
     for key, name in _COUNTERS.items()
 }
 _EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
     rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=[1-9]\d*\W|0\d?\d?\W)|^epoch_|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
-    rf"{_LINK}(?P<count>\d{{1,9}}(?:\.\d+)?)(?![\w]|\.\d|:\d\d)"
+    rf"(?:-(?=\d+[^\d.-])|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?![a-z\d_]|\.\d|:\d\d)"
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
 )
@@ -59,15 +64,16 @@ _FRACTION = rf"(?P<count>{_COUNT})\s*/\s*(?P<total>{_COUNT})(?![\w/]|\.\d){_PERC
 # `Train: 3 [10/500]`, `[3/9][10/500]` and `[3, 200]` give an epoch without the word.
 _BARE_EPOCH = re.compile(
     rf"(?<![\w./])\[?\s*(?P<count>\d{{1,6}})(?:/(?P<total>\d{{1,6}}))?\]?{_PERCENT}(?=\s*\[\s*\d+\s*/\s*\d+)"
-    r"|(?<=\[)\s*(?P<first>\d{1,6})(?=(?:,| :)\s+\d+\])"
+    r"|(?<=\[)\s*(?P<first>\d{1,6})(?=(?:,| :)\s*\d+(?:/ *\d+)?\])(?!,\d{3}\])"
 )
-_SPLIT = re.compile(term("split").pattern + "(?![a-z])", re.IGNORECASE)
+_SPLIT = re.compile(f"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 _BARE = (
     re.compile(rf"\[\s*{_FRACTION}\s*\]|(?<![\w/.]){_FRACTION.replace('P<', 'P<other_')} batches"),
     re.compile(rf"^(?:[\W_]|{_SPLIT.pattern}|{term('progress').pattern})*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
     re.compile(rf"(?<=\|\|)[\s,]*{_FRACTION}"),  # right after the epoch, which is blanked out by now
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
+_ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}")
 _LEADING = re.compile(r"[\s|]*(?P<count>\d{1,12})(?=[:,)]?\s+[A-Za-z])")
 _LABEL = re.compile(
     rf"(?<![\w/.-])(?P<word>{term('training_label').pattern})[-\s:=#_\[(]*(?P<count>\d{{1,10}})(?![\w%:-]\w|\w|\.\d)",
@@ -122,6 +128,8 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         sample.blank(*match.span("count"), " " if match.re is _BEFORE_A_LOSS else "|")
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
+    if cells.keys().isdisjoint(_COUNTERS) and (match := _ANY_FRACTION.search(sample.text)):
+        cells |= {FRACTION: sample.number(*match.span("count")), f"{FRACTION}/": sample.number(*match.span("total"))}
     return cells
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import BARE, EPOCH, FRACTION, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, is_loss, loss_kind, of_line, says, split_of
 from runlog.records.markers import Array
@@ -15,13 +15,24 @@ _MOST_SETS = 4
 _ANOTHER_SET = 0.1  # losses further apart than this share are not those of ranks, or of one set measured twice
 
 
+def _are_uncounted_batches(lines: LineColumns, steps: LineColumns) -> bool:
+    """Tell an evaluation's batches that no step counts, by their number or by a count of their samples."""
+    if lines.size < 2:
+        return False
+    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & ~(np.abs(np.diff(lines.column(EPOCH))) > 0)
+    is_same_pass &= np.diff(lines[LINE]) <= 1
+    counts = [lines[key] for key in lines if key in (BARE, FRACTION) or says(key, "samples")]
+    counts_up = any(np.mean(is_same_pass & (np.diff(each) > 0)) > 0.4 for each in counts)
+    return bool(counts_up or np.mean(is_same_pass) > 1 - 1 / _MOST_SETS)
+
+
 def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
     """Keep each evaluation's result. Where each batch has a line, that is the running mean on the last."""
     lines = group.lines
     if group.kind.role == "bar":
         return lines.take(slice(0))
     if STEP not in lines:
-        return lines
+        return lines.take(slice(0)) if _are_uncounted_batches(lines, steps) else lines
     totals = lines.column(TOTAL_STEPS)
     has_own_total = np.isfinite(totals).any() and not np.isin(totals, steps.column(TOTAL_STEPS)[[0, -1]]).any()
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY, FINE_CLOCK, LIFE, Bar
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array

@@ -7,19 +7,23 @@ from functools import cached_property
 import numpy as np
 
 from runlog.readers.console import prefixes, tables
-from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, LEADING
+from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF
 from runlog.readers.console.plans import Kind
+from runlog.readers.console.step_choice import set_step
 from runlog.records.counting import falls_like_a_loss
 from runlog.records.keys import higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
-from runlog.records.markers import ABSENT, Array, is_written
+from runlog.records.markers import ABSENT, is_written
 from runlog.records.series import TIME_KEY
 
-STEP, TOTAL_STEPS = "step", "total_steps"
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
 _ALIKE = 0.6
 _MOST_GROUPS = 300
+
+
+def _measures_of(lines: LineColumns) -> list[str]:
+    return [key for key in lines.own_keys() if key not in _PLACES and not key.endswith(MEAN)]
 
 
 @dataclass(eq=False)
@@ -78,7 +82,7 @@ class LineGroup:
 
     @cached_property
     def measures(self) -> list[str]:
-        return [key for key in self.lines.own_keys() if key not in _PLACES and not key.endswith(MEAN)]
+        return _measures_of(self.lines)
 
     @property
     def is_timed(self) -> bool:
@@ -131,6 +135,8 @@ def _closes_a_run(key: str) -> bool:
 
 def _signature(kind: Kind) -> tuple[object, ...]:
     counters = frozenset(key for key in kind.keys if key in (*COUNTER_KEYS, EPOCH) or _closes_a_run(key))
+    if FRACTION in kind.keys and not counters and any(map(is_loss, kind.keys)):  # other work may be counted so too
+        counters = frozenset([FRACTION])
     return kind.role, kind.dialect, kind.split, kind.label, kind.is_dictionary, kind.role == "bar" or counters
 
 
@@ -158,60 +164,6 @@ def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineC
             yield Kind("record", tuple(named)), named
         elif kind.role not in ("header", "table row"):
             yield kind, lines
-
-
-def _falls(values: Array) -> tuple[int, int]:
-    known = values[np.isfinite(values)]
-    return int(np.count_nonzero(known[1:] < known[:-1])), int(np.count_nonzero(known[1:] > known[:-1]))
-
-
-def _time_whole_steps(lines: LineColumns) -> None:
-    """Where `iter` counts the micro-batches of a step, the time of an iteration is only a part of the step's."""
-    iterations, steps = (lines.column(key)[[0, -1]] for key in ("#iter", STEP))
-    if steps[1] > steps[0] and iterations[1] > 1.5 * steps[1]:
-        for key in lines.own_keys():
-            if says(key, "iteration_counter") and says(key, "time"):
-                lines[key] = lines[key] * round(iterations[1] / steps[1])
-
-
-def _may_be_the_step(key: str, lines: LineColumns) -> bool:
-    falls, rises = _falls(lines[key])
-    if key == LEADING:  # a rank's number comes again and again, and a count of something else goes up and down
-        return (
-            rises >= 0.8 * (lines.size - 1) > 1 and falls <= 0.2 * rises and np.nanmax(lines[key]) >= 0.1 * lines.size
-        )
-    is_a_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
-    return not is_a_size
-
-
-def _counts_unnamed(key: str, values: Array) -> bool:
-    """Tell a counter under a word that runlog does not know, such as `Generation`: whole, and rising evenly."""
-    if (
-        len(values) < 5
-        or (values % 1 != 0).any()
-        or any(says(key, each) for each in ("timing", "tokens", "memory", "loss", "score"))
-    ):
-        return False
-    gaps = np.diff(values)
-    return bool(np.median(gaps) > 0 and np.mean(gaps == np.median(gaps)) > 0.8)
-
-
-def _choose_counter(group: LineGroup) -> None:
-    """Take as the step a counter that rises, and of several the one that starts again least often."""
-    lines = group.lines
-    keys = [key for key in COUNTER_KEYS if key in lines and _may_be_the_step(key, lines)]
-    if not keys and EPOCH not in lines and group.is_record:
-        keys = [key for key in lines.own_keys() if key not in _PLACES][:1]
-        keys = [key for key in keys if _counts_unnamed(key, lines[key])]
-    if not keys:
-        return
-    group.counter = key = min(keys, key=lambda key: (not _falls(lines[key])[1], _falls(lines[key])[0]))
-    lines[STEP] = lines[key] if key in COUNTER_KEYS else lines.pop(key)
-    _time_whole_steps(lines)
-    if f"{key}/" in lines:
-        lines[TOTAL_STEPS] = lines[f"{key}/"]
-    if key == LEADING and np.array_equal(lines.column("rank"), lines[key]):
-        del lines["rank"]
 
 
 def _read_stamps(lines: LineColumns) -> None:
@@ -255,7 +207,8 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     groups.sort(key=lambda group: (-group.lines.size, group.lines[POSITION][0]))
     groups = groups[:_MOST_GROUPS] + [each for each in groups[_MOST_GROUPS:] if each.losses]
     for group in groups:
-        _choose_counter(group)
+        is_general = group.is_record and group.kind.dialect is None
+        group.counter = set_step(group.lines, _measures_of(group.lines) if is_general else [])
         _read_stamps(group.lines)
         _as_percentages(group.lines)
     return groups

@@ -175,6 +175,8 @@ def in_text(sample: SampleLine) -> Pairs:
         if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
             pairs.cells[DECIMAL_COMMA] = Formula()
             continue
+        if not key and not value.unit and sample.text[value.start : value.end].isdigit():
+            pairs.cells.setdefault(counters.NAMELESS, formula)
         if not key[:1].isalpha() or _is_an_empty_setting(key, value):
             continue
         has_a_loss = any(map(is_loss, pairs.cells))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH
-from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.readers.console.counters import EPOCH, STEP
+from runlog.readers.console.line_groups import LineGroup
 from runlog.records.keys import loss_kind, says, split_of
 from runlog.records.vocabulary import term
 
@@ -17,6 +17,7 @@ _SAYS_TRAINING = 0.6
 _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
+_FEWEST_UNCOUNTED = 50
 _FEWEST_BARE_ITERATIONS = 200
 
 
@@ -73,8 +74,10 @@ def evaluates_as_it_trains(group: LineGroup) -> bool:
 
 def _tells_of_training(group: LineGroup) -> bool:
     """Tell whether counted lines without a loss are a training's, by a key or by what they count."""
-    if not group.is_record or group.moves < 2 or not group.lines.keys() & {STEP, EPOCH}:
+    if not group.is_record or group.moves < 2:
         return False
+    if not group.lines.keys() & {STEP, EPOCH}:  # as an agent's are, with a line for each episode
+        return group.moves >= _FEWEST_UNCOUNTED and any(says(key, "reward") for key in group.scores)
     if any(map(term("sign_of_training").is_in, group.measures)):
         return True
     has_figures = any((group.lines[key] % 1 > 0).any() and not says(key, "timing") for key in group.measures)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 
 _STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.5

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, says, score_named, split_of
 from runlog.records.markers import Array

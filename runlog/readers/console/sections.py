@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.bars import COUNT, TOTAL
+from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import LINE, POSITION
-from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.records.markers import Array
 
 _MOST_GROUPS_TRIED = 20
@@ -55,28 +56,54 @@ def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
 
 def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> bool:
     positions = group.lines[POSITION]
+    trains = (each for each in groups if each is not group and (each.losses or (each.counter and each.moves > 2)))
+    if not any(each.first_position < positions[-1] for each in trains):
+        return False  # before any training, as a setting is
     last = _latest_above(_positions([each for each in groups if each.is_evaluation]), positions)
     return bool(np.mean((last == _latest_above(_positions(groups), positions)) & (last >= 0)) >= 2 / 3)
 
 
+def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the redraws of each total whose bar always begins right below an evaluation's heading."""
+    lines, is_held_out = bar.lines, np.zeros(bar.lines.size, bool)
+    headings = [each.lines[LINE] for each in groups if _is_an_evaluations_heading(each) and each.kind.role != "bar"]
+    starts = np.flatnonzero((lines[COUNT] == 0) & (np.diff(lines[COUNT], prepend=1) != 0))
+    is_below = np.isin(lines[LINE][starts] - 1, np.concatenate([[], *headings]))
+    for total in np.unique(lines[TOTAL][starts[is_below]])[:_MOST_GROUPS_TRIED]:
+        own = is_below[lines[TOTAL][starts] == total]
+        if len(own) > 1 and own.mean() > _MOST:
+            is_held_out |= lines[TOTAL] == total
+    return is_held_out
+
+
+def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
+    if group.kind.role == "bar":
+        return _under_headings(group, groups)
+    if not group.lines.keys() & {STEP, EPOCH} and _always_follows_an_evaluation(group, groups):
+        return np.ones(group.lines.size, bool)
+    is_held_out = _right_below_headings(group, groups)
+    if EPOCH not in group.lines:
+        is_held_out |= _in_sections(group, groups)
+    return is_held_out & (1 < np.count_nonzero(is_held_out) < group.lines.size)
+
+
 def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
-    """Give an evaluation the bare losses that stand under its heading, or after its batches.
+    """Give an evaluation the bars and the bare losses that stand under its heading, or after its batches.
 
     Where training prints the same line, the group is split in two.
     """
     if not any(each.is_evaluation for each in groups):
         return groups
-    bare = [each for each in groups if each.split is None and each.losses and not each.has_optimizer_state]
+    bare = [each for each in groups if each.split is None and not each.has_optimizer_state]
+    bare = [
+        each for each in bare if (each.is_record and each.losses) or (each.kind.role == "bar" and not each.kind.label)
+    ]
     marked = list(groups)
-    for group in [each for each in bare if each.is_record][:_MOST_GROUPS_TRIED]:
-        is_counted = bool(group.lines.keys() & {STEP, EPOCH})
-        if not is_counted and _always_follows_an_evaluation(group, groups):
+    for group in bare[:_MOST_GROUPS_TRIED]:
+        is_held_out = _held_out_lines(group, groups)
+        if is_held_out.all():
             group.split = "val"
-            continue
-        is_held_out = _right_below_headings(group, groups)
-        if EPOCH not in group.lines:
-            is_held_out |= _in_sections(group, groups)
-        if 1 < np.count_nonzero(is_held_out) < group.lines.size:
+        elif is_held_out.any():
             marked.remove(group)
             marked.append(LineGroup(group.kind, group.lines.take(~is_held_out), None, group.counter))
             marked.append(LineGroup(group.kind, group.lines.take(is_held_out), "val", group.counter))

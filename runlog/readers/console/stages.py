@@ -9,9 +9,9 @@ import itertools
 import numpy as np
 
 from runlog.readers.console import ranking
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION
-from runlog.readers.console.line_groups import STEP, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.records import segments
 from runlog.records.keys import split_of
 from runlog.records.markers import Array

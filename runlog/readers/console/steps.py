@@ -6,9 +6,9 @@ import numpy as np
 
 from runlog.model.units import plural
 from runlog.readers.console import companions, evaluations, joining, ranking, running_means, scores
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
-from runlog.readers.console.line_groups import STEP, TOTAL_STEPS, LineGroup
+from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import DECIMAL_COMMA, MEAN
 from runlog.readers.console.stages import stages_of
 from runlog.readers.console.training_bar import Bar, training_bar

@@ -9,9 +9,8 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.decoder import ConsoleDecoder
-from runlog.readers.console.line_groups import STEP
 from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.signatures import cause_of
 from runlog.readers.notebook import html_tables, outputs

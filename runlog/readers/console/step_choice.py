@@ -1,0 +1,126 @@
+"""Which number of a group of lines is its step. A word may say so, and otherwise the way that the number moves does."""
+
+import numpy as np
+
+from runlog.readers.console.counters import (
+    BARE,
+    COUNTER_KEYS,
+    EPOCH,
+    EPOCHS,
+    FRACTION,
+    LEADING,
+    NAMELESS,
+    STEP,
+    TOTAL_STEPS,
+)
+from runlog.readers.console.line_columns import LineColumns
+from runlog.records.keys import says
+from runlog.records.markers import Array
+
+_MOST = 0.8
+_FEWEST_LINES = 5
+_FIRST_KEYS = 2  # a counter opens its line
+_COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label")
+_BATCH_SIZE_FACTOR = 16
+
+
+def _gaps(values: Array) -> Array:
+    return np.diff(values[np.isfinite(values)])
+
+
+def _falls_and_rises(values: Array) -> tuple[int, int]:
+    gaps = _gaps(values)
+    return int(np.count_nonzero(gaps < 0)), int(np.count_nonzero(gaps > 0))
+
+
+def _is_coarse(values: Array) -> bool:
+    """Tell a count that stays the same for several lines at a time."""
+    return 2 * np.count_nonzero(_gaps(values)) < len(values) - 1
+
+
+def _counts_samples(values: Array) -> bool:
+    """Tell a count that moves by 640 or 3,200, as batches of samples do. People log every 100 or 400 steps."""
+    gaps = _gaps(values)
+    if not (gaps > 0).any():
+        return False
+    gap = int(np.median(gaps[gaps > 0]))
+    return gap % _BATCH_SIZE_FACTOR == 0 and len(str(gap).rstrip("0")) > 1
+
+
+def _may_be_the_step(key: str, lines: LineColumns) -> bool:
+    falls, rises = _falls_and_rises(lines[key])
+    if key == LEADING:  # a rank's number comes again and again, and a count of something else goes up and down
+        return (
+            rises >= 0.8 * (lines.size - 1) > 1 and falls <= 0.2 * rises and np.nanmax(lines[key]) >= 0.1 * lines.size
+        )
+    if key == BARE and falls:
+        return not _counts_samples(lines[key])
+    is_a_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
+    return not is_a_size
+
+
+def _counts_evenly(key: str, values: Array) -> bool:
+    """Tell a counter without a word that runlog knows, such as `Generation`: whole, and rising evenly."""
+    known = values[np.isfinite(values)]
+    if len(known) < max(_FEWEST_LINES, _MOST * len(values)) or (known % 1).any():
+        return False
+    if any(says(key, each) for each in _COUNTS_SOMETHING_ELSE) or _counts_samples(known):
+        return False
+    gaps = np.diff(known)
+    rises = gaps[gaps > 0]
+    return bool(len(rises) > 0.5 * len(gaps) and np.mean(rises == np.median(rises)) > _MOST)
+
+
+def _by_its_movement(lines: LineColumns, measures: list[str]) -> str | None:
+    candidates = [key for key in (FRACTION, NAMELESS, *measures[:_FIRST_KEYS]) if key in lines]
+    return next((key for key in candidates if _counts_evenly(key, lines[key])), None)
+
+
+def _outer_count(lines: LineColumns, measures: list[str]) -> str | None:
+    """Find a key, such as `cycle`, that goes up by one wherever the step starts again, and nowhere else."""
+    starts_again = np.diff(lines[STEP]) < 0
+    for key in measures[:_FIRST_KEYS] if starts_again.any() else ():
+        if not says(key, "training_label") and np.array_equal(np.diff(lines[key]), starts_again):
+            return key
+    return None
+
+
+def _time_whole_steps(lines: LineColumns) -> None:
+    """Where `iter` counts the micro-batches of a step, the time of an iteration is only a part of the step's."""
+    iterations, steps = (lines.column(key)[[0, -1]] for key in ("#iter", STEP))
+    if steps[1] > steps[0] and iterations[1] > 1.5 * steps[1]:
+        for key in lines.own_keys():
+            if says(key, "iteration_counter") and says(key, "time"):
+                lines[key] = lines[key] * round(iterations[1] / steps[1])
+
+
+def _by_its_word(lines: LineColumns) -> str | None:
+    """Take a counter that rises, and of several the one that starts again least often."""
+
+    def doubt(key: str) -> tuple[bool, int]:
+        falls, rises = _falls_and_rises(lines[key])
+        return not rises, falls
+
+    return min((key for key in COUNTER_KEYS if key in lines and _may_be_the_step(key, lines)), key=doubt, default=None)
+
+
+def set_step(lines: LineColumns, measures: list[str]) -> str | None:
+    """Give the lines their step, and return the key that it came from. `measures` may be counters in disguise."""
+    key = _by_its_word(lines)
+    if key is None and (EPOCH not in lines or _is_coarse(lines[EPOCH])):
+        key = _by_its_movement(lines, measures)
+    elif (
+        key == BARE and EPOCH not in lines and _is_coarse(lines[BARE]) and (finer := _by_its_movement(lines, measures))
+    ):
+        lines[EPOCH], lines[EPOCHS], key = lines[BARE], lines.column(f"{BARE}/"), finer
+    if key is None:
+        return None
+    lines[STEP] = lines.pop(key) if key in measures else lines[key]
+    _time_whole_steps(lines)
+    if f"{key}/" in lines:
+        lines[TOTAL_STEPS] = lines[f"{key}/"]
+    if key == LEADING and np.array_equal(lines.column("rank"), lines[key]):
+        del lines["rank"]
+    if EPOCH not in lines and (outer := _outer_count(lines, [each for each in measures if each != key])):
+        lines[EPOCH] = lines.pop(outer)
+    return key
