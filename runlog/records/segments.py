@@ -22,6 +22,8 @@ _FEWEST_FALLS_OF_WRITERS = 4
 _MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
+_SEVERAL_TIMES = 3
+_RARE_REPEATS = 0.05
 
 
 @dataclass(frozen=True)
@@ -171,12 +173,26 @@ class _Fall:
         )
 
     @cached_property
+    def _level_rows(self) -> int:
+        return max(1, min(_LEVEL_ROWS, (self.row - self.begun) // 8, self.end - self.row))
+
+    @cached_property
+    def _levels(self) -> list[float]:
+        """The loss at the training's start, before the fall, and after it."""
+        width = self._level_rows
+        return [_level(self.course.losses[at : at + width]) for at in (self.first, self.row - width, self.row)]
+
+    @property
+    def loss_has_multiplied(self) -> bool:
+        """Whether it is several times what it was, which a start that was far higher would hide."""
+        _, before, after = self._levels
+        return after > _SEVERAL_TIMES * before > 0 and after - before > 3 * self.course.noise
+
+    @cached_property
     def loss_is_back_by(self) -> float | None:
         """How far the loss went back up, where 1 is all the way to its start. None if the curve cannot tell."""
-        losses, row = self.course.losses, self.row
-        width = max(1, min(_LEVEL_ROWS, (row - self.begun) // 8, self.end - row))
-        start, before, after = (_level(losses[at : at + width]) for at in (self.first, row - width, row))
-        noise = 3 * self.course.noise / np.sqrt(width)
+        start, before, after = self._levels
+        noise = 3 * self.course.noise / np.sqrt(self._level_rows)
         if not np.isfinite([start, before, after]).all():
             return None
         if start - before < max(noise, 0.05 * abs(start)) or start == before:  # it had not learnt much to lose
@@ -212,7 +228,7 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
         return Boundary(row, "training", "the previous training ran to its end")
     if not has_same_total and course.has_epochs:
         return Boundary(row, "training", "the epoch starts again, and has another length")
-    if back_by is not None and abs(back_by) < 0.2:
+    if back_by is not None and abs(back_by) < 0.2 and not fall.loss_has_multiplied:
         return Boundary(row, "resume", "the step counter restarts, but the loss continues", added)
     return Boundary(row, "training", "the step counter and the loss start again")
 
@@ -221,12 +237,15 @@ def _candidate_rows(course: Course) -> Array:
     """Find the rows at which something goes back, or a new fold begins."""
     steps, epochs = course.steps, course.epochs
     is_candidate = (steps[1:] < steps[:-1]) | course.is_new_fold[1:] | ((epochs[1:] < epochs[:-1]) & (epochs[1:] <= 1))
-    is_repeat = (steps[1:] == steps[:-1]) & (course.losses[1:] != course.losses[:-1])
-    if is_repeat.any() and (steps[1:][is_repeat] == steps.min()).all() and (rises := steps[1:] > steps[:-1]).any():
+    is_repeat, rises = steps[1:] == steps[:-1], steps[1:] > steps[:-1]
+    is_first_step = steps[1:] == steps.min()
+    if is_repeat.any() and rises.any() and np.mean(is_repeat & ~is_first_step) < _RARE_REPEATS:
         # A training of one row repeats the first step. A step 0 may be a trial pass, unless a launch follows.
         gaps = np.diff(course.lines.astype(float))
         is_apart = (gaps > 3 * np.median(gaps[rises])) | course.is_relabelled[1:]
-        is_candidate |= is_repeat & (is_apart | (steps[1:] > 0) | (steps[1:] == epochs[1:]))
+        is_counted = (steps[1:] > 0) | (steps[1:] == epochs[1:])
+        is_another = np.where(course.losses[1:] == course.losses[:-1], gaps > 2, True)  # a seed repeats its loss
+        is_candidate |= is_repeat & is_first_step & is_another & (is_apart | is_counted)
     return np.flatnonzero(is_candidate) + 1
 
 

@@ -134,7 +134,7 @@ def _by_words(key: str) -> Iterator[Candidate]:
 
 
 def _as_memory(key: str) -> Iterator[Candidate]:
-    if not says(key, "memory") or says(key, "not_memory_in_use") or is_held_out(key):
+    if not (says(key, "memory") or says(key, "gpu")) or says(key, "not_memory_in_use") or is_held_out(key):
         return
     fields = {
         "host_memory": "memory_host_bytes",

@@ -7,7 +7,7 @@ import numpy as np
 from runlog.model.step import VALUE_FIELDS
 from runlog.records import clocks, counting
 from runlog.records.host import LAUNCH_KEY
-from runlog.records.keys import IS_STEP_KEY, is_held_out, says
+from runlog.records.keys import IS_STEP_KEY, RESUMES_KEY, is_held_out, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_given, is_null, is_number
 from runlog.records.series import STEP_KEY
@@ -49,6 +49,13 @@ def _training_rows(rows: Rows) -> Array:
     return np.asarray(evidence >= 2)
 
 
+def _repeats(rows: Rows, training: Array, epoch_count: int) -> bool:
+    """Tell whether an epoch's rows are one record, which is printed again and again or by each rank."""
+    losses, steps = rows.get("train_loss")[training], rows[STEP_CELL][training]
+    is_same_loss = np.isfinite(losses).all() and np.count_nonzero(np.diff(losses)) < epoch_count
+    return bool(is_same_loss or (steps[0] > 1 and (steps == steps[0]).all()))
+
+
 def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
     """Give the epochs as steps, if the log has few training rows for each, or many epochs."""
     epochs = rows.get("epoch")
@@ -59,7 +66,7 @@ def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
     by_rank = own[np.argsort(rows["rank"][training & np.isfinite(epochs)], kind="stable")]
     epoch_count = 1 + np.count_nonzero(np.diff(by_rank))
     has_a_few_each = epoch_count >= _FEWEST_UNCOUNTED and len(own) <= _MOST_ROWS_AN_EPOCH * epoch_count
-    has_a_few_each |= epoch_count >= _EPOCHS_OF_A_CURVE
+    has_a_few_each |= epoch_count >= _EPOCHS_OF_A_CURVE or (epoch_count > 1 and _repeats(rows, training, epoch_count))
     return np.where(is_whole, epochs, ABSENT) if has_a_few_each or epoch_count >= 0.75 * len(own) else None
 
 
@@ -93,6 +100,7 @@ def _place_steps(records: Records, table: Table, choices: KeyChoices, training: 
         if origin.key == STEP_KEY and says(getattr(origins.get("train_loss"), "key", ""), "logged_by_epoch"):
             records.step_unit = "epoch"
     if origin is None or _was_never_given(rows, steps, cells, training):
+        rows[STEP_CELL] = cells if origin else np.full(rows.size, ABSENT)
         counted = training if training.any() else ~is_given(rows.get("val_loss"))
         epochs = _steps_from_epochs(rows, counted) if "epoch" in rows else None
         cells = _numbered(rows, training) if epochs is None else epochs
@@ -254,7 +262,7 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
         _unplace_batch_counts(rows, held_out)
     if (training & rows[HAS_STEP]).any():
         _repair(records, log, may_be_several)
-    if LAUNCH_KEY in table.numbers:
-        counter.mark_launches(rows, table.dense(LAUNCH_KEY))
+    for key in sorted(table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY}):
+        counter.mark_launches(rows, table.dense(key))
     _find_total(records, log)
     return records

@@ -38,7 +38,8 @@ def _shared(rows: Rows, at: Array) -> Array | None:
     is_followed = np.append(rows["step"][at][1:] == rows["step"][at][:-1], False)[: len(at)]
     steps = np.count_nonzero(~is_followed)
     is_usual = steps > 1 and np.count_nonzero(is_followed[:-1] & ~is_followed[1:]) >= max(2, 0.5 * steps)
-    return at[is_followed] if is_usual else None
+    are_launches = is_usual and rows["step"][at[is_followed]].max() == rows["step"][at].min()  # that soon ended
+    return at[is_followed] if is_usual and not are_launches else None
 
 
 def _add_up(rows: Rows, at: Array, earlier: Array) -> None:

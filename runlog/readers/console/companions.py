@@ -8,12 +8,13 @@ from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_ST
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.prefixes import CLOCK_KEY
-from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, normalise, says
+from runlog.records.keys import RESUMES_KEY, is_held_out, is_loss, is_some_time, loss_kind, normalise, says
 from runlog.records.markers import Array, is_written
 from runlog.records.series import TIME_KEY
 from runlog.records.vocabulary import term
 
 _MOST = 0.8
+_MOST_BLOCKS = 0.7  # those of evaluations may lack a line
 _LONGEST_BLOCK_LINES = 60
 _BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
@@ -129,6 +130,16 @@ def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
             steps[name] = values
 
 
+def add_resumes(groups: list[LineGroup], steps: LineColumns) -> None:
+    """Count, at each step, the resumes that the job has told of. Its counter need not go back at one."""
+    for group in [each for each in groups if each.kind.role == "resume"][:1]:
+        told = group.lines.before(steps[POSITION]).astype(float)
+        gaps = np.diff(np.flatnonzero(np.diff(told)))
+        is_routine = len(gaps) > 1 and np.mean(gaps == np.median(gaps)) > _MOST  # as after each evaluation
+        if told[-1] > told[0] and not is_routine:
+            steps[RESUMES_KEY], group.use = told - told[0], "resumes"
+
+
 def _is_the_devices_size(key: str) -> bool:
     is_anothers = any(says(key, each) for each in ("host_memory", "memory_capacity", "free_memory"))
     return _SIZE_UNIT.search(key) is not None and not is_anothers
@@ -157,6 +168,14 @@ def add_peaks(groups: list[LineGroup], steps: LineColumns) -> None:
                 steps[name], group.use = peaks, "peak memory"
 
 
+def _nearer(steps: LineColumns, lines: LineColumns) -> Array:
+    """Find each line's step, which is the one below where the lines plainly stand in that one's block."""
+    below = np.minimum(steps.before(lines[POSITION]) + 1, steps.size - 1)
+    at = aligned(steps, lines)
+    down, up = (np.median(np.abs(steps[LINE][rows].astype(float) - lines[LINE])) for rows in (below, at))
+    return below if 2 * down < up else at
+
+
 def _rows_of(group: LineGroup, steps: LineColumns) -> Array | None:
     """Find the step that each of the group's lines belongs to, or -1. None unless most steps have such a line."""
     lines = group.lines
@@ -170,8 +189,8 @@ def _rows_of(group: LineGroup, steps: LineColumns) -> Array | None:
             return np.asarray(at)
     if STEP in lines or not _MOST * steps.size <= lines.size <= 1.2 * steps.size:
         return None
-    at = aligned(steps, lines)
-    return at if len(np.unique(at)) >= _MOST * steps.size > 2 else None
+    at = _nearer(steps, lines)
+    return at if len(np.unique(at)) >= _MOST_BLOCKS * steps.size > 2 else None
 
 
 def _is_a_worse_time(key: str, own_times: list[str]) -> bool:

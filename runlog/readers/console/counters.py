@@ -41,10 +41,11 @@ _EPOCH = re.compile(
 # `7 epoch,` and `the 7-th epoch`. The singular shows that it is no count of several.
 _BEFORE_ITS_WORD = {
     key: re.compile(
-        rf"(?:^[\W_]*|(?<=the )|(?<=after ))(?P<count>\d{{1,9}})(?:-?(?:th|st|nd|rd))?[ -]?{word}(?![\w/])",
+        rf"(?:^[\W_]*|(?<=the )|(?<=after )|\b(?=\d+-?(?:th|st|nd|rd)))(?P<count>\d{{1,9}})"
+        rf"(?:-?(?:th|st|nd|rd))?[ -]?{word}(?![\w/])",
         re.IGNORECASE,
     )
-    for key, word in ((EPOCH, _EPOCH_WORD), ("#step", term("step").pattern))
+    for key, word in ((EPOCH, _EPOCH_WORD), ("#step", f"(?:mini-?)?{term('step').pattern}"))
 }
 # `Epoch and iter 3 200`, or `epoch/step: 3/200`.
 _BOTH = re.compile(
@@ -63,7 +64,7 @@ _PERCENT = r"(?:\s*\(\s*[\d.]+%\))?"
 _FRACTION = rf"(?P<count>{_COUNT})\s*/\s*(?P<total>{_COUNT})(?![\w/]|\.\d){_PERCENT}"
 # `Train: 3 [10/500]`, `[3/9][10/500]` and `[3, 200]` give an epoch without the word.
 _BARE_EPOCH = re.compile(
-    rf"(?<![\w./])\[?\s*(?P<count>\d{{1,6}})(?:/(?P<total>\d{{1,6}}))?\]?{_PERCENT}(?=\s*\[\s*\d+\s*/\s*\d+)"
+    rf"(?<![\w./])\[?\s*(?P<count>\d{{1,6}})(?:/(?P<total>\d{{1,6}}))?\]?{_PERCENT}(?=,?\s*\[\s*\d+\s*/\s*\d+)"
     r"|(?<=\[)\s*(?P<first>\d{1,6})(?=(?:,| :)\s*\d+(?:/ *\d+)?\])(?!,\d{3}\])"
 )
 _SPLIT = re.compile(f"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
@@ -74,7 +75,7 @@ _BARE = (
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
 _ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}")
-_LEADING = re.compile(r"[\s|]*(?P<count>\d{1,12})(?=[:,)]?\s+[A-Za-z])")
+_LEADING = re.compile(r"[\s|]*(?:[BT#] *)?(?P<count>\d{1,12})(?=[:,)]?\s+(?:[A-Za-z]|[\d.]+%))")
 _LABEL = re.compile(
     rf"(?<![\w/.-])(?P<word>{term('training_label').pattern})[-\s:=#_\[(]*(?P<count>\d{{1,10}})(?![\w%:-]\w|\w|\.\d)",
     re.IGNORECASE,
@@ -121,7 +122,7 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
             cells |= _take(sample, match, key, f"{key}/")
     if bare := next(filter(None, (pattern.search(sample.text) for pattern in _BARE)), None):
         cells |= _take(sample, bare, BARE, f"{BARE}/")
-    if not cells and (match := _BEFORE_ITS_WORD["#step"].search(sample.text)):
+    if cells.keys() <= {EPOCH} and (match := _BEFORE_ITS_WORD["#step"].search(sample.text)):
         cells |= _take(sample, match, "#step", "#step/")
     if not cells and (match := _AFTER_A_SPLIT.search(sample.text) or _BEFORE_A_LOSS.search(sample.text)):
         cells[BARE] = sample.number(*match.span("count"))

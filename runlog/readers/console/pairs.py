@@ -66,7 +66,7 @@ def keyed(key: str, value: Value) -> tuple[str, Formula]:
         return f"{key}(ms)" if says(key, "other_than_a_step") else "step_time(ms)", value.formula
     if value.unit == "ms/epoch":
         return "epoch_time(ms)", value.formula
-    if "/" in value.unit:
+    if "/" in value.unit or value.unit.lower().endswith("ps"):
         return value.unit, value.formula
     if value.unit in MIB_PER_COUNT and (says(key, "memory") or says(key, "host_memory")):
         return f"{key}(MiB)", value.formula * MIB_PER_COUNT[value.unit]
@@ -154,11 +154,9 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
         if unfinished and not label.strip():
             name = f"{unfinished} {name}"
         if _is_in_prose(sample.text, value):
-            goes_on = sample.text[value.end + 1 : value.end + 2].isalpha()
-            earlier_label, unfinished = (
-                f"{earlier_label} {label}",
-                name if goes_on and (_is_a_result(name) or says(name, "time")) else "",
-            )
+            is_one_time = says(name, "time") and sample.text[value.start : value.end] == "1"  # `time for 1 epoch`
+            goes_on = sample.text[value.end + 1 : value.end + 2].isalpha() and (_is_a_result(name) or is_one_time)
+            earlier_label, unfinished = f"{earlier_label} {label}", name if goes_on else ""
             continue
         yield f"{earlier_label} {label}", name, value
         earlier_label = unfinished = ""
@@ -195,7 +193,7 @@ def in_text(sample: SampleLine) -> Pairs:
 
 def in_table_row(sample: SampleLine) -> Pairs | None:
     """One pair between bars, as Stable Baselines and rl-games print them."""
-    row = re.fullmatch(r"[|\u2502]\s*([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+)\s*[|\u2502]\s*", sample.original)
+    row = re.fullmatch(r"[|\u2502]?\s*([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+?)[\s|\u2502]*", sample.original)
     value = row and value_at(sample, *row.span(2))
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
 

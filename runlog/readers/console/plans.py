@@ -12,15 +12,17 @@ from runlog.readers.console.values import Formula, SampleLine
 from runlog.records.keys import is_loss, loss_kind, says, split_of
 from runlog.records.vocabulary import term
 
-Role = Literal["record", "bar", "heading", "header", "table row"]
+Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
 _CODE = re.compile(
     r"""^[\s|]*(?:#(?!##)|//|>>>|def |if |for )|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+")
+_A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _ONE_PAIR = re.compile(r"[\s|*-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
+_FEWEST_LOGGED_COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -109,11 +111,15 @@ def _has_measures(keys: list[str], is_counted: bool) -> bool:
 
 def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is_dictionary: bool) -> LinePlan | None:
     """Make a line a record, a heading or nothing, by the keys that it has."""
+    if term("resume_notice").is_in(sample.text) and not _A_SETTING.search(sample.text):
+        return _plan("resume", {})
     if _is_about_a_model(sample.text):
         return None
     own = [key for key in cells if key[0] not in "@#" and key not in ("rank", counters.EPOCH, counters.EPOCHS)]
     is_counted = any(key in (*counters.COUNTER_KEYS, counters.EPOCH) and key != counters.LEADING for key in cells)
-    is_a_report = is_counted or is_dictionary or len(own) > 2 or _ONE_PAIR.fullmatch(sample.text)
+    is_a_report = (
+        is_counted or is_dictionary or len(own) > 2 or sum(map(is_loss, own)) > 1 or _ONE_PAIR.fullmatch(sample.text)
+    )
     if (losses := list(filter(is_loss, own))) and (is_a_report or "plain" in map(loss_kind, losses)):
         return _plan("record", cells, split or _split_of(losses))
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
@@ -126,6 +132,18 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     return None
 
 
+def _logged_table(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
+    """Read a table's row or header that stands after a logger's prefix."""
+    if not (start := prefixes.message_start(sample)):
+        return None
+    columns = tables.cells_of(sample, len(sample.text), start)
+    if tables.width_of(tuple(columns)) >= _FEWEST_LOGGED_COLUMNS:
+        return _plan("table row", cells | columns)
+    names = tables.names_of(sample.original[start:])
+    is_header = names and len(names) >= _FEWEST_LOGGED_COLUMNS and any(map(is_loss, names))
+    return LinePlan(Kind("header", names), ()) if names and is_header else None
+
+
 def _general(sample: SampleLine) -> LinePlan | None:
     cut_bar = re.search(r":(?: +\d+)? *$", sample.text)  # a narrow terminal leaves no more of one
     if columns := tables.cells_of(sample, cut_bar.start() if cut_bar else len(sample.text)):
@@ -135,7 +153,9 @@ def _general(sample: SampleLine) -> LinePlan | None:
     if names := tables.names_of(sample.text):
         return LinePlan(Kind("header", names), ())
     cells = prefixes.peel(sample)
-    return _bar(sample, bar, cells) if (bar := bars.find(sample)) else _record(sample, cells)
+    if bar := bars.find(sample):
+        return _bar(sample, bar, cells)
+    return _logged_table(sample, cells) or _record(sample, cells)
 
 
 def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:

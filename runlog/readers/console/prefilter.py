@@ -26,10 +26,10 @@ _SCORE = _in_a_layout(Term([word for word in term("score").words if word not in 
 _NUMBERED_SCORE = "(?:^|[^a-z0])" + _in_a_layout(Term(_NUMBERED))
 _ANY_SCORE = f"(?:(?:^|[^a-z0]){_SCORE}[^a-z]|0{_SCORE}[^a-z0]|{_NUMBERED_SCORE}[^a-z0])"  # and not `0acc0`
 _SHORT_WORD = _in_a_layout("counter", "training_label", "split")
-_OTHER_WORD = _in_a_layout("tokens", "evaluation_heading")
+_OTHER_WORD = _in_a_layout("tokens", "evaluation_heading", "resume_notice")
 _MEASURE = _in_a_layout("measure", "memory_peak")
 _BAR = r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0"  # or a counter without a word
-_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
+_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$|0\.0+%?[ |\t]+-?0+\.0+%?[ |\t]+-?0"
 
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
 MAY_MATTER = (
@@ -39,11 +39,11 @@ MAY_MATTER = (
     rf"{_NUMBERED_SCORE}(?:[^a-z0]+{_VALUE}|[^a-z0][^0]{{0,20}}(?:0+\.0|nan))",
     rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
     _BAR,
-    rf"^[^a-z]*{_COUNTER}\b|^[^0]*\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
+    rf"^[^a-z]*{_COUNTER}\b|\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
     rf"{_ANY_SCORE}.*{_ANY_SCORE}",
     rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
     _TABLE_ROW,
-    rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading')}(?:[^a-z]|$)",
+    rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading', 'resume_notice')}(?:[^a-z]|$)",
 )
 
 # Whatever those match, this does too. Their union outgrows the automaton that Polars keeps, and is then a hundred times

@@ -40,6 +40,7 @@ _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b(?::[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
     r"|\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[\w.]+:[\w<>]+:\d+ - "
 )
+_AFTER_A_PREFIX = re.compile(r"(?:[\s\]):|]|-\s)*(?:[\w.]+: )?")
 _FIGURE = re.compile(rf"\b(?:{term('loss').pattern}|{term('counter').pattern})\W*\d|it/s|s/it", re.IGNORECASE)
 
 
@@ -91,6 +92,15 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         if not _FIGURE.search(logger[0]):
             sample.blank(*logger.span())
     return cells
+
+
+def message_start(sample: SampleLine) -> int:
+    """Find where the message begins, after what `peel` has blanked out and the name of the function that logged it."""
+    end = 1 + max(
+        (at for at, pair in enumerate(zip(sample.text[:300], sample.original)) if len(set(pair)) > 1), default=-1
+    )
+    rest = _AFTER_A_PREFIX.match(sample.original, end)
+    return rest.end() if end and rest else 0
 
 
 def _since_1970(years: Array, months: Array, days: Array) -> Array:

@@ -13,6 +13,7 @@ from runlog.records.vocabulary import term
 _WEIGHT_OF_LOSS = {"plain": 0, "named": -2, None: -3, "auxiliary": -5}  # None is a key that only falls like a loss
 _HAS_A_STEP, _HAS_AN_EPOCH = 2.5, 1.5
 _HAS_THE_OPTIMIZERS_STATE = 2  # the trainer prints the learning rate beside its total, and a model's own code does not
+_SHOWS_ONE_BATCH = -0.5  # of each epoch, where another line may have the epoch's mean
 _SAYS_TRAINING = 0.6
 _IS_A_DIALECTS = 1
 _CLOSE = 0.3
@@ -32,6 +33,8 @@ def weight(group: LineGroup) -> float:
         total += _HAS_A_STEP
     elif EPOCH in group.lines:
         total += _HAS_AN_EPOCH
+    if group.counter is None and "#batch" in group.lines:
+        total += _SHOWS_ONE_BATCH
     if group.has_optimizer_state:
         total += _HAS_THE_OPTIMIZERS_STATE
     if group.split == "train" or "train" in map(split_of, group.training_losses):

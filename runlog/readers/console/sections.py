@@ -60,7 +60,8 @@ def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> 
     if not any(each.first_position < positions[-1] for each in trains):
         return False  # before any training, as a setting is
     last = _latest_above(_positions([each for each in groups if each.is_evaluation]), positions)
-    return bool(np.mean((last == _latest_above(_positions(groups), positions)) & (last >= 0)) >= 2 / 3)
+    others = [each for each in groups if each.is_evaluation or each.losses or each.counter or not each.scores]
+    return bool(np.mean((last == _latest_above(_positions(others), positions)) & (last >= 0)) >= 2 / 3)
 
 
 def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:

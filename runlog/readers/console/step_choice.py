@@ -97,9 +97,9 @@ def _time_whole_steps(lines: LineColumns) -> None:
 def _by_its_word(lines: LineColumns) -> str | None:
     """Take a counter that rises, and of several the one that starts again least often."""
 
-    def doubt(key: str) -> tuple[bool, int]:
+    def doubt(key: str) -> tuple[bool, bool, int]:
         falls, rises = _falls_and_rises(lines[key])
-        return not rises, falls
+        return not rises, key == BARE and _is_coarse(lines[key]), falls
 
     return min((key for key in COUNTER_KEYS if key in lines and _may_be_the_step(key, lines)), key=doubt, default=None)
 

@@ -125,6 +125,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     companions.add_tokens(groups, rows)
     companions.add_loss_scale(groups, rows)
     companions.add_labels(groups, rows)
+    companions.add_resumes(groups, rows)
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
     others = list(
         evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)

@@ -15,14 +15,14 @@ COLUMN = "@column "  # before the place of a value that only a table's header na
 
 _WIDEST = 24
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
-_CELL = re.compile(rf"{COMPOUND_TIME}\b|[^\s|\u2502]+")
+_CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
 
 
-def cells_of(sample: SampleLine, end: int) -> dict[str, Formula]:
-    """Read a line that holds nothing but values, up to `end`."""
+def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]:
+    """Read a line that holds nothing but values, from `start` to `end`."""
     cells = {}
-    for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"))):
+    for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"), start)):
         value = value_at(sample, *cell.span())
         may_lack_a_value = _EMPTY_CELL.fullmatch(cell[0]) if place else term("all_classes").is_in(cell[0])
         if place >= _WIDEST or not (value or may_lack_a_value):

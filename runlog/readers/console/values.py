@@ -22,7 +22,7 @@ _UNIT = (
     rf"(?:k ?)?(?:{term('tokens').pattern}|{term('samples').pattern}|{_STEP_UNIT})"
     r"(?: ?/ ?| per )s(?:ec(?:ond)?)?(?:/\w+)?"
     rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
-    r"|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec)\)"
+    r"|[wt]ps|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec)\)"
 )
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
@@ -31,8 +31,9 @@ _VALUE = re.compile(
     rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?(?! +(?:iter|or|and)))"
     rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
-    rf"(?!(?:(?<=/s)|(?<=/sec)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
-    rf"(?![\w]|\.\d|:\d|-\w|/[a-z_])(?: ?/ ?(?P<whole>{CLOCK_FACE}|{NUMBER})(?P<whole_unit> ?[kmgt]i?b\b)?)?"
+    rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
+    rf"(?![\w]|\.\d|:\d|-\w|/[a-z_])"
+    rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER})(?P<whole_unit> ?(?:[kmgt]i?b|tok/s)\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan)(?(unit)\s?m?s?)\)"
     rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",
     re.IGNORECASE,
