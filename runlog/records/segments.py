@@ -23,6 +23,7 @@ _MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
 _SEVERAL_TIMES = 3
+_MOST_RESUMES = 100
 _RARE_REPEATS = 0.05
 
 
@@ -98,7 +99,16 @@ def of_lagging_writers(steps: Array) -> Array | None:
     returns = np.count_nonzero((steps[1:] >= front[:-1]) & (np.diff(steps) > 1.5 * cadence) & (steps[:-1] < front[:-1]))
     is_jitter = np.mean(front[falls] - steps[falls] <= cadence) > 0.8 and len(np.unique(steps)) < 0.6 * len(steps)
     is_jitter &= np.mean(steps[falls] == steps.min()) < 0.5  # or else they are launches that soon ended
-    return steps < front if (steps < front).any() and (returns >= max(8, 0.3 * len(falls)) or is_jitter) else None
+    never_settles = np.count_nonzero(steps[falls] > steps.min() + cadence) > max(_MOST_RESUMES, 0.05 * len(steps))
+    are_writers = returns >= max(8, 0.3 * len(falls)) or is_jitter or never_settles
+    return steps < front if are_writers and (steps < front).any() else None
+
+
+def of_torn_counts(steps: Array) -> Array:
+    """Mark each lone row whose count is far behind, as when another line was written over it."""
+    before, own, after = steps[:-2], steps[1:-1], steps[2:]
+    is_torn = (own < 0.7 * before) & (before >= 10) & (own > steps.min()) & (after >= before) & (after <= 1.5 * before)
+    return np.concatenate(([False], is_torn, [False]))[: len(steps)]
 
 
 def of_retried_steps(steps: Array, clock_s: Array) -> Array | None:
@@ -172,6 +182,14 @@ class _Fall:
             and np.count_nonzero(epochs == epochs[-1]) >= np.count_nonzero(epochs == epochs[-1] - 1)
         )
 
+    @property
+    def changes_the_epochs_length(self) -> bool:
+        """Whether epochs have other numbers of steps before and after, as with other data or another batch size."""
+        course, rows = self.course, [self.row - 1, self.end - 1]
+        earlier_epochs = course.epochs[rows] - course.epochs[[self.first, self.row]]
+        before, after = (course.steps[rows] - course.logged_steps[rows]) / earlier_epochs
+        return bool(earlier_epochs.min() > 0 and abs(after - before) > 0.05 * before > 0)
+
     @cached_property
     def _level_rows(self) -> int:
         return max(1, min(_LEVEL_ROWS, (self.row - self.begun) // 8, self.end - self.row))
@@ -226,7 +244,7 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
             )
     if is_whole or fall.ends_a_round_epoch:
         return Boundary(row, "training", "the previous training ran to its end")
-    if not has_same_total and course.has_epochs:
+    if fall.changes_the_epochs_length:
         return Boundary(row, "training", "the epoch starts again, and has another length")
     if back_by is not None and abs(back_by) < 0.2 and not fall.loss_has_multiplied:
         return Boundary(row, "resume", "the step counter restarts, but the loss continues", added)

@@ -196,7 +196,7 @@ def _repair(records: Records, log: Log, may_be_several: bool) -> None:
         records.trainings = found
         return
     _count_across_epochs(records)
-    records.notes += writers.keep_one_row_a_step(rows)
+    records.notes += writers.keep_one_row_a_step(rows, is_printed=bool(log.line_kinds))
     by_rank = trainings.boundaries_by_rank(log, rows, records.step_unit)
     if may_be_several and (found := trainings.numbered(rows, by_rank)):
         records.trainings = found

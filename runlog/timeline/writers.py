@@ -60,7 +60,7 @@ def _add_up(rows: Rows, at: Array, earlier: Array) -> None:
         rows[name][lasts] = np.where(sums > 0, sums, rows[name][lasts])
 
 
-def keep_one_row_a_step(rows: Rows) -> Iterator[str]:
+def keep_one_row_a_step(rows: Rows, is_printed: bool) -> Iterator[str]:
     """The other rows are still checked, but are no steps."""
     for index in by_rank(rows):
         counted = rows[TRAINING][index] & rows[HAS_STEP][index]
@@ -74,6 +74,9 @@ def keep_one_row_a_step(rows: Rows) -> Iterator[str]:
                 "Several processes write to this log, and the one that is furthest ahead is used. A `rank` key tells "
                 "them apart."
             )
+        if is_printed and (torn := segments.of_torn_counts(rows["step"][at].astype(float))).any():
+            training[at[torn]], at = False, at[~torn]
+            yield f"The count is far behind on {plural(int(torn.sum()), 'lone line')}, which is no resume."
         clock_s = rows.get("timestamp" if "timestamp" in rows else "elapsed_s")[at]
         if (retried := segments.of_retried_steps(rows["step"][at].astype(float), clock_s)) is not None:
             training[at[retried]], at = False, at[~retried]

@@ -50,6 +50,15 @@ class _Candidate:
     group: LineGroup
     lines: LineColumns
 
+    def as_group(self) -> LineGroup:
+        return LineGroup(self.group.kind, self.lines, self.group.split)
+
+    def shows_another_loss_than(self, other: "_Candidate") -> bool:
+        losses = self.group.training_losses
+        if not losses or losses != other.group.training_losses:
+            return False
+        return not np.isclose(self.lines[losses[0]][-1], other.lines[losses[0]][-1], rtol=0.01, equal_nan=True)
+
     def overlaps(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]
         return bool(own[0] <= its[-1] and its[0] <= own[-1])
@@ -61,6 +70,7 @@ class Choice:
     passes: list[LineColumns]  # the redraws for each total that is training's, in order
     is_evident: bool  # there is more evidence than a lack of rivals
     notes: list[str]
+    rival: LineGroup | None  # a bar that is as likely, and shows a loss under the same name
 
 
 def life_starts(lines: LineColumns) -> Array:
@@ -176,9 +186,12 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
             passes.append(each.lines)
         elif each.merit.is_close_to(best.merit):
             rivals.append(each)
+    rival = next((each.as_group() for each in rivals if each.shows_another_loss_than(best)), None)
     if rivals:
         notes.append(
             f"The progress bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be the "
             "training loop. Steps and step times come from the first."
         )
-    return Choice(best.group, sorted(passes, key=lambda lines: lines[POSITION][0]), any(best.merit.evidence), notes)
+    return Choice(
+        best.group, sorted(passes, key=lambda lines: lines[POSITION][0]), any(best.merit.evidence), notes, rival
+    )

@@ -52,7 +52,8 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
     ]
 
     def merit(group: LineGroup) -> tuple[int, bool, bool]:
-        return int(np.count_nonzero(np.diff(group.lines[EPOCH]))), group.kind.role == "heading", EPOCHS in group.lines
+        epochs = group.lines[EPOCH][np.unique(group.lines.before(lines[POSITION]))]
+        return int(np.count_nonzero(np.diff(epochs))), group.kind.role == "heading", EPOCHS in group.lines
 
     return max(headings or summaries, key=merit, default=None)
 

@@ -15,10 +15,11 @@ from runlog.records.vocabulary import term
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
 _CODE = re.compile(
-    r"""^[\s|]*(?:#(?!##)|//|>>>|def |if |for )|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
+    r"""^[\s|]*(?:#(?!##|\d)|//|>>>|def |if |for )|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+")
+_ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _ONE_PAIR = re.compile(r"[\s|*-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
@@ -71,11 +72,14 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     dictionary = re.search(r"""\{\s*['"][^'"]+['"]:""", sample.text)
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:
-        sample.blank(dictionary.start(), len(sample.text))
+        sample.blank(dictionary.start(), sample.text.rfind("}") + 1 or len(sample.text))
     if _CODE.search(sample.text) or (dictionary and inside is None):
         return None
     for remark in _OF_A_TENSOR.finditer(sample.text):
         sample.blank(*remark.span())
+    for aside in _ASIDE.finditer(sample.text):
+        if not aside[0].strip(" ()").isdigit() and not term("counter").regex.match(aside[0].strip(" (")):
+            sample.blank(*aside.span(), " ")
     row = pairs.in_table_row(sample)
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)

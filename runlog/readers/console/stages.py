@@ -5,10 +5,11 @@ Trainings that print the same lines are told apart later, by `records/segments.p
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from runlog.readers.console import ranking
+from runlog.readers.console import companions, ranking
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION
 from runlog.readers.console.line_groups import LineGroup
@@ -25,6 +26,13 @@ _MOST_GROUPS_TRIED = 12
 def _counter(group: LineGroup) -> Array | None:
     """Give the count that a training begins only once: its epoch, or else its step."""
     return next((group.lines[key] for key in (EPOCH, STEP) if key in group.lines), None)
+
+
+def _with_epochs(group: LineGroup, groups: list[LineGroup]) -> LineGroup:
+    """Give lines without a counter the epochs of their headings, to judge them by."""
+    if _counter(group) is not None or not group.training_losses or group.lines.size <= _FEWEST_LINES:
+        return group
+    return replace(group, lines=companions.with_epochs(group.lines, groups))
 
 
 def _trains(group: LineGroup) -> bool:
@@ -58,16 +66,26 @@ def _goes_on(earlier: LineGroup, later: LineGroup) -> bool:
     return ours is not None and theirs is not None and segments.takes_up(ours, theirs)
 
 
+def _bars_in_turn(groups: list[LineGroup]) -> list[LineGroup]:
+    """List the bars whose loss falls, if each is over before the next begins."""
+    bars = [each for each in groups if each.kind.role == "bar" and any(map(each.has_falling, each.training_losses))]
+    bars.sort(key=lambda each: each.first_position)
+    return bars if all(one.last_position < two.first_position for one, two in itertools.pairwise(bars)) else []
+
+
 def _step_groups(groups: list[LineGroup]) -> list[LineGroup]:
     ranked = ranking.with_losses(groups)
-    if not ranked or ranked[0].is_users:
+    if not ranked:
+        return _bars_in_turn(groups)
+    if ranked[0].is_users or len(groups) == 1:
         return []
-    chosen = ranked[:1]
-    others = ranked[1:] + [each for each in groups if each.is_record and not each.losses]
+    chosen, *others = (_with_epochs(each, groups) for each in ranked[:_MOST_GROUPS_TRIED])
+    others += [each for each in groups if each.is_record and not each.losses]
+    found = [chosen]
     for group in [each for each in others if _trains(each)][:_MOST_GROUPS_TRIED]:
-        if _lies_apart(group, chosen):
-            chosen.append(group)
-    return chosen
+        if _lies_apart(group, found):
+            found.append(group)
+    return found
 
 
 def _spans(chosen: list[LineGroup]) -> list[tuple[LineGroup, int, int]]:

@@ -55,6 +55,7 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
         )
     if key == BARE and falls:
         return not _counts_samples(lines[key])
+    falls -= np.count_nonzero((np.diff(lines[key]) < 0) & (np.diff(lines.column(EPOCH)) > 0))
     is_a_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
     return not is_a_size
 
@@ -64,7 +65,8 @@ def _counts_evenly(key: str, values: Array) -> bool:
     known = values[np.isfinite(values)]
     if len(known) < max(_FEWEST_LINES, _MOST * len(values)) or (known % 1).any():
         return False
-    if any(says(key, each) for each in _COUNTS_SOMETHING_ELSE) or _counts_samples(known):
+    has_a_unit = key.endswith((")", "%"))
+    if has_a_unit or any(says(key, each) for each in _COUNTS_SOMETHING_ELSE) or _counts_samples(known):
         return False
     gaps = np.diff(known)
     rises = gaps[gaps > 0]

@@ -89,6 +89,8 @@ def _training_rows(groups: list[LineGroup], records: LineGroup | None) -> Steps:
             return _with_progress(Steps(printed, is_counter_printed=True), [printed])
         return _on_the_bar(bar, bar.rows) if bar else Steps()  # a bar that has not moved yet still gives the total
     if records is None:
+        if bar.rival:
+            _leave_the_loss_open(bar.rows, bar.redraws[LINE][0], bar.rival)
         return _with_progress(_on_the_bar(bar, bar.rows), [bar.rows])
     printed = _printed(records, groups)
     companions.add_values([each for each in groups if each.training_losses], printed)  # the rest of a block
@@ -101,12 +103,12 @@ def _training_rows(groups: list[LineGroup], records: LineGroup | None) -> Steps:
     return _with_progress(steps, [bar.rows] if rows and STEP not in printed else [printed, bar.rows])
 
 
-def _leave_the_loss_open(rows: LineColumns, best: LineGroup, rival: LineGroup) -> None:
+def _leave_the_loss_open(rows: LineColumns, first_line: int, rival: LineGroup) -> None:
     """Name two equally likely losses for their first lines. The timeline then takes neither, and offers both."""
-    key = best.training_losses[0]
+    key = rival.training_losses[0]
     at = companions.aligned(rows, rival.lines)
     if key in rows:
-        rows[of_line(key, best.lines[LINE][0])] = rows.pop(key)
+        rows[of_line(key, first_line)] = rows.pop(key)
         rows.put(of_line(key, rival.lines[LINE][0]), at[at >= 0], rival.lines[key][at >= 0])
         rival.use = "may be the steps"
 
@@ -117,7 +119,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     if (rows := steps.rows) is None:
         return steps
     if rival := ranking.close_rival(ranked):
-        _leave_the_loss_open(rows, ranked[0], rival)
+        _leave_the_loss_open(rows, ranked[0].lines[LINE][0], rival)
     companions.add_peaks(groups, rows)
     companions.add_values(groups, rows)
     if note := companions.add_clock(groups, rows):

@@ -37,6 +37,7 @@ class Bar:
     total_steps: float | None
     is_whole_run: bool  # or else its total may be one epoch's
     notes: list[str]
+    rival: LineGroup | None = None
 
 
 def _course(lines: LineColumns, losses: list[str]) -> segments.Course:
@@ -231,6 +232,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
         return None
     bar = _bar_of(group, [with_epochs(_without_validation(lines, groups), groups) for lines in passes], spans_a_run)
     bar.notes += choice.notes
+    bar.rival = choice.rival
     if is_bare:
         bar.notes.append("No loss is printed, so a progress bar without a label was assumed to be the training loop.")
     group.use = "training bar"

@@ -81,10 +81,42 @@ def test_a_bar_that_starts_again_is_an_epoch_if_the_loss_goes_on_and_else_a_trai
 
 def test_two_bars_that_are_equally_likely_are_both_named():
     text = "".join(
-        "".join(bar(n, 40, 0.5, label, f", loss={loss_at(n)}") for n in range(41)) + "\n"
-        for label in ("Left: ", "Right: ")
+        bar(n, 40, 0.5, label, f", loss={scale * loss_at(n)}") + "\n"
+        for n in range(41)
+        for label, scale in (("Left: ", 1), ("Right: ", 2))
     )
-    assert "from lines 1 and 2 could both be the training loop" in notes(summary(text))
+    report = summary(text)
+    has(report, {"steps/last": 40, "loss/last": None})
+    assert "from lines 1 and 2 could both be the training loop" in notes(report)
+    assert "--map 'train_loss=loss of line 2'" in notes(report)
+    has(summary(text, {"map": {"train_loss": "loss of line 2"}}), {"loss/last": 2 * loss_at(40)})
+
+
+def test_bars_of_two_stages_are_two_trainings():
+    text = "".join(
+        "".join(bar(n, total, 0.5, label, f", loss={loss_at(n)}") for n in range(total + 1)) + "\n"
+        for label, total in (("Pretraining: ", 90), ("Tuning: ", 30))
+    )
+    report = summary(text)
+    has(report, {"steps/last": 30, "loss/last": loss_at(30)})
+    assert [each.metrics["steps/last"] for each in report.trainings] == [90, 30]
+
+
+def test_a_bar_that_shows_no_loss_at_first_still_begins_a_training():
+    one = bar(0, 100, 0.5) + "".join(bar(n, 100, 0.5, after=f", loss={loss_at(n)}") for n in range(1, 101)) + "\n"
+    assert len(summary(3 * one).trainings) == 3
+
+
+def test_a_bar_of_preparation_is_not_the_training_loop():
+    clustering = "".join(bar(n, 30, 0.5, "kmeans: ", f", shift={30 - n}.5") for n in range(31))
+    epochs = "".join(f"Epoch {n} done, lr 0.01\n" for n in range(1, 7))
+    has(summary(f"{clustering}\n{epochs}"), {"steps/last": 6, "latency/p50_ms": None})
+
+
+def test_a_bar_below_an_evaluations_heading_gives_no_clock():
+    evaluation = "Testing\n" + "".join(bar(n, 20, 2) for n in range(21)) + "\n"
+    text = "".join(f"Epoch {n} loss {loss_at(n)}\n{evaluation}" for n in range(1, 7))
+    has(summary(text), {"steps/last": 6, "latency/p50_ms": None})
 
 
 def test_losses_between_rare_redraws_each_keep_a_step():

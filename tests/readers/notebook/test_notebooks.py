@@ -122,3 +122,10 @@ def test_a_notebook_without_a_training_is_no_run():
     write(notebook([steps(10)]), "work/.ipynb_checkpoints/train-checkpoint.ipynb")
     assert [Path(run.source).name for run in runlog.load_all("work")] == ["train.ipynb"]
     cli("summarize", "work/plots.ipynb", code=2)
+
+
+def test_a_cell_that_counts_on_resumes_the_training_above_it():
+    later = stream("".join(f"step {step} loss {8 / step:.4f}\n" for step in range(16, 31)))
+    report = summary(notebook([steps(20)], [later]))
+    assert not report.trainings
+    has(report, {"steps/last": 30, "steps/resumes": 1})

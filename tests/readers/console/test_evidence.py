@@ -1,0 +1,226 @@
+"""Readings that no word settles, and that rest on how the numbers and the lines behave."""
+
+import pytest
+
+from tests.printed import loop, loss_at
+from tests.support import MIB, alarms, has, summary
+
+
+def lines(line, count=6):
+    return "".join(f"{line(n)}\n" for n in range(1, count + 1))
+
+
+def epochs(line, batches, count=6):
+    return "".join(f"{line(epoch, batch)}\n" for epoch in range(1, count + 1) for batch in batches)
+
+
+def keras(line):
+    return lines(lambda n: f"Epoch {n}/6\n{line} - loss: {loss_at(n)}")
+
+
+def notes(report):
+    return " ".join(report.notes)
+
+
+LOGS = {
+    "a fraction under an unknown word": (
+        epochs(lambda e, b: f"Epoch {e} dl: {b}/50 Loss: {loss_at(50 * e + b)}", range(10, 51, 10)),
+        {"steps/last": 300},
+    ),
+    "a fraction after a percentage": (
+        lines(lambda n: f"Training {10 * n}.0% {100 * n}/1000 | loss={loss_at(n)}"),
+        {"steps/last": 600},
+    ),
+    "a count of right answers is no step": (
+        lines(lambda n: f"Loss: {loss_at(n)} | Acc: {n}.5% ({n**3}/1000)"),
+        {"steps/last": None},
+    ),
+    "a nameless count beside the epoch": (
+        epochs(lambda e, b: f"[{e}/6] {30 * (e - 1) + b}), Loss: {loss_at(30 * e + b)}", (10, 20, 30)),
+        {"steps/last": 180},
+    ),
+    "an outer count under an unknown word": (
+        epochs(lambda e, b: f"cycle={e} step={b} loss={loss_at(4 * e + b)}", range(1, 5)),
+        {"steps/last": 24, "steps/resumes": 0},
+    ),
+    "a count of samples is no step": (
+        epochs(lambda e, b: f"Epoch {e} [{640 * b}/2000] loss {loss_at(3 * e + b)}", (1, 2, 3)),
+        {"steps/last": 6},
+    ),
+    "counters joined by hyphens": (lines(lambda n: f"Epoch1-step{n}-loss={loss_at(n)}"), {"steps/last": 6}),
+    "ordinals": (
+        epochs(lambda e, b: f"{e}th epoch, {b}th mini-batch, loss is {loss_at(4 * e + b)}", range(1, 5)),
+        {"steps/last": 24},
+    ),
+    "a count after a split": (
+        lines(lambda n: f"Train {n}, loss: {loss_at(n)}\nTest {n}, loss: {n}.5"),
+        {"steps/last": 6, "loss/last": loss_at(6), "loss/val_last": 6.5},
+    ),
+    "a count after a hash": (lines(lambda n: f"#{n}: reward: {n}.5"), {"steps/last": 6, "score/last": 6.5}),
+    "an aside before a value": (
+        lines(lambda n: f"step {100 * n} mean return (last 20) {n}.5"),
+        {"steps/last": 600, "score/last": 6.5},
+    ),
+    "rewards without a counter": (lines(lambda n: f"Reward: {n}.5", 60), {"steps/count": 60, "steps/last": None}),
+    "an epoch's mean, and not its first batch": (
+        lines(lambda n: f"Epoch {n} Batch 0 Loss 9.{n}\nEpoch {n} Loss {loss_at(n)}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "an epoch that each rank prints": (
+        epochs(lambda e, rank: f"epoch: {e} step: 250, loss is {loss_at(e) + rank}", range(10), count=3),
+        {"steps/last": 3},
+    ),
+    "a second split on the line": (
+        lines(
+            lambda n: f"epoch {n} train (5.0 sec): loss={loss_at(n)}, acc=0.9 | valid (1.0 sec): loss={n}.5, acc=0.{n}"
+        ),
+        {"loss/val_last": 6.5, "score/last": 0.6, "latency/p50_ms": 5000},
+    ),
+    "blocks below headings": (
+        lines(
+            lambda n: (
+                f"Epoch {n}\nMain loss: {loss_at(n)}\nBox loss: 0.{n}\nValidating\n\nMain loss: {n}.5\nBox loss: 1.{n}"
+            )
+        ),
+        {"loss/last": loss_at(6), "loss/val_last": 6.5},
+    ),
+    "training after an evaluation's heading": (
+        lines(lambda n: f"Iteration {n}, loss {loss_at(n)}" + ("\nTesting" if n % 3 == 0 else ""), 12),
+        {"steps/count": 12, "loss/val_last": None},
+    ),
+    "a setting below a test's path": ('test_net: "lr.txt" 1\naverage_loss: 10\n' + loop(1, 5), {"loss/val_last": None}),
+    "a loaded checkpoint's loss": ("Checkpoint: epoch=3 val_loss=0.61\n" + loop(1, 5), {"loss/val_last": None}),
+    "an evaluation's batches by their samples": (
+        lines(
+            lambda n: (
+                f"Epoch {n} loss {loss_at(n)}\n"
+                + "".join(f"Test Epoch {n} [{640 * b}/2000] loss 9.{b}\n" for b in (1, 2, 3))
+                + f"Test set loss: {n}.5"
+            )
+        ),
+        {"loss/val_last": 6.5},
+    ),
+    "a table behind a logger's prefix": (
+        "2026-03-04 10:00:00 INFO main: Epoch | Train loss | Val loss\n"
+        + lines(lambda n: f"2026-03-04 10:0{n}:00 INFO train: {n}  / 9 | {loss_at(n)} | {n}.5"),
+        {"steps/last": 6, "loss/last": loss_at(6), "loss/val_last": 6.5, "latency/p50_ms": 60_000},
+    ),
+    "a value after a dictionary": (
+        lines(lambda n: f"Epoch {n} loss={loss_at(n)} by class={{'a': 0.5}} time=12.0s"),
+        {"latency/p50_ms": 12_000},
+    ),
+    "memory on a line of its own": (
+        lines(lambda n: f"step {n} loss {loss_at(n)}\nGPU mem | allocated={n}00.0MB reserved=900.0MB"),
+        {"memory/peak_bytes": 600 * MIB},
+    ),
+    "a rate after two counts": (
+        lines(lambda n: f"Step {n}; xent: {loss_at(n)}; 3000/3500 tok/s"),
+        {"throughput/p50_tokens_per_sec": 3000},
+    ),
+    "a time of day is no duration": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)} done 10:0{n} PM"),
+        {"latency/p50_ms": None},
+    ),
+    "a time that is as long after one step": (
+        epochs(lambda e, b: f"epoch {e} [{b}/100] loss {loss_at(100 * e + b)} (3000.0 ms)", range(0, 100, 25)),
+        {"latency/p50_ms": 3000},
+    ),
+    "a time that is far shorter after one step": (
+        "iter 0 loss 5.5 spent 2.0 s\n" + lines(lambda n: f"iter {100 * n} loss {loss_at(n)} spent 200.{n % 2} s"),
+        {"latency/p50_ms": 2000},
+    ),
+    "Keras too quick for steps": (keras("8000/8000 [====] - 2s 250us/step"), {"steps/last": 6, "latency/p50_ms": 2000}),
+    "Keras moving by batches": (
+        keras(
+            " 32/100 [>...] - ETA: 1s - loss: 9.0\r 64/100 [=>..] - ETA: 1s - loss: 9.0\r100/100 [====] - 3s 30ms/step"
+        ),
+        {"steps/last": 6, "latency/p50_ms": 3000},
+    ),
+    "Keras moving by steps": (
+        "Using TensorFlow backend.\n" + keras("  1/100 [>...] - ETA: 1s - loss: 9.0\r100/100 [====] - 3s 30ms/step"),
+        {"steps/last": 600, "latency/p50_ms": 30},
+    ),
+    "a resume that the job tells of": (
+        loop(1, 20) + "Resuming from checkpoint out/20.pt\n" + loop(21, 30),
+        {"steps/resumes": 1, "steps/last": 30},
+    ),
+    "a resume that is only a setting": (loop(1, 20) + "resume from: None\n" + loop(21, 30), {"steps/resumes": 0}),
+    "training that resumes after each evaluation": (
+        lines(lambda n: loop(10 * n - 9, 10 * n) + "Resuming training"),
+        {"steps/resumes": 0},
+    ),
+    "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_figures(name):
+    text, expected = LOGS[name]
+    has(summary(text), expected, rel=0.001)
+
+
+TRAININGS = {
+    "a later stage under headings": (
+        lines(lambda n: f"Epoch {n}/9 | Loss: {loss_at(n)} | LR: 0.1", 9)
+        + lines(lambda n: f"Epoch {n}\nTrain Loss: {loss_at(100 * n)}", 4),
+        [9, 4],
+    ),
+    "launches that end at their first epoch": (
+        "".join(f"Epoch 1 loss 4.{n}\nloading\nstarting\n" for n in (1, 2))
+        + lines(lambda n: f"Epoch {n} loss {loss_at(n)}"),
+        [1, 1, 6],
+    ),
+    "an epoch of another length": (
+        epochs(lambda e, b: f"Epoch {e} step {b}/40 loss {loss_at(40 * e + b)}", (20, 40), count=7)
+        + epochs(lambda e, b: f"Epoch {e} step {b}/60 loss {loss_at(320)}", (20, 40, 60), count=2),
+        [280, 120],
+    ),
+    "a loss that is several times what it was": (
+        lines(lambda n: f"Epoch {n} loss {100 if n == 1 else 1 / n:.4f}", 13)
+        + lines(lambda n: f"Epoch {n} loss {1 / n:.4f}", 7),
+        [13, 7],
+    ),
+    "a tracker's summary above the steps": (
+        "wandb:   epoch 6\nwandb:   train_loss 0.25\n" + lines(lambda n: f"Epoch {n}\ntrain_loss: {loss_at(n)}"),
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRAININGS)
+def test_trainings(name):
+    text, last_steps = TRAININGS[name]
+    assert [each.metrics["steps/last"] for each in summary(text).trainings] == last_steps
+
+
+def test_two_sets_under_one_key_are_left_open():
+    text = lines(lambda n: f"Epoch {n} loss {loss_at(n)}\nTest loss: {n}.5\nTest loss: 0.0{n}")
+    report = summary(text)
+    has(report, {"loss/val_last": None})
+    assert "--map 'val_loss=Test loss of line 2' or --map 'val_loss=Test loss of line 3'" in notes(report)
+    has(summary(text, {"map": {"val_loss": "Test loss of line 2"}}), {"loss/val_last": 6.5})
+
+
+def test_but_ranks_that_nearly_agree_are_one_set():
+    text = lines(lambda n: f"Epoch {n} loss {loss_at(n)}\nTest loss: {n}.5\nTest loss: {n}.52")
+    has(summary(text), {"loss/val_last": 6.5}, rel=0.01)
+
+
+def test_an_epochs_length_is_called_an_estimate_unless_the_log_shows_it():
+    def log(total):
+        return epochs(lambda e, b: f"Epoch {e} batch {b}{total} loss {loss_at(100 * e + b)}", (50, 100))
+
+    assert "at least 100, so later step numbers may be too low" in notes(summary(log("")))
+    assert "at 120 an epoch" in notes(summary(log("/120")))
+
+
+def test_a_table_of_losses_without_a_total_has_its_rows():
+    report = summary("g_loss\td_loss\n" + lines(lambda n: f"{loss_at(n)}\t0.{n}"))
+    has(report, {"steps/count": 6, "loss/last": None})
+    assert not alarms(report)
+
+
+def test_a_job_that_only_filled_its_memory_with_cached_files_lived():
+    assert (
+        summary(loop(1, 5, total=5) + "slurmstepd: error: Exceeded step memory limit at some point.\n").ending is None
+    )
