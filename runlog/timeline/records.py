@@ -64,7 +64,7 @@ def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
         return None
     is_whole = np.isfinite(epochs) & (epochs >= 0) & (np.floor(epochs) == epochs)
     by_rank = own[np.argsort(rows["rank"][training & np.isfinite(epochs)], kind="stable")]
-    epoch_count = 1 + np.count_nonzero(np.diff(by_rank))
+    epoch_count = 1 + int(np.count_nonzero(np.diff(by_rank)))
     has_a_few_each = epoch_count >= _FEWEST_UNCOUNTED and len(own) <= _MOST_ROWS_AN_EPOCH * epoch_count
     has_a_few_each |= epoch_count >= _EPOCHS_OF_A_CURVE or (epoch_count > 1 and _repeats(rows, training, epoch_count))
     return np.where(is_whole, epochs, ABSENT) if has_a_few_each or epoch_count >= 0.75 * len(own) else None

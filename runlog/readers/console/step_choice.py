@@ -35,7 +35,7 @@ def _falls_and_rises(values: Array) -> tuple[int, int]:
 
 def _is_coarse(values: Array) -> bool:
     """Tell a count that stays the same for several lines at a time."""
-    return 2 * np.count_nonzero(_gaps(values)) < len(values) - 1
+    return 2 * int(np.count_nonzero(_gaps(values))) < len(values) - 1
 
 
 def _counts_samples(values: Array) -> bool:
@@ -55,7 +55,7 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
         )
     if key == BARE and falls:
         return not _counts_samples(lines[key])
-    falls -= np.count_nonzero((np.diff(lines[key]) < 0) & (np.diff(lines.column(EPOCH)) > 0))
+    falls -= int(np.count_nonzero((np.diff(lines[key]) < 0) & (np.diff(lines.column(EPOCH)) > 0)))
     is_a_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
     return not is_a_size
 
