@@ -70,19 +70,12 @@ class StepTimes:
         single = evidence.after_one_step(self._table, self._counter_key or "", key)
         return len(single) > 2 and bool(0.5 < np.median(single) / np.median(self._sample(key)) < 5)
 
-    def _is_far_shorter_after_one_step(self, key: str, spacing: float) -> bool:
-        single = evidence.after_one_step(self._table, self._counter_key or "", key) if spacing > 1 else np.empty(0)
-        is_telling = spacing >= _FEWEST_STEPS_APART and len(single) > 0
-        return is_telling and bool(0.5 / spacing < np.median(single) / np.median(self._sample(key)) < 0.2)
-
     def _without_a_clock(self, each: Candidate, spacing: float) -> Origin | None:
         """Take a bare `time` for the step's only where it can hardly be that of a longer stretch."""
         values, key = self._sample(each.key), each.key
         is_short = self._typical_ms(key, each.unit or "s") < 1000
         is_in_seconds = each.unit or self._has_meters or "step" not in self.choices.origins
         is_an_interval = says(key, "interval")
-        if each.unit and self._is_far_shorter_after_one_step(key, spacing):
-            return Origin(key, each.unit, per_row=True, why="it is far shorter on a row that stands for one step")
         is_one_epochs = says(key, "epoch_counter") and "step" not in self.choices.origins
         is_one_step = (
             self._is_as_long_after_one_step(key, spacing)

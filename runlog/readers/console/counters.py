@@ -129,7 +129,7 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         sample.blank(*match.span("count"), " " if match.re is _BEFORE_A_LOSS else "|")
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
-    if cells.keys().isdisjoint(_COUNTERS) and (match := _ANY_FRACTION.search(sample.text)):
+    if cells.keys().isdisjoint(_COUNTERS) and (match := _position(_ANY_FRACTION, sample.text)):
         cells |= {FRACTION: sample.number(*match.span("count")), f"{FRACTION}/": sample.number(*match.span("total"))}
     return cells
 

@@ -15,15 +15,16 @@ _MOST_SETS = 4
 _ANOTHER_SET = 0.1  # losses further apart than this share are not those of ranks, or of one set measured twice
 
 
-def _are_uncounted_batches(lines: LineColumns, steps: LineColumns) -> bool:
-    """Tell an evaluation's batches that no step counts, by their number or by a count of their samples."""
-    if lines.size < 2:
-        return False
+def _count_their_samples(lines: LineColumns, steps: LineColumns) -> bool:
+    """Tell an evaluation's batches that have no step, by a count of samples that rises within each evaluation."""
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & ~(np.abs(np.diff(lines.column(EPOCH))) > 0)
-    is_same_pass &= np.diff(lines[LINE]) <= 1
     counts = [lines[key] for key in lines if key in (BARE, FRACTION) or says(key, "samples")]
-    counts_up = any(np.mean(is_same_pass & (np.diff(each) > 0)) > 0.4 for each in counts)
-    return bool(counts_up or np.mean(is_same_pass) > 1 - 1 / _MOST_SETS)
+    return any(np.count_nonzero(is_same_pass & (np.diff(each) > 0)) > 0.4 * lines.size for each in counts)
+
+
+def _of_this_run(lines: LineColumns, steps: LineColumns) -> LineColumns:
+    """Leave out what a loaded model had reached: it stands above the first step, and names a later epoch."""
+    return lines.take(~((lines[POSITION] < steps[POSITION][0]) & (lines.column(EPOCH) > steps.column(EPOCH)[0])))
 
 
 def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
@@ -32,7 +33,7 @@ def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
     if group.kind.role == "bar":
         return lines.take(slice(0))
     if STEP not in lines:
-        return lines.take(slice(0)) if _are_uncounted_batches(lines, steps) else lines
+        return lines.take(slice(0)) if _count_their_samples(lines, steps) else lines
     totals = lines.column(TOTAL_STEPS)
     has_own_total = np.isfinite(totals).any() and not np.isin(totals, steps.column(TOTAL_STEPS)[[0, -1]]).any()
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)
@@ -101,6 +102,7 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
     for group in groups:
         if group.losses and not group.is_a_setting and group.use != "training bar":
             lines = _whole_evaluations(group, steps) if group.is_evaluation else group.lines
+            lines = _of_this_run(lines, steps)
             if lines.size and (losses := _held_out_losses(group, lines)):
                 found.append((_merit(lines, list(losses)), group, lines, losses))
     if not found:

@@ -136,14 +136,10 @@ def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
     return {key: formula, key + MEAN: value.mean} if value.mean else {key: formula}
 
 
-def _quantity_for(label: str, cells: dict[str, Formula]) -> str:
-    """Find what a bare split measures, as in `Loss [train: 0.5, val: 0.6]` or `train loss 0.5, val 0.6`."""
+def _quantity_in(label: str) -> str:
+    """Find what the bare splits after a label measure, as in `Loss [train: 0.5, val: 0.6]`."""
     words = re.findall(r"\w+", label)
-    if words and _is_a_result(words[-1]):
-        return str(words[-1])
-    before = next((key for key in reversed(cells) if not key.endswith(MEAN)), "")
-    quantity = term("split").regex.sub("", before).strip(" _/")
-    return quantity if split_of(before) and _is_a_result(quantity) else ""
+    return str(words[-1]) if words and _is_a_result(words[-1]) else ""
 
 
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
@@ -165,10 +161,11 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
 def in_text(sample: SampleLine) -> Pairs:
     """Read the pairs of a line of text."""
     pairs, split, unit = Pairs(), None, _shared_unit(sample.text)
+    quantity = ""
     for label, name, value in _named_values(sample):
         split = split_named(label) or split
-        if _is_a_split(name) and not value.unit.startswith("ms") and (quantity := _quantity_for(label, pairs.cells)):
-            name = f"{name} {quantity}"
+        quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
+        name = f"{name} {quantity}" if quantity else name
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
         if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
             pairs.cells[DECIMAL_COMMA] = Formula()
@@ -180,8 +177,8 @@ def in_text(sample: SampleLine) -> Pairs:
         has_a_loss = any(map(is_loss, pairs.cells))
         if is_loss(key) and not has_a_loss:
             pairs.split = split
-        # As in `valid (3 sec): loss 0.3`, and in `Val Acc 91 Loss 0.3` after training's loss.
-        if _is_a_split(name) or (has_a_loss and key[:1].isupper() and is_held_out(key)):
+        # As in `valid (3 sec): loss 0.3` and `Val Acc 91 Loss 0.3`, after training's loss.
+        if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
         key = _under_split(key, split, pairs.cells) + ("" if value.unit else unit)
         if key not in pairs.cells:

@@ -29,7 +29,8 @@ _SHORT_WORD = _in_a_layout("counter", "training_label", "split")
 _OTHER_WORD = _in_a_layout("tokens", "evaluation_heading", "resume_notice")
 _MEASURE = _in_a_layout("measure", "memory_peak")
 _BAR = r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0"  # or a counter without a word
-_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$|0\.0+%?[ |\t]+-?0+\.0+%?[ |\t]+-?0"
+_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
+_LOGGED_ROW = r"(?:info|debug|0:00:00)[^a-z]*(?:[a-z_.]+: )?[ |]*0[ 0/]*[ |\t]+-?0+\.0+%?[ |\t]+-?0+\.0[^a-df-z]*$"
 
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
 MAY_MATTER = (
@@ -43,6 +44,7 @@ MAY_MATTER = (
     rf"{_ANY_SCORE}.*{_ANY_SCORE}",
     rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
     _TABLE_ROW,
+    _LOGGED_ROW,
     rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading', 'resume_notice')}(?:[^a-z]|$)",
 )
 
@@ -50,7 +52,7 @@ MAY_MATTER = (
 # slower on prose, while this one only looks for words.
 HOLDS_A_WORD = (
     rf"{_LOSS}|{_MEASURE}|{_WORD_START}(?:{_SHORT_WORD}|{_SCORE}|{_OTHER_WORD})(?:[^a-z]|$)"
-    rf"|{_NUMBERED_SCORE}[^a-z0]|{_BAR}|{_TABLE_ROW}"
+    rf"|{_NUMBERED_SCORE}[^a-z0]|{_BAR}|{_TABLE_ROW}|{_LOGGED_ROW}"
 )
 
 # A log with more wordings of free text is full of samples. A further one is read only if it states a figure.

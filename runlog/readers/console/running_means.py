@@ -7,7 +7,7 @@ from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 
 _STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
-_FASTEST_STEP_MS = 0.5
+_FASTEST_STEP_MS = 0.3
 _SMALLEST_BATCH = 8
 
 

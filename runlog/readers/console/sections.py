@@ -25,24 +25,25 @@ def _is_an_evaluations_heading(group: LineGroup) -> bool:
     return group.is_evaluation and not group.losses and not group.scores
 
 
-def _returns_to_training(group: LineGroup) -> bool:
-    return not group.is_evaluation and (EPOCH in group.lines or group.split == "train")
+def _ends_a_section(group: LineGroup) -> bool:
+    """Tell an evaluation's result, and the lines by which training shows that it goes on."""
+    if group.is_evaluation:
+        return not _is_an_evaluations_heading(group)
+    return EPOCH in group.lines or group.split == "train"
 
 
 def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
-    """Mark the lines between an evaluation's heading and training's next, where the same lines stand under both."""
+    """Mark the lines under an evaluation's heading, where training printed the same lines just above it."""
     positions = group.lines[POSITION]
     opens = _positions(list(filter(_is_an_evaluations_heading, groups)))
-    closes = _positions([each for each in groups if each is not group and _returns_to_training(each)])
+    closes = _positions([each for each in groups if each is not group and _ends_a_section(each)])
     opened, closed = _latest_above(opens, positions), _latest_above(closes, positions)
     is_inside = opened > closed
-    is_turn = np.diff(is_inside.astype(int)) > 0
+    is_turn = (np.diff(is_inside.astype(int)) > 0) & (np.diff(closed) == 0)
     if STEP in group.lines:  # an evaluation counts its own batches
         is_turn &= np.diff(group.lines[STEP]) <= 0
-    turns = np.count_nonzero(is_turn)
-    sections = len(np.unique(_latest_above(closes, opens)))
-    # Where training's lines are only closed by a summary, they too follow the heading, and so never take turns.
-    return np.asarray(is_inside & (turns >= max(2, _MOST * sections)))
+    is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * len(np.unique(_latest_above(closes, opens))))
+    return np.asarray(is_inside & np.isin(closed, closed[1:][is_turn]) & is_usual)
 
 
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
@@ -74,7 +75,8 @@ def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
         own = is_below[lines[TOTAL][starts] == total]
         if len(own) > 1 and own.mean() > _MOST:
             is_held_out |= lines[TOTAL] == total
-    return is_held_out
+    is_all_there_is = bar.losses or not any(each.is_record and each.training_losses for each in groups)
+    return is_held_out & (not (is_held_out.all() and is_all_there_is))
 
 
 def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:

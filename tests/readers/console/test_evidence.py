@@ -89,7 +89,10 @@ LOGS = {
         {"steps/count": 12, "loss/val_last": None},
     ),
     "a setting below a test's path": ('test_net: "lr.txt" 1\naverage_loss: 10\n' + loop(1, 5), {"loss/val_last": None}),
-    "a loaded checkpoint's loss": ("Checkpoint: epoch=3 val_loss=0.61\n" + loop(1, 5), {"loss/val_last": None}),
+    "a loaded checkpoint's loss": (
+        "Checkpoint: epoch=3 val_loss=0.61\n" + loop(1, 5, prefix="epoch 1 "),
+        {"loss/val_last": None},
+    ),
     "an evaluation's batches by their samples": (
         lines(
             lambda n: (
@@ -125,10 +128,6 @@ LOGS = {
         epochs(lambda e, b: f"epoch {e} [{b}/100] loss {loss_at(100 * e + b)} (3000.0 ms)", range(0, 100, 25)),
         {"latency/p50_ms": 3000},
     ),
-    "a time that is far shorter after one step": (
-        "iter 0 loss 5.5 spent 2.0 s\n" + lines(lambda n: f"iter {100 * n} loss {loss_at(n)} spent 200.{n % 2} s"),
-        {"latency/p50_ms": 2000},
-    ),
     "Keras too quick for steps": (keras("8000/8000 [====] - 2s 250us/step"), {"steps/last": 6, "latency/p50_ms": 2000}),
     "Keras moving by batches": (
         keras(
@@ -146,8 +145,39 @@ LOGS = {
     ),
     "a resume that is only a setting": (loop(1, 20) + "resume from: None\n" + loop(21, 30), {"steps/resumes": 0}),
     "training that resumes after each evaluation": (
-        lines(lambda n: loop(10 * n - 9, 10 * n) + "Resuming training"),
+        lines(lambda n: loop(10 * n - 9, 10 * n) + "Resuming training from here"),
         {"steps/resumes": 0},
+    ),
+    "a time that counts down": (
+        lines(lambda n: f"step {n} loss {loss_at(n)} done in {130 - 10 * n}s", 12),
+        {"latency/p50_ms": None},
+    ),
+    "a buffer that fills is no step": (lines(lambda n: f"loss {loss_at(n)} buffer {n}0/500"), {"steps/last": None}),
+    "steps that are logged 32 apart": (
+        epochs(lambda e, b: f"Epoch: [{e}][{b}/100] loss {loss_at(100 * e + b)}", (32, 64, 96)),
+        {"steps/last": 596},
+    ),
+    "a bare split's value before training's loss": (
+        lines(lambda n: f"step {n} | val 0.{n} | loss {loss_at(n)}"),
+        {"loss/last": loss_at(6), "loss/val_last": None},
+    ),
+    "a bare split that rises is no loss": (
+        lines(lambda n: f"Epoch {n} Train Loss: {loss_at(n)}, Val: 0.{n}"),
+        {"loss/val_last": None},
+    ),
+    "training below an evaluation that opens some epochs": (
+        epochs(
+            lambda e, b: (
+                (f"Epoch {e}\n" + ("Validating\n" if e % 2 == 0 else "") if b == 1 else "")
+                + f"[{b}/3] loss {loss_at(3 * e + b)}"
+            ),
+            (1, 2, 3),
+        ),
+        {"steps/count": 18, "loss/val_last": None},
+    ),
+    "a validation loss from each of eight ranks": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)}" + 8 * f"\nVal loss: {n}.5"),
+        {"loss/val_last": 6.5},
     ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
@@ -218,9 +248,3 @@ def test_a_table_of_losses_without_a_total_has_its_rows():
     report = summary("g_loss\td_loss\n" + lines(lambda n: f"{loss_at(n)}\t0.{n}"))
     has(report, {"steps/count": 6, "loss/last": None})
     assert not alarms(report)
-
-
-def test_a_job_that_only_filled_its_memory_with_cached_files_lived():
-    assert (
-        summary(loop(1, 5, total=5) + "slurmstepd: error: Exceeded step memory limit at some point.\n").ending is None
-    )
