@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.records import system_metrics
-from runlog.records.keys import is_loss
+from runlog.records.keys import is_held_out, is_loss, says
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY, TIME_KEY, Series, pivot
@@ -60,6 +60,16 @@ def _tag_of_download(path: str) -> str | None:
     return stem if is_loss(stem) else None
 
 
+def _tags_under_splits(table: Table, tag_key: str) -> Array:
+    """Give each row's tag, as `val/loss` where another column says that the row is an evaluation's."""
+    tags = table.dense_text(tag_key)
+    for key in [key for key in table.texts if key != tag_key and says(key, "split_key")][:1]:
+        splits = table.dense_text(key)
+        held_out = [text for text in set(splits) if is_held_out(text)]
+        tags = np.where(np.isin(splits, held_out), splits + "/" + tags, tags)
+    return tags
+
+
 def _widened(log: Log) -> Log:
     """Give each tag its own column, in `step, tag, value` rows or in TensorBoard's download of one tag."""
     table = log.table
@@ -69,7 +79,7 @@ def _widened(log: Log) -> Log:
     tag_key = find_key(table, "tag", "key", "metric", "name", "metric_name")
     time_key = find_key(table, "wall_time", "timestamp")
     if tag_key in table.texts:
-        labels = table.dense_text(tag_key)
+        labels = _tags_under_splits(table, tag_key)
     elif len(table.key_names()) <= 3 and time_key:
         labels = np.full(table.size, _tag_of_download(log.source) or value_key, object)
     else:

@@ -73,11 +73,16 @@ def starts_again_in_each_epoch(steps: Array, epochs: Array) -> bool:
     return bool(restarts and restarts >= 0.75 * np.count_nonzero(is_new_epoch))
 
 
-def takes_up(earlier: Array, later: Array) -> bool:
-    """Tell whether a count that is logged apart, or in other words, goes on from an earlier one."""
+def goes_on(earlier: Array, later: Array) -> bool:
+    """Tell whether a count in other words takes up where an earlier one ended."""
+    return bool(later[0] > max(earlier[-1], 1))
+
+
+def resumes(earlier: Array, later: Array) -> bool:
+    """Tell whether a count that is logged apart goes on from an earlier one, or from some point within it."""
     gaps = np.diff(earlier)
     cadence = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
-    return bool(later[0] > max(earlier[-1], 1) or later[0] > max(earlier[0], 1) + cadence)
+    return goes_on(earlier, later) or bool(later[0] > max(earlier[0], 1) + cadence)
 
 
 def of_lagging_writers(steps: Array) -> Array | None:

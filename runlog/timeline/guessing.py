@@ -122,6 +122,8 @@ class Guesser:
             return None
         if name in (LIKELY_A_CLOCK, LIKELY_A_DURATION):
             return None if self._is_an_implied_loss(key) else self._as_time(each)
+        if name == "train_loss" and each.doubt == IMPLIED_LOSS and self._is_the_bare_total(key):
+            return replace(each, doubt=0, why="it is the sum of the other losses")
         if name.startswith("memory"):
             return self._as_memory(each)
         if name in (SOME_TOKENS, "tokens_seen"):
@@ -131,11 +133,27 @@ class Guesser:
             return replace(each, field="step_tokens") if name == SOME_TOKENS else None
         return each if self._has_its_values(each) else None
 
+    def _named_losses(self) -> list[str]:
+        named = (each for each in self._named if each.field == "train_loss" and each.doubt < IMPLIED_LOSS)
+        return list(dict.fromkeys(each.key for each in named))
+
+    def _are_alike(self, key: str, other: str) -> bool:
+        ours, theirs = self._sample(key), self._sample(other)
+        return bool(len(ours) and len(theirs) and 0.5 < np.median(ours) / np.median(theirs) < 2)
+
+    def _is_the_bare_total(self, key: str) -> bool:
+        """Tell a key such as `total` whose values are the sum of the named losses."""
+        own, parts = self._sample(key), [self._sample(each) for each in self._named_losses()[:50]]
+        if not says(key, "total") or len(parts) < 2 or any(len(each) != len(own) for each in parts):
+            return False
+        return np.allclose(own, np.sum(parts, axis=0), rtol=0.01)
+
     def _is_an_implied_loss(self, key: str) -> bool:
         """Tell a key such as `cost` or `train` that falls, in a log that calls nothing in its place a loss."""
         named = {each.field for each in self._named if each.field in _LOSSES and each.doubt < IMPLIED_LOSS}
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
-        has_its_place |= "val_loss" not in named and term("held_out").regex.fullmatch(key) is not None
+        if "val_loss" not in named and term("held_out").regex.fullmatch(key):
+            has_its_place |= any(self._are_alike(key, other) for other in self._named_losses())
         return says(key, "implied_loss") and has_its_place and falls_like_a_loss(self._sample(key))
 
     def _has_its_values(self, each: Candidate) -> bool:

@@ -110,6 +110,19 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineCo
     return lines
 
 
+def with_stated_total(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
+    """Give a count that starts again in each epoch its total, where each epoch's summary has it: `Steps: 264`."""
+    if TOTAL_STEPS in lines or STEP not in lines or not (np.diff(lines[STEP]) < 0).any():
+        return lines
+    reached, cadence = np.nanmax(lines[STEP]), np.nanmax(np.diff(lines[STEP]))
+    for group in groups:
+        counts = group.lines.column(STEP)
+        is_a_summary = group.lines.size > 1 and EPOCH in group.lines and not group.is_evaluation
+        if is_a_summary and (counts == counts[0]).all() and reached <= counts[0] <= reached + cadence:
+            return LineColumns(lines | {TOTAL_STEPS: np.full(lines.size, counts[0])})
+    return lines
+
+
 def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
     """Give each step the number of the fold, seed or stage that it stands under."""
     counter = next((steps[key] for key in (EPOCH, STEP) if key in steps), None)

@@ -34,7 +34,7 @@ _STEPS = {
 _EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
     rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=[1-9]\d*\W|0\d?\d?\W)|^epoch_|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
-    rf"(?:-(?=\d+[^\d.-])|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?![a-z\d_]|\.\d|:\d\d)"
+    rf"(?:-(?=\d+[^\d.-])|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?![a-z\d_]|\.\d|:\d\d| sec)"
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
 )
@@ -57,9 +57,12 @@ _BOTH = re.compile(
 _AFTER_A_SPLIT = re.compile(
     rf"^[\W_]*{term('split').pattern} (?P<count>\d{{1,9}})(?=[,:]? +{term('loss').pattern})", re.IGNORECASE
 )
-_BEFORE_A_LOSS = re.compile(rf"(?<![a-z]){term('loss').pattern} (?P<count>\d{{1,12}}):?(?= +(?:-?\d+\.\d|nan))", re.I)
+_BEFORE_A_LOSS = re.compile(
+    rf"{term('split').pattern} {term('loss').pattern} (?P<count>\d{{1,12}}):?(?= +(?:-?\d+\.\d|nan))", re.I
+)
 _ORDINAL_EPOCH = re.compile(rf"\u7b2c ?(?P<count>\d{{1,9}}) ?\u4e2a? ?{_EPOCH_WORD}", re.IGNORECASE)  # in Chinese
 _NOT_A_POSITION = re.compile(rf"(?<![a-z]){term('not_a_position').pattern} $", re.IGNORECASE)
+_MEASURED_OVER = re.compile(rf"(?<![a-z]){term('measured_over').pattern} $", re.IGNORECASE)
 _PERCENT = r"(?:\s*\(\s*[\d.]+%\))?"
 _FRACTION = rf"(?P<count>{_COUNT})\s*/\s*(?P<total>{_COUNT})(?![\w/]|\.\d){_PERCENT}"
 # `Train: 3 [10/500]`, `[3/9][10/500]` and `[3, 200]` give an epoch without the word.
@@ -104,7 +107,11 @@ def _take(sample: SampleLine, match: re.Match[str], key: str, total_key: str) ->
 
 def _position(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     """Find the first counter that says where the run is, which `best epoch 3` does not."""
-    return next((each for each in pattern.finditer(text) if not _NOT_A_POSITION.search(text, 0, each.start())), None)
+    for each in pattern.finditer(text):
+        is_a_value = "." in each["count"] and _MEASURED_OVER.search(text, 0, each.start())  # `loss epoch: 0.5`
+        if not is_a_value and not _NOT_A_POSITION.search(text, 0, each.start()):
+            return each
+    return None
 
 
 def peel(sample: SampleLine) -> dict[str, Formula]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runlog.readers.console.counters import BARE, EPOCH, FRACTION, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, is_loss, loss_kind, of_line, says, split_of
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_written
 
 _MOST_SETS = 4
 _ANOTHER_SET = 0.1  # losses further apart than this share are not those of ranks, or of one set measured twice
@@ -18,7 +18,7 @@ _ANOTHER_SET = 0.1  # losses further apart than this share are not those of rank
 def _count_their_samples(lines: LineColumns, steps: LineColumns) -> bool:
     """Tell an evaluation's batches that have no step, by a count of samples that rises within each evaluation."""
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & ~(np.abs(np.diff(lines.column(EPOCH))) > 0)
-    counts = [lines[key] for key in lines if key in (BARE, FRACTION) or says(key, "samples")]
+    counts = [lines[key] for key in lines if key == BARE or says(key, "samples")]
     return any(np.count_nonzero(is_same_pass & (np.diff(each) > 0)) > 0.4 * lines.size for each in counts)
 
 
@@ -97,7 +97,7 @@ def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColum
 
 def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool) -> Iterator[LineColumns]:
     """Yield the lines of the one group that best gives a validation loss, unless the steps have their own."""
-    own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key)]
+    own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key) and is_written(steps[key]).any()]
     found = []
     for group in groups:
         if group.losses and not group.is_a_setting and group.use != "training bar":

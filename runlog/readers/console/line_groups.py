@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from runlog.readers.console import prefixes, tables
-from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import BARE, COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF
 from runlog.readers.console.plans import Kind
@@ -99,7 +99,7 @@ class LineGroup:
     def losses(self) -> list[str]:
         """The keys that are called a loss, or on counted lines without one, those that fall like a loss."""
         named = [key for key in self.measures if is_loss(key)]
-        if named or not self.lines.keys() & {STEP, EPOCH}:
+        if named or not self.lines.keys() & {STEP, EPOCH, BARE}:
             return named
         return [key for key in self.measures if says(key, "implied_loss") and self.has_falling(key)]
 

@@ -24,7 +24,7 @@ DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for tha
 
 # What ends before a key: a separator, or another key's value that is no number.
 _BEFORE_KEY = re.compile(
-    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\s-+\s|--|[.!)]\s|\s\((?=\w{4})|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
+    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\s-+\s|--|[.!)]\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )
@@ -91,7 +91,7 @@ def _group_at(text: str, position: int) -> str:
 def _is_in_prose(text: str, value: Value) -> bool:
     """Tell whether a number says what was measured, as in `accuracy of 100 images` or `accuracy of 3: 57%`."""
     around = text[max(0, value.start - 6) : value.end + 2]
-    return re.search(r" (?:of|the|on|for|over) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
+    return re.search(r" (?:of|the|on|for|over|per) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
 
 
 def _is_an_empty_setting(key: str, value: Value) -> bool:
@@ -142,13 +142,18 @@ def _quantity_in(label: str) -> str:
     return str(words[-1]) if words and _is_a_result(words[-1]) else ""
 
 
+def _past_its_count(start: str, rest: str) -> str:
+    """Join the parts of `loss per 100 steps`, without the word for what was counted."""
+    return f"{start} {term('counter').regex.sub('', rest)}".strip()
+
+
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
     """Yield each value with its label and its name. A name goes on past a number in prose."""
     position, earlier_label, unfinished = 0, "", ""
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         if unfinished and not label.strip():
-            name = f"{unfinished} {name}"
+            name = f"{unfinished} {name}" if says(unfinished, "time") else _past_its_count(unfinished, name)
         if _is_in_prose(sample.text, value):
             is_one_time = says(name, "time") and sample.text[value.start : value.end] == "1"  # `time for 1 epoch`
             goes_on = sample.text[value.end + 1 : value.end + 2].isalpha() and (_is_a_result(name) or is_one_time)

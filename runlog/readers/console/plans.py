@@ -15,7 +15,8 @@ from runlog.records.vocabulary import term
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
 _CODE = re.compile(
-    r"""^[\s|]*(?:#(?!##|\d)|//|>>>|def |if |for )|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
+    r"^[\s|]*(?:#(?!##|\d)|//|>>> *\w+(?:[.(]| =| import)|def |if |for )"
+    r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+")

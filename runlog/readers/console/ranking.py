@@ -47,6 +47,8 @@ def weight(group: LineGroup) -> float:
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     """List the groups that may be the training steps, the likeliest first."""
     candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
+    if any(each.moves >= _FEWEST_UNCOUNTED and each.counter and _tells_of_training(each) for each in groups):
+        candidates = [each for each in candidates if each.lines.size > 1 or each.counter]  # such as `Loss is nan`
     return sorted(
         candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
     )

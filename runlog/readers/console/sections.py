@@ -6,6 +6,7 @@ from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup
+from runlog.records.keys import is_held_out, split_of
 from runlog.records.markers import Array
 
 _MOST_GROUPS_TRIED = 20
@@ -65,18 +66,28 @@ def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> 
     return bool(np.mean((last == _latest_above(_positions(others), positions)) & (last >= 0)) >= 2 / 3)
 
 
+def _opens_with_a_held_out_score(group: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell `Validation accuracy: 0.9. Loss: 0.3` by the line that training prints in the same way."""
+
+    def opening_split(each: LineGroup) -> str | None:
+        return split_of(each.measures[0]) if each.measures[0] in each.scores else None
+
+    twins = (each for each in groups if each.losses == group.losses and opening_split(each) == "train")
+    return opening_split(group) in ("val", "test") and any(twins)
+
+
 def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the redraws of each total whose bar always begins right below an evaluation's heading."""
-    lines, is_held_out = bar.lines, np.zeros(bar.lines.size, bool)
+    lines, is_marked = bar.lines, np.zeros(bar.lines.size, bool)
     headings = [each.lines[LINE] for each in groups if _is_an_evaluations_heading(each) and each.kind.role != "bar"]
     starts = np.flatnonzero((lines[COUNT] == 0) & (np.diff(lines[COUNT], prepend=1) != 0))
     is_below = np.isin(lines[LINE][starts] - 1, np.concatenate([[], *headings]))
     for total in np.unique(lines[TOTAL][starts[is_below]])[:_MOST_GROUPS_TRIED]:
         own = is_below[lines[TOTAL][starts] == total]
         if len(own) > 1 and own.mean() > _MOST:
-            is_held_out |= lines[TOTAL] == total
+            is_marked |= lines[TOTAL] == total
     is_all_there_is = bar.losses or not any(each.is_record and each.training_losses for each in groups)
-    return is_held_out & (not (is_held_out.all() and is_all_there_is))
+    return is_marked & (not (is_marked.all() and is_all_there_is))
 
 
 def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
@@ -84,10 +95,12 @@ def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
         return _under_headings(group, groups)
     if not group.lines.keys() & {STEP, EPOCH} and _always_follows_an_evaluation(group, groups):
         return np.ones(group.lines.size, bool)
-    is_held_out = _right_below_headings(group, groups)
+    if _opens_with_a_held_out_score(group, groups):
+        return np.ones(group.lines.size, bool)
+    is_marked = _right_below_headings(group, groups)
     if EPOCH not in group.lines:
-        is_held_out |= _in_sections(group, groups)
-    return is_held_out & (1 < np.count_nonzero(is_held_out) < group.lines.size)
+        is_marked |= _in_sections(group, groups)
+    return is_marked & (1 < np.count_nonzero(is_marked) < group.lines.size)
 
 
 def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
@@ -95,7 +108,7 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
 
     Where training prints the same line, the group is split in two.
     """
-    if not any(each.is_evaluation for each in groups):
+    if not any(each.is_evaluation or any(map(is_held_out, each.scores)) for each in groups):
         return groups
     bare = [each for each in groups if each.split is None and not each.has_optimizer_state]
     bare = [
@@ -103,11 +116,11 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     ]
     marked = list(groups)
     for group in bare[:_MOST_GROUPS_TRIED]:
-        is_held_out = _held_out_lines(group, groups)
-        if is_held_out.all():
+        is_marked = _held_out_lines(group, groups)
+        if is_marked.all():
             group.split = "val"
-        elif is_held_out.any():
+        elif is_marked.any():
             marked.remove(group)
-            marked.append(LineGroup(group.kind, group.lines.take(~is_held_out), None, group.counter))
-            marked.append(LineGroup(group.kind, group.lines.take(is_held_out), "val", group.counter))
+            marked.append(LineGroup(group.kind, group.lines.take(~is_marked), None, group.counter))
+            marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
     return marked

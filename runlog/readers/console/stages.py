@@ -63,7 +63,7 @@ def _lies_apart(group: LineGroup, others: list[LineGroup]) -> bool:
 def _goes_on(earlier: LineGroup, later: LineGroup) -> bool:
     """Tell whether one group takes up the count where another left it."""
     ours, theirs = _counter(earlier), _counter(later)
-    return ours is not None and theirs is not None and segments.takes_up(ours, theirs)
+    return ours is not None and theirs is not None and segments.goes_on(ours, theirs)
 
 
 def _bars_in_turn(groups: list[LineGroup]) -> list[LineGroup]:

@@ -52,7 +52,7 @@ def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
     lines = companions.with_epochs(companions.with_steps_from_above(group.lines, groups), groups)
     if STEP in lines:
-        lines = _without_inner_passes(lines)
+        lines = companions.with_stated_total(_without_inner_passes(lines), groups)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
         lines = running_means.one_for_each_epoch(lines, group, groups)
     group.use = "steps"

@@ -26,7 +26,7 @@ _UNIT = (
 )
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
-    rf"(?:(?P<clock>{CLOCK_FACE})(?P<half_of_day> ?[ap]m)?"
+    rf"(?:(?P<clock>{CLOCK_FACE})(?:s|(?P<half_of_day> ?[ap]m))?"
     rf"|(?P<compound>{COMPOUND_TIME})"
     rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?(?! +(?:iter|or|and)))"
     rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"

@@ -143,7 +143,7 @@ def _goes_on(earlier: Log, later: Log) -> bool:
     """Tell a cell that resumes the training of the cell before it."""
     for key in (EPOCH, STEP):
         if key in earlier.table.numbers and key in later.table.numbers:
-            return segments.takes_up(earlier.table.numbers[key].values, later.table.numbers[key].values)
+            return segments.resumes(earlier.table.numbers[key].values, later.table.numbers[key].values)
     return False
 
 

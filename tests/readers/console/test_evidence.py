@@ -145,7 +145,7 @@ LOGS = {
     ),
     "a resume that is only a setting": (loop(1, 20) + "resume from: None\n" + loop(21, 30), {"steps/resumes": 0}),
     "training that resumes after each evaluation": (
-        lines(lambda n: loop(10 * n - 9, 10 * n) + "Resuming training from here"),
+        lines(lambda n: loop(10 * n - 9, 10 * n) + "Resuming training from step 5"),
         {"steps/resumes": 0},
     ),
     "a time that counts down": (
@@ -178,6 +178,54 @@ LOGS = {
     "a validation loss from each of eight ranks": (
         lines(lambda n: f"Epoch {n} loss {loss_at(n)}" + 8 * f"\nVal loss: {n}.5"),
         {"loss/val_last": 6.5},
+    ),
+    "a key with a word in brackets": (
+        lines(lambda n: f"step {n} loss (batch)={loss_at(n)}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "a loss over some steps": (
+        lines(lambda n: f"Training loss per 100 training steps: {loss_at(n)}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "an epoch's loss is no epoch": (
+        lines(lambda n: f"Epoch {n}\nTraining loss epoch: {loss_at(n)}"),
+        {"steps/last": 6, "loss/last": loss_at(6)},
+    ),
+    "a score that names the split of the loss after it": (
+        lines(
+            lambda n: (
+                f"[Epoch {n}] Training accuracy: 0.{n}. Loss: {loss_at(n)}\n"
+                f"[Epoch {n}] Validation accuracy: 0.{n}. Loss: {n}.5"
+            )
+        ),
+        {"loss/last": loss_at(6), "loss/val_last": 6.5},
+    ),
+    "a bare total that is the sum of its parts": (
+        lines(lambda n: f"Epoch {n} | Total: {9 - n}.75 | PDE loss: {8 - n}.5 | Data loss: 1.25"),
+        {"loss/last": 3.75},
+    ),
+    "a bare validation value on another scale": (
+        lines(lambda n: f"Epoch {n}, Loss: {loss_at(n)}, Val: {99 - 9 * n}.5"),
+        {"loss/val_last": None},
+    ),
+    "an epoch's length on its summary": (
+        lines(
+            lambda n: (
+                "".join(f"iters: {b}, epoch: {n} | loss: {loss_at(n * b)}\n" for b in (100, 200))
+                + f"Epoch: {n}, Steps: 264 | Train Loss: {loss_at(n)}"
+            )
+        ),
+        {"steps/last": 5 * 264 + 200},
+    ),
+    "arrows before an evaluation": (loop(1, 5) + ">>> val loss 0.4\n", {"loss/val_last": 0.4}),
+    "a clock face with a unit": (
+        lines(lambda n: f"epoch {n} | loss: {loss_at(n)} | 0:0{n}:00s"),
+        {"latency/p50_ms": 60_000},
+    ),
+    "a download that resumes": (loop(1, 20) + "Resuming from byte 500\n" + loop(21, 30), {"steps/resumes": 0}),
+    "a long table with a split": (
+        "step,split,metric,value\n" + lines(lambda n: f"{n},train,loss,{loss_at(n)}\n{n},valid,loss,{n}.5"),
+        {"loss/last": loss_at(6), "loss/val_last": 6.5},
     ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
