@@ -23,6 +23,7 @@ _MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
 _SEVERAL_TIMES = 3
+_MOSTLY = 3  # to one
 _MOST_RESUMES = 100
 _RARE_REPEATS = 0.05
 
@@ -281,6 +282,16 @@ def _go_on_across_passes(falls: list[_Fall]) -> dict[float, bool | None]:
     return {reached: bool(np.median(each) < 0.5) for reached, each in backs.items()}
 
 
+def _as_the_other_starts(found: list[Boundary], course: Course) -> list[Boundary]:
+    """Take a restart whose loss seems to go on for a new training, in a log whose restarts are nearly all such."""
+    doubtful = {each.row for each in found if each.kind == "resume" and each.added_steps}
+    doubtful -= set(np.flatnonzero(course.follows_a_death).tolist())
+    if sum(each.kind == "training" for each in found) < _MOSTLY * len(doubtful):
+        return found
+    why = "the step counter starts again, as it does for the other trainings"
+    return [Boundary(each.row, "training", why) if each.row in doubtful else each for each in found]
+
+
 def boundaries(course: Course) -> list[Boundary]:
     """Label each place where the counter goes back, or where a key says that another training begins."""
     rows = _candidate_rows(course).tolist()
@@ -307,7 +318,7 @@ def boundaries(course: Course) -> list[Boundary]:
             boundary = Boundary(row, "resume", "the job died, and was started again from scratch")
         first = row if boundary.kind == "training" else first
         found.append(boundary)
-    return found
+    return _as_the_other_starts(found, course)
 
 
 def epochs_before_passes(course: Course, starts: Array) -> Array:

@@ -14,6 +14,7 @@ from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
 _COARSE_TICKS = 10  # a clock with fewer ticks than this between rows cannot time one row
 _TICKS_A_WINDOW = 20
 _FEWEST_TICKS = 5
+_FEWEST_TICKS_TO_TELL_A_PAUSE = 2
 _REFUTED = 1.25
 
 
@@ -108,6 +109,10 @@ def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
         derived.is_clock_too_coarse = bool(len(known))
         return np.full(rows.size, np.nan)
     if window > 1:
+        usual_s = np.median(rise_s[known])
+        if usual_s >= _FEWEST_TICKS_TO_TELL_A_PAUSE:  # a pause keeps its own time, and stays out of the means
+            known = known[rise_s[known] <= 2 * usual_s]
+        window = min(window, len(known))
         group = np.minimum(np.arange(len(known)) // window, len(known) // window - 1)
         rise_s[known], steps[known] = np.bincount(group, rise_s[known])[group], np.bincount(group, steps[known])[group]
     return np.asarray(rise_s / steps)

@@ -90,7 +90,7 @@ def _last_block(counter: LineGroup, used: Array, groups: list[LineGroup], keys: 
 
 def _sums_up(at: Array, batches: LineGroup) -> bool:
     """Tell lines that stand only where a count of batches ends, and so are of whole epochs."""
-    is_last = np.diff(batches.lines[STEP], append=-1) < 0
+    is_last = np.diff(batches.lines[STEP], append=-1) <= 0
     return batches.counter != "#global" and 1 < len(at) < batches.lines.size and bool(is_last[at].mean() > _MOST)
 
 

@@ -24,7 +24,7 @@ FRACTION, NAMELESS = "@fraction", "@nameless"
 _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
-_LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*(?:['\"], ?)?[\[(]?\s*"
+_LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
 _STEPS = {
     key: re.compile(
         rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}\]?", re.IGNORECASE

@@ -117,6 +117,10 @@ class LineGroup:
             return []
         return [key for key in self.losses if not is_held_out(key)]
 
+    @property
+    def says_training(self) -> bool:
+        return self.split == "train" or "train" in map(split_of, self.training_losses)
+
     @cached_property
     def is_a_setting(self) -> bool:
         """Whether its loss is a line of a printed configuration, which has no counter and never changes."""

@@ -29,7 +29,7 @@ _BEFORE_KEY = re.compile(
     re.DOTALL,
 )
 _AFTER_KEY = re.compile(
-    r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|\b(?:is|was|of|tensor|array|np\.float\d+)\b)+$"
+    r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|(?<=\w),$|\b(?:is|was|of|tensor|array|np\.float\d+)\b)+$"
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")

@@ -25,6 +25,7 @@ _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _ONE_PAIR = re.compile(r"[\s|*-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
 _FEWEST_LOGGED_COLUMNS = 3
+_COARSEST_MEASURED_DIGIT = 0.0005  # a setting, such as a loss's weight, has fewer digits
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,9 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     is_a_report = (
         is_counted or is_dictionary or len(own) > 2 or sum(map(is_loss, own)) > 1 or _ONE_PAIR.fullmatch(sample.text)
     )
-    if (losses := list(filter(is_loss, own))) and (is_a_report or "plain" in map(loss_kind, losses)):
+    losses = list(filter(is_loss, own))
+    is_measured = any(cells[key].last_digit < _COARSEST_MEASURED_DIGIT for key in losses)
+    if losses and (is_a_report or is_measured or "plain" in map(loss_kind, losses)):
         return _plan("record", cells, split or _split_of(losses))
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
     if _has_measures(own, is_counted or leads_a_loss) or pairs.DECIMAL_COMMA in cells:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, STEP
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records.keys import loss_kind, says, split_of
 from runlog.records.vocabulary import term
@@ -18,6 +18,7 @@ _SAYS_TRAINING = 0.6
 _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
+_FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
 _FEWEST_UNCOUNTED = 50
 _FEWEST_BARE_ITERATIONS = 200
 
@@ -37,7 +38,7 @@ def weight(group: LineGroup) -> float:
         total += _SHOWS_ONE_BATCH
     if group.has_optimizer_state:
         total += _HAS_THE_OPTIMIZERS_STATE
-    if group.split == "train" or "train" in map(split_of, group.training_losses):
+    if group.says_training:
         total += _SAYS_TRAINING
     if group.kind.dialect:
         total += _IS_A_DIALECTS
@@ -74,7 +75,11 @@ def evaluates_as_it_trains(group: LineGroup) -> bool:
         return False
     if STEP not in lines:
         return EPOCH in lines and bool(np.diff(lines[EPOCH]).any())
-    return group.counter in ("#global", "#step") and group.moves > 1 and "train" in map(split_of, group.measures)
+    if group.counter not in ("#global", "#step", "#iter") or group.moves < 2:
+        return False
+    # An evaluation's own batches have a total, or come close together.
+    is_far_apart = TOTAL_STEPS not in lines and np.median(np.diff(lines[STEP])) >= _FEWEST_STEPS_BETWEEN_EVALUATIONS
+    return bool(is_far_apart) or (group.counter != "#iter" and "train" in map(split_of, group.measures))
 
 
 def _tells_of_training(group: LineGroup) -> bool:

@@ -14,7 +14,6 @@ from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records import segments
-from runlog.records.keys import split_of
 from runlog.records.markers import Array
 
 _MOST_STAGES = 100
@@ -42,8 +41,12 @@ def _trains(group: LineGroup) -> bool:
         return False
     if not group.training_losses:
         return group.has_optimizer_state and group.moves >= _FEWEST_LINES_WITHOUT_A_LOSS
-    says_so = group.split == "train" or "train" in map(split_of, group.training_losses)
-    return group.has_optimizer_state or says_so or EPOCH in group.lines or group.has_falling(group.training_losses[0])
+    return (
+        group.has_optimizer_state
+        or group.says_training
+        or EPOCH in group.lines
+        or group.has_falling(group.training_losses[0])
+    )
 
 
 def _lies_apart(group: LineGroup, others: list[LineGroup]) -> bool:
@@ -67,8 +70,9 @@ def _goes_on(earlier: LineGroup, later: LineGroup) -> bool:
 
 
 def _bars_in_turn(groups: list[LineGroup]) -> list[LineGroup]:
-    """List the bars whose loss falls, if each is over before the next begins."""
-    bars = [each for each in groups if each.kind.role == "bar" and any(map(each.has_falling, each.training_losses))]
+    """List the bars that show a training's loss, if each is over before the next begins."""
+    bars = [each for each in groups if each.kind.role == "bar" and each.training_losses and each.moves > _FEWEST_LINES]
+    bars = [each for each in bars if each.says_training or any(map(each.has_falling, each.training_losses))]
     bars.sort(key=lambda each: each.first_position)
     return bars if all(one.last_position < two.first_position for one, two in itertools.pairwise(bars)) else []
 

@@ -130,7 +130,8 @@ def _trains(log: Log) -> bool:
     keys = log.table.key_names()
     has_epochs = EPOCH in keys
     has_loss = any(is_loss(key) and (has_epochs or not is_held_out(key)) for key in keys)
-    return has_loss and (has_epochs or _step_count(log) > 1)
+    is_validated = any(is_loss(key) and is_held_out(key) for key in keys)  # as one epoch of Keras is
+    return has_loss and (has_epochs or is_validated or _step_count(log) > 1)
 
 
 def _may_train(log: Log) -> bool:

@@ -227,6 +227,24 @@ LOGS = {
         "step,split,metric,value\n" + lines(lambda n: f"{n},train,loss,{loss_at(n)}\n{n},valid,loss,{n}.5"),
         {"loss/last": loss_at(6), "loss/val_last": 6.5},
     ),
+    "evaluations far apart, and nothing else": (
+        lines(lambda n: f"Eval num_timesteps={5000 * n}, episode_reward={n}.50"),
+        {"steps/last": 30_000, "score/last": 6.5},
+    ),
+    "keys and values between commas": (
+        lines(lambda n: f"iteration,{10 * n},loss,{loss_at(n)},test_loss,{n}.5"),
+        {"steps/last": 60, "loss/last": loss_at(6), "loss/val_last": 6.5},
+    ),
+    "a named loss on a line without a counter": (
+        lines(lambda n: f"1 {n} / 9 whole_loss = {9 - n}.1234\n1 {n} / 9 SSIM_loss = 0.{n}234"),
+        {"loss/last": 3.1234},
+    ),
+    "a pause among whole seconds": (
+        lines(
+            lambda n: f"10:{(s := int(5.25 * n) + 9 * (n // 4)) // 60:02}:{s % 60:02} step {n} loss {loss_at(n)}", 99
+        ),
+        {"latency/p50_ms": pytest.approx(5250, rel=0.05)},
+    ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
 
@@ -257,6 +275,11 @@ TRAININGS = {
         lines(lambda n: f"Epoch {n} loss {100 if n == 1 else 1 / n:.4f}", 13)
         + lines(lambda n: f"Epoch {n} loss {1 / n:.4f}", 7),
         [13, 7],
+    ),
+    "a restart among many trainings": (
+        "".join(lines(lambda n: f"Epoch {n} loss {loss_at(30 * n)}", count) for count in (5, 6, 7, 8))
+        + lines(lambda n: f"Epoch {n} loss {loss_at(240 + n)}", 3),
+        [5, 6, 7, 8, 3],
     ),
     "a tracker's summary above the steps": (
         "wandb:   epoch 6\nwandb:   train_loss 0.25\n" + lines(lambda n: f"Epoch {n}\ntrain_loss: {loss_at(n)}"),

@@ -129,3 +129,8 @@ def test_a_cell_that_counts_on_resumes_the_training_above_it():
     report = summary(notebook([steps(20)], [later]))
     assert not report.trainings
     has(report, {"steps/last": 30, "steps/resumes": 1})
+
+
+def test_one_validated_epoch_is_a_training_and_a_lone_evaluation_is_not():
+    fit, test = "50/50 [====] - 2s 40ms/step - loss: 0.5 - val_loss: 0.7\n", "9/9 [====] - 0s 5ms/step - loss: 0.9\n"
+    has(summary(notebook([stream(fit)], [stream(test)])), {"steps/last": 50, "loss/last": 0.5, "loss/val_last": 0.7})
