@@ -15,6 +15,7 @@ from runlog.timeline.origin import KeyChoices, Origin, Score
 
 _MOST_KEYS_TRIED = 5000
 _LARGEST_SHARE = 100
+_NOT_YET_MEASURED = -1
 _DIRECTIONS = {"max": True, "min": False}
 # How sure it is that a key is a result on held-out data. A reward needs no held-out data.
 _SAYS_SO, _BY_ITS_KIND, _IS_A_REWARD = 2, 1, 0
@@ -83,6 +84,8 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, va
         return None
     if kind.is_a_share and _is_mostly_above(column.values, _LARGEST_SHARE):
         return None
+    if kind.measured_on != "episodes" and (column.values == _NOT_YET_MEASURED).all():
+        return None
     score = partial(Score, key, bool(higher_is_better(key)))
     if split in ("val", "test") or says(key, "held_out_group"):
         return _Candidate(score(why="its name says that it is held out"), _SAYS_SO, len(rows))
@@ -103,6 +106,13 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, va
     if split is None and _follows_the_validation_loss(table, key, loss_key, val_key):
         return _Candidate(score(why="it follows the validation loss"), _BY_ITS_KIND, len(rows))
     return None
+
+
+def _is_of_the_batches(bare: _Candidate, others: list[_Candidate], loss_count: int) -> bool:
+    """Tell a score that comes with every loss, in a log whose evaluations give the same one."""
+    twins = [each for each in others if each.sureness == _SAYS_SO and each.name == bare.name]
+    is_evaluated = any(each.count > 1 or split_of(each.score.key) == "val" for each in twins)
+    return bare.sureness == _BY_ITS_KIND and bare.count >= loss_count and is_evaluated
 
 
 def _as_a_loser(loser: _Candidate, winner: _Candidate) -> Score:
@@ -129,6 +139,8 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     found = (_candidate(table, key, held_out, loss_key, val_key) for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)
     held_out_names = {each.name for each in ranked if each.sureness == _SAYS_SO}
+    if ranked and _is_of_the_batches(ranked[0], ranked, table.count(loss_key)):
+        del ranked[0]
     # Beside `val/return`, a bare `return` is training's.
     ranked[1:] = [each for each in ranked[1:] if each.sureness == _SAYS_SO or each.name not in held_out_names]
     return [each.score if each is ranked[0] else _as_a_loser(each, ranked[0]) for each in ranked]

@@ -100,7 +100,9 @@ def _is_an_empty_setting(key: str, value: Value) -> bool:
 
 
 def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
-    """Give the label `Val:` to a loss after it, and to a score that the line has already given for training."""
+    """Give the label `Val:` to a loss after it. A score that the line gives again is of the split last named."""
+    if key in cells and score_named(key) and not split_of(key):
+        split = next(filter(None, map(split_of, reversed(cells))), None) if split in (None, "train") else split
     if split not in ("val", "test") or split_of(key):
         return key
     if is_loss(key):
@@ -121,7 +123,7 @@ def _alternatives(key: str) -> tuple[str, str] | None:
     if (found := _ALTERNATIVES.search(key)) is None:
         return None
     words = found[0].split("/")[:2]
-    if not (all(map(_is_a_split, words)) or all(map(_is_a_result, words))):
+    if not (all(map(_is_a_split, words)) or _is_a_result(words[0])):
         return None
     first, second = (key[: found.start()] + word + key[found.end() :] for word in words)
     return first, second
@@ -132,6 +134,8 @@ def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
     if value.whole and (both := _alternatives(key)):
         return {both[0]: formula, both[1]: value.whole}
     if value.whole and score_named(key):
+        if _ALTERNATIVES.search(key.removeprefix("val/").removeprefix("test/")) and formula.last_digit < 1:
+            return {}  # one of several, as in `F1 (p/r/f): 0.8/0.7/0.75`
         return {key: formula, OUT_OF + key: value.whole}
     return {key: formula, key + MEAN: value.mean} if value.mean else {key: formula}
 

@@ -245,6 +245,26 @@ LOGS = {
         ),
         {"latency/p50_ms": pytest.approx(5250, rel=0.05)},
     ),
+    "a score that follows each split's loss": (
+        lines(lambda n: f"Epoch {n} | train loss={loss_at(n)} acc=0.9{n} | val loss={n}.5 acc=0.{n}"),
+        {"score/last": 0.6},
+    ),
+    "a score of the batches beside a test's": (
+        lines(lambda n: f"step {n} loss {loss_at(n)} mAP 0.9{n}" + (f"\nTesting: mAP 0.{n}" if n % 3 == 0 else "")),
+        {"score/last": 0.6},
+    ),
+    "one of several values under a score's name": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)}\nDev acc: 7{n}.5 Dev fscore(p/r/f): (81.5/70.5/75.5)"),
+        {"score/last": 76.5},
+    ),
+    "the first of several scores": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)}\nVal result: mIoU/mAcc/allAcc 0.{n}5/0.7/0.9"),
+        {"score/last": 0.65},
+    ),
+    "a score that was never measured": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)} val mIoU -1.0000"),
+        {"score/last": None},
+    ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
 
