@@ -51,6 +51,13 @@ def accumulates(values: Array) -> bool:
     return rising_share(values) >= 0.78 or (rising_share(values, max(1, len(values) // 20)) >= 0.7 and bool(grows))
 
 
+def counts_down(values: Array) -> bool:
+    """Tell values that fall at a steady pace to a small part of where they began."""
+    if len(values) <= 5 or rising_share(values) >= 0.1:
+        return False
+    return bool(np.median(values) > 2 * values[-1] and np.median(values) > 0.4 * values[0])
+
+
 def are_whole(values: Array) -> bool:
     return bool(np.count_nonzero(values % 1) <= 0.1 * len(values))
 

@@ -81,8 +81,8 @@ class Guesser:
             return None
         if (values.min() > _UNIX_TIME_FROM_S and each.unit in (None, "s")) or values.min() > 1e12:
             return replace(each, field="timestamp", why="its values are times of day")
-        if len(values) > 5 and evidence.rising_share(values) < 0.1 and np.median(values) > 2 * values[-1]:
-            return None  # it counts down the time that is left
+        if evidence.counts_down(values):  # the time that is left
+            return None
         unit = each.unit or ("s" if key not in self._table.numbers else None)
         if not self._is_a_clock(values, each.field):
             return replace(each, field="wall_ms", unit=unit, doubt=max(each.doubt, 1), why=LIKELY_A_DURATION)

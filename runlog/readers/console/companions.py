@@ -9,7 +9,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.prefixes import CLOCK_KEY
 from runlog.records.keys import RESUMES_KEY, is_held_out, is_loss, is_some_time, loss_kind, normalise, says
-from runlog.records.markers import Array, is_written
+from runlog.records.markers import Array, is_number, is_written
 from runlog.records.series import TIME_KEY
 from runlog.records.vocabulary import term
 
@@ -230,6 +230,21 @@ def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
                 is_free = (at >= 0) & ~is_written(steps.column(key))[at]
                 steps.put(key, at[is_free], group.lines[key][is_free])
         group.use = "goes with the steps"
+
+
+def add_closing_nan(groups: list[LineGroup], steps: LineColumns) -> None:
+    """Give the last step a NaN that another line reports as training's loss after it."""
+    own = [key for key in steps.own_keys() if is_loss(key) and not is_held_out(key)]
+    targets = [key for key in own if loss_kind(key) == "plain"] or own[:1]
+    for group in groups:
+        if group.use != "passed over" or not group.is_record or group.last_position < steps[POSITION][-1]:
+            continue
+        for key in group.training_losses:
+            last = group.lines[key][-1:]
+            if loss_kind(key) == "plain" and is_number(last)[0] and np.isnan(last[0]):
+                for target in targets or [key]:
+                    steps.put(target, np.array([steps.size - 1]), last)
+                steps[LINE], group.use = np.append(steps[LINE][:-1], group.lines[LINE][-1]), "goes with the steps"
 
 
 def _clock_s(group: LineGroup, key: str, is_once_an_epoch: bool) -> Array | None:

@@ -34,7 +34,7 @@ _STEPS = {
 _EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
     rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=[1-9]\d*\W|0\d?\d?\W)|^epoch_|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
-    rf"(?:-(?=\d+[^\d.-])|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?![a-z\d_]|\.\d|:\d\d| sec)"
+    rf"(?:-(?=\d+[^\d.-])|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?![a-z\d_]|\.\d|:\d\d)"
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
 )
@@ -58,7 +58,9 @@ _AFTER_A_SPLIT = re.compile(
     rf"^[\W_]*{term('split').pattern} (?P<count>\d{{1,9}})(?=[,:]? +{term('loss').pattern})", re.IGNORECASE
 )
 _BEFORE_A_LOSS = re.compile(
-    rf"{term('split').pattern} {term('loss').pattern} (?P<count>\d{{1,12}}):?(?= +(?:-?\d+\.\d|nan))", re.I
+    rf"(?:{term('split').pattern} {term('loss').pattern}|(?<![a-z]){term('loss').pattern}(?= \d+:))"
+    rf" (?P<count>\d{{1,12}}):?(?= +(?:-?\d+\.\d|nan))",
+    re.I,
 )
 _ORDINAL_EPOCH = re.compile(rf"\u7b2c ?(?P<count>\d{{1,9}}) ?\u4e2a? ?{_EPOCH_WORD}", re.IGNORECASE)  # in Chinese
 _NOT_A_POSITION = re.compile(rf"(?<![a-z]){term('not_a_position').pattern} $", re.IGNORECASE)
@@ -77,6 +79,7 @@ _BARE = (
     re.compile(rf"(?<=\|\|)[\s,]*{_FRACTION}"),  # right after the epoch, which is blanked out by now
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
+_FILLS = re.compile(rf"{term('filling').pattern}\W*$", re.IGNORECASE)
 _ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}")
 _LEADING = re.compile(r"[\s|]*(?:[BT#] *)?(?P<count>\d{1,12})(?=[:,)]?\s+(?:[A-Za-z]|[\d.]+%))")
 _LABEL = re.compile(
@@ -136,7 +139,8 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         sample.blank(*match.span("count"), " " if match.re is _BEFORE_A_LOSS else "|")
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
-    if cells.keys().isdisjoint(_COUNTERS) and (match := _position(_ANY_FRACTION, sample.text)):
+    match = _ANY_FRACTION.search(sample.text) if cells.keys().isdisjoint(_COUNTERS) else None
+    if match and not _FILLS.search(sample.text, 0, match.start()):
         cells |= {FRACTION: sample.number(*match.span("count")), f"{FRACTION}/": sample.number(*match.span("total"))}
     return cells
 

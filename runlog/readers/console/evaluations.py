@@ -73,10 +73,12 @@ def _are_of_a_test(keys: list[str]) -> bool:
     return all(split_of(key) == "test" for key in keys)
 
 
-def _merit(lines: LineColumns, keys: list[str]) -> tuple[bool, bool, bool, int]:
-    """Prefer validation to a test, the loss to a part of it, and a whole pass to the same batch of each."""
+def _merit(lines: LineColumns, keys: list[str], steps: LineColumns) -> tuple[bool, bool, bool, int, int]:
+    """Prefer validation to a test, the loss to a part of it, and a whole pass to its batches or to one of them."""
     is_one_batch = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
-    return not _are_of_a_test(keys), any(loss_kind(key) == "plain" for key in keys), not is_one_batch, lines.size
+    places = len(np.unique(steps.before(lines[POSITION])))
+    is_plain = any(loss_kind(key) == "plain" for key in keys)
+    return not _are_of_a_test(keys), is_plain, not is_one_batch, places, -lines.size
 
 
 def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColumns) -> LineColumns | None:
@@ -104,7 +106,7 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
             lines = _whole_evaluations(group, steps) if group.is_evaluation else group.lines
             lines = _of_this_run(lines, steps)
             if lines.size and (losses := _held_out_losses(group, lines)):
-                found.append((_merit(lines, list(losses)), group, lines, losses))
+                found.append((_merit(lines, list(losses), steps), group, lines, losses))
     if not found:
         return
     (is_validation, *_), group, lines, losses = max(found, key=lambda each: each[0])

@@ -79,7 +79,10 @@ def evaluates_as_it_trains(group: LineGroup) -> bool:
         return False
     # An evaluation's own batches have a total, or come close together.
     is_far_apart = TOTAL_STEPS not in lines and np.median(np.diff(lines[STEP])) >= _FEWEST_STEPS_BETWEEN_EVALUATIONS
-    return bool(is_far_apart) or (group.counter != "#iter" and "train" in map(split_of, group.measures))
+    has_learnt = any(lines[key][-1] < 0.5 * lines[key][0] for key in group.losses)
+    return bool(is_far_apart and (group.counter == "#global" or has_learnt)) or (
+        group.counter != "#iter" and "train" in map(split_of, group.measures)
+    )
 
 
 def _tells_of_training(group: LineGroup) -> bool:

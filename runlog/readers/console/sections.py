@@ -40,7 +40,10 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
     closes = _positions([each for each in groups if each is not group and _ends_a_section(each)])
     opened, closed = _latest_above(opens, positions), _latest_above(closes, positions)
     is_inside = opened > closed
-    is_turn = (np.diff(is_inside.astype(int)) > 0) & (np.diff(closed) == 0)
+    epoch_headings = _positions(
+        [each for each in groups if EPOCH in each.lines and not each.measures and not each.is_evaluation]
+    )
+    is_turn = (np.diff(is_inside.astype(int)) > 0) & (np.diff(_latest_above(epoch_headings, positions)) == 0)
     if STEP in group.lines:  # an evaluation counts its own batches
         is_turn &= np.diff(group.lines[STEP]) <= 0
     is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * len(np.unique(_latest_above(closes, opens))))

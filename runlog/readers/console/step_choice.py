@@ -20,8 +20,8 @@ from runlog.records.markers import Array
 _MOST = 0.8
 _FEWEST_LINES = 5
 _FIRST_KEYS = 2  # a counter opens its line
-_COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "not_a_position")
-_TEN_BATCHES = 320  # of 32 samples, of which most batch sizes are multiples
+_COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
+_SAMPLES_BETWEEN_LINES = (256, 320)  # eight or ten batches of 32, of which most batch sizes are multiples
 
 
 def _gaps(values: Array) -> Array:
@@ -39,10 +39,11 @@ def _is_coarse(values: Array) -> bool:
 
 
 def _counts_samples(values: Array) -> bool:
-    """Tell a count that moves by 640 or 3,200, as tens of batches of samples do. Nobody logs at such intervals."""
+    """Tell a count that starts again, and moves by 640 or 512 as batches of samples do. Few log at such intervals."""
     gaps = _gaps(values)
     gap = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
-    return gap % _TEN_BATCHES == 0 and len(str(gap).rstrip("0")) > 1
+    is_whole_batches = any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES) and len(str(gap).rstrip("0")) > 1
+    return is_whole_batches and bool((gaps < 0).any())
 
 
 def _may_be_the_step(key: str, lines: LineColumns) -> bool:

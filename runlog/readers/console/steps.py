@@ -122,6 +122,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
         _leave_the_loss_open(rows, ranked[0].lines[LINE][0], rival)
     companions.add_peaks(groups, rows)
     companions.add_values(groups, rows)
+    companions.add_closing_nan(groups, rows)
     if note := companions.add_clock(groups, rows):
         steps.notes.append(note)
     companions.add_tokens(groups, rows)

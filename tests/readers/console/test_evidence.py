@@ -2,6 +2,7 @@
 
 import pytest
 
+import runlog
 from tests.printed import loop, loss_at
 from tests.support import MIB, alarms, has, summary
 
@@ -265,6 +266,22 @@ LOGS = {
         lines(lambda n: f"Epoch {n} loss {loss_at(n)} val mIoU -1.0000"),
         {"score/last": None},
     ),
+    "a count and a colon after a loss's name": (
+        lines(lambda n: f"Loss {50 * n}: {loss_at(n)}"),
+        {"steps/last": 300, "loss/last": loss_at(6)},
+    ),
+    "a figure of this step": (
+        lines(lambda n: f"iter {n} loss {loss_at(n)} tokens this step: {3000 + n % 3}"),
+        {"steps/last": 6, "steps/resumes": 0},
+    ),
+    "step times that fall as a job warms up": (
+        lines(lambda n: f"step {n} loss {loss_at(n)} time {64 / n**2:.1f}s", 8),
+        {"latency/p50_ms": pytest.approx(3300, rel=0.25)},
+    ),
+    "an evaluation's result beside its batches": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)}\n" + 5 * "val batch loss 0.125\n" + f"val loss {n}.5 acc 0.5"),
+        {"loss/val_last": 6.5},
+    ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
 
@@ -320,6 +337,17 @@ def test_two_sets_under_one_key_are_left_open():
     has(report, {"loss/val_last": None})
     assert "--map 'val_loss=Test loss of line 2' or --map 'val_loss=Test loss of line 3'" in notes(report)
     has(summary(text, {"map": {"val_loss": "Test loss of line 2"}}), {"loss/val_last": 6.5})
+
+
+@pytest.mark.parametrize("line", ["Average train loss: nan", "NaN loss detected! loss=nan"])
+def test_a_nan_in_other_words_counts_unless_steps_follow_it(line):
+    assert "non-finite" in alarms(summary(f"{loop(1, 60)}{line}\n"))
+    assert not alarms(summary(f"{loop(1, 30)}{line}\n{loop(31, 60)}"))
+
+
+def test_the_batches_of_a_lone_evaluation_are_no_run():
+    with pytest.raises(runlog.RunlogError):
+        summary(lines(lambda n: f"Eval iter {100 * n}, loss 2.0{n}"))
 
 
 def test_but_ranks_that_nearly_agree_are_one_set():
