@@ -1,157 +1,23 @@
-"""What other lines add to the steps: their epoch, step and label, peaks of memory, and values of their own."""
+"""What other lines add to the steps: peaks of memory, a clock, and values of their own."""
 
 import re
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.placing import aligned
 from runlog.readers.console.prefixes import CLOCK_KEY
-from runlog.records.keys import RESUMES_KEY, is_held_out, is_loss, is_some_time, loss_kind, normalise, says
+from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, says
 from runlog.records.markers import Array, is_number, is_written
 from runlog.records.series import TIME_KEY
 from runlog.records.vocabulary import term
 
 _MOST = 0.8
 _MOST_BLOCKS = 0.7  # those of evaluations may lack a line
-_LONGEST_BLOCK_LINES = 60
 _BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
-
-
-def aligned(source: LineColumns, rows: LineColumns) -> Array:
-    """Find for each of `rows` the line of `source` that goes with it: the one above, unless `source` always follows."""
-    above = source.before(rows[POSITION])
-    follows = above[0] < 0 and source[POSITION][-1] > rows[POSITION][-1]
-    return above + 1 if follows else above
-
-
-def _states_the_total(heading: LineGroup, groups: list[LineGroup]) -> bool:
-    """Tell a lone `epoch: 200` above the lines of earlier epochs, which says how many there will be."""
-    return heading.lines.size == 1 and any(
-        each.first_position > heading.first_position and each.lines[EPOCH][0] < heading.lines[EPOCH][0] - 1
-        for each in groups
-        if EPOCH in each.lines and each.losses
-    )
-
-
-def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | None:
-    """Find the lines that name each epoch: its heading, or else its summary."""
-    named = [
-        each
-        for each in groups
-        if EPOCH in each.lines and each.kind.role != "bar" and not _states_the_total(each, groups)
-    ]
-    headings = [each for each in named if not each.losses and not each.is_evaluation]
-    summaries = [
-        each
-        for each in named
-        if 1 < each.lines.size <= lines.size and STEP not in each.lines and not (each.lines[EPOCH] % 1).any()
-        if each.first_position < lines[POSITION][-1] and each.last_position > lines[POSITION][0]
-    ]
-
-    def merit(group: LineGroup) -> tuple[int, bool, bool]:
-        epochs = group.lines[EPOCH][np.unique(group.lines.before(lines[POSITION]))]
-        return int(np.count_nonzero(np.diff(epochs))), group.kind.role == "heading", EPOCHS in group.lines
-
-    return max(headings or summaries, key=merit, default=None)
-
-
-def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """Give lines without an epoch that of the heading above them, or of the summary below them."""
-    if EPOCH in lines or (source := _epoch_source(lines, groups)) is None:
-        return lines
-    if source.use == "passed over" and source.kind.role == "heading":
-        source.use = "epoch heading"
-    at = aligned(source.lines, lines)
-    if at[0] < 0 and source.measures:  # summaries, of a log that ends within an epoch
-        at = at + 1
-    lines = LineColumns(lines)
-    for key in sorted(source.lines.keys() & {EPOCH, EPOCHS}):
-        values, step = source.lines[key], int(key == EPOCH)
-        lines[key] = np.concatenate(([max(0, values[0] - step)], values, [values[-1] + step]))[at + 1]
-    return lines
-
-
-def _last_block(counter: LineGroup, used: Array, groups: list[LineGroup], keys: set[str]) -> list[LineColumns]:
-    """Find a last block that has its counter and other values but no loss, as an agent's may."""
-    line = counter.lines[LINE][-1]
-    has_values = any(
-        each.is_record and each.lines[LINE][-1] == line - 1 and each.lines.size > 0.5 * len(used) for each in groups
-    )
-    is_new = used.max() < counter.lines.size - 1 and counter.lines[STEP][-1] > counter.lines[STEP][used.max()]
-    return (
-        [counter.lines.take(slice(-1, None)).only(keys)]
-        if has_values and is_new and counter.counter == "#global"
-        else []
-    )
-
-
-def _sums_up(at: Array, batches: LineGroup) -> bool:
-    """Tell lines that stand only where a count of batches ends, and so are of whole epochs."""
-    is_last = np.diff(batches.lines[STEP], append=-1) <= 0
-    return batches.counter != "#global" and 1 < len(at) < batches.lines.size and bool(is_last[at].mean() > _MOST)
-
-
-def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """Give values on lines of their own the step of the line that heads or closes their block."""
-    if STEP in lines:
-        return lines
-    others = [each for each in groups if STEP in each.lines and each.kind.role != "bar" and not each.is_evaluation]
-    for group in sorted(others, key=lambda each: each.counter != "#global"):
-        at = aligned(group.lines, lines)
-        is_near = (at >= 0) & (np.abs(group.lines[LINE][at] - lines[LINE]) <= _LONGEST_BLOCK_LINES)
-        if len(np.unique(at[is_near])) >= _MOST * lines.size and group.moves > 1 and not _sums_up(at, group):
-            group.use = "gives the step"
-            keys = group.lines.keys() & {STEP, TOTAL_STEPS, EPOCH, EPOCHS, TIME_KEY, CLOCK_KEY} - lines.keys()
-            placed = LineColumns(lines | {key: group.lines[key][at] for key in sorted(keys)}).take(is_near)
-            return LineColumns.stacked([placed, *_last_block(group, at, groups, keys)])
-    return lines
-
-
-def with_stated_total(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """Give a count that starts again in each epoch its total, where each epoch's summary has it: `Steps: 264`."""
-    if TOTAL_STEPS in lines or STEP not in lines or not (np.diff(lines[STEP]) < 0).any():
-        return lines
-    reached, cadence = np.nanmax(lines[STEP]), np.nanmax(np.diff(lines[STEP]))
-    for group in groups:
-        counts = group.lines.column(STEP)
-        is_a_summary = group.lines.size > 1 and EPOCH in group.lines and not group.is_evaluation
-        if is_a_summary and (counts == counts[0]).all() and reached <= counts[0] <= reached + cadence:
-            return LineColumns(lines | {TOTAL_STEPS: np.full(lines.size, counts[0])})
-    return lines
-
-
-def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
-    """Give each step the number of the fold, seed or stage that it stands under."""
-    counter = next((steps[key] for key in (EPOCH, STEP) if key in steps), None)
-    # A word such as `fold` may also come up within a training, so it is read only where the counter starts again.
-    is_start = np.ones(steps.size, bool) if counter is None else np.diff(counter, prepend=np.inf) < 0
-    starts = np.maximum.accumulate(np.where(is_start, np.arange(steps.size), 0))
-    for label in sorted({key for group in groups for key in group.lines if key.startswith(LABEL)}):
-        name = label.removeprefix(LABEL)
-        found = LineColumns.stacked([each.lines.only([label]) for each in groups if label in each.lines])
-        found = found.take(np.isfinite(found[label]))
-        if label not in steps and found.size:
-            at = found.before(steps[POSITION][starts])
-            values = np.append(found[label], np.nan)[at + 1 if at[0] < 0 else at]
-        else:
-            values = steps.column(label)
-        if len(np.unique(values[np.isfinite(values)])) > 1:
-            for key in [key for key in steps.own_keys() if normalise(key) == name]:
-                del steps[key]
-            steps[name] = values
-
-
-def add_resumes(groups: list[LineGroup], steps: LineColumns) -> None:
-    """Count, at each step, the resumes that the job has told of. Its counter need not go back at one."""
-    for group in [each for each in groups if each.kind.role == "resume"][:1]:
-        told = group.lines.before(steps[POSITION]).astype(float)
-        gaps = np.diff(np.flatnonzero(np.diff(told)))
-        is_routine = len(gaps) > 1 and np.mean(gaps == np.median(gaps)) > _MOST  # as after each evaluation
-        if told[-1] > told[0] and not is_routine:
-            steps[RESUMES_KEY], group.use = told - told[0], "resumes"
 
 
 def _is_the_devices_size(key: str) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from runlog.readers.console import companions, ranking
+from runlog.readers.console import placing, ranking
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION
 from runlog.readers.console.line_groups import LineGroup
@@ -31,7 +31,7 @@ def _with_epochs(group: LineGroup, groups: list[LineGroup]) -> LineGroup:
     """Give lines without a counter the epochs of their headings, to judge them by."""
     if _counter(group) is not None or not group.training_losses or group.lines.size <= _FEWEST_LINES:
         return group
-    return replace(group, lines=companions.with_epochs(group.lines, groups))
+    return replace(group, lines=placing.with_epochs(group.lines, groups))
 
 
 def _trains(group: LineGroup) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runlog.model.units import plural
-from runlog.readers.console import companions, evaluations, joining, ranking, running_means, scores
+from runlog.readers.console import companions, evaluations, joining, placing, ranking, running_means, scores
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
@@ -50,9 +50,9 @@ def _without_inner_passes(lines: LineColumns) -> LineColumns:
 
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
-    lines = companions.with_epochs(companions.with_steps_from_above(group.lines, groups), groups)
+    lines = placing.with_epochs(placing.with_steps_from_above(group.lines, groups), groups)
     if STEP in lines:
-        lines = companions.with_stated_total(_without_inner_passes(lines), groups)
+        lines = placing.with_stated_total(_without_inner_passes(lines), groups)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
         lines = running_means.one_for_each_epoch(lines, group, groups)
     group.use = "steps"
@@ -106,7 +106,7 @@ def _training_rows(groups: list[LineGroup], records: LineGroup | None) -> Steps:
 def _leave_the_loss_open(rows: LineColumns, first_line: int, rival: LineGroup) -> None:
     """Name two equally likely losses for their first lines. The timeline then takes neither, and offers both."""
     key = rival.training_losses[0]
-    at = companions.aligned(rows, rival.lines)
+    at = placing.aligned(rows, rival.lines)
     if key in rows:
         rows[of_line(key, first_line)] = rows.pop(key)
         rows.put(of_line(key, rival.lines[LINE][0]), at[at >= 0], rival.lines[key][at >= 0])
@@ -127,8 +127,8 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
         steps.notes.append(note)
     companions.add_tokens(groups, rows)
     companions.add_loss_scale(groups, rows)
-    companions.add_labels(groups, rows)
-    companions.add_resumes(groups, rows)
+    placing.add_labels(groups, rows)
+    placing.add_resumes(groups, rows)
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
     others = list(
         evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)

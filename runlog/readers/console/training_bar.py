@@ -6,10 +6,10 @@ import numpy as np
 
 from runlog.readers.console import bar_choice
 from runlog.readers.console.bars import COUNT, ELAPSED_S, IS_LIGHTNINGS, IS_ROUNDED, STEP_S, TOTAL
-from runlog.readers.console.companions import with_epochs
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.placing import with_epochs
 from runlog.records import counting, segments
 from runlog.records.keys import is_held_out, is_loss, loss_kind
 from runlog.records.markers import ABSENT, Array, finite_or_absent
