@@ -70,13 +70,15 @@ def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> 
 
 
 def _opens_with_a_held_out_score(group: LineGroup, groups: list[LineGroup]) -> bool:
-    """Tell `Validation accuracy: 0.9. Loss: 0.3` by the line that training prints in the same way."""
+    """Tell `Validation accuracy: 0.9. Loss: 0.3` by training's line, which opens alike or counts the steps."""
 
     def opening_split(each: LineGroup) -> str | None:
         return split_of(each.measures[0]) if each.measures[0] in each.scores else None
 
-    twins = (each for each in groups if each.losses == group.losses and opening_split(each) == "train")
-    return opening_split(group) in ("val", "test") and any(twins)
+    twins = [each for each in groups if each is not group and each.losses == group.losses]
+    is_uncounted = not group.lines.keys() & {STEP, EPOCH}
+    is_trainings = (opening_split(each) == "train" or (is_uncounted and STEP in each.lines) for each in twins)
+    return opening_split(group) in ("val", "test") and any(is_trainings)
 
 
 def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:

@@ -29,10 +29,20 @@ class Steps:
     is_counter_printed: bool = False  # or else it is a bar's
 
 
+def _without_short_second_passes(lines: LineColumns) -> LineColumns:
+    """Drop such passes where no total tells them apart, but nearly every epoch has one after a far longer one."""
+    is_new_epoch = np.diff(lines.column(EPOCH), prepend=np.nan) > 0
+    starts = np.flatnonzero((np.diff(lines[STEP], prepend=np.inf) < 0) | is_new_epoch)
+    sizes, epochs = np.diff(starts, append=lines.size), lines.column(EPOCH)[starts]
+    is_second = np.append(False, (epochs[1:] == epochs[:-1]) & (2 * sizes[1:] < sizes[:-1]))
+    is_usual = np.count_nonzero(is_second) >= max(3, 0.4 * len(starts))
+    return lines.take(~np.repeat(is_second, sizes)) if is_usual and starts[0] == 0 else lines
+
+
 def _without_inner_passes(lines: LineColumns) -> LineColumns:
     """Drop test passes that look just like training. One has a smaller total, and follows within an epoch."""
     if TOTAL_STEPS not in lines:
-        return lines
+        return _without_short_second_passes(lines)
     totals = np.nan_to_num(lines[TOTAL_STEPS])
     starts = np.flatnonzero(np.diff(totals, prepend=-1))
     if len(starts) < 2:

@@ -282,6 +282,20 @@ LOGS = {
         lines(lambda n: f"Epoch {n} loss {loss_at(n)}\n" + 5 * "val batch loss 0.125\n" + f"val loss {n}.5 acc 0.5"),
         {"loss/val_last": 6.5},
     ),
+    "the time for an epoch is no epoch": (
+        lines(lambda n: f"Epoch {n}\nloss {loss_at(n)}\nElapsed time for epoch: 10{n % 3}.5"),
+        {"steps/last": 6},
+    ),
+    "a held-out score and its loss, between counted steps": (
+        lines(lambda n: loop(5 * n - 4, 5 * n) + f"dev acc: 7{n}.5% loss {n}.5"),
+        {"loss/last": loss_at(30), "loss/val_last": 6.5},
+    ),
+    "a short second pass in each epoch": (
+        lines(
+            lambda n: f"Epoch {n}\n" + "\n".join(f"Step: {b} Loss: {loss_at(9 * n + b)}" for b in (*range(1, 10), 1, 2))
+        ),
+        {"steps/last": 54, "steps/resumes": 0, "loss/last": loss_at(63)},
+    ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
 
