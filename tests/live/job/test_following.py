@@ -292,8 +292,10 @@ def test_a_job_that_closes_its_log_after_each_write_is_seen_at_it(start, name):
 def test_a_file_that_the_job_only_reads_is_not_its_own(start):
     write("", "out/metrics.jsonl")
     job = Following("out", processes=[start(READER)])
+    append(records(1, 1), "out/metrics.jsonl")
+    job.look()  # a first look that met this test's own write would rightly leave the file alone, and record nothing
     job.copier.start()
-    for step in range(1, 13):
+    for step in range(2, 13):
         append(records(step, step), "out/metrics.jsonl")
         time.sleep(0.05)
     job.copier.finish()
