@@ -33,6 +33,10 @@ def trainer(last, total=100, every=10, step_s=2.5, first=0, with_records=True):
     return text
 
 
+def lines(line, count=6):
+    return "".join(f"{line(n)}\n" for n in range(1, count + 1))
+
+
 def loop(first, last, total=1000, prefix=""):
     return "".join(f"{prefix}step {n}/{total} | loss {loss_at(n)} | dt 250.0ms\n" for n in range(first, last + 1))
 

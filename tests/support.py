@@ -85,6 +85,10 @@ def has(report, expected, rel=1e-9):
     assert {key: report.metrics[key] for key in expected} == wanted
 
 
+def notes(report):
+    return " ".join(report.notes)
+
+
 def alarms(report):
     return {each.rule for each in report.findings if each.severity != "note"}
 

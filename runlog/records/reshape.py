@@ -63,11 +63,12 @@ def _tag_of_download(path: str) -> str | None:
 def _tags_under_splits(table: Table, tag_key: str) -> Array:
     """Give each row's tag, as `val/loss` where another column says that the row is an evaluation's."""
     tags = table.dense_text(tag_key)
-    for key in [key for key in table.texts if key != tag_key and says(key, "split_key")][:1]:
-        splits = table.dense_text(key)
-        held_out = [text for text in set(splits) if is_held_out(text)]
-        tags = np.where(np.isin(splits, held_out), splits + "/" + tags, tags)
-    return tags
+    split_key = next((key for key in table.texts if key != tag_key and says(key, "split_key")), None)
+    if split_key is None:
+        return tags
+    splits = table.dense_text(split_key)
+    held_out = [text for text in set(splits) if is_held_out(text)]
+    return np.where(np.isin(splits, held_out), splits + "/" + tags, tags)
 
 
 def _widened(log: Log) -> Log:

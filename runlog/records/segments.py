@@ -23,7 +23,7 @@ _MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
 _SEVERAL_TIMES = 3
-_MOSTLY = 3  # to one
+_TRAININGS_PER_DOUBTFUL_RESTART = 3
 _MOST_RESUMES = 100
 _RARE_REPEATS = 0.05
 
@@ -268,7 +268,7 @@ def _candidate_rows(course: Course) -> Array:
         gaps = np.diff(course.lines.astype(float))
         is_apart = (gaps > 3 * np.median(gaps[rises])) | course.is_relabelled[1:]
         is_counted = (steps[1:] > 0) | (steps[1:] == epochs[1:])
-        is_another = np.where(course.losses[1:] == course.losses[:-1], gaps > 2, True)  # a seed repeats its loss
+        is_another = (course.losses[1:] != course.losses[:-1]) | (gaps > 2)  # a seed repeats its loss
         is_candidate |= is_repeat & is_first_step & is_another & (is_apart | is_counted)
     return np.flatnonzero(is_candidate) + 1
 
@@ -286,7 +286,7 @@ def _as_the_other_starts(found: list[Boundary], course: Course) -> list[Boundary
     """Take a restart whose loss seems to go on for a new training, in a log whose restarts are nearly all such."""
     doubtful = {each.row for each in found if each.kind == "resume" and each.added_steps}
     doubtful -= set(np.flatnonzero(course.follows_a_death).tolist())
-    if sum(each.kind == "training" for each in found) < _MOSTLY * len(doubtful):
+    if sum(each.kind == "training" for each in found) < _TRAININGS_PER_DOUBTFUL_RESTART * len(doubtful):
         return found
     why = "the step counter starts again, as it does for the other trainings"
     return [Boundary(each.row, "training", why) if each.row in doubtful else each for each in found]

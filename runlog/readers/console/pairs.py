@@ -101,13 +101,16 @@ def _is_an_empty_setting(key: str, value: Value) -> bool:
 
 def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
     """Give the label `Val:` to a loss after it. A score that the line gives again is of the split last named."""
-    if key in cells and score_named(key) and not split_of(key):
-        split = next(filter(None, map(split_of, reversed(cells))), None) if split in (None, "train") else split
-    if split not in ("val", "test") or split_of(key):
+    if split_of(key):
+        return key
+    is_a_repeated_score = key in cells and score_named(key)
+    if is_a_repeated_score and split in (None, "train"):
+        split = next(filter(None, map(split_of, reversed(cells))), None)
+    if split not in ("val", "test"):
         return key
     if is_loss(key):
         return f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
-    return f"{split}/{key}" if key in cells and score_named(key) else key
+    return f"{split}/{key}" if is_a_repeated_score else key
 
 
 def _is_a_result(key: str) -> bool:

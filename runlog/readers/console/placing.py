@@ -140,9 +140,11 @@ def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
 
 def add_resumes(groups: list[LineGroup], steps: LineColumns) -> None:
     """Count, at each step, the resumes that the job has told of. Its counter need not go back at one."""
-    for group in [each for each in groups if each.kind.role == "resume"][:1]:
-        told = group.lines.before(steps[POSITION]).astype(float)
-        gaps = np.diff(np.flatnonzero(np.diff(told)))
-        is_routine = len(gaps) > 1 and np.mean(gaps == np.median(gaps)) > _MOST  # as after each evaluation
-        if told[-1] > told[0] and not is_routine:
-            steps[RESUMES_KEY], group.use = told - told[0], "resumes"
+    notices = next((each for each in groups if each.kind.role == "resume"), None)
+    if notices is None:
+        return
+    told = notices.lines.before(steps[POSITION]).astype(float)
+    gaps = np.diff(np.flatnonzero(np.diff(told)))
+    is_routine = len(gaps) > 1 and np.mean(gaps == np.median(gaps)) > _MOST  # as after each evaluation
+    if told[-1] > told[0] and not is_routine:
+        steps[RESUMES_KEY], notices.use = told - told[0], "resumes"

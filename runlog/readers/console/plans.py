@@ -123,10 +123,8 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
         return None
     own = [key for key in cells if key[0] not in "@#" and key not in ("rank", counters.EPOCH, counters.EPOCHS)]
     is_counted = any(key in (*counters.COUNTER_KEYS, counters.EPOCH) and key != counters.LEADING for key in cells)
-    is_a_report = (
-        is_counted or is_dictionary or len(own) > 2 or sum(map(is_loss, own)) > 1 or _ONE_PAIR.fullmatch(sample.text)
-    )
     losses = list(filter(is_loss, own))
+    is_a_report = is_counted or is_dictionary or len(own) > 2 or len(losses) > 1 or _ONE_PAIR.fullmatch(sample.text)
     is_measured = any(cells[key].last_digit < _COARSEST_MEASURED_DIGIT for key in losses)
     if losses and (is_a_report or is_measured or "plain" in map(loss_kind, losses)):
         return _plan("record", cells, split or _split_of(losses))

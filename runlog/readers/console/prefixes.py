@@ -96,9 +96,8 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
 
 def message_start(sample: SampleLine) -> int:
     """Find where the message begins, after what `peel` has blanked out and the name of the function that logged it."""
-    end = 1 + max(
-        (at for at, pair in enumerate(zip(sample.text[:300], sample.original)) if len(set(pair)) > 1), default=-1
-    )
+    characters = enumerate(zip(sample.text[:300], sample.original))
+    end = 1 + max((at for at, (peeled, printed) in characters if peeled != printed), default=-1)
     rest = _AFTER_A_PREFIX.match(sample.original, end)
     return rest.end() if end and rest else 0
 

@@ -86,7 +86,7 @@ def evaluates_as_it_trains(group: LineGroup) -> bool:
 
 
 def _tells_of_training(group: LineGroup) -> bool:
-    """Tell whether counted lines without a loss are a training's, by a key or by what they count."""
+    """Tell whether lines without a loss are a training's, by a key or by what they count."""
     if not group.is_record or group.moves < 2:
         return False
     if not group.lines.keys() & {STEP, EPOCH}:  # as an agent's are, with a line for each episode

@@ -26,6 +26,12 @@ def _is_an_evaluations_heading(group: LineGroup) -> bool:
     return group.is_evaluation and not group.losses and not group.scores
 
 
+def _follow_a_heading(line_numbers: Array, groups: list[LineGroup]) -> Array:
+    """Mark the lines that stand right below an evaluation's heading."""
+    headings = [each.lines[LINE] for each in groups if _is_an_evaluations_heading(each)]
+    return np.isin(line_numbers - 1, np.concatenate([[], *headings]))
+
+
 def _ends_a_section(group: LineGroup) -> bool:
     """Tell an evaluation's result, and the lines by which training shows that it goes on."""
     if group.is_evaluation:
@@ -52,8 +58,7 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
 
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it."""
-    headings = [each.lines[LINE] for each in groups if _is_an_evaluations_heading(each)]
-    is_below = np.isin(group.lines[LINE] - 1, np.concatenate([[], *headings]))
+    is_below = _follow_a_heading(group.lines[LINE], groups)
     for key in group.lines.keys() & {STEP, EPOCH}:
         is_below &= np.diff(group.lines[key], prepend=np.nan) == 0
     return is_below
@@ -84,9 +89,8 @@ def _opens_with_a_held_out_score(group: LineGroup, groups: list[LineGroup]) -> b
 def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the redraws of each total whose bar always begins right below an evaluation's heading."""
     lines, is_marked = bar.lines, np.zeros(bar.lines.size, bool)
-    headings = [each.lines[LINE] for each in groups if _is_an_evaluations_heading(each) and each.kind.role != "bar"]
     starts = np.flatnonzero((lines[COUNT] == 0) & (np.diff(lines[COUNT], prepend=1) != 0))
-    is_below = np.isin(lines[LINE][starts] - 1, np.concatenate([[], *headings]))
+    is_below = _follow_a_heading(lines[LINE][starts], [each for each in groups if each.kind.role != "bar"])
     for total in np.unique(lines[TOTAL][starts[is_below]])[:_MOST_GROUPS_TRIED]:
         own = is_below[lines[TOTAL][starts] == total]
         if len(own) > 1 and own.mean() > _MOST:
@@ -98,9 +102,8 @@ def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
 def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
     if group.kind.role == "bar":
         return _under_headings(group, groups)
-    if not group.lines.keys() & {STEP, EPOCH} and _always_follows_an_evaluation(group, groups):
-        return np.ones(group.lines.size, bool)
-    if _opens_with_a_held_out_score(group, groups):
+    is_uncounted = not group.lines.keys() & {STEP, EPOCH}
+    if (is_uncounted and _always_follows_an_evaluation(group, groups)) or _opens_with_a_held_out_score(group, groups):
         return np.ones(group.lines.size, bool)
     is_marked = _right_below_headings(group, groups)
     if EPOCH not in group.lines:

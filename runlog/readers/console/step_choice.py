@@ -54,8 +54,10 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
         )
     if key == BARE and falls:
         return not _counts_samples(lines[key])
-    falls -= int(np.count_nonzero((np.diff(lines[key]) < 0) & (np.diff(lines.column(EPOCH)) > 0)))
-    is_a_size = key == "#batch" and f"{key}/" not in lines and (falls > 0.5 * rises or not rises)
+    if key != "#batch" or f"{key}/" in lines:
+        return True
+    falls_at_new_epochs = np.count_nonzero((np.diff(lines[key]) < 0) & (np.diff(lines.column(EPOCH)) > 0))
+    is_a_size = falls - falls_at_new_epochs > 0.5 * rises or not rises
     return not is_a_size
 
 
@@ -80,7 +82,9 @@ def _by_its_movement(lines: LineColumns, measures: list[str]) -> str | None:
 def _outer_count(lines: LineColumns, measures: list[str]) -> str | None:
     """Find a key, such as `cycle`, that goes up by one wherever the step starts again, and nowhere else."""
     starts_again = np.diff(lines[STEP]) < 0
-    for key in measures[:_FIRST_KEYS] if starts_again.any() else ():
+    if not starts_again.any():
+        return None
+    for key in measures[:_FIRST_KEYS]:
         if not says(key, "training_label") and np.array_equal(np.diff(lines[key]), starts_again):
             return key
     return None

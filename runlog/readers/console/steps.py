@@ -30,7 +30,7 @@ class Steps:
 
 
 def _without_short_second_passes(lines: LineColumns) -> LineColumns:
-    """Drop such passes where no total tells them apart, but nearly every epoch has one after a far longer one."""
+    """Drop test passes that state no total, where nearly every epoch has a short pass after a far longer one."""
     is_new_epoch = np.diff(lines.column(EPOCH), prepend=np.nan) > 0
     starts = np.flatnonzero((np.diff(lines[STEP], prepend=np.inf) < 0) | is_new_epoch)
     sizes, epochs = np.diff(starts, append=lines.size), lines.column(EPOCH)[starts]

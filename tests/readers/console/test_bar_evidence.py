@@ -9,7 +9,7 @@ import pytest
 import runlog
 from runlog.recording import run_folder
 from tests.printed import bar, loss_at, trainer_record
-from tests.support import has, summary, write
+from tests.support import has, notes, summary, write
 
 
 def rich(epoch, count, total=30, step_s=0.5, last_epoch=2, below=""):
@@ -20,10 +20,6 @@ def rich(epoch, count, total=30, step_s=0.5, last_epoch=2, below=""):
         f"\r\x1b[2KEpoch {epoch}/{last_epoch} \x1b[35m━━━━━\x1b[0m {count}/{total} \x1b[2m{spent} • {left}\x1b[0m "
         f"\x1b[2;4m{1 / step_s:.2f}it/s\x1b[0m train_loss: {loss_at(epoch * total + count):.3f}{wrapped}"
     )
-
-
-def notes(report):
-    return " ".join(report.notes)
 
 
 def losses_by_step(text):

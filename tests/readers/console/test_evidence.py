@@ -3,12 +3,8 @@
 import pytest
 
 import runlog
-from tests.printed import loop, loss_at
-from tests.support import MIB, alarms, has, summary
-
-
-def lines(line, count=6):
-    return "".join(f"{line(n)}\n" for n in range(1, count + 1))
+from tests.printed import lines, loop, loss_at
+from tests.support import MIB, alarms, has, notes, summary
 
 
 def epochs(line, batches, count=6):
@@ -17,10 +13,6 @@ def epochs(line, batches, count=6):
 
 def keras(line):
     return lines(lambda n: f"Epoch {n}/6\n{line} - loss: {loss_at(n)}")
-
-
-def notes(report):
-    return " ".join(report.notes)
 
 
 LOGS = {

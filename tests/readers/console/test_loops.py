@@ -3,12 +3,8 @@
 import pytest
 
 import runlog
-from tests.printed import loop, loss_at
+from tests.printed import lines, loop, loss_at
 from tests.support import GIB, MIB, alarms, has, summary
-
-
-def lines(line, count=6):
-    return "".join(f"{line(n)}\n" for n in range(1, count + 1))
 
 
 def stamp(seconds):
