@@ -37,6 +37,7 @@ class LineGroup:
     whole: "LineGroup | None" = None  # the group that this is a part of
     _use: str = "passed over"
     last_digits: dict[str, float] = field(default_factory=dict)  # of keys that were worked out, and not printed
+    test_passes: "LineGroup | None" = None  # those of its lines that look like training's, and are no steps
 
     @property
     def use(self) -> str:

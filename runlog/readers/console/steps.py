@@ -29,24 +29,24 @@ class Steps:
     is_counter_printed: bool = False  # or else it is a bar's
 
 
-def _without_short_second_passes(lines: LineColumns) -> LineColumns:
-    """Drop test passes that state no total, where nearly every epoch has a short pass after a far longer one."""
+def _in_short_second_passes(lines: LineColumns) -> Array:
+    """Mark test passes that state no total, where nearly every epoch has a short pass after a far longer one."""
     is_new_epoch = np.diff(lines.column(EPOCH), prepend=np.nan) > 0
     starts = np.flatnonzero((np.diff(lines[STEP], prepend=np.inf) < 0) | is_new_epoch)
     sizes, epochs = np.diff(starts, append=lines.size), lines.column(EPOCH)[starts]
     is_second = np.append(False, (epochs[1:] == epochs[:-1]) & (2 * sizes[1:] < sizes[:-1]))
     is_usual = np.count_nonzero(is_second) >= max(3, 0.4 * len(starts))
-    return lines.take(~np.repeat(is_second, sizes)) if is_usual and starts[0] == 0 else lines
+    return np.repeat(is_second, sizes) if is_usual and starts[0] == 0 else np.zeros(lines.size, bool)
 
 
-def _without_inner_passes(lines: LineColumns) -> LineColumns:
-    """Drop test passes that look just like training. One has a smaller total, and follows within an epoch."""
+def _in_test_passes(lines: LineColumns) -> Array:
+    """Mark test passes that look just like training. One has a smaller total, and follows within an epoch."""
     if TOTAL_STEPS not in lines:
-        return _without_short_second_passes(lines)
+        return _in_short_second_passes(lines)
     totals = np.nan_to_num(lines[TOTAL_STEPS])
     starts = np.flatnonzero(np.diff(totals, prepend=-1))
     if len(starts) < 2:
-        return lines
+        return np.zeros(lines.size, bool)
     ends, epochs = np.append(starts[1:], lines.size) - 1, lines.column(EPOCH)
     sizes, its_totals = ends + 1 - starts, totals[starts]
     follows = (
@@ -55,14 +55,17 @@ def _without_inner_passes(lines: LineColumns) -> LineColumns:
     is_within_an_epoch = (epochs[starts[1:]] == epochs[ends[:-1]]) & (epochs[ends[1:]] == epochs[ends[:-1]])
     recurs = np.count_nonzero(follows) > 1
     is_inner = follows & (is_within_an_epoch if EPOCH in lines else recurs)
-    return lines.take(~np.repeat(np.concatenate(([False], is_inner)), sizes))
+    return np.repeat(np.append(False, is_inner), sizes)
 
 
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
     lines = placing.with_epochs(placing.with_steps_from_above(group.lines, groups), groups)
     if STEP in lines:
-        lines = placing.with_stated_total(_without_inner_passes(lines), groups)
+        if (is_tested := _in_test_passes(lines)).any():
+            group.test_passes = LineGroup(group.kind, lines.take(is_tested), group.split, group.counter)
+            lines = lines.take(~is_tested)
+        lines = placing.with_stated_total(lines, groups)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
         lines = running_means.one_for_each_epoch(lines, group, groups)
     group.use = "steps"
@@ -123,6 +126,11 @@ def _leave_the_loss_open(rows: LineColumns, first_line: int, rival: LineGroup) -
         rival.use = "may be the steps"
 
 
+def _left_out(passes: LineGroup) -> str:
+    count, first = plural(passes.lines.size, "line"), passes.lines[LINE][0]
+    return f"Short passes that look like tests are not counted as steps: {count}, from line {first:,}."
+
+
 def _of_stage(groups: list[LineGroup]) -> Steps:
     ranked = ranking.with_losses(groups)
     steps = _training_rows(groups, ranked[0] if ranked else None)
@@ -132,7 +140,9 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
         _leave_the_loss_open(rows, ranked[0].lines[LINE][0], rival)
     companions.add_peaks(groups, rows)
     companions.add_values(groups, rows)
-    companions.add_closing_nan(groups, rows)
+    test_passes = [each.test_passes for each in groups if each.test_passes]
+    steps.notes += map(_left_out, test_passes)
+    companions.add_closing_nan([*groups, *test_passes], rows)
     if note := companions.add_clock(groups, rows):
         steps.notes.append(note)
     companions.add_tokens(groups, rows)

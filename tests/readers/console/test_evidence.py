@@ -373,3 +373,18 @@ def test_a_table_of_losses_without_a_total_has_its_rows():
     report = summary("g_loss\td_loss\n" + lines(lambda n: f"{loss_at(n)}\t0.{n}"))
     has(report, {"steps/count": 6, "loss/last": None})
     assert not alarms(report)
+
+
+@pytest.mark.parametrize("total", ["", "/{}"], ids=["without a total", "with one"])
+@pytest.mark.parametrize("last_test_loss", ["0.9", "nan"])
+def test_a_short_pass_is_left_out_with_a_note_and_hides_no_closing_nan(total, last_test_loss):
+    def epoch(n):
+        trained = lines(lambda b: f"Epoch {n} step {b}{total.format(20)} loss {loss_at(20 * n + b)}", 20)
+        return trained + lines(
+            lambda b: f"Epoch {n} step {b}{total.format(4)} loss {last_test_loss if n == 6 else 1.5}", 4
+        )
+
+    report = summary("".join(map(epoch, range(1, 7))))
+    has(report, {"steps/last": 120, "steps/resumes": 0})
+    assert "not counted as steps: 24 lines, from line 21" in notes(report)
+    assert ("non-finite" in alarms(report)) == (last_test_loss == "nan")
