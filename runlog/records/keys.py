@@ -45,6 +45,12 @@ def is_held_out(key: str) -> bool:
     return says(key, "held_out")
 
 
+def are_twins(training_key: str, held_out_key: str) -> bool:
+    """Tell keys that differ only in their split, as `train_mse` and `val_mse` do."""
+    names = (term("split").regex.sub("", normalise(key)) for key in (training_key, held_out_key))
+    return split_of(training_key) == "train" and held_out_key[0] != "_" and len(set(names)) == 1
+
+
 @lru_cache(maxsize=8192)
 def loss_kind(key: str) -> LossKind | None:
     """Tell the loss itself (`avg_loss`) from a named one (`box_loss`) and one that goes with another (`kl_loss`)."""

@@ -74,9 +74,12 @@ def _with_steps(table: Table, step_key: str, key: str) -> tuple[Array, Array]:
 
 
 def spacing(table: Table, step_key: str, key: str) -> float | None:
-    """Find the usual number of steps between the rows that hold `key`."""
-    gaps = np.diff(_with_steps(table, step_key, key)[0])
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None
+    """Find the usual number of steps between the rows that hold `key`. One that never moves is each epoch's last."""
+    steps = _with_steps(table, step_key, key)[0]
+    gaps = np.diff(steps)
+    if (gaps > 0).any():
+        return float(np.median(gaps[gaps > 0]))
+    return float(steps[0]) if len(gaps) else None
 
 
 def after_one_step(table: Table, step_key: str, key: str) -> Array:
@@ -96,6 +99,14 @@ def pace(table: Table, step_key: str, clock_key: str) -> float | None:
     follows &= gaps <= 20 * np.median(gaps[follows])
     parts = np.array_split(np.flatnonzero(follows), min(9, int(follows.sum())))
     return float(np.median([rises[each].sum() / gaps[each].sum() for each in parts])) or None
+
+
+def pace_to_the_end(table: Table, step_key: str, total_key: str, time_left_key: str) -> float | None:
+    """Divide the time that is left by the steps that are left."""
+    rows, times_left = rows_and_values(table, time_left_key)
+    steps_left = (table.dense(total_key) - table.dense(step_key))[rows]
+    is_usable = (steps_left > 0) & (times_left > 0)
+    return float(np.median(times_left[is_usable] / steps_left[is_usable])) if is_usable.any() else None
 
 
 def held_out_rows(table: Table) -> Array | None:

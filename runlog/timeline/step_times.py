@@ -57,6 +57,15 @@ class StepTimes:
                 return pace * MS_PER[origin.unit or "s"] / ticks
         return None
 
+    @cached_property
+    def _promised_pace_ms(self) -> float | None:
+        """The step time that the job's own estimate of the time left implies."""
+        total = self.choices.origins.get("total_steps")
+        left = next((key for key in self._table.numbers if says(key, "time_left") and key.endswith("(ms)")), None)
+        if not (left and total and total.key and self._counter_key) or "total_epochs" in self.choices.origins:
+            return None
+        return evidence.pace_to_the_end(self._table, self._counter_key, total.key, left)
+
     def _typical_ms(self, key: str, unit: str) -> float:
         typical = float(np.median(self._sample(key)))
         if unit == PER_SECOND:
@@ -70,12 +79,26 @@ class StepTimes:
         single = evidence.after_one_step(self._table, self._counter_key or "", key)
         return len(single) > 2 and bool(0.5 < np.median(single) / np.median(self._sample(key)) < 5)
 
+    def _is_evaluated_on_each_row(self, key: str) -> bool:
+        """Tell rows that each have a validation loss, and so stand for long stretches of training."""
+        origin = self.choices.origins.get("val_loss")
+        return bool(origin and origin.key and self._table.count(origin.key) >= self._table.count(key))
+
+    def _is_of_all_steps_since_the_last_row(self, each: Candidate, spacing: float) -> bool:
+        """Tell a time that is far shorter on a row that stands for one step, or that no one step would take."""
+        if spacing < _FEWEST_STEPS_APART:
+            return False
+        if each.unit and self._typical_ms(each.key, each.unit) > _LONGEST_PLAUSIBLE_STEP_S * 1000:
+            return True
+        single = evidence.after_one_step(self._table, self._counter_key or "", each.key)
+        return len(single) > 2 and bool(np.median(single) < 0.2 * np.median(self._sample(each.key)))
+
     def _without_a_clock(self, each: Candidate, spacing: float) -> Origin | None:
         """Take a bare `time` for the step's only where it can hardly be that of a longer stretch."""
         values, key = self._sample(each.key), each.key
         is_short = self._typical_ms(key, each.unit or "s") < 1000
         is_in_seconds = each.unit or self._has_meters or "step" not in self.choices.origins
-        is_an_interval = says(key, "interval")
+        is_an_interval = says(key, "interval") or self._is_of_all_steps_since_the_last_row(each, spacing)
         is_one_epochs = says(key, "epoch_counter") and "step" not in self.choices.origins
         is_one_step = (
             self._is_as_long_after_one_step(key, spacing)
@@ -86,7 +109,8 @@ class StepTimes:
         if is_in_seconds and (is_one_step or is_an_interval):
             return Origin(key, each.unit or "s", per_row=not is_one_step, why="it is a duration on each row")
         is_under_a_timers_name = "/" in key  # such as `time/total`, which Python's clocks fill with seconds
-        is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name
+        is_an_epochs = self._is_evaluated_on_each_row(key)
+        is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name or is_an_epochs
         if self._is_as_long_after_one_step(key, spacing) and len(values) >= 10 and is_plausible and (values % 1).any():
             self.choices.notes.append(
                 f"`{key}` has no unit, and is taken as seconds. {map_option('wall_ms', key, 'ms')} overrides this."
@@ -110,11 +134,13 @@ class StepTimes:
         return each.unit == "ms" or bool(names.split_unit(key)[1]) or says(key, "seconds") or key in self._table.texts
 
     def _as_the_clock_says(self, each: Candidate, spacing: float) -> Origin | None:
+        pace_ms = self._pace_ms or self._promised_pace_ms
+        why = f"it agrees with the {'clock' if self._pace_ms else 'time that is left'}"
         units = [each.unit or "s"] if self._names_its_unit(each) else [each.unit or "s", "ms"]
         for unit in units:
             for steps in (1, spacing):
-                if self._pace_ms and 1 / _AGREES <= self._typical_ms(each.key, unit) / steps / self._pace_ms <= _AGREES:
-                    return Origin(each.key, unit, per_row=steps > 1, why="it agrees with the clock")
+                if pace_ms and 1 / _AGREES <= self._typical_ms(each.key, unit) / steps / pace_ms <= _AGREES:
+                    return Origin(each.key, unit, per_row=steps > 1, why=why)
         return None
 
     def _unless_contradicted(self, origin: Origin) -> Origin | None:

@@ -16,6 +16,7 @@ from runlog.records.vocabulary import term
 
 _MOST = 0.8
 _MOST_BLOCKS = 0.7  # those of evaluations may lack a line
+_MOST_TIMES_A_PLACE = 2  # one for training, and one for its evaluation
 _BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
 
@@ -113,16 +114,24 @@ def add_closing_nan(groups: list[LineGroup], steps: LineColumns) -> None:
                 steps[LINE], group.use = np.append(steps[LINE][:-1], group.lines[LINE][-1]), "goes with the steps"
 
 
-def _clock_s(group: LineGroup, key: str, is_once_an_epoch: bool) -> Array | None:
+def _clock_s(lines: LineColumns, key: str, is_once_an_epoch: bool) -> Array | None:
     """Read a key as a clock: one that runs, or the sum of the times that each epoch took."""
     if key in (TIME_KEY, CLOCK_KEY):
-        return group.lines[key]
-    if not is_some_time(key) or not np.isfinite(values := group.lines[key]).all():
+        return lines[key]
+    if not is_some_time(key) or not np.isfinite(values := lines[key]).all():
         return None
     seconds = values / 1000 if key.endswith("(ms)") else values
-    if np.mean(np.diff(seconds) > 0) >= 0.9 and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
+    if np.mean(np.diff(seconds) >= 0) >= 0.9 and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
         return seconds
     return np.cumsum(seconds) if is_once_an_epoch else None
+
+
+def _first_after_a_step(group: LineGroup, steps: LineColumns) -> tuple[LineColumns, Array]:
+    """Keep the first of a group's lines below each step, with that step. A second one times the evaluation."""
+    at = steps.before(group.lines[POSITION])
+    is_first = np.diff(at, prepend=-1) > 0
+    is_usable = np.count_nonzero(is_first) >= max(2, _MOST * len(at) / _MOST_TIMES_A_PLACE)
+    return group.lines.take(is_first & is_usable), at[is_first & is_usable]
 
 
 def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
@@ -132,20 +141,20 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
     is_timed = any(says(key, "timing") for key in steps.own_keys())  # the clock then serves to check that time
     epoch_ends = np.flatnonzero(np.diff(steps.column(EPOCH), append=np.inf) != 0) if EPOCH in steps else np.empty(0)
     for group in groups:
-        at = steps.before(group.lines[POSITION])
-        if group.kind.role == "bar" or group.use == "steps" or len(np.unique(at[at >= 0])) < max(2, _MOST * len(at)):
+        if group.kind.role == "bar" or group.use == "steps":
+            continue
+        lines, at = _first_after_a_step(group, steps)
+        if not lines.size:
             continue
         is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).all())
         # An evaluation's own time is no part of the training's, but a running clock on its line is as good as any.
-        for key in group.lines.own_keys():
+        for key in lines.own_keys():
             is_usable = is_once_an_epoch or key not in (TIME_KEY, CLOCK_KEY)
-            if (
-                is_usable
-                and (clock_s := _clock_s(group, key, is_once_an_epoch and not group.is_evaluation)) is not None
-            ):
-                steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at[at >= 0], clock_s[at >= 0])
+            clock_s = _clock_s(lines, key, is_once_an_epoch and not group.is_evaluation) if is_usable else None
+            if clock_s is not None and clock_s[-1] != clock_s[0]:
+                steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at, clock_s)
                 group.use = "gives the time" if group.use == "passed over" else group.use
-                return None if is_timed else _BETWEEN_LINES.format(line=group.lines[LINE][0])
+                return None if is_timed else _BETWEEN_LINES.format(line=lines[LINE][0])
     return None
 
 

@@ -86,8 +86,8 @@ _LABEL = re.compile(
     rf"(?<![\w/.-])(?P<word>{term('training_label').pattern})[-\s:=#_\[(]*(?P<count>\d{{1,10}})(?![\w%:-]\w|\w|\.\d)",
     re.IGNORECASE,
 )
-# In `loss at epoch 7: 1.5`, the counter stands between a key and its value.
-_KEY_BEFORE = re.compile(r"[a-z] (?:at|after|of|for|in|on|@) (?:the )?$", re.IGNORECASE)
+# In `loss at epoch 7: 1.5` and `loss epoch 7: 1.5`, the counter stands between a key and its value.
+_KEY_BEFORE = re.compile(r"[a-z] (?:(?:at|after|of|for|in|on|@) (?:the )?)?$", re.IGNORECASE)
 _VALUE_AFTER = re.compile(r"\s*(?:[:=]|is\b|was\b)[\s:=]*(?:[-\d]|nan|tensor)", re.IGNORECASE)
 
 

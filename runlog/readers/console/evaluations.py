@@ -9,8 +9,9 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN
 from runlog.records.keys import is_held_out, is_loss, loss_kind, of_line, says, split_of
-from runlog.records.markers import Array, is_written
+from runlog.records.markers import Array, is_number, is_written
 
+_BATCHES_KEY = "val_batches"  # shows that a NaN was measured, and is no placeholder
 _MOST_SETS = 4
 _ANOTHER_SET = 0.1  # losses further apart than this share are not those of ranks, or of one set measured twice
 
@@ -89,12 +90,28 @@ def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColum
     count = int(np.median(sizes))
     if "rank" in lines or len(starts) < 2 or not 1 < count <= _MOST_SETS or np.mean(sizes == count) < 0.8:
         return None
-    starts, (key, values) = starts[sizes == count], next(iter(losses.items()))
-    sets = [values[starts + place] for place in range(count)]
-    if abs(np.median(sets[0] / sets[-1]) - 1) <= _ANOTHER_SET:
+    usual, (key, values) = starts[sizes == count], next(iter(losses.items()))
+    if abs(np.median(values[usual] / values[usual + count - 1]) - 1) <= _ANOTHER_SET:
         return None
-    names = (of_line(key, lines[LINE][starts[0] + place]) for place in range(count))
-    return LineColumns(lines.take(starts).only([STEP, EPOCH]) | dict(zip(names, sets)))
+    apart = lines.take(starts).only([STEP, EPOCH])
+    for place in range(count):  # an evaluation that was cut short has only the first sets
+        rows = np.flatnonzero(sizes > place)
+        apart.put(of_line(key, lines[LINE][usual[0] + place]), rows, values[starts[rows] + place])
+    return apart
+
+
+def nan_among_batches(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
+    """Give a last evaluation that prints only its batches a NaN loss, if one of them has. Their mean would be NaN."""
+    for group in groups:
+        if group.is_evaluation and group.use in ("passed over", "another bar") and STEP in group.lines:
+            last = group.lines.take(slice(np.flatnonzero(np.diff(group.lines[STEP], prepend=np.inf) < 0)[-1], None))
+            for key in (key for key in group.losses if loss_kind(key) == "plain"):
+                if (is_nan := is_number(last[key]) & np.isnan(last[key])).any() and steps.before(last[POSITION])[
+                    0
+                ] >= 0:
+                    first = last.take(is_nan).take(slice(1))
+                    return [LineColumns(first.only([]) | {"val_loss": first[key], _BATCHES_KEY: np.full(1, last.size)})]
+    return []
 
 
 def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool) -> Iterator[LineColumns]:

@@ -13,7 +13,7 @@ from runlog.readers.console.pairs import MEAN, OUT_OF
 from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
 from runlog.records.counting import falls_like_a_loss
-from runlog.records.keys import higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.keys import are_twins, higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
 from runlog.records.markers import ABSENT, is_written
 from runlog.records.series import TIME_KEY
 
@@ -102,7 +102,9 @@ class LineGroup:
         named = [key for key in self.measures if is_loss(key)]
         if named or not self.lines.keys() & {STEP, EPOCH, BARE}:
             return named
-        return [key for key in self.measures if says(key, "implied_loss") and self.has_falling(key)]
+        implied = [key for key in self.measures if says(key, "implied_loss")]
+        falling = list(filter(self.has_falling, implied))
+        return [key for key in implied if key in falling or any(are_twins(each, key) for each in falling)]
 
     @cached_property
     def scores(self) -> list[str]:

@@ -195,7 +195,9 @@ def in_text(sample: SampleLine) -> Pairs:
         key = _under_split(key, split, pairs.cells) + ("" if value.unit else unit)
         if key not in pairs.cells:
             pairs.cells |= _cells_of(key, value, formula)
-    if not any(map(is_loss, pairs.cells)):
+    splits = set(map(split_of, pairs.cells))
+    is_of_both = "train" in splits and not splits.isdisjoint(("val", "test"))  # as in `train: 0.5 val: 0.6`
+    if not any(map(is_loss, pairs.cells)) and not is_of_both:
         pairs.split = split_named(sample.text[:200])
     return pairs
 

@@ -63,7 +63,7 @@ def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     lines = placing.with_epochs(placing.with_steps_from_above(group.lines, groups), groups)
     if STEP in lines:
         if (is_tested := _in_test_passes(lines)).any():
-            group.test_passes = LineGroup(group.kind, lines.take(is_tested), group.split, group.counter)
+            group.test_passes = LineGroup(group.kind, lines.take(is_tested), "test", group.counter)
             lines = lines.take(~is_tested)
         lines = placing.with_stated_total(lines, groups)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
@@ -142,7 +142,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     companions.add_values(groups, rows)
     test_passes = [each.test_passes for each in groups if each.test_passes]
     steps.notes += map(_left_out, test_passes)
-    companions.add_closing_nan([*groups, *test_passes], rows)
+    companions.add_closing_nan(groups, rows)
     if note := companions.add_clock(groups, rows):
         steps.notes.append(note)
     companions.add_tokens(groups, rows)
@@ -153,6 +153,8 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     others = list(
         evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)
     )
+    if not others and not any(is_loss(key) and is_held_out(key) for key in rows):
+        others = evaluations.nan_among_batches([*groups, *test_passes], rows)
     others += scores.rows_of(groups, rows)
     for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
         del rows[key]

@@ -22,7 +22,7 @@ _UNIT = (
     rf"(?:k ?)?(?:{term('tokens').pattern}|{term('samples').pattern}|{_STEP_UNIT})"
     r"(?: ?/ ?| per )s(?:ec(?:ond)?)?(?:/\w+)?"
     rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
-    r"|[wt]ps|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec)\)"
+    r"|[wt]ps|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec|min)\)"
 )
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"

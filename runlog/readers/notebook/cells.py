@@ -215,4 +215,7 @@ def read(content: Content) -> list[Log]:
             "outputs."
         )
     log = _one_after_another(trainings)
-    return [replace(log, flaws=flaws, notes=log.notes + _later_error(logs, trainings[-1]))]
+    notes = log.notes + _later_error(logs, trainings[-1])
+    if html_tables.MEAN_TIME_KEY in log.table.numbers:
+        notes.append("The step time is the mean of the whole training, with its evaluations.")
+    return [replace(log, flaws=flaws, notes=notes)]

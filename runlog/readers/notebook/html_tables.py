@@ -6,15 +6,36 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from itertools import pairwise
 
+import numpy as np
+
 from runlog.readers.console import tables
 from runlog.readers.console.counters import EPOCH, counter_named
 from runlog.readers.notebook.outputs import Piece
+from runlog.records import clocks
 from runlog.records.keys import is_loss
+
+MEAN_TIME_KEY = "step_avg(ms)"
 
 _MOST_COLUMNS = 24
 _VALUE = re.compile(r"[-+]?(\d[\d.:]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 # Hugging Face's, as in `[ 120/500 01:02 < 03:17, 1.92 it/s, Epoch 0.72/3]`. An evaluation's names no epoch.
-_PROGRESS = re.compile(r"\[ *\d+/(?P<steps>\d+) [^\]]*Epoch [\d.]+/(?P<epochs>\d+)\]")
+_PROGRESS = re.compile(
+    r"\[ *(?P<step>\d+)/(?P<steps>\d+) (?:(?P<elapsed>\d+(?::\d\d)+)(?: ?< ?[\d:]+, (?P<rate>\d+\.\d+) it/s)?)?"
+    r"[^\]]*Epoch (?P<epoch>\d+(?:\.\d+)?)/(?P<epochs>\d+)\]"
+)
+_RATE_ERROR = 0.006  # it has two decimals
+
+
+def _mean_ms(progress: re.Match[str], counts_epochs: bool) -> float | None:
+    """Work out the mean time of a step or an epoch. After a resume, the count is of more steps than the time."""
+    elapsed_s = clocks.duration_s(progress["elapsed"] or "")
+    if not elapsed_s or not (done := float(progress["epoch" if counts_epochs else "step"])):
+        return None
+    if progress["rate"] and not np.isclose(
+        int(progress["step"]) / elapsed_s, float(progress["rate"]), 0.03, _RATE_ERROR
+    ):
+        return None
+    return 1000 * elapsed_s / done
 
 
 @dataclass
@@ -58,8 +79,10 @@ class HtmlTable:
         header = " | ".join(names[at] for at in places)
         if not tables.names_of(header) or not any(map(is_loss, names)):
             return
-        yield self.rows[0].line, f"{header}\n"
         progress, empty = _PROGRESS.search(self.caption), "NaN" if self._has_gaps() else ""
+        counts_epochs = counter_named(names[places[0]]) == EPOCH
+        mean_ms = _mean_ms(progress, counts_epochs) if progress and len(places) < _MOST_COLUMNS else None
+        yield self.rows[0].line, f"{header} | {MEAN_TIME_KEY}\n" if mean_ms else f"{header}\n"
         for row in self.body:
             if len(row.cells) != len(names):
                 continue
@@ -67,7 +90,9 @@ class HtmlTable:
                 row.cells[at] if _VALUE.fullmatch(row.cells[at]) and row.cells[at] != empty else "-" for at in places
             ]
             if progress:
-                cells[0] += "/" + progress["epochs" if counter_named(names[places[0]]) == EPOCH else "steps"]
+                cells[0] += "/" + progress["epochs" if counts_epochs else "steps"]
+            if mean_ms:
+                cells.append(f"{mean_ms:.3f}")
             yield row.line, " | ".join(cells) + "\n"
 
 

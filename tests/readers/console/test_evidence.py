@@ -16,6 +16,14 @@ def keras(line):
 
 
 LOGS = {
+    "a counter between a key and its value": (
+        lines(lambda n: f"Train Loss EPOCH {n}: {loss_at(n)}\nValid Loss EPOCH {n}: {n}.5"),
+        {"steps/last": 6, "loss/last": loss_at(6), "loss/val_last": 6.5},
+    ),
+    "a validation loss without the word need not fall": (
+        lines(lambda n: f"Epoch {n}: Train={loss_at(9 * n)}, Val={n}.5"),
+        {"loss/last": loss_at(54), "loss/val_last": 6.5},
+    ),
     "a fraction under an unknown word": (
         epochs(lambda e, b: f"Epoch {e} dl: {b}/50 Loss: {loss_at(50 * e + b)}", range(10, 51, 10)),
         {"steps/last": 300},
@@ -387,4 +395,24 @@ def test_a_short_pass_is_left_out_with_a_note_and_hides_no_closing_nan(total, la
     report = summary("".join(map(epoch, range(1, 7))))
     has(report, {"steps/last": 120, "steps/resumes": 0})
     assert "not counted as steps: 24 lines, from line 21" in notes(report)
-    assert ("non-finite" in alarms(report)) == (last_test_loss == "nan")
+    assert ("divergence" in alarms(report)) == (last_test_loss == "nan")
+    has(report, {"loss/last": loss_at(140)})
+
+
+@pytest.mark.parametrize(("epoch_with_nan", "has_diverged"), [(3, False), (6, True)])
+def test_a_nan_among_the_last_evaluations_batches_makes_its_loss_nan(epoch_with_nan, has_diverged):
+    def epoch(n):
+        trained = lines(lambda b: f"Train epoch {n} [{b}/20] loss {loss_at(20 * n + b)}", 20)
+        return trained + lines(lambda b: f"Val [{b}/4] loss {'nan' if (n, b) == (epoch_with_nan, 2) else 1.5}", 4)
+
+    report = summary("".join(map(epoch, range(1, 7))))
+    has(report, {"loss/last": loss_at(140)})
+    assert alarms(report) == ({"divergence"} if has_diverged else set())
+
+
+def test_an_evaluation_of_several_sets_that_was_cut_short_keeps_its_first():
+    def epoch(n):
+        return f"Epoch {n} loss {loss_at(n)}\nval loss {n}.5" + ("" if n == 6 else f"\nval loss {n}0.5")
+
+    report = summary(lines(epoch), {"map": {"val_loss": "val loss of line 2"}})
+    has(report, {"loss/val_last": 6.5})

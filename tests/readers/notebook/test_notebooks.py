@@ -134,3 +134,18 @@ def test_a_cell_that_counts_on_resumes_the_training_above_it():
 def test_one_validated_epoch_is_a_training_and_a_lone_evaluation_is_not():
     fit, test = "50/50 [====] - 2s 40ms/step - loss: 0.5 - val_loss: 0.7\n", "9/9 [====] - 0s 5ms/step - loss: 0.9\n"
     has(summary(notebook([stream(fit)], [stream(test)])), {"steps/last": 50, "loss/last": 0.5, "loss/val_last": 0.7})
+
+
+@pytest.mark.parametrize(
+    ("counter", "progress", "expected_ms"),
+    [
+        ("Step", "[ 34/200 00:17 < 01:23, 2.00 it/s, Epoch 0.33/2]", 500),
+        ("Epoch", "[600/600 1:00:00, Epoch 3/3]", 1_200_000),
+        ("Step", "[134/200 00:17 < 00:33, 2.00 it/s, Epoch 1.33/2]", None),  # resumed at step 100
+    ],
+)
+def test_hugging_faces_progress_line_gives_the_mean_time(counter, progress, expected_ms):
+    rows = [(n * 10 if counter == "Step" else n, 3 / n) for n in (1, 2, 3)]
+    report = summary(notebook([html(f"<div>{progress}</div>" + table([counter, "Training Loss"], rows))]))
+    has(report, {"latency/p50_ms": expected_ms})
+    assert any("mean of the whole training" in note for note in report.notes) == bool(expected_ms)

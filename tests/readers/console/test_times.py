@@ -1,0 +1,71 @@
+"""Step times that a log states only in a roundabout way."""
+
+import pytest
+
+from tests.printed import lines, loss_at
+from tests.support import has, summary
+
+
+def epochs(closing):
+    """Six epochs of 100 steps, each followed by a line of its own."""
+
+    def epoch(n):
+        return lines(lambda b: f"epoch {n} step {20 * b}/100 loss {loss_at(100 * n + 20 * b)}", 5) + closing(n)
+
+    return lines(epoch)
+
+
+def every_hundredth(rest):
+    return lines(lambda n: f"iter {100 * n}/5000 loss {loss_at(n)} {rest(n)}", 12)
+
+
+def left(seconds):
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+TIMES_MS = {
+    "an epoch's time in other words": (epochs(lambda n: f"Training time takes about: 2.{n % 2}1 minutes"), 1206),
+    "a unit in brackets": (epochs(lambda n: "time consumption: 0.50(min)"), 300),
+    "the first of two times is training's": (
+        epochs(lambda n: "Elapsed time for epoch: 40.5\nTime for epoch: 3.5"),
+        405,
+    ),
+    "a line of both splits is no evaluation's": (epochs(lambda n: f"Epoch {n} train: 0.5 val: 0.6 (70s)"), 700),
+    "a clock in each of two blocks": (
+        lines(lambda n: f"time: {left(30 * n)}\nepoch {n} loss {loss_at(n)}\ntime: {left(30 * n + 4)}", 12),
+        30_000,
+    ),
+    "the time left shows a hundred steps' seconds": (
+        every_hundredth(lambda n: f"eta: {left(120 * (50 - n))} time: {120 + n % 3 - 1}.5"),
+        1205,
+    ),
+    "the time left shows one step's milliseconds": (
+        every_hundredth(lambda n: f"eta: {left(12 * (50 - n))} time: {120 + n % 3 - 1}.5"),
+        120.5,
+    ),
+    "nothing shows which": (every_hundredth(lambda n: f"time: {120 + n % 3 - 1}.5"), None),
+    "too long for one step": (every_hundredth(lambda n: f"spent {300 + n % 3 - 1}.5 s"), 3005),
+    "far shorter after one step": (
+        lines(
+            lambda n: "\n".join(
+                f"epoch {n} iter {b} loss {loss_at(200 * n + b)} took {20.5 if b else 0.3} s" for b in range(0, 201, 50)
+            )
+        ),
+        410,
+    ),
+    "rows that are each evaluated": (
+        lines(lambda n: f"iter {n} time elapsed: {42 + n % 3}.25 loss {loss_at(n)} val loss {loss_at(n - 1)}", 21),
+        43_250,
+    ),
+    "a row for each epoch is not one step": (
+        lines(lambda n: f"Epoch {n} [391/391] Tot: 4{n % 2}.5s | Loss: {loss_at(n)}"),
+        None,
+    ),
+    "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
+}
+
+
+@pytest.mark.parametrize("name", TIMES_MS)
+def test_the_step_time(name):
+    text, expected_ms = TIMES_MS[name]
+    has(summary(text), {"latency/p50_ms": expected_ms}, rel=0.05)
