@@ -22,7 +22,7 @@ _FEWEST_FALLS_OF_WRITERS = 4
 _MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
-_SEVERAL_TIMES = 3
+_SEVERAL_TIMES, _LEAP = 3, 1.5
 _TRAININGS_PER_DOUBTFUL_RESTART = 3
 _MOST_RESUMES = 100
 _RARE_REPEATS = 0.05
@@ -212,6 +212,12 @@ class _Fall:
         _, before, after = self._levels
         return after > _SEVERAL_TIMES * before > 0 and after - before > 3 * self.course.noise
 
+    @property
+    def loss_leaps(self) -> bool:
+        """Whether the first loss after the fall is far above the last ones, which a quick descent would hide."""
+        before, first = self._levels[1], self.course.losses[self.row]
+        return bool(first > _LEAP * before > 0 and first - before > 6 * self.course.noise)
+
     @cached_property
     def loss_is_back_by(self) -> float | None:
         """How far the loss went back up, where 1 is all the way to its start. None if the curve cannot tell."""
@@ -252,7 +258,7 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
         return Boundary(row, "training", "the previous training ran to its end")
     if fall.changes_the_epochs_length:
         return Boundary(row, "training", "the epoch starts again, and has another length")
-    if back_by is not None and abs(back_by) < 0.2 and not fall.loss_has_multiplied:
+    if back_by is not None and abs(back_by) < 0.2 and not fall.loss_has_multiplied and not fall.loss_leaps:
         return Boundary(row, "resume", "the step counter restarts, but the loss continues", added)
     return Boundary(row, "training", "the step counter and the loss start again")
 
@@ -269,6 +275,7 @@ def _candidate_rows(course: Course) -> Array:
         is_apart = (gaps > 3 * np.median(gaps[rises])) | course.is_relabelled[1:]
         is_counted = (steps[1:] > 0) | (steps[1:] == epochs[1:])
         is_another = (course.losses[1:] != course.losses[:-1]) | (gaps > 2)  # a seed repeats its loss
+        is_apart &= is_number(course.losses[1:])  # a report of progress may come before the first step is done
         is_candidate |= is_repeat & is_first_step & is_another & (is_apart | is_counted)
     return np.flatnonzero(is_candidate) + 1
 
@@ -278,13 +285,13 @@ def _go_on_across_passes(falls: list[_Fall]) -> dict[float, bool | None]:
     backs: dict[float, list[float]] = {}
     for fall in falls:
         if fall.is_at_the_beginning and fall.loss_is_back_by is not None:
-            backs.setdefault(fall.reached, []).append(fall.loss_is_back_by)
+            backs.setdefault(fall.reached, []).append(1 if fall.loss_has_multiplied else fall.loss_is_back_by)
     return {reached: bool(np.median(each) < 0.5) for reached, each in backs.items()}
 
 
 def _as_the_other_starts(found: list[Boundary], course: Course) -> list[Boundary]:
     """Take a restart whose loss seems to go on for a new training, in a log whose restarts are nearly all such."""
-    doubtful = {each.row for each in found if each.kind == "resume" and each.added_steps}
+    doubtful = {each.row for each in found if each.added_steps}
     doubtful -= set(np.flatnonzero(course.follows_a_death).tolist())
     if sum(each.kind == "training" for each in found) < _TRAININGS_PER_DOUBTFUL_RESTART * len(doubtful):
         return found

@@ -32,6 +32,8 @@ from runlog.timeline.records import Records, extract
 from runlog.timeline.rows import Rows, by_rank, constant, is_constant, starts_of_runs
 from runlog.timeline.run import Run, Training
 
+_LOSSES = ("train_loss", "val_loss")
+
 
 def _record_survival(placed: attempts.Placed) -> Array:
     """A row that is no step is superseded once a later attempt has gone back before it."""
@@ -151,9 +153,18 @@ def _build_one(
     return run
 
 
-def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool) -> Run:
-    """Build one of several trainings, with keys chosen for it alone. `--map` need not fit each of them."""
-    choices = resolve(log, replace(reading, is_map_optional=True))
+def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, earlier: Run | None) -> Run:
+    """Build one of several trainings, with keys chosen for it alone. `--map` need not fit each of them.
+
+    A short or flat training may not show which key is a loss. It then has those of the training before it.
+    """
+    optional = replace(reading, is_map_optional=True)
+    choices = resolve(log, optional)
+    origins = earlier.choices.origins if earlier else {}
+    known = {field: origins[field].key or "" for field in _LOSSES if field in origins}
+    settled = choices.origins.keys() | choices.doubts.keys()
+    if lacking := {field: key for field, key in known.items() if field not in settled and key in log.table.numbers}:
+        choices = resolve(replace(log, hints=lacking | log.hints), optional)
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
 
 
@@ -199,7 +210,9 @@ def _set_in_order(runs: list[Run]) -> None:
 
 def _build_several(log: Log, parts: list[trainings.Part], reading: ReadOptions, name: str, is_growing: bool) -> Run:
     whole = replace(reading, training=None, attempt=None, steps=None)
-    runs = [_build_part(each.log, whole, name, is_growing) for each in parts]
+    runs: list[Run] = []
+    for each in parts:
+        runs.append(_build_part(each.log, whole, name, is_growing, runs[-1] if runs else None))
     _set_in_order(runs)
     labels = trainings.labels([each.log.table for each in parts])
     place, attempt = _chosen(runs, reading, is_growing)
@@ -207,7 +220,7 @@ def _build_several(log: Log, parts: list[trainings.Part], reading: ReadOptions, 
     own = replace(parts[place].log, name=parts[-1].log.name, tags=parts[-1].log.tags, inputs=parts[-1].log.inputs)
     run = replace(runs[place], name=runs[-1].name, log=own, reading=reading, notes=list(runs[place].notes))
     if attempt is not None or reading.steps is not None:
-        run = _build_part(own, replace(reading, attempt=attempt), name, is_growing)
+        run = _build_part(own, replace(reading, attempt=attempt), name, is_growing, runs[place])
     run.trainings = [Training(label, part.why, each) for label, part, each in zip(labels, parts, runs)]
     run.training_place, run.attempts_before = place, runs[place].attempts_before
     run.reading, run.uncut_log = reading, log

@@ -16,6 +16,7 @@ from runlog.records.vocabulary import term
 
 _MOST = 0.8
 _MOST_BLOCKS = 0.7  # those of evaluations may lack a line
+_FEWEST_ROWS_BETWEEN_STAMPS = 20  # a stamp may be a row later than its step
 _MOST_TIMES_A_PLACE = 2  # one for training, and one for its evaluation
 _BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
@@ -141,15 +142,16 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
     is_timed = any(says(key, "timing") for key in steps.own_keys())  # the clock then serves to check that time
     epoch_ends = np.flatnonzero(np.diff(steps.column(EPOCH), append=np.inf) != 0) if EPOCH in steps else np.empty(0)
     for group in groups:
-        if group.kind.role == "bar" or group.use == "steps":
+        if group.kind.role == "bar" or group.use == "steps" or group.is_a_closing_summary:
             continue
         lines, at = _first_after_a_step(group, steps)
         if not lines.size:
             continue
-        is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).all())
+        is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).mean() > _MOST)
+        is_far_apart = len(at) > 2 and np.median(np.diff(at)) >= _FEWEST_ROWS_BETWEEN_STAMPS
         # An evaluation's own time is no part of the training's, but a running clock on its line is as good as any.
         for key in lines.own_keys():
-            is_usable = is_once_an_epoch or key not in (TIME_KEY, CLOCK_KEY)
+            is_usable = is_once_an_epoch or is_far_apart or key not in (TIME_KEY, CLOCK_KEY)
             clock_s = _clock_s(lines, key, is_once_an_epoch and not group.is_evaluation) if is_usable else None
             if clock_s is not None and clock_s[-1] != clock_s[0]:
                 steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at, clock_s)

@@ -79,7 +79,7 @@ _BARE = (
     re.compile(rf"(?<=\|\|)[\s,]*{_FRACTION}"),  # right after the epoch, which is blanked out by now
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
-_FILLS = re.compile(rf"{term('filling').pattern}\W*$", re.IGNORECASE)
+_COUNTS_NO_STEPS = re.compile(rf"(?:{term('filling').pattern}|\b{term('fold_label').pattern})\W*$", re.IGNORECASE)
 _ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}")
 _LEADING = re.compile(r"[\s|]*(?:[BT#] *)?(?P<count>\d{1,12})(?=[:,)]?\s+(?:[A-Za-z]|[\d.]+%))")
 _LABEL = re.compile(
@@ -140,7 +140,7 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
     match = _ANY_FRACTION.search(sample.text) if cells.keys().isdisjoint(_COUNTERS) else None
-    if match and not _FILLS.search(sample.text, 0, match.start()):
+    if match and not _COUNTS_NO_STEPS.search(sample.text, 0, match.start()):
         cells |= {FRACTION: sample.number(*match.span("count")), f"{FRACTION}/": sample.number(*match.span("total"))}
     return cells
 

@@ -138,4 +138,5 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
         yield apart.only([*places, *filter(is_loss, apart)])
         return
     yield LineColumns(lines.only(places) | losses)
-    yield from _closing_evaluations(groups, set(losses), max(lines[POSITION][-1], steps[POSITION][-1]))
+    of_its_data = [each for each in groups if each.split != "test" or group.split == "test"]
+    yield from _closing_evaluations(of_its_data, set(losses), max(lines[POSITION][-1], steps[POSITION][-1]))

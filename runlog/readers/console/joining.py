@@ -131,6 +131,8 @@ def _spread_out(bar: Bar, records: LineColumns, at: Array) -> Array | None:
     at_redraws = bar.redraws[STEP][at]
     if records.size > _MOST_RECORDS_A_STEP * (1 + np.count_nonzero(np.diff(at_redraws))):
         return None
+    if records.size > 2 and at[0] == at[-1] and "rank" not in records and bar.redraws[LIFE][-1] > 0:
+        return None  # the bar was over before the first of them
     shown = np.unique(bar.redraws[STEP])
     steps = bar.redraws[STEP][np.maximum(bar.redraws.before(records[POSITION]), 0)]
     firsts = np.flatnonzero(np.diff(steps, prepend=np.nan))

@@ -94,7 +94,12 @@ class LineGroup:
         return any(says(key, "optimizer_state") for key in self.measures)
 
     def has_falling(self, key: str) -> bool:
-        return falls_like_a_loss(self.lines[key][np.isfinite(self.lines[key])])
+        """Tell whether a key falls like a loss, over all the lines or over their longest training."""
+        starts = np.flatnonzero(np.diff(self.lines.column(EPOCH if EPOCH in self.lines else STEP)) < 0) + 1
+        edges = np.concatenate(([0], starts, [self.lines.size]))
+        longest = int(np.diff(edges).argmax())
+        stretches = self.lines[key], self.lines[key][edges[longest] : edges[longest + 1]]
+        return any(falls_like_a_loss(each[np.isfinite(each)]) for each in stretches)
 
     @cached_property
     def losses(self) -> list[str]:
@@ -115,8 +120,12 @@ class LineGroup:
         return self.split in ("val", "test") and "train" not in map(split_of, self.losses)
 
     @property
+    def is_a_closing_summary(self) -> bool:
+        return any(map(_closes_a_run, self.measures))
+
+    @property
     def training_losses(self) -> list[str]:
-        if self.is_evaluation or any(map(_closes_a_run, self.measures)):
+        if self.is_evaluation or self.is_a_closing_summary:
             return []
         return [key for key in self.losses if not is_held_out(key)]
 

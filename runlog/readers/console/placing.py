@@ -10,7 +10,7 @@ from runlog.records.keys import RESUMES_KEY, normalise
 from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
 
-_MOST = 0.8
+_MOST, _NEARLY_ALL = 0.8, 0.95
 _LONGEST_BLOCK_LINES = 60
 
 
@@ -19,6 +19,28 @@ def aligned(source: LineColumns, rows: LineColumns) -> Array:
     above = source.before(rows[POSITION])
     follows = above[0] < 0 and source[POSITION][-1] > rows[POSITION][-1]
     return above + 1 if follows else above
+
+
+def _fills_the_gaps(other: LineColumns, lines: LineColumns, counter: str) -> bool:
+    """Tell lines that stand just where an even count skips, as those of `if epoch % 10 == 0` do."""
+    is_between = (other[POSITION] > lines[POSITION][0]) & (other[POSITION] < lines[POSITION][-1])
+    gaps = np.diff(LineColumns.stacked([lines.only([counter]), other.only([counter])])[counter])
+    return bool(np.count_nonzero(is_between) > 1 and gaps.all() and np.mean(gaps == np.median(gaps)) > _NEARLY_ALL)
+
+
+def with_gaps_filled(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
+    """Add the steps that print their loss in other words, because they also evaluate."""
+    lines, counter = group.lines, STEP if STEP in group.lines else EPOCH
+    if len(group.training_losses) != 1 or counter not in lines:
+        return lines
+    (loss,) = group.training_losses
+    for other in groups:
+        is_alike = other.is_record and len(other.training_losses) == 1 and other.counter == group.counter
+        if is_alike and other is not group and counter in other.lines and _fills_the_gaps(other.lines, lines, counter):
+            other.use = "goes with the steps"
+            shared = other.lines.only(other.lines.keys() & lines.keys())
+            return LineColumns.stacked([lines, LineColumns(shared | {loss: other.lines[other.training_losses[0]]})])
+    return lines
 
 
 def _states_the_total(heading: LineGroup, groups: list[LineGroup]) -> bool:
@@ -119,9 +141,10 @@ def with_stated_total(lines: LineColumns, groups: list[LineGroup]) -> LineColumn
 
 def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
     """Give each step the number of the fold, seed or stage that it stands under."""
-    counter = next((steps[key] for key in (EPOCH, STEP) if key in steps), None)
+    counter = steps.column(EPOCH if EPOCH in steps else STEP)
     # A word such as `fold` may also come up within a training, so it is read only where the counter starts again.
-    is_start = np.ones(steps.size, bool) if counter is None else np.diff(counter, prepend=np.inf) < 0
+    never_moves = not (np.abs(np.diff(counter)) > 0).any() and not (np.diff(steps.column(STEP)) > 0).any()
+    is_start = np.ones(steps.size, bool) if never_moves else np.diff(counter, prepend=np.inf) < 0
     starts = np.maximum.accumulate(np.where(is_start, np.arange(steps.size), 0))
     for label in sorted({key for group in groups for key in group.lines if key.startswith(LABEL)}):
         name = label.removeprefix(LABEL)

@@ -22,7 +22,7 @@ _CODE = re.compile(
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
-_ONE_PAIR = re.compile(r"[\s|*-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
+_ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
 _FEWEST_LOGGED_COLUMNS = 3
 _COARSEST_MEASURED_DIGIT = 0.0005  # a setting, such as a loss's weight, has fewer digits

@@ -77,6 +77,7 @@ _SURELY_MATTERS = re.compile(
     ).encode()
 )
 _WORD = re.compile(rb"(?:^| )[A-Za-z][a-z]+(?=[ ,.]|$)")
+_BETWEEN_COLUMNS = re.compile(rb" *\| *| {3,}")
 _WORDS_OF_A_HEADING, _WORDS_A_NUMBER = 7, 3
 _MOST_SHAPES = 10_000  # a log with more is full of sample text
 
@@ -87,5 +88,6 @@ def wording_of(layout: bytes) -> bytes | None:
 
 
 def is_worth_planning(key: bytes, shapes_planned: int) -> bool:
-    is_prose = len(_WORD.findall(key)) > _WORDS_OF_A_HEADING + _WORDS_A_NUMBER * key.count(b"\0")
+    cell_count = key.count(b"\0") + len(_BETWEEN_COLUMNS.findall(key.strip()))
+    is_prose = len(_WORD.findall(key)) > _WORDS_OF_A_HEADING + _WORDS_A_NUMBER * cell_count
     return not (is_prose or shapes_planned > _MOST_SHAPES) or _SURELY_MATTERS.search(key) is not None

@@ -21,7 +21,7 @@ _TIME = r"(?P<time>\d\d?[:.-]\d\d[:.-]\d\d(?:\.\d+)?)(?:[,:](?P<fraction>\d{3,6}
 _STAMPS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"(?<![\d/_-])(?P<date>\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}})(?:[T_-]|,? +){_TIME}"
+        rf"(?<![\d/_-])(?P<date>\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}})(?:[T_:-]|,? +){_TIME}"
         r"(?P<zone>Z\b|[-+]\d\d:?\d\d)?",
         rf"(?:\w{{3}},? )?(?P<date>(?:\d\d?[ -])?{_MONTH}[ -]+\d+(?:,? \d{{4}})?) {_TIME}"
         rf"(?: [A-Z]{{3,4}}\b)?(?P<year> \d{{4}}\b)?",

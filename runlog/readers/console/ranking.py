@@ -14,13 +14,14 @@ _WEIGHT_OF_LOSS = {"plain": 0, "named": -2, None: -3, "auxiliary": -5}  # None i
 _HAS_A_STEP, _HAS_AN_EPOCH = 2.5, 1.5
 _HAS_THE_OPTIMIZERS_STATE = 2  # the trainer prints the learning rate beside its total, and a model's own code does not
 _SHOWS_ONE_BATCH = -0.5  # of each epoch, where another line may have the epoch's mean
-_SAYS_TRAINING = 0.6
+_SAYS_TRAINING, _SAYS_ONLY_TRAINING = 0.6, 1.1  # without a counter, the word is all the evidence there is
 _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
 _FEWEST_UNCOUNTED = 50
 _FEWEST_BARE_ITERATIONS = 200
+_RARE = 0.0005
 
 
 def _weight_of_loss(key: str) -> float:
@@ -39,7 +40,7 @@ def weight(group: LineGroup) -> float:
     if group.has_optimizer_state:
         total += _HAS_THE_OPTIMIZERS_STATE
     if group.says_training:
-        total += _SAYS_TRAINING
+        total += _SAYS_TRAINING if group.lines.keys() & {STEP, EPOCH} else _SAYS_ONLY_TRAINING
     if group.kind.dialect:
         total += _IS_A_DIALECTS
     return total
@@ -48,8 +49,15 @@ def weight(group: LineGroup) -> float:
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     """List the groups that may be the training steps, the likeliest first."""
     candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
-    if any(each.moves >= _FEWEST_UNCOUNTED and each.counter and _tells_of_training(each) for each in groups):
-        candidates = [each for each in candidates if each.lines.size > 1 or each.counter]  # such as `Loss is nan`
+    counted = [each for each in groups if each.counter and each.moves >= _FEWEST_UNCOUNTED and not each.is_evaluation]
+    loop_lines = max(
+        (each.moves for each in counted if _tells_of_training(each) or _heads_blocks(each, groups)), default=0
+    )
+    if loop_lines:  # beside such a loop, a rare line without a counter is a remark, such as `Loss is nan`
+        most_remarks = max(1, _RARE * loop_lines)
+        candidates = [
+            each for each in candidates if each.lines.size > most_remarks or each.lines.keys() & {STEP, EPOCH}
+        ]
     return sorted(
         candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
     )
@@ -127,5 +135,5 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     training = [each for each in groups if not each.is_evaluation]
     candidates = [each for each in training if (each.is_record and each.is_users) or _tells_of_training(each)]
     candidates = candidates or list(filter(evaluates_as_it_trains, groups))
-    candidates = candidates or [each for each in training if _heads_blocks(each, training)]
+    candidates = candidates or [each for each in training if _heads_blocks(each, groups)]
     return max(candidates or list(filter(_counts_epochs, groups)), key=merit, default=None)

@@ -19,6 +19,9 @@ def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
         is_new_epoch = np.diff(lines[STEP], prepend=np.inf) <= 0
     is_done = lines[STEP] >= lines[TOTAL_STEPS]
     epoch = np.cumsum(is_new_epoch)
+    # A callback's message may stand between an epoch's last redraw and its closing line, which has its time.
+    is_closing = is_done & np.isfinite(lines.column(_PASS_MS))
+    is_done &= is_closing | ~np.isin(epoch, epoch[is_closing])
     first_done = np.full(epoch[-1] + 1, np.inf)
     np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
     is_own = lines[LINE] <= first_done[epoch]

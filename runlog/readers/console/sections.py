@@ -57,10 +57,12 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
 
 
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
-    """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it."""
+    """Mark the lines on the line after an evaluation's heading. Only those may repeat the count before them."""
     is_below = _follow_a_heading(group.lines[LINE], groups)
     for key in group.lines.keys() & {STEP, EPOCH}:
-        is_below &= np.diff(group.lines[key], prepend=np.nan) == 0
+        is_repeat = np.diff(group.lines[key], prepend=np.nan) == 0
+        repeats_anyway = STEP not in group.lines and 3 * np.count_nonzero(is_repeat & ~is_below) > group.lines.size
+        is_below &= is_repeat & (not repeats_anyway)
     return is_below
 
 

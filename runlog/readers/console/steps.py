@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runlog.model.units import plural
-from runlog.readers.console import companions, evaluations, joining, placing, ranking, running_means, scores
+from runlog.readers.console import (
+    closing_summary,
+    companions,
+    evaluations,
+    joining,
+    placing,
+    ranking,
+    running_means,
+    scores,
+)
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
@@ -60,7 +69,8 @@ def _in_test_passes(lines: LineColumns) -> Array:
 
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
-    lines = placing.with_epochs(placing.with_steps_from_above(group.lines, groups), groups)
+    lines = placing.with_gaps_filled(group, groups)
+    lines = placing.with_epochs(placing.with_steps_from_above(lines, groups), groups)
     if STEP in lines:
         if (is_tested := _in_test_passes(lines)).any():
             group.test_passes = LineGroup(group.kind, lines.take(is_tested), "test", group.counter)
@@ -136,6 +146,9 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     steps = _training_rows(groups, ranked[0] if ranked else None)
     if (rows := steps.rows) is None:
         return steps
+    if counted := closing_summary.with_steps(rows, groups):
+        rows, steps.is_counter_printed = counted, False
+        steps.notes.append(closing_summary.note(rows))
     if rival := ranking.close_rival(ranked):
         _leave_the_loss_open(rows, ranked[0].lines[LINE][0], rival)
     companions.add_peaks(groups, rows)

@@ -15,8 +15,8 @@ COLUMN = "@column "  # before the place of a value that only a table's header na
 
 _WIDEST = 24
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
-_CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|[^\s|\u2502]+")
-_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
+_CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
+_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*|\[[-+\d.e ,]* [-+\d.e ,]*\]", re.IGNORECASE)  # a list is not read
 
 
 def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]:
@@ -45,7 +45,7 @@ def names_of(text: str) -> tuple[str, ...] | None:
     words = re.findall(r"[^\W\d_]+", text)
     if len(words) <= _WIDEST and {"train", "val"} <= set(map(split_of, words)) and not any(map(is_loss, words)):
         return (_ABOVE_A_HEADER, *filter(split_of, words))
-    names = [name.strip() for name in re.split(r"\s{2,}|\t|\s*[,|\u2502]\s*", text.strip(" |\u2502\t"))]
+    names = [name.strip() for name in re.split(r"\s*[,|\u2502]\s*|\s{2,}|\t", text.strip(" |\u2502\t"))]
     names = names if len(names) > 1 else text.split()
     counters = [_counter_of(name) for name in names]
     has_a_result = (any(counters) and any(map(is_loss, names))) or sum(bool(score_named(each)) for each in names) > 1

@@ -171,7 +171,8 @@ def test_console_logs(name):
 
 
 def test_rows_without_a_step_are_numbered_and_give_no_step_time():
-    report = summary(TRACKERS / "hf_trainer/console_stdout.txt")
+    *unfinished, _closing_summary = (TRACKERS / "hf_trainer/console_stdout.txt").read_text().splitlines(keepends=True)
+    report = summary("".join(unfinished))
     has(
         report,
         {

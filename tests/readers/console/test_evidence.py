@@ -16,6 +16,36 @@ def keras(line):
 
 
 LOGS = {
+    "a callback's message before Keras' closing line": (
+        keras("50/50 [====] - ETA: 0s - loss: 0.5\nEpoch 1: saving model\n50/50 [====] - 35s 700ms/step"),
+        {"steps/last": 300, "latency/p50_ms": 700},
+    ),
+    "a fold is no step": (lines(lambda n: f"Fold {n}/6\nEpoch 1/1 - Loss: 0.{n}5"), {"steps/last": 1}),
+    "a named loss after a logger's prefix": (
+        lines(lambda n: f"step {n} loss {loss_at(n)}\nINFO:2026-03-05 23:34:2{n},174: Validation mel loss: {n}.5"),
+        {"loss/val_last": 6.5},
+    ),
+    "a line below a heading, where every line repeats its epoch": (
+        lines(lambda n: lines(lambda b: f"epoch {n} loss {loss_at(9 * n + b)}" + "\n..test.." * (b == 2), 4)),
+        {"loss/val_last": None},
+    ),
+    "a bare loss that is printed twice as often": (
+        lines(lambda n: f"Train loss: {loss_at(n)}\nloss: {loss_at(n):.2f}\nloss: 9.{n}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "a closing test under the validation's key": (
+        lines(lambda n: f"step {n} loss {loss_at(n)}\n{ {'eval_loss': n + 0.5, 'epoch': n} }")
+        + "Test results: {'eval_loss': 9.5}\n",
+        {"loss/val_last": 6.5},
+    ),
+    "a bar that was over before the first loss": (
+        "100%|#| 9000/9000 [00:01<00:00, 9000.00it/s]\n" * 3 + lines(lambda n: f"train loss = {loss_at(n)}"),
+        {"steps/count": 6, "steps/last": None, "latency/p50_ms": None},
+    ),
+    "rewards of evaluations under a bare step": (
+        lines(lambda n: f"Step: {8192 * n}\nMean test reward: {n}.5"),
+        {"steps/last": 6 * 8192},
+    ),
     "a counter between a key and its value": (
         lines(lambda n: f"Train Loss EPOCH {n}: {loss_at(n)}\nValid Loss EPOCH {n}: {n}.5"),
         {"steps/last": 6, "loss/last": loss_at(6), "loss/val_last": 6.5},
@@ -307,6 +337,15 @@ def test_figures(name):
 
 
 TRAININGS = {
+    "a loss that leaps, and soon falls below the last training's": (
+        lines(lambda n: f"Epoch {n} loss {0.34 + 0.6 / n**0.5:.4f}", 173)
+        + lines(lambda n: f"Epoch {n} loss {0.3 + 0.4 / n:.4f}", 50),
+        [173, 50],
+    ),
+    "a second pass that starts far lower than the first, and far above its end": (
+        "".join(lines(lambda n, top=top: f"Iter {n} loss {0.1 + top / n**4:.4f}", 30) for top in (1200, 30)),
+        [30, 30],
+    ),
     "a later stage under headings": (
         lines(lambda n: f"Epoch {n}/9 | Loss: {loss_at(n)} | LR: 0.1", 9)
         + lines(lambda n: f"Epoch {n}\nTrain Loss: {loss_at(100 * n)}", 4),
@@ -416,3 +455,28 @@ def test_an_evaluation_of_several_sets_that_was_cut_short_keeps_its_first():
 
     report = summary(lines(epoch), {"map": {"val_loss": "val loss of line 2"}})
     has(report, {"loss/val_last": 6.5})
+
+
+def centred(*cells):
+    return "|" + "|".join(f"{cell!s:^21}" for cell in cells) + "|"
+
+
+def test_a_wide_table_gives_the_epochs_that_print_no_line():
+    header = centred("Epoch", "training time", "testing time", "Loss", "recall", "ndcg", "precision", "hit ratio")
+
+    def epoch(n):
+        if n % 5:
+            return f"training loss at epoch {n}: {loss_at(n)}"
+        return f"{header}\n{centred(n, 50.5, 8.5, loss_at(n), *['[0.25 0.5]'] * 4)}"
+
+    has(summary(lines(epoch, 20)), {"steps/count": 20, "steps/last": 20, "loss/last": loss_at(20)})
+
+
+def test_a_rare_loss_beside_a_long_loop_without_one_is_a_remark():
+    text = lines(lambda n: f"update {n} reward {n}.5" + ("\nvalue_loss 0.00908" if n % 2500 == 0 else ""), 5000)
+    has(summary(text), {"steps/last": 5000, "loss/last": None})
+
+
+def test_a_flat_training_takes_its_loss_from_the_one_before():
+    first = lines(lambda n: f"Epoch {n} train {loss_at(20 * n)} test {loss_at(9 * n)}", 12)
+    has(summary(first + "Epoch 1 train 7.5 test 8.5\n"), {"steps/last": 1, "loss/last": 7.5, "loss/val_last": 8.5})

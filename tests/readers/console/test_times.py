@@ -19,6 +19,10 @@ def every_hundredth(rest):
     return lines(lambda n: f"iter {100 * n}/5000 loss {loss_at(n)} {rest(n)}", 12)
 
 
+def loop_without_times(first, count):
+    return lines(lambda n: f"iter {first + n} epoch {(first + n) / 30:.2f} loss {loss_at(first + n)}", count)
+
+
 def left(seconds):
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
@@ -60,6 +64,14 @@ TIMES_MS = {
     "a row for each epoch is not one step": (
         lines(lambda n: f"Epoch {n} [391/391] Tot: 4{n % 2}.5s | Loss: {loss_at(n)}"),
         None,
+    ),
+    "a colon between the date and the time": (
+        lines(lambda n: f"[2021-12-16:17:{10 + n}:29:INFO] step {100 * n} loss {loss_at(n)}"),
+        600,
+    ),
+    "stamps on rare lines": (
+        lines(lambda n: f"Epoch {n} starts @ 2020-07-29 1{n}:00:00\n" + loop_without_times(30 * n, 30)),
+        120_000,
     ),
     "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
 }

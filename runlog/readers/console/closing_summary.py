@@ -1,0 +1,62 @@
+"""The steps and their time, where only Hugging Face's last record tells of them: its bar was off, or went elsewhere."""
+
+import numpy as np
+
+from runlog.readers.console.counters import EPOCH, STEP
+from runlog.readers.console.line_columns import POSITION, LineColumns
+from runlog.readers.console.line_groups import LineGroup
+from runlog.records.keys import says
+from runlog.records.markers import Array
+
+_RUNTIME_S, _RATE = "train_runtime", "train_steps_per_second"
+_MEAN_MS = "step_avg(ms)"
+_RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
+_SHARE_ERROR = 0.001  # or else each figure has four digits
+_CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
+_DECAYED = 0.15  # of its peak, where a learning rate has come to the end of its schedule
+
+
+def _ran_its_schedule(records: LineColumns) -> bool:
+    """Rule out an early stop. The summary's rate is then of all the steps that were planned."""
+    rates = next((records[key] for key in records.own_keys() if says(key, "learning_rate")), None)
+    return rates is not None and bool(rates[-1] < _DECAYED * rates.max())
+
+
+def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
+    """Find the one spacing of the records that gives both their epochs and the summary's count of steps."""
+    runtime_s, rate, last_epoch = (summary[key][0] for key in (_RUNTIME_S, _RATE, EPOCH))
+    error = max(_RATE_ERROR, _SHARE_ERROR * rate)
+    fewest, most = (rate - error) * runtime_s, (rate + error) * runtime_s
+    fitting = []
+    for cadence in _CADENCES:
+        regular = cadence * np.arange(1.0, records.size + 1)
+        for steps in (regular, np.append(1, regular[:-1]))[: 1 + (cadence > 1)]:  # the first step may be logged too
+            total = np.clip(steps[-1] * last_epoch / records[EPOCH][-1], fewest, most)
+            ends_in_time = steps[-1] <= most and fewest < steps[-1] + cadence
+            if ends_in_time and np.allclose(steps / total * last_epoch, records[EPOCH], 2 * _SHARE_ERROR, _EPOCH_ERROR):
+                fitting.append(steps)
+    return fitting[0] if fitting and all(each[-1] == fitting[0][-1] for each in fitting) else None
+
+
+def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None:
+    """Give records that have only an epoch their step, if each training in them ends in a summary that settles it."""
+    closing = next((each for each in groups if each.lines.keys() >= {_RUNTIME_S, _RATE, EPOCH}), None)
+    if closing is None or STEP in rows or EPOCH not in rows or closing.last_position < rows[POSITION][-1]:
+        return None
+    owners, parts = closing.lines.before(rows[POSITION]) + 1, []
+    for owner in np.unique(owners):
+        records, summary = rows.take(owners == owner), closing.lines.take(slice(owner, owner + 1))
+        if not _ran_its_schedule(records) or (steps := _steps(records, summary)) is None:
+            return None
+        records[STEP] = steps
+        if _RUNTIME_S not in records:  # which would be a clock
+            count = max(steps[-1], summary[_RATE][0] * summary[_RUNTIME_S][0])
+            records[_MEAN_MS] = np.full(records.size, 1000 * summary[_RUNTIME_S][0] / count)
+        parts.append(records)
+    closing.use = "gives the step"
+    return LineColumns.stacked(parts)
+
+
+def note(rows: LineColumns) -> str:
+    said = "The step is not printed, so it is worked out from the closing summary."
+    return f"{said} The step time is the mean of the whole training." if _MEAN_MS in rows else said

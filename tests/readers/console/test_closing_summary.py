@@ -1,0 +1,52 @@
+"""Hugging Face's records without its bar, whose steps only the closing summary tells."""
+
+import pytest
+
+from tests.printed import loss_at
+from tests.support import TRACKERS, has, summary
+
+
+def printed(total, every, last=None, first=0, logs_the_first_step=False, decays=True):
+    """Three planned epochs at two seconds a step. As in the trainer, the rate is of all the planned steps."""
+    last = last or total
+    steps = [1] * logs_the_first_step + list(range(first + every, last + 1, every))
+    records = [
+        {"loss": loss_at(n), "learning_rate": 1e-4 * (1 - decays * n / total), "epoch": round(3 * n / total, 2)}
+        for n in steps
+    ]
+    runtime_s = 2.0 * (last - first)
+    closing = {"train_runtime": runtime_s, "train_steps_per_second": round(total / runtime_s, 3)}
+    return "".join(f"{each}\n" for each in [*records, closing | {"train_loss": 2.5, "epoch": 3 * last / total}])
+
+
+@pytest.mark.parametrize(
+    ("text", "last_step"),
+    [
+        (printed(900, 1), 900),
+        (printed(9000, 50), 9000),
+        (printed(1234, 25), 1225),
+        (printed(600, 10, logs_the_first_step=True), 600),
+        (printed(300, 10) + printed(600, 20), 600),
+    ],
+    ids=["every step", "every 50", "a remainder", "the first step too", "two trainings"],
+)
+def test_the_summary_gives_the_steps_and_their_mean_time(text, last_step):
+    report = summary(text)
+    has(report, {"steps/last": last_step})
+    has(report, {"latency/p50_ms": 2000}, rel=0.002)
+    assert "closing summary" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [printed(900, 10, last=450), printed(900, 10, first=450), printed(900, 10, last=450, decays=False)],
+    ids=["an early stop", "a resume", "a constant rate, which could hide an early stop"],
+)
+def test_a_summary_that_may_count_other_steps_gives_none(text):
+    has(summary(text), {"steps/last": None, "latency/p50_ms": None})
+
+
+def test_a_real_run_agrees_with_its_saved_state():
+    keys = ("steps/first", "steps/last", "latency/p50_ms", "loss/val_best_step")
+    saved = summary(TRACKERS / "hf_trainer/trainer_state.json").metrics
+    has(summary(TRACKERS / "hf_trainer/console_stdout.txt"), {key: saved[key] for key in keys}, rel=0.001)
