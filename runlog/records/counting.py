@@ -8,10 +8,13 @@ from runlog.records.markers import Array
 
 Count = TypeVar("Count", float, Array)
 
+_ROUND_EPOCHS = 50
+
 
 def first_epoch(epochs: Array) -> int:
-    """Epochs count from 1, unless there is an epoch 0."""
-    return 0 if np.nanmin(epochs) == 0 else 1
+    """Epochs count from 1, unless there is an epoch 0, or the first is not shown and the last is one such as 199."""
+    lowest = np.nanmin(epochs)
+    return 0 if lowest == 0 or (lowest > 1 and (np.nanmax(epochs) + 1) % _ROUND_EPOCHS == 0) else 1
 
 
 def epoch_count(epochs: Array, stated: Count) -> Count:

@@ -14,7 +14,6 @@ from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
 _COARSE_TICKS = 10  # a clock with fewer ticks than this between rows cannot time one row
 _TICKS_A_WINDOW = 20
 _FEWEST_TICKS = 5
-_FEWEST_TICKS_TO_TELL_A_PAUSE = 2
 _REFUTED = 1.25
 
 
@@ -81,36 +80,34 @@ def clock_of(rows: Rows, order: tuple[str, str] = ("elapsed_s", "timestamp")) ->
     return next((name for name, count in counts.items() if count > 1 and 2 * count >= max(counts.values())), None)
 
 
-def _window_rows(rise_s: Array) -> int:
-    """Choose how many rows to average where the clock ticks too rarely, and most would read 0 or one tick."""
-    known = rise_s[np.isfinite(rise_s)]
-    if not known.any():
-        return 1
-    if np.count_nonzero(known == 0) > 0.1 * len(known):
-        tick_s = float(np.median(known[known > 0]))
-    elif (
-        len(known) >= 10
-        and np.mean(known == np.round(known)) > 0.9
-        and np.median(known) < _COARSE_TICKS
-        and np.mean(np.abs(known - np.median(known)) == 1) > 0.04
-    ):
-        tick_s = 1.0
-    else:
-        return 1
-    typical_s = np.minimum(known, 10 * tick_s).mean()
-    return int(min(len(known), np.ceil(_TICKS_A_WINDOW * tick_s / typical_s)))
+def _coarse_tick_s(rises_s: Array) -> float | None:
+    """Find the tick of a clock that moves too rarely to time a row, so that most would read 0 or one tick."""
+    if not rises_s.any():
+        return None
+    if np.count_nonzero(rises_s == 0) > 0.1 * len(rises_s):
+        return float(np.median(rises_s[rises_s > 0]))
+    usual_s = np.median(rises_s)
+    is_in_seconds = len(rises_s) >= 10 and np.mean(rises_s == np.round(rises_s)) > 0.9
+    return 1.0 if is_in_seconds and usual_s < _COARSE_TICKS and np.mean(np.abs(rises_s - usual_s) == 1) > 0.04 else None
+
+
+def _window_rows(rises_s: Array, tick_s: float) -> int:
+    """Choose how many rows to average."""
+    typical_s = np.minimum(rises_s, 10 * tick_s).mean()
+    return int(min(len(rises_s), np.ceil(_TICKS_A_WINDOW * tick_s / typical_s)))
 
 
 def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
     rise_s, steps = increase(rows, clock)
-    derived.averaged_rows = window = _window_rows(rise_s)
     known = np.flatnonzero(np.isfinite(rise_s))
+    tick_s = _coarse_tick_s(rise_s[known])
+    derived.averaged_rows = window = _window_rows(rise_s[known], tick_s) if tick_s else 1
     if (window > 1 and np.count_nonzero(rise_s[known]) < _FEWEST_TICKS) or not rise_s[known].any():
         derived.is_clock_too_coarse = bool(len(known))
         return np.full(rows.size, np.nan)
-    if window > 1:
+    if tick_s and window > 1:
         usual_s = np.median(rise_s[known])
-        if usual_s >= _FEWEST_TICKS_TO_TELL_A_PAUSE:  # a pause keeps its own time, and stays out of the means
+        if usual_s:  # a pause keeps its own time, and stays out of the means
             known = known[rise_s[known] <= 2 * usual_s]
         window = min(window, len(known))
         group = np.minimum(np.arange(len(known)) // window, len(known) // window - 1)

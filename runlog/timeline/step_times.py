@@ -21,6 +21,7 @@ from runlog.timeline.values import ticks_per_second
 _LONGEST_PLAUSIBLE_STEP_S = 100
 _LONGEST_BARE_STEP_S = 30  # a bare `time` above this is as likely to be in milliseconds
 _AGREES = 1.35  # a logged time and the clock, within this factor
+_AGREES_WITH_A_PROMISE = 2.5  # an estimate of the time left is a mean since the start, with the evaluations in it
 # A job may spend most of its time outside the timed part of a step, but a gap this wide is a wrong unit or timer.
 _CONTRADICTS = 30
 _LEAST_TRUE_PACE_MS = 20  # a faster clock may show only how fast the rows were written out afterwards
@@ -134,12 +135,14 @@ class StepTimes:
         return each.unit == "ms" or bool(names.split_unit(key)[1]) or says(key, "seconds") or key in self._table.texts
 
     def _as_the_clock_says(self, each: Candidate, spacing: float) -> Origin | None:
-        pace_ms = self._pace_ms or self._promised_pace_ms
+        pace_ms, factor = (
+            (self._pace_ms, _AGREES) if self._pace_ms else (self._promised_pace_ms, _AGREES_WITH_A_PROMISE)
+        )
         why = f"it agrees with the {'clock' if self._pace_ms else 'time that is left'}"
         units = [each.unit or "s"] if self._names_its_unit(each) else [each.unit or "s", "ms"]
         for unit in units:
             for steps in (1, spacing):
-                if pace_ms and 1 / _AGREES <= self._typical_ms(each.key, unit) / steps / pace_ms <= _AGREES:
+                if pace_ms and 1 / factor <= self._typical_ms(each.key, unit) / steps / pace_ms <= factor:
                     return Origin(each.key, unit, per_row=steps > 1, why=why)
         return None
 

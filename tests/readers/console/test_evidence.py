@@ -16,6 +16,14 @@ def keras(line):
 
 
 LOGS = {
+    "a last epoch such as 49 shows a count from 0": (
+        lines(lambda n: f"Epoch {n + 1} [10/20] loss {loss_at(2 * n)}\nEpoch {n + 1} [20/20] loss {loss_at(n)}", 48),
+        {"steps/last": 50 * 20},
+    ),
+    "a peak of memory in Chinese": (
+        loop(1, 6) + "\u663e\u5b58\u5cf0\u503c 2.25 GB\n",
+        {"memory/peak_bytes": 2304 * MIB},
+    ),
     "a callback's message before Keras' closing line": (
         keras("50/50 [====] - ETA: 0s - loss: 0.5\nEpoch 1: saving model\n50/50 [====] - 35s 700ms/step"),
         {"steps/last": 300, "latency/p50_ms": 700},

@@ -73,6 +73,14 @@ TIMES_MS = {
         lines(lambda n: f"Epoch {n} starts @ 2020-07-29 1{n}:00:00\n" + loop_without_times(30 * n, 30)),
         120_000,
     ),
+    "an estimate of the time left that a slow start raised": (
+        every_hundredth(lambda n: f"eta: {left(220 * (50 - n))} time: {120 + n % 3 - 1}.5"),
+        1205,
+    ),
+    "whole seconds, with a pause after each tenth row": (
+        lines(lambda n: f"10:{left(int(1.2 * n) + 5 * (n // 10))[2:]} step {10 * n} loss {loss_at(n)}", 200),
+        120,
+    ),
     "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
 }
 
