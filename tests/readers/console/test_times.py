@@ -77,8 +77,8 @@ TIMES_MS = {
         every_hundredth(lambda n: f"eta: {left(220 * (50 - n))} time: {120 + n % 3 - 1}.5"),
         1205,
     ),
-    "whole seconds, with a pause after each tenth row": (
-        lines(lambda n: f"10:{left(int(1.2 * n) + 5 * (n // 10))[2:]} step {10 * n} loss {loss_at(n)}", 200),
+    "whole seconds, with a pause after each seventh row": (
+        lines(lambda n: f"10:{left(int(1.2 * n) + 5 * (n // 7))[2:]} step {10 * n} loss {loss_at(n)}", 200),
         120,
     ),
     "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
