@@ -64,10 +64,11 @@ def _add_field(exported: ExportTable, raw: Table, key: str, column_name: str, va
     exported.table.numbers[column_name] = _sparse(values)
 
 
-def _add_other_keys(exported: ExportTable, raw: Table, used: set[str | None]) -> None:
+def _add_other_keys(exported: ExportTable, raw: Table, used: set[str | None], score_key: str | None) -> None:
     table = exported.table
     for key in (key for key in raw.key_names() if key not in used):
-        is_rival = key in table.numbers or not competes_for(key).isdisjoint([*exported.hints, *exported.derived])
+        competes = key != score_key and not competes_for(key).isdisjoint([*exported.hints, *exported.derived])
+        is_rival = key in table.numbers or competes
         name = f"{RENAMED_GROUP}/{key}" if is_rival and key not in MEMORY_COUNTS else key
         if column := raw.numbers.get(key):
             table.numbers[name] = column
@@ -102,12 +103,15 @@ def table_of_one(run: Run) -> ExportTable:
         if name in origins:
             exported.hints[name] = _column_name(run, name)
             values = step_cells if name == "step" else records[name].astype(float)
+            if origins[name].per_row:  # the key has the time of several steps, and the field that of one
+                values = _derived_column(run, name)
             _add_field(exported, raw, origins[name].key or "", exported.hints[name], values)
     if "val_loss" in records and "val_loss" not in origins:  # the loss of rows that say they are an evaluation
         exported.table.numbers["val_loss"], exported.hints["val_loss"] = _sparse(records["val_loss"]), "val_loss"
     if (score := run.choices.score) and score.key not in run.log.table.numbers:  # from another of the job's files
         exported.table.numbers[score.key] = _sparse(records.get(SCORE))
-    _add_other_keys(exported, raw, {each.key for each in origins.values()} | {FILE_KEY, RANK_KEY, TRAINING_KEY})
+    used = {each.key for each in origins.values() if not each.per_row}
+    _add_other_keys(exported, raw, used | {FILE_KEY, RANK_KEY, TRAINING_KEY}, score.key if score else None)
     exported.table.texts = {key: _without_secrets(key, texts) for key, texts in exported.table.texts.items()}
     return exported
 

@@ -202,3 +202,21 @@ with replacing("out.csv", [], force=True) as file:
     write("old", "out.csv")
     process(sys.executable, "-c", program, code=-number)
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("out.csv", "old")]
+
+
+def printed(line, count=12):
+    return "".join(f"{line(n)}\n" for n in range(1, count + 1))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (printed(lambda n: f"iter {100 * n} loss {5 / n:.4f} interval_runtime 30.0s"), {"latency/p50_ms": 300}),
+        (printed(lambda n: f"epoch {n} loss {5 / n:.4f} val_loss {6 / n:.4f} val_mae {9 / n}"), {"score/best": 0.75}),
+    ],
+    ids=["the time of several steps", "a score that could be a loss"],
+)
+def test_a_figure_is_the_same_in_an_export(text, expected, suffix):
+    runlog.export(load(text), f"out.{suffix}")
+    has(runlog.summarize(runlog.load(f"out.{suffix}")), expected)
