@@ -4,17 +4,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 
 Count = TypeVar("Count", float, Array)
 
-_ROUND_EPOCHS = 50
-
 
 def first_epoch(epochs: Array) -> int:
-    """Epochs count from 1, unless there is an epoch 0, or the first is not shown and the last is one such as 199."""
-    lowest = np.nanmin(epochs)
-    return 0 if lowest == 0 or (lowest > 1 and (np.nanmax(epochs) + 1) % _ROUND_EPOCHS == 0) else 1
+    """Epochs count from 1, unless there is an epoch 0."""
+    return 0 if np.nanmin(epochs) == 0 else 1
 
 
 def epoch_count(epochs: Array, stated: Count) -> Count:
@@ -30,6 +27,12 @@ def falls_like_a_loss(values: Array) -> bool:
     width = max(1, len(values) // 10)
     first, last = np.median(values[:width]), np.median(values[-width:])
     return bool(last < first - 0.05 * abs(first))
+
+
+def may_be_a_loss(values: Array) -> bool:
+    """Rule out values that mostly stay above their first, as an accuracy does. A loss that turned NaN may have."""
+    values = values[is_number(values)]
+    return len(values) > 0 and not np.median(values) > values[0]
 
 
 def note(per_epoch: float, is_exact: bool = True) -> str:

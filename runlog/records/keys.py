@@ -48,7 +48,8 @@ def is_held_out(key: str) -> bool:
 def are_twins(training_key: str, held_out_key: str) -> bool:
     """Tell keys that differ only in their split, as `train_mse` and `val_mse` do."""
     names = (term("split").regex.sub("", normalise(key)) for key in (training_key, held_out_key))
-    return split_of(training_key) == "train" and held_out_key[0] != "_" and len(set(names)) == 1
+    is_logged = not held_out_key.startswith("_")  # and not a reader's own mark
+    return split_of(training_key) == "train" and is_held_out(held_out_key) and is_logged and len(set(names)) == 1
 
 
 @lru_cache(maxsize=8192)

@@ -214,9 +214,9 @@ class _Fall:
 
     @property
     def loss_leaps(self) -> bool:
-        """Whether the first loss after the fall is far above the last ones, which a quick descent would hide."""
-        before, first = self._levels[1], self.course.losses[self.row]
-        return bool(first > _LEAP * before > 0 and first - before > 6 * self.course.noise)
+        """Whether the first losses after the fall are far above the last ones, which a quick descent would hide."""
+        before, firsts = self._levels[1], self.course.losses[self.row : min(self.row + 2, self.end)]
+        return bool(firsts[0] > _LEAP * before > 0 and firsts.min() - before > 6 * self.course.noise)
 
     @cached_property
     def loss_is_back_by(self) -> float | None:
@@ -290,7 +290,7 @@ def _go_on_across_passes(falls: list[_Fall]) -> dict[float, bool | None]:
 
 
 def _as_the_other_starts(found: list[Boundary], course: Course) -> list[Boundary]:
-    """Take a restart whose loss seems to go on for a new training, in a log whose restarts are nearly all such."""
+    """Take a count from the start whose loss seems to go on for a new training, where nearly all the others are."""
     doubtful = {each.row for each in found if each.added_steps}
     doubtful -= set(np.flatnonzero(course.follows_a_death).tolist())
     if sum(each.kind == "training" for each in found) < _TRAININGS_PER_DOUBTFUL_RESTART * len(doubtful):

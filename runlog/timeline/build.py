@@ -11,6 +11,7 @@ from runlog.model.errors import RunlogError
 from runlog.model.secrets import hide
 from runlog.model.settings import WARMUP_STEPS, ReadOptions
 from runlog.model.units import plural
+from runlog.records.counting import may_be_a_loss
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.timeline import (
@@ -163,17 +164,18 @@ def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, ear
     origins = earlier.choices.origins if earlier else {}
     known = {field: origins[field].key or "" for field in _LOSSES if field in origins}
     settled = choices.origins.keys() | choices.doubts.keys()
-    if lacking := {field: key for field, key in known.items() if field not in settled and key in log.table.numbers}:
+    fitting = {field: key for field, key in known.items() if may_be_a_loss(log.table.dense(key))}
+    if lacking := {field: key for field, key in fitting.items() if field not in settled}:
         choices = resolve(replace(log, hints=lacking | log.hints), optional)
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
 
 
-def _parts(log: Log, reading: ReadOptions) -> Iterator[trainings.Part]:
-    """Cut a log where its reader saw other trainings, and each piece where its counter shows them."""
-    for part in trainings.cut(log, *trainings.as_the_reader_says(log.table) or (np.zeros(log.table.size, int), [""])):
+def _parts(log: Log, reading: ReadOptions, numbers: Array, reasons: list[str]) -> Iterator[trainings.Part]:
+    """Cut a log into trainings, and each of those again where its own counter shows more once it stands alone."""
+    for part in trainings.cut(log, numbers, reasons):
         found = extract(part.log, resolve(part.log, replace(reading, is_map_optional=True))).trainings
         if found:
-            yield from trainings.cut(part.log, found[0], [part.why, *found[1][1:]])
+            yield from _parts(part.log, reading, found[0], [part.why, *found[1][1:]])
         else:
             yield part
 
@@ -246,11 +248,11 @@ def build(
         if may_be_several:
             log = launches.with_keys_alike(log, reading)
         choices = choices or resolve(log, reading)
-        if may_be_several and trainings.as_the_reader_says(log.table):
-            return _build_several(log, list(_parts(log, reading)), reading, name, is_growing)
+        if may_be_several and (told := trainings.as_the_reader_says(log.table)):
+            return _build_several(log, list(_parts(log, reading, *told)), reading, name, is_growing)
         records = extract(log, choices, may_be_several)
         if records.trainings:
-            return _build_several(log, list(trainings.cut(log, *records.trainings)), reading, name, is_growing)
+            return _build_several(log, list(_parts(log, reading, *records.trainings)), reading, name, is_growing)
         run = _build_one(log, reading, name, choices, records, is_growing)
         if reading.training is not None:
             _chosen([run], reading, is_growing)

@@ -9,6 +9,7 @@ from runlog.records.table import Table
 
 # Stretches and not single rows, since most evidence is in how neighbours differ.
 _STRETCHES, _STRETCH_ROWS = 4, 500
+_FEWEST_STEPS_AN_EPOCH = 20
 _TEXT_STRETCH_ROWS = 125  # a date takes far longer to read than a number
 
 
@@ -91,6 +92,8 @@ def after_one_step(table: Table, step_key: str, key: str) -> Array:
 def pace(table: Table, step_key: str, clock_key: str) -> float | None:
     """Find how far a clock usually moves in a step. Long stretches are used, since it may tick more slowly."""
     steps, clock = _with_steps(table, step_key, clock_key)
+    if len(steps) and (steps == steps[0]).all() and steps[0] >= _FEWEST_STEPS_AN_EPOCH:  # one row for each epoch
+        steps = np.cumsum(steps)
     gaps, rises = np.diff(steps), np.diff(clock)
     follows = (gaps > 0) & (rises >= 0)
     if np.count_nonzero(follows) < 2:
@@ -101,12 +104,22 @@ def pace(table: Table, step_key: str, clock_key: str) -> float | None:
     return float(np.median([rises[each].sum() / gaps[each].sum() for each in parts])) or None
 
 
+def rises_with_the_step(table: Table, step_key: str, key: str) -> bool:
+    """Tell a time since the run or its epoch began from one that stays level."""
+    steps, values = _with_steps(table, step_key, key)
+    steps, values = steps[steps > 1], values[steps > 1]
+    return len(steps) > 1 and bool(np.corrcoef(steps, values)[0, 1] > 0.8)
+
+
 def pace_to_the_end(table: Table, step_key: str, total_key: str, time_left_key: str) -> float | None:
-    """Divide the time that is left by the steps that are left."""
+    """Divide the time that is left by the steps that are left, if both count down to the same end."""
     rows, times_left = rows_and_values(table, time_left_key)
     steps_left = (table.dense(total_key) - table.dense(step_key))[rows]
     is_usable = (steps_left > 0) & (times_left > 0)
-    return float(np.median(times_left[is_usable] / steps_left[is_usable])) if is_usable.any() else None
+    if not is_usable.any() or (np.diff(steps_left[is_usable]) > 0).any():
+        return None
+    low, usual, high = np.quantile(times_left[is_usable] / steps_left[is_usable], (0.25, 0.5, 0.75))
+    return float(usual) if high < 2 * low else None
 
 
 def held_out_rows(table: Table) -> Array | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.records.counting import falls_like_a_loss
+from runlog.records.counting import falls_like_a_loss, may_be_a_loss
 from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, normalise, says
 from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import Array, is_number
@@ -151,13 +151,13 @@ class Guesser:
     def _is_an_implied_loss(self, key: str) -> bool:
         """Tell a key such as `cost` or `train` that falls, in a log that calls nothing in its place a loss.
 
-        A validation loss may rise or turn NaN, so it is enough that its twin of training's falls.
+        A validation loss may rise again or turn NaN, so it is enough that its twin of training's falls.
         """
         named = {each.field for each in self._named if each.field in _LOSSES and each.doubt < IMPLIED_LOSS}
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
         if "val_loss" not in named and term("held_out").regex.fullmatch(key):
             has_its_place |= any(self._are_alike(key, other) for other in self._named_losses())
-        twins = [each for each in self._keys if is_held_out(key) and are_twins(each, key)]
+        twins = [each for each in self._keys if are_twins(each, key) and may_be_a_loss(self._table.dense(key))]
         falls = any(falls_like_a_loss(self._sample(each)) for each in (key, *twins))
         return says(key, "implied_loss") and has_its_place and falls
 

@@ -172,7 +172,7 @@ def _count_across_epochs(records: Records) -> None:
     if "epoch" not in rows or records.step_unit != "step" or (note := counter.count_across_epochs(rows)) is None:
         return
     if np.nanmin(rows["epoch"]) > 1:
-        note += f" The log does not show its first epoch, which is assumed to be {counting.first_epoch(rows['epoch'])}."
+        note += " The log does not show its first epoch, which is assumed to be 1."
     _counted_on(records, note)
 
 

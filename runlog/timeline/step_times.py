@@ -3,7 +3,9 @@
 Steps times step time should match the clock. Where the log has a clock, every reading of the key is held against it.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +23,7 @@ from runlog.timeline.values import ticks_per_second
 _LONGEST_PLAUSIBLE_STEP_S = 100
 _LONGEST_BARE_STEP_S = 30  # a bare `time` above this is as likely to be in milliseconds
 _AGREES = 1.35  # a logged time and the clock, within this factor
-_AGREES_WITH_A_PROMISE = 2.5  # an estimate of the time left is a mean since the start, with the evaluations in it
+_NEAR_A_PROMISE = 2.5  # an estimate of the time left is a mean since the start, with the evaluations in it
 # A job may spend most of its time outside the timed part of a step, but a gap this wide is a wrong unit or timer.
 _CONTRADICTS = 30
 _LEAST_TRUE_PACE_MS = 20  # a faster clock may show only how fast the rows were written out afterwards
@@ -63,7 +65,7 @@ class StepTimes:
         """The step time that the job's own estimate of the time left implies."""
         total = self.choices.origins.get("total_steps")
         left = next((key for key in self._table.numbers if says(key, "time_left") and key.endswith("(ms)")), None)
-        if not (left and total and total.key and self._counter_key) or "total_epochs" in self.choices.origins:
+        if not (left and total and total.key and self._counter_key):
             return None
         return evidence.pace_to_the_end(self._table, self._counter_key, total.key, left)
 
@@ -80,19 +82,17 @@ class StepTimes:
         single = evidence.after_one_step(self._table, self._counter_key or "", key)
         return len(single) > 2 and bool(0.5 < np.median(single) / np.median(self._sample(key)) < 5)
 
-    def _is_evaluated_on_each_row(self, key: str) -> bool:
-        """Tell rows that each have a validation loss, and so stand for long stretches of training."""
-        origin = self.choices.origins.get("val_loss")
-        return bool(origin and origin.key and self._table.count(origin.key) >= self._table.count(key))
-
     def _is_of_all_steps_since_the_last_row(self, each: Candidate, spacing: float) -> bool:
         """Tell a time that is far shorter on a row that stands for one step, or that no one step would take."""
-        if spacing < _FEWEST_STEPS_APART:
+        key, counter_key = each.key, self._counter_key or ""
+        if spacing < _FEWEST_STEPS_APART or evidence.rises_with_the_step(self._table, counter_key, key):
             return False
-        if each.unit and self._typical_ms(each.key, each.unit) > _LONGEST_PLAUSIBLE_STEP_S * 1000:
-            return True
-        single = evidence.after_one_step(self._table, self._counter_key or "", each.key)
-        return len(single) > 2 and bool(np.median(single) < 0.2 * np.median(self._sample(each.key)))
+        single = evidence.after_one_step(self._table, counter_key, key)
+        if len(single) and np.median(single) > 0.2 * np.median(self._sample(key)):
+            return False
+        return len(single) > 2 or bool(
+            each.unit and self._typical_ms(key, each.unit) > _LONGEST_PLAUSIBLE_STEP_S * 1000
+        )
 
     def _without_a_clock(self, each: Candidate, spacing: float) -> Origin | None:
         """Take a bare `time` for the step's only where it can hardly be that of a longer stretch."""
@@ -110,8 +110,7 @@ class StepTimes:
         if is_in_seconds and (is_one_step or is_an_interval):
             return Origin(key, each.unit or "s", per_row=not is_one_step, why="it is a duration on each row")
         is_under_a_timers_name = "/" in key  # such as `time/total`, which Python's clocks fill with seconds
-        is_an_epochs = self._is_evaluated_on_each_row(key)
-        is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name or is_an_epochs
+        is_plausible = np.median(values) < _LONGEST_BARE_STEP_S or is_under_a_timers_name
         if self._is_as_long_after_one_step(key, spacing) and len(values) >= 10 and is_plausible and (values % 1).any():
             self.choices.notes.append(
                 f"`{key}` has no unit, and is taken as seconds. {map_option('wall_ms', key, 'ms')} overrides this."
@@ -134,17 +133,14 @@ class StepTimes:
             return True
         return each.unit == "ms" or bool(names.split_unit(key)[1]) or says(key, "seconds") or key in self._table.texts
 
-    def _as_the_clock_says(self, each: Candidate, spacing: float) -> Origin | None:
-        pace_ms, factor = (
-            (self._pace_ms, _AGREES) if self._pace_ms else (self._promised_pace_ms, _AGREES_WITH_A_PROMISE)
-        )
-        why = f"it agrees with the {'clock' if self._pace_ms else 'time that is left'}"
+    def _readings_near(self, pace_ms: float | None, factor: float, each: Candidate, spacing: float) -> list[Origin]:
+        """List the ways to read a key that give this step time, within a factor."""
         units = [each.unit or "s"] if self._names_its_unit(each) else [each.unit or "s", "ms"]
-        for unit in units:
-            for steps in (1, spacing):
-                if pace_ms and 1 / factor <= self._typical_ms(each.key, unit) / steps / pace_ms <= factor:
-                    return Origin(each.key, unit, per_row=steps > 1, why=why)
-        return None
+        return [
+            Origin(each.key, unit, per_row=steps > 1)
+            for unit, steps in itertools.product(units, dict.fromkeys((1, spacing)))
+            if pace_ms and 1 / factor <= self._typical_ms(each.key, unit) / steps / pace_ms <= factor
+        ]
 
     def _unless_contradicted(self, origin: Origin) -> Origin | None:
         """Give way to the clock, which can be checked, where it and the key are far apart."""
@@ -194,10 +190,15 @@ class StepTimes:
             return self._unless_contradicted(Origin(key, each.unit, why="a rate of steps"))
         is_stated = self._names_its_unit(each)
         spacing = (self._counter_key and evidence.spacing(self._table, self._counter_key, key)) or 1
-        if origin := self._as_the_clock_says(each, spacing):
-            return origin
+        if readings := self._readings_near(self._pace_ms, _AGREES, each, spacing):
+            return replace(readings[0], why="it agrees with the clock")
         if is_vague and self._pace_ms and not self._has_meters:
             return None
+        if (
+            is_vague
+            and len(readings := self._readings_near(self._promised_pace_ms, _NEAR_A_PROMISE, each, spacing)) == 1
+        ):
+            return replace(readings[0], why="it agrees with the time that is left")
         if is_vague:
             return self._without_a_clock(each, spacing)
         if not each.unit or (not is_stated and np.median(values) >= _LONGEST_PLAUSIBLE_STEP_S):

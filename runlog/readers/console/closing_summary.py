@@ -8,18 +8,22 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.records.keys import says
 from runlog.records.markers import Array
 
+MEAN_TIME_KEY = "step_avg(ms)"
+MEAN_TIME_NOTE = "The step time is the mean of the whole training, with its evaluations, if it was not resumed."
+
 _RUNTIME_S, _RATE = "train_runtime", "train_steps_per_second"
-_MEAN_MS = "step_avg(ms)"
 _RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
 _SHARE_ERROR = 0.001  # or else each figure has four digits
 _CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
-_DECAYED = 0.15  # of its peak, where a learning rate has come to the end of its schedule
+_DECAYED = 0.002  # of its peak, where a learning rate has come to the end of its schedule
 
 
 def _ran_its_schedule(records: LineColumns) -> bool:
     """Rule out an early stop. The summary's rate is then of all the steps that were planned."""
     rates = next((records[key] for key in records.own_keys() if says(key, "learning_rate")), None)
-    return rates is not None and bool(rates[-1] < _DECAYED * rates.max())
+    if rates is None or len(rates) < 2:
+        return False
+    return bool(rates[-1] <= max(_DECAYED * rates.max(), rates[-2] - rates[-1]))
 
 
 def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
@@ -30,10 +34,13 @@ def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
     fitting = []
     for cadence in _CADENCES:
         regular = cadence * np.arange(1.0, records.size + 1)
-        for steps in (regular, np.append(1, regular[:-1]))[: 1 + (cadence > 1)]:  # the first step may be logged too
+        with_the_first_step = np.append(1, regular[:-1]) if cadence > 1 else regular
+        for steps in (regular, with_the_first_step):
             total = np.clip(steps[-1] * last_epoch / records[EPOCH][-1], fewest, most)
             ends_in_time = steps[-1] <= most and fewest < steps[-1] + cadence
-            if ends_in_time and np.allclose(steps / total * last_epoch, records[EPOCH], 2 * _SHARE_ERROR, _EPOCH_ERROR):
+            if ends_in_time and np.allclose(
+                steps / total * last_epoch, records[EPOCH], rtol=2 * _SHARE_ERROR, atol=_EPOCH_ERROR
+            ):
                 fitting.append(steps)
     return fitting[0] if fitting and all(each[-1] == fitting[0][-1] for each in fitting) else None
 
@@ -51,7 +58,7 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
         records[STEP] = steps
         if _RUNTIME_S not in records:  # which would be a clock
             count = max(steps[-1], summary[_RATE][0] * summary[_RUNTIME_S][0])
-            records[_MEAN_MS] = np.full(records.size, 1000 * summary[_RUNTIME_S][0] / count)
+            records[MEAN_TIME_KEY] = np.full(records.size, 1000 * summary[_RUNTIME_S][0] / count)
         parts.append(records)
     closing.use = "gives the step"
     return LineColumns.stacked(parts)
@@ -59,4 +66,4 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
 
 def note(rows: LineColumns) -> str:
     said = "The step is not printed, so it is worked out from the closing summary."
-    return f"{said} The step time is the mean of the whole training." if _MEAN_MS in rows else said
+    return f"{said} {MEAN_TIME_NOTE}" if MEAN_TIME_KEY in rows else said

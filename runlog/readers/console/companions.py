@@ -115,24 +115,18 @@ def add_closing_nan(groups: list[LineGroup], steps: LineColumns) -> None:
                 steps[LINE], group.use = np.append(steps[LINE][:-1], group.lines[LINE][-1]), "goes with the steps"
 
 
-def _clock_s(lines: LineColumns, key: str, is_once_an_epoch: bool) -> Array | None:
+def _clock_s(key: str, values: Array, is_once_an_epoch: bool) -> Array | None:
     """Read a key as a clock: one that runs, or the sum of the times that each epoch took."""
     if key in (TIME_KEY, CLOCK_KEY):
-        return lines[key]
-    if not is_some_time(key) or not np.isfinite(values := lines[key]).all():
+        return values
+    if not is_some_time(key) or not np.isfinite(values).all():
         return None
     seconds = values / 1000 if key.endswith("(ms)") else values
-    if np.mean(np.diff(seconds) >= 0) >= 0.9 and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
+    rises = np.diff(seconds)
+    runs = np.mean(rises >= 0) >= 0.9 and np.mean(rises > 0) >= _MOST  # whole seconds may repeat
+    if runs and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
         return seconds
     return np.cumsum(seconds) if is_once_an_epoch else None
-
-
-def _first_after_a_step(group: LineGroup, steps: LineColumns) -> tuple[LineColumns, Array]:
-    """Keep the first of a group's lines below each step, with that step. A second one times the evaluation."""
-    at = steps.before(group.lines[POSITION])
-    is_first = np.diff(at, prepend=-1) > 0
-    is_usable = np.count_nonzero(is_first) >= max(2, _MOST * len(at) / _MOST_TIMES_A_PLACE)
-    return group.lines.take(is_first & is_usable), at[is_first & is_usable]
 
 
 def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
@@ -140,23 +134,28 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
     if any(key.startswith("_") or key == "step_time(ms)" for key in steps.own_keys()):
         return None
     is_timed = any(says(key, "timing") for key in steps.own_keys())  # the clock then serves to check that time
-    epoch_ends = np.flatnonzero(np.diff(steps.column(EPOCH), append=np.inf) != 0) if EPOCH in steps else np.empty(0)
+    epoch_changes = np.diff(steps.column(EPOCH), append=np.inf)
+    epoch_ends, whole_epoch_ends = np.flatnonzero(np.abs(epoch_changes) > 0), np.flatnonzero(epoch_changes[:-1] > 0)
     for group in groups:
         if group.kind.role == "bar" or group.use == "steps" or group.is_a_closing_summary:
             continue
-        lines, at = _first_after_a_step(group, steps)
-        if not lines.size:
+        above = steps.before(group.lines[POSITION])
+        firsts = np.flatnonzero(np.diff(above, prepend=-1) > 0)
+        at = above[firsts]
+        if len(at) < max(2, _MOST * len(above) / _MOST_TIMES_A_PLACE):
             continue
-        is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(epoch_ends[:-1], at).mean() > _MOST)
+        is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(whole_epoch_ends, at).all())
         is_far_apart = len(at) > 2 and np.median(np.diff(at)) >= _FEWEST_ROWS_BETWEEN_STAMPS
         # An evaluation's own time is no part of the training's, but a running clock on its line is as good as any.
-        for key in lines.own_keys():
-            is_usable = is_once_an_epoch or is_far_apart or key not in (TIME_KEY, CLOCK_KEY)
-            clock_s = _clock_s(lines, key, is_once_an_epoch and not group.is_evaluation) if is_usable else None
+        for key in group.lines.own_keys():
+            if key in (TIME_KEY, CLOCK_KEY) and not (is_once_an_epoch or is_far_apart):
+                continue
+            largest = np.fmax.reduceat(group.lines[key], firsts)  # of two times, the smaller is the evaluation's
+            clock_s = _clock_s(key, largest, is_once_an_epoch and not group.is_evaluation)
             if clock_s is not None and clock_s[-1] != clock_s[0]:
                 steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at, clock_s)
                 group.use = "gives the time" if group.use == "passed over" else group.use
-                return None if is_timed else _BETWEEN_LINES.format(line=lines[LINE][0])
+                return None if is_timed else _BETWEEN_LINES.format(line=group.lines[LINE][0])
     return None
 
 

@@ -70,6 +70,12 @@ def _closing_evaluations(groups: list[LineGroup], keys: set[str], after: int) ->
                 yield LineColumns(group.lines.only([]) | losses)
 
 
+def _lag_behind(lines: LineColumns, steps: LineColumns) -> bool:
+    """Tell evaluations whose count starts again in each epoch, where training's goes on."""
+    is_behind = 2 * lines.column(STEP) < steps[STEP][np.maximum(steps.before(lines[POSITION]), 0)]
+    return bool(is_behind.mean() > 0.5 and (np.diff(lines[STEP]) <= 0).any())
+
+
 def _are_of_a_test(keys: list[str]) -> bool:
     return all(split_of(key) == "test" for key in keys)
 
@@ -100,17 +106,27 @@ def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColum
     return apart
 
 
-def nan_among_batches(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
-    """Give a last evaluation that prints only its batches a NaN loss, if one of them has. Their mean would be NaN."""
+def _last_pass(batches: LineColumns, steps: LineColumns) -> LineColumns:
+    """Keep the batches below the same step as the last one, unless they stand above every step."""
+    above = steps.before(batches[POSITION])
+    return batches.take((above == above[-1]) & (above >= 0))
+
+
+def ruined_last_pass(groups: list[LineGroup], steps: LineColumns, results: list[LineColumns]) -> list[LineColumns]:
+    """Give a last evaluation without a result the loss of its first batch that is not finite, as their mean would be.
+
+    `results` are the evaluations that are known.
+    """
+    known = [(key, lines) for lines in (steps, *results) for key in lines if is_loss(key) and is_held_out(key)]
+    last_result = max((lines[POSITION][is_written(lines[key])].max(initial=0) for key, lines in known), default=0)
+    name = min((key for key, _ in known), key=lambda key: loss_kind(key) != "plain", default="val_loss")
     for group in groups:
-        if group.is_evaluation and group.use in ("passed over", "another bar") and STEP in group.lines:
-            last = group.lines.take(slice(np.flatnonzero(np.diff(group.lines[STEP], prepend=np.inf) < 0)[-1], None))
-            for key in (key for key in group.losses if loss_kind(key) == "plain"):
-                if (is_nan := is_number(last[key]) & np.isnan(last[key])).any() and steps.before(last[POSITION])[
-                    0
-                ] >= 0:
-                    first = last.take(is_nan).take(slice(1))
-                    return [LineColumns(first.only([]) | {"val_loss": first[key], _BATCHES_KEY: np.full(1, last.size)})]
+        key = next((key for key in group.losses if loss_kind(key) == "plain"), None)
+        if key and group.is_evaluation and STEP in group.lines and group.last_position > last_result:
+            batches = _last_pass(group.lines, steps)
+            first = batches.take(is_number(batches[key]) & ~np.isfinite(batches[key])).take(slice(1))
+            if first.size:
+                return [LineColumns(first.only([]) | {name: first[key], _BATCHES_KEY: np.full(1, batches.size)})]
     return []
 
 
@@ -132,7 +148,7 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
     if group.use != "steps":
         group.use = "evaluations"
     places = [key for key in (EPOCH, "rank") if key in steps]
-    if counts_like_steps:
+    if counts_like_steps and not _lag_behind(lines, steps):
         places.append(STEP)
     if group.is_evaluation and (apart := _apart_by_set(lines, losses, steps)):
         yield apart.only([*places, *filter(is_loss, apart)])

@@ -12,7 +12,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF
 from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
-from runlog.records.counting import falls_like_a_loss
+from runlog.records.counting import falls_like_a_loss, may_be_a_loss
 from runlog.records.keys import are_twins, higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
 from runlog.records.markers import ABSENT, is_written
 from runlog.records.series import TIME_KEY
@@ -109,7 +109,8 @@ class LineGroup:
             return named
         implied = [key for key in self.measures if says(key, "implied_loss")]
         falling = list(filter(self.has_falling, implied))
-        return [key for key in implied if key in falling or any(are_twins(each, key) for each in falling)]
+        twins = [key for key in implied if any(are_twins(each, key) for each in falling)]
+        return [key for key in implied if key in falling or (key in twins and may_be_a_loss(self.lines[key]))]
 
     @cached_property
     def scores(self) -> list[str]:

@@ -6,7 +6,7 @@ from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_ST
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.prefixes import CLOCK_KEY
-from runlog.records.keys import RESUMES_KEY, normalise
+from runlog.records.keys import RESUMES_KEY, loss_kind, normalise
 from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
 
@@ -28,18 +28,26 @@ def _fills_the_gaps(other: LineColumns, lines: LineColumns, counter: str) -> boo
     return bool(np.count_nonzero(is_between) > 1 and gaps.all() and np.mean(gaps == np.median(gaps)) > _NEARLY_ALL)
 
 
+def _the_plain_loss(group: LineGroup) -> str | None:
+    keys = group.training_losses
+    return keys[0] if group.is_record and len(keys) == 1 and loss_kind(keys[0]) == "plain" else None
+
+
 def with_gaps_filled(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
-    """Add the steps that print their loss in other words, because they also evaluate."""
+    """Add the steps that print the same loss in other words, as those with an evaluation may."""
     lines, counter = group.lines, STEP if STEP in group.lines else EPOCH
-    if len(group.training_losses) != 1 or counter not in lines:
+    if (loss := _the_plain_loss(group)) is None or counter not in lines:
         return lines
-    (loss,) = group.training_losses
     for other in groups:
-        is_alike = other.is_record and len(other.training_losses) == 1 and other.counter == group.counter
-        if is_alike and other is not group and counter in other.lines and _fills_the_gaps(other.lines, lines, counter):
+        key = _the_plain_loss(other)
+        if not key or other is group or other.counter != group.counter or counter not in other.lines:
+            continue
+        ratios = other.lines[key] / lines[loss][lines.before(other.lines[POSITION])]
+        is_on_its_scale = 2 * np.count_nonzero(np.abs(np.log2(ratios)) > 1) < len(ratios)
+        if is_on_its_scale and _fills_the_gaps(other.lines, lines, counter):
             other.use = "goes with the steps"
             shared = other.lines.only(other.lines.keys() & lines.keys())
-            return LineColumns.stacked([lines, LineColumns(shared | {loss: other.lines[other.training_losses[0]]})])
+            return LineColumns.stacked([lines, LineColumns(shared | {loss: other.lines[key]})])
     return lines
 
 

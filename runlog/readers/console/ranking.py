@@ -21,7 +21,7 @@ _FEWEST_WITHOUT_A_SIGN = 5
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
 _FEWEST_UNCOUNTED = 50
 _FEWEST_BARE_ITERATIONS = 200
-_RARE = 0.0005
+_LOOP_LINES_A_REMARK = 1000
 
 
 def _weight_of_loss(key: str) -> float:
@@ -46,18 +46,21 @@ def weight(group: LineGroup) -> float:
     return total
 
 
+def _is_a_remark(group: LineGroup, loop_lines: int) -> bool:
+    """Tell a line such as `Loss is nan`, or one part of the loss in a closing report, beside a long counted loop."""
+    if not loop_lines or group.lines.keys() & {STEP, EPOCH}:
+        return False
+    is_a_part = set(map(loss_kind, group.training_losses)) == {"auxiliary"}
+    return group.lines.size == 1 or (is_a_part and group.lines.size * _LOOP_LINES_A_REMARK <= loop_lines)
+
+
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     """List the groups that may be the training steps, the likeliest first."""
-    candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
     counted = [each for each in groups if each.counter and each.moves >= _FEWEST_UNCOUNTED and not each.is_evaluation]
-    loop_lines = max(
-        (each.moves for each in counted if _tells_of_training(each) or _heads_blocks(each, groups)), default=0
-    )
-    if loop_lines:  # beside such a loop, a rare line without a counter is a remark, such as `Loss is nan`
-        most_remarks = max(1, _RARE * loop_lines)
-        candidates = [
-            each for each in candidates if each.lines.size > most_remarks or each.lines.keys() & {STEP, EPOCH}
-        ]
+    loops = [each for each in counted if _tells_of_training(each) or _heads_blocks(each, groups)]
+    loop_lines = max((each.moves for each in loops), default=0)
+    candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
+    candidates = [each for each in candidates if not _is_a_remark(each, loop_lines)]
     return sorted(
         candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
     )

@@ -9,6 +9,7 @@ from runlog.readers.console.line_groups import LineGroup
 _STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.3
 _SMALLEST_BATCH = 8
+_LAST_BATCH_SHARE = 0.02  # of a running mean
 
 
 def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
@@ -19,9 +20,10 @@ def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
         is_new_epoch = np.diff(lines[STEP], prepend=np.inf) <= 0
     is_done = lines[STEP] >= lines[TOTAL_STEPS]
     epoch = np.cumsum(is_new_epoch)
-    # A callback's message may stand between an epoch's last redraw and its closing line, which has its time.
-    is_closing = is_done & np.isfinite(lines.column(_PASS_MS))
-    is_done &= is_closing | ~np.isin(epoch, epoch[is_closing])
+    # A callback's message may stand between an epoch's last redraw and its closing line, which repeats it with a time.
+    losses, is_timed = lines.column("loss"), np.isfinite(lines.column(_PASS_MS))
+    is_repeated = np.isclose(losses[:-1], losses[1:], rtol=_LAST_BATCH_SHARE, equal_nan=True) & (np.diff(epoch) == 0)
+    is_done[:-1] &= ~(is_repeated & ~is_timed[:-1] & is_timed[1:])
     first_done = np.full(epoch[-1] + 1, np.inf)
     np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
     is_own = lines[LINE] <= first_done[epoch]

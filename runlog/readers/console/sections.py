@@ -57,13 +57,16 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
 
 
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
-    """Mark the lines on the line after an evaluation's heading. Only those may repeat the count before them."""
-    is_below = _follow_a_heading(group.lines[LINE], groups)
-    for key in group.lines.keys() & {STEP, EPOCH}:
-        is_repeat = np.diff(group.lines[key], prepend=np.nan) == 0
-        repeats_anyway = STEP not in group.lines and 3 * np.count_nonzero(is_repeat & ~is_below) > group.lines.size
-        is_below &= is_repeat & (not repeats_anyway)
-    return is_below
+    """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it.
+
+    Where only epochs are counted, it must also be the last of its epoch, since training's lines repeat that too.
+    """
+    lines, is_below = group.lines, _follow_a_heading(group.lines[LINE], groups)
+    for key in lines.keys() & {STEP, EPOCH}:
+        is_below &= np.diff(lines[key], prepend=np.nan) == 0
+    goes_on = (np.diff(lines.column(EPOCH), append=np.nan) == 0) & ~np.append(is_below[1:], False)
+    is_within_epochs = STEP not in lines and 2 * np.count_nonzero(is_below & goes_on) > np.count_nonzero(is_below)
+    return is_below & (not is_within_epochs)
 
 
 def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> bool:

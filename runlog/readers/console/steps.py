@@ -166,8 +166,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     others = list(
         evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)
     )
-    if not others and not any(is_loss(key) and is_held_out(key) for key in rows):
-        others = evaluations.nan_among_batches([*groups, *test_passes], rows)
+    others += evaluations.ruined_last_pass([*groups, *test_passes], rows, others)
     others += scores.rows_of(groups, rows)
     for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
         del rows[key]

@@ -9,6 +9,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
+from runlog.readers.console.closing_summary import MEAN_TIME_KEY, MEAN_TIME_NOTE
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.decoder import ConsoleDecoder
 from runlog.readers.endings.memory import figures_in
@@ -216,6 +217,6 @@ def read(content: Content) -> list[Log]:
         )
     log = _one_after_another(trainings)
     notes = log.notes + _later_error(logs, trainings[-1])
-    if html_tables.MEAN_TIME_KEY in log.table.numbers:
-        notes.append("The step time is the mean of the whole training, with its evaluations.")
+    if MEAN_TIME_KEY in log.table.numbers and not any(MEAN_TIME_NOTE in each for each in notes):
+        notes.append(MEAN_TIME_NOTE)
     return [replace(log, flaws=flaws, notes=notes)]

@@ -1,41 +1,33 @@
 """Writing the HTML tables of Hugging Face, fastai and pandas as a trainer would print them."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from itertools import pairwise
 
-import numpy as np
-
 from runlog.readers.console import tables
+from runlog.readers.console.closing_summary import MEAN_TIME_KEY
 from runlog.readers.console.counters import EPOCH, counter_named
 from runlog.readers.notebook.outputs import Piece
 from runlog.records import clocks
 from runlog.records.keys import is_loss
 
-MEAN_TIME_KEY = "step_avg(ms)"
-
 _MOST_COLUMNS = 24
 _VALUE = re.compile(r"[-+]?(\d[\d.:]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 # Hugging Face's, as in `[ 120/500 01:02 < 03:17, 1.92 it/s, Epoch 0.72/3]`. An evaluation's names no epoch.
 _PROGRESS = re.compile(
-    r"\[ *(?P<step>\d+)/(?P<steps>\d+) (?:(?P<elapsed>\d+(?::\d\d)+)(?: ?< ?[\d:]+, (?P<rate>\d+\.\d+) it/s)?)?"
-    r"[^\]]*Epoch (?P<epoch>\d+(?:\.\d+)?)/(?P<epochs>\d+)\]"
+    r"\[ *(?P<step>\d+)/(?P<steps>\d+) (?P<elapsed>[\d:]*)[^\]]*Epoch (?P<epoch>\d+(?:\.\d+)?)/(?P<epochs>\d+)\]"
 )
-_RATE_ERROR = 0.006  # it has two decimals
 
 
-def _mean_ms(progress: re.Match[str], counts_epochs: bool) -> float | None:
-    """Work out the mean time of a step or an epoch. After a resume, the count is of more steps than the time."""
-    elapsed_s = clocks.duration_s(progress["elapsed"] or "")
-    if not elapsed_s or not (done := float(progress["epoch" if counts_epochs else "step"])):
-        return None
-    if progress["rate"] and not np.isclose(
-        int(progress["step"]) / elapsed_s, float(progress["rate"]), 0.03, _RATE_ERROR
-    ):
-        return None
-    return 1000 * elapsed_s / done
+def _mean_ms(progress: re.Match[str], counts_epochs: bool, counts: list[str]) -> float | None:
+    """Work out the mean time of a step or an epoch. After a resume, the table begins late and the time is too short."""
+    first, second = (float(each) if each.isdigit() else math.nan for each in (*counts, "", "")[:2])
+    is_from_the_start = first <= 1 or first == second - first
+    elapsed_s, done = clocks.duration_s(progress["elapsed"]), float(progress["epoch" if counts_epochs else "step"])
+    return 1000 * elapsed_s / done if elapsed_s and done and is_from_the_start else None
 
 
 @dataclass
@@ -81,11 +73,11 @@ class HtmlTable:
             return
         progress, empty = _PROGRESS.search(self.caption), "NaN" if self._has_gaps() else ""
         counts_epochs = counter_named(names[places[0]]) == EPOCH
-        mean_ms = _mean_ms(progress, counts_epochs) if progress and len(places) < _MOST_COLUMNS else None
+        rows = [row for row in self.body if len(row.cells) == len(names)]
+        counts = [row.cells[places[0]] for row in rows]
+        mean_ms = _mean_ms(progress, counts_epochs, counts) if progress and len(places) < _MOST_COLUMNS else None
         yield self.rows[0].line, f"{header} | {MEAN_TIME_KEY}\n" if mean_ms else f"{header}\n"
-        for row in self.body:
-            if len(row.cells) != len(names):
-                continue
+        for row in rows:
             cells = [
                 row.cells[at] if _VALUE.fullmatch(row.cells[at]) and row.cells[at] != empty else "-" for at in places
             ]

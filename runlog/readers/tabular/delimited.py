@@ -30,7 +30,7 @@ _NOT_A_NAME = re.compile(
     r"|(?:loss|acc\w*):$|^(?=.*\d\d:\d\d:\d\d).*\b(?:info|debug)\b",  # a printed key, or a logger's prefix
     re.IGNORECASE,
 )
-_PRINTED_LOSS = re.compile(rf"{term('loss').pattern}.{{0,20}}\d\.\d", re.IGNORECASE)
+_PRINTED_LOSS = re.compile(rf"(?!\s*#).*?{term('loss').pattern}.{{0,20}}\d\.\d", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d+)?")
@@ -109,7 +109,7 @@ def find_layout(head: Head) -> TableLayout | None:
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
                 continue  # a title above the header
             rows = [cells for place, cells, has_a_number in rows_by(separator) if place > index and has_a_number]
-            if sum(map(bool, map(_PRINTED_LOSS.search, lines[:index]))) > max(2, len(rows)):
+            if sum(map(bool, map(_PRINTED_LOSS.match, lines[:index]))) > max(2, len(rows)):
                 return None  # a job's output, with a small table in it
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
                 return TableLayout(separator, index + 1, rows)

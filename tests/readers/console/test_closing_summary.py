@@ -39,8 +39,13 @@ def test_the_summary_gives_the_steps_and_their_mean_time(text, last_step):
 
 @pytest.mark.parametrize(
     "text",
-    [printed(900, 10, last=450), printed(900, 10, first=450), printed(900, 10, last=450, decays=False)],
-    ids=["an early stop", "a resume", "a constant rate, which could hide an early stop"],
+    [
+        printed(1250, 10, last=1000),
+        printed(900, 10, last=450),
+        printed(900, 10, first=450),
+        printed(900, 10, last=450, decays=False),
+    ],
+    ids=["a late early stop", "an early stop", "a resume", "a constant rate, which could hide an early stop"],
 )
 def test_a_summary_that_may_count_other_steps_gives_none(text):
     has(summary(text), {"steps/last": None, "latency/p50_ms": None})

@@ -16,16 +16,54 @@ def keras(line):
 
 
 LOGS = {
-    "a last epoch such as 49 shows a count from 0": (
-        lines(lambda n: f"Epoch {n + 1} [10/20] loss {loss_at(2 * n)}\nEpoch {n + 1} [20/20] loss {loss_at(n)}", 48),
-        {"steps/last": 50 * 20},
+    "a rare loss that says training is no remark": (
+        lines(lambda n: f"batch {n}/3000 lr 0.001", 3000)
+        + "train loss: 2.5\n"
+        + lines(lambda n: f"batch {n}/3000 lr 0.001", 3000)
+        + "train loss: 1.5\n",
+        {"loss/last": 1.5},
+    ),
+    "another loss does not fill the gaps": (
+        lines(lambda n: f"step {n} loss {loss_at(n)}" if n % 5 else f"step {n} total loss {50 + n}.5", 20),
+        {"loss/last": loss_at(19)},
+    ),
+    "a validation line that ends an epoch of many like it": (
+        lines(
+            lambda n: (
+                lines(lambda b: f"Epoch {n} loss: {loss_at(9 * n + b)}", 4) + f"Validation:\nEpoch {n} loss: 9.{n}"
+            )
+        ),
+        {"loss/last": loss_at(58), "loss/val_last": 9.6},
+    ),
+    "a rising value beside a falling one is no loss": (
+        lines(lambda n: f"Epoch {n}: train: {loss_at(9 * n)} val: 0.{n}5"),
+        {"loss/last": loss_at(54), "loss/val_last": None},
+    ),
+    "Keras' evaluation after an epoch that did not close": (
+        lines(lambda n: f"Epoch {n}/6\n50/50 [==] - ETA: 0s - loss: {loss_at(n)}")
+        + "50/50 [==] - 5s 99ms/step - loss: 9.9\n",
+        {"loss/last": loss_at(6)},
+    ),
+    "evaluations that count within the epoch, beside a global step": (
+        lines(
+            lambda n: (
+                lines(lambda b: f"global_step={100 * n + 25 * b} loss={loss_at(4 * n + b)}", 4)
+                + f"[Step 100] val_loss={n}.5"
+            )
+        ),
+        {"loss/val_last": 6.5, "loss/val_best_step": 200},
     ),
     "a peak of memory in Chinese": (
         loop(1, 6) + "\u663e\u5b58\u5cf0\u503c 2.25 GB\n",
         {"memory/peak_bytes": 2304 * MIB},
     ),
     "a callback's message before Keras' closing line": (
-        keras("50/50 [====] - ETA: 0s - loss: 0.5\nEpoch 1: saving model\n50/50 [====] - 35s 700ms/step"),
+        lines(
+            lambda n: (
+                f"Epoch {n}/6\n50/50 [====] - ETA: 0s - loss: {loss_at(n)}\nEpoch {n}: saving model\n"
+                f"50/50 [====] - 35s 700ms/step - loss: {loss_at(n)}"
+            )
+        ),
         {"steps/last": 300, "latency/p50_ms": 700},
     ),
     "a fold is no step": (lines(lambda n: f"Fold {n}/6\nEpoch 1/1 - Loss: 0.{n}5"), {"steps/last": 1}),
@@ -58,9 +96,9 @@ LOGS = {
         lines(lambda n: f"Train Loss EPOCH {n}: {loss_at(n)}\nValid Loss EPOCH {n}: {n}.5"),
         {"steps/last": 6, "loss/last": loss_at(6), "loss/val_last": 6.5},
     ),
-    "a validation loss without the word need not fall": (
-        lines(lambda n: f"Epoch {n}: Train={loss_at(9 * n)}, Val={n}.5"),
-        {"loss/last": loss_at(54), "loss/val_last": 6.5},
+    "a validation loss without the word may rise again": (
+        lines(lambda n: f"Epoch {n}: Train={loss_at(9 * n)}, Val={4 + (n - 4) ** 2 / 2 + (n == 6) * 4}"),
+        {"loss/last": loss_at(54), "loss/val_last": 10},
     ),
     "a fraction under an unknown word": (
         epochs(lambda e, b: f"Epoch {e} dl: {b}/50 Loss: {loss_at(50 * e + b)}", range(10, 51, 10)),
@@ -488,3 +526,20 @@ def test_a_rare_loss_beside_a_long_loop_without_one_is_a_remark():
 def test_a_flat_training_takes_its_loss_from_the_one_before():
     first = lines(lambda n: f"Epoch {n} train {loss_at(20 * n)} test {loss_at(9 * n)}", 12)
     has(summary(first + "Epoch 1 train 7.5 test 8.5\n"), {"steps/last": 1, "loss/last": 7.5, "loss/val_last": 8.5})
+
+
+def test_a_nan_among_batches_counts_after_earlier_results():
+    def epoch(n):
+        trained = lines(lambda b: f"Train epoch {n} [{b}/20] loss {loss_at(20 * n + b)}", 20)
+        batches = lines(lambda b: f"Val [{b}/4] loss {'nan' if n == 6 else 1.5}", 4)
+        return trained + batches + (f"val_loss {2 - n / 10}\n" if n < 6 else "")
+
+    report = summary("".join(map(epoch, range(1, 7))))
+    has(report, {"loss/val_best": 1.5})
+    assert alarms(report) == {"divergence"}
+
+
+def test_one_high_batch_after_a_restart_is_no_new_training():
+    before = lines(lambda n: f"step {n} loss {loss_at(n)}", 737)
+    after = lines(lambda n: f"step {n} loss {3 if n == 1 else loss_at(737 + n)}", 200)
+    has(summary(before + after), {"steps/last": 937, "steps/resumes": 1})

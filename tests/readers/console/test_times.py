@@ -30,7 +30,7 @@ def left(seconds):
 TIMES_MS = {
     "an epoch's time in other words": (epochs(lambda n: f"Training time takes about: 2.{n % 2}1 minutes"), 1206),
     "a unit in brackets": (epochs(lambda n: "time consumption: 0.50(min)"), 300),
-    "the first of two times is training's": (
+    "the larger of two times is training's": (
         epochs(lambda n: "Elapsed time for epoch: 40.5\nTime for epoch: 3.5"),
         405,
     ),
@@ -57,10 +57,6 @@ TIMES_MS = {
         ),
         410,
     ),
-    "rows that are each evaluated": (
-        lines(lambda n: f"iter {n} time elapsed: {42 + n % 3}.25 loss {loss_at(n)} val loss {loss_at(n - 1)}", 21),
-        43_250,
-    ),
     "a row for each epoch is not one step": (
         lines(lambda n: f"Epoch {n} [391/391] Tot: 4{n % 2}.5s | Loss: {loss_at(n)}"),
         None,
@@ -80,6 +76,20 @@ TIMES_MS = {
     "whole seconds, with a pause after each seventh row": (
         lines(lambda n: f"10:{left(int(1.2 * n) + 5 * (n // 7))[2:]} step {10 * n} loss {loss_at(n)}", 200),
         120,
+    ),
+    "a named step time is not held against the time left": (
+        every_hundredth(lambda n: f"eta: {left(2 * (50 - n))} step_time: 2.0s"),
+        2000,
+    ),
+    "a time since the epoch began is no interval": (
+        lines(lambda n: lines(lambda b: f"epoch {n} iter {100 * b} loss {loss_at(3 * n + b)} took {70 * b}.5 s", 3)),
+        None,
+    ),
+    "whole seconds that repeat are no running clock": (epochs(lambda n: f"Epoch time: {50 if n > 1 else 9}s"), 500),
+    "a bare count under a clock's word": (lines(lambda n: f"step {n} loss {loss_at(n)} tot {32 * n}", 20), None),
+    "an epoch's time under a step's name, by the clock": (
+        lines(lambda n: f"10:{n:02}:00 Epoch[{n}] Iteration[100/100] Loss: {loss_at(n)} Time per batch: 59.5"),
+        595,
     ),
     "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
 }

@@ -137,15 +137,15 @@ def test_one_validated_epoch_is_a_training_and_a_lone_evaluation_is_not():
 
 
 @pytest.mark.parametrize(
-    ("counter", "progress", "expected_ms"),
+    ("counter", "counts", "progress", "expected_ms"),
     [
-        ("Step", "[ 34/200 00:17 < 01:23, 2.00 it/s, Epoch 0.33/2]", 500),
-        ("Epoch", "[600/600 1:00:00, Epoch 3/3]", 1_200_000),
-        ("Step", "[134/200 00:17 < 00:33, 2.00 it/s, Epoch 1.33/2]", None),  # resumed at step 100
+        ("Step", (10, 20, 30), "[ 34/200 00:17 < 01:23, 2.00 it/s, Epoch 0.33/2]", 500),
+        ("Epoch", (1, 2, 3), "[600/600 1:00:00, Epoch 3/3]", 1_200_000),
+        ("Step", (180, 190, 200), "[200/200 00:15, Epoch 2/2]", None),  # resumed at step 170
     ],
 )
-def test_hugging_faces_progress_line_gives_the_mean_time(counter, progress, expected_ms):
-    rows = [(n * 10 if counter == "Step" else n, 3 / n) for n in (1, 2, 3)]
+def test_hugging_faces_progress_line_gives_the_mean_time(counter, counts, progress, expected_ms):
+    rows = [(count, 3 / count) for count in counts]
     report = summary(notebook([html(f"<div>{progress}</div>" + table([counter, "Training Loss"], rows))]))
     has(report, {"latency/p50_ms": expected_ms})
     assert any("mean of the whole training" in note for note in report.notes) == bool(expected_ms)
