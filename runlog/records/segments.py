@@ -24,6 +24,7 @@ _JITTER = 1.1  # an agent logs at the end of the episode that passes a round ste
 _MOST_REPEATED_TRAININGS = 25
 _SEVERAL_TIMES, _LEAP = 3, 1.5
 _TRAININGS_PER_DOUBTFUL_RESTART = 3
+_FEWEST_PASSES = 3
 _MOST_RESUMES = 100
 _RARE_REPEATS = 0.05
 
@@ -218,6 +219,14 @@ class _Fall:
         before, firsts = self._levels[1], self.course.losses[self.row : min(self.row + 2, self.end)]
         return bool(firsts[0] > _LEAP * before > 0 and firsts.min() - before > 6 * self.course.noise)
 
+    @property
+    def unlearns_many_passes(self) -> bool:
+        """Whether the loss is back at its start after several passes, in which it had fallen far."""
+        start, before, _ = self._levels
+        follows_many = self.row - self.first >= _FEWEST_PASSES * (self.row - self.begun)
+        has_learnt = start - before > max(0.3 * start, 3 * self.course.noise) and before > 0
+        return follows_many and has_learnt and (self.loss_is_back_by or 0) > 0.8
+
     @cached_property
     def loss_is_back_by(self) -> float | None:
         """How far the loss went back up, where 1 is all the way to its start. None if the curve cannot tell."""
@@ -244,10 +253,11 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
     added = fall.reached + (course.steps[row] == 0)
     is_whole = fall.reached_its_total or (passes_alike > 1 and row - fall.begun > 1)
     has_same_total = not abs(course.totals[row] - course.totals[row - 1]) > 0
-    if is_whole and has_same_total:
+    if is_whole and has_same_total and not fall.unlearns_many_passes:
         # Where the log names its epochs, only an outer loop, such as federated rounds, repeats them many times.
         may_be_a_loop = not course.has_epochs or (passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on)
-        if may_be_a_loop and (passes_go_on or (passes_go_on is None and passes_alike > 2)):
+        has_evidence = fall.reached_its_total or is_number(course.losses[fall.begun : row]).any()
+        if may_be_a_loop and (passes_go_on or (passes_go_on is None and passes_alike > 2 and has_evidence)):
             return Boundary(
                 row,
                 "epoch",
@@ -340,6 +350,6 @@ def epochs_before_passes(course: Course, starts: Array) -> Array:
     before = np.zeros(len(starts))
     for index, fall in enumerate(falls):
         was_cut_short = fall.reached < NEARLY_DONE * course.totals[fall.row - 1]
-        if not was_cut_short and go_on.get(fall.reached, True):
+        if not was_cut_short and go_on.get(fall.reached, True) and not fall.unlearns_many_passes:
             before[index + 1] = before[index] + 1
     return before

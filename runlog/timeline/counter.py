@@ -93,5 +93,5 @@ def mark_launches(rows: Rows, launches: Array) -> None:
     for index in by_rank(rows):
         at = np.arange(rows.size)[index]
         at = at[rows[TRAINING][at] & rows[HAS_STEP][at]]
-        resumes[at[1:][(np.diff(launches[at]) > 0) & (rows["step"][at[1:]] > rows["step"][at[:-1]])]] = True
+        resumes[at[1:][(np.diff(launches[at]) > 0) & (rows["step"][at[1:]] >= rows["step"][at[:-1]])]] = True
     rows[RESUMES] = resumes

@@ -53,6 +53,12 @@ class Merit(NamedTuple):
         return self.has_numbers, self.has_fitting_values, self.name_match, self.is_not_a_tests
 
 
+def _by_its_split(rivals: list[Candidate]) -> Candidate | None:
+    """Of keys that only fall like a loss, find a bare `train`. The others are then metrics."""
+    bare = [each for each in rivals if each.doubt == IMPLIED_LOSS and term("split").regex.fullmatch(each.key)]
+    return bare[0] if len(bare) == 1 else None
+
+
 class Guesser:
     def __init__(self, table: Table, last_digits: Mapping[str, float] | None = None) -> None:
         self._last_digits = last_digits or {}
@@ -250,7 +256,11 @@ class Guesser:
         if is_either_good or all(np.array_equal(self._sample(key), self._sample(best.key)) for key in keys[:20]):
             return best
         found = self._sum_of_the_others(list(rivals.values())) or self._in_place_of_a_total(best, keys)
-        if found := found or self._like_the_training_loss(list(rivals.values())):
+        if (
+            found := found
+            or self._like_the_training_loss(list(rivals.values()))
+            or _by_its_split(list(rivals.values()))
+        ):
             return found
         shown = keys[:_MOST_RIVALS_SHOWN]
         options = " or ".join(map_option(name, key) for key in shown)

@@ -10,7 +10,7 @@ from runlog.readers.console.bars import COUNT, ELAPSED_S, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 from runlog.records.segments import NEARLY_DONE
 from runlog.records.vocabulary import term
 
@@ -121,7 +121,7 @@ def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> _Merit:
     # What the loop before it printed may come out just after a bar is first drawn.
     moved = np.minimum(starts + (lines[COUNT][starts] == 0), ends)
     inside = np.searchsorted(losses_at, lines[POSITION][ends]) > np.searchsorted(losses_at, lines[POSITION][moved])
-    has_loss = any(np.isfinite(lines[key]).any() or np.isnan(lines[key]).all() for key in group.training_losses)
+    has_loss = any(is_number(lines[key]).any() for key in group.training_losses)
     is_named, is_done = _is_named(group), lines[COUNT][-1] >= lines[TOTAL][-1]
     return _Merit(
         has_loss=has_loss,

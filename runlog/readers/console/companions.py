@@ -101,7 +101,7 @@ def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
 
 
 def add_closing_nan(groups: list[LineGroup], steps: LineColumns) -> None:
-    """Give the last step a NaN that another line reports as training's loss after it."""
+    """Give the last step a NaN or infinity that another line reports as training's loss after it."""
     own = [key for key in steps.own_keys() if is_loss(key) and not is_held_out(key)]
     targets = [key for key in own if loss_kind(key) == "plain"] or own[:1]
     for group in groups:
@@ -109,7 +109,7 @@ def add_closing_nan(groups: list[LineGroup], steps: LineColumns) -> None:
             continue
         for key in group.training_losses:
             last = group.lines[key][-1:]
-            if loss_kind(key) == "plain" and is_number(last)[0] and np.isnan(last[0]):
+            if loss_kind(key) == "plain" and is_number(last)[0] and not np.isfinite(last[0]):
                 for target in targets or [key]:
                     steps.put(target, np.array([steps.size - 1]), last)
                 steps[LINE], group.use = np.append(steps[LINE][:-1], group.lines[LINE][-1]), "goes with the steps"

@@ -27,7 +27,8 @@ _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
 _LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
 _STEPS = {
     key: re.compile(
-        rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}\]?", re.IGNORECASE
+        rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}(?:\]|\)(?=:))?",
+        re.IGNORECASE,
     )
     for key, name in _COUNTERS.items()
 }

@@ -13,6 +13,7 @@ from runlog.records.markers import Array, is_number, is_written
 
 _BATCHES_KEY = "val_batches"  # shows that a NaN was measured, and is no placeholder
 _MOST_SETS = 4
+_NEARLY_WHOLE = 0.9
 _ANOTHER_SET = 0.1  # losses further apart than this share are not those of ranks, or of one set measured twice
 
 
@@ -40,9 +41,11 @@ def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)
     if not (has_own_total or np.count_nonzero(is_same_pass) > 0.4 * lines.size):
         return lines
-    is_last = (lines[STEP] >= totals - 1) & (np.diff(lines[STEP], append=-1) <= 0)
+    ends_a_pass = np.diff(lines[STEP], append=-1) <= 0
+    is_last = (lines[STEP] >= totals - 1) & ends_a_pass
     # A lone line that shows the whole count is the result itself.
     is_result = not is_same_pass.any() and bool(is_last.all())
+    is_last |= ends_a_pass & (lines[STEP] >= _NEARLY_WHOLE * totals) & (not is_result)
     return lines.take(is_last).only([*(key for key in lines.own_keys() if is_result or says(key, "mean")), EPOCH])
 
 
@@ -60,14 +63,19 @@ def _held_out_losses(group: LineGroup, lines: LineColumns) -> dict[str, Array]:
     return {name_of(key): values for key, values in losses.items()}
 
 
-def _closing_evaluations(groups: list[LineGroup], keys: set[str], after: int) -> Iterator[LineColumns]:
-    """Find a last evaluation that is printed in other words than the rest."""
+def _closing_evaluations(
+    groups: list[LineGroup], keys: set[str], steps: LineColumns, after: int
+) -> Iterator[LineColumns]:
+    """Find a last evaluation that is printed in other words than the rest, and only at the end of a training."""
+    counter = steps.column(EPOCH if EPOCH in steps else STEP)
+    training_ends = np.flatnonzero(np.diff(counter) < 0)
     for group in groups:
-        if group.is_evaluation and group.is_record and group.lines.size == 1 and STEP not in group.lines:
-            losses = _held_out_losses(group, group.lines)
-            if group.first_position > after and set(losses) == keys:
-                group.use = "evaluations"
-                yield LineColumns(group.lines.only([]) | losses)
+        if not (group.is_evaluation and group.is_record) or STEP in group.lines or group.last_position <= after:
+            continue
+        last, earlier = group.lines.take(slice(-1, None)), steps.before(group.lines[POSITION][:-1])
+        if np.isin(earlier, training_ends).all() and set(losses := _held_out_losses(group, last)) == keys:
+            group.use = "evaluations"
+            yield LineColumns(last.only([]) | losses)
 
 
 def _lag_behind(lines: LineColumns, steps: LineColumns) -> bool:
@@ -155,4 +163,4 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
         return
     yield LineColumns(lines.only(places) | losses)
     of_its_data = [each for each in groups if each.split != "test" or group.split == "test"]
-    yield from _closing_evaluations(of_its_data, set(losses), max(lines[POSITION][-1], steps[POSITION][-1]))
+    yield from _closing_evaluations(of_its_data, set(losses), steps, max(lines[POSITION][-1], steps[POSITION][-1]))

@@ -19,6 +19,7 @@ _SPACING_ERROR = 0.05
 _SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from it
 _NEAR_THE_END = 0.9
 _FEWEST_ROWS_A_SUMMARY = 3
+_FEWEST_EPOCHS = 3
 _SCALE_ERROR = 0.1
 _SPREAD = "The progress bar was not drawn between some printed losses, so their steps are estimated from their order."
 _ESTIMATED = (
@@ -170,12 +171,17 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
 
 
 def with_bar_clock(bar: Bar, records: LineColumns) -> LineColumns:
-    """Add the bar's clock to each record, if the bar moved between them."""
+    """Add the bar's clock to the records between which it moved."""
     at = _redraw_at(bar, records)
     moved = np.count_nonzero(np.diff(bar.redraws[STEP][at]))
     counter = records.column(STEP if STEP in records else EPOCH)
     is_inside = records[POSITION] > bar.redraws[POSITION][0]
-    if moved < _MOST * np.count_nonzero(np.diff(counter[is_inside])) or not moved:
+    if moved < _MOST * np.count_nonzero(np.diff(counter[is_inside])):
+        # A bar that counts epochs times the first record of each.
+        if STEP not in records or moved < max(_FEWEST_EPOCHS, _MOST * bar.rows.size):
+            return records
+        is_inside &= np.diff(bar.redraws[STEP][at], prepend=np.nan) > 0
+    if not moved:
         return records
     clock = FINE_CLOCK if np.isfinite(bar.redraws[FINE_CLOCK][at]).mean() >= _MOST else BAR_CLOCK_KEY
     return LineColumns(records | {BAR_CLOCK_KEY: np.where(is_inside, bar.redraws[clock][at], ABSENT)})

@@ -1,5 +1,6 @@
 """Kinds of line that one print statement wrote, gathered into groups, each with its step and its clock."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,8 @@ from runlog.records.series import TIME_KEY
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
 _ALIKE = 0.6
 _MOST_GROUPS = 300
+_MOST, _FEWEST_ECHOES = 0.8, 0.4  # shares of a group's lines
+_FEWEST_ECHOED_LINES = 2
 
 
 def _measures_of(lines: LineColumns) -> list[str]:
@@ -161,7 +164,8 @@ def _keys_to_share(kind: Kind) -> set[str]:
     """Return the keys by which a kind is like another. Bars, and a dialect's lines, are alike whatever their keys."""
     if kind.role == "bar" or kind.dialect is not None:
         return set()
-    return {key for key in kind.keys if key[0] not in "@#" and key not in _PLACES}
+    # The digits in a key are those of its shape's first line, so a line with a NaN may have others.
+    return {re.sub(r"\d", "0", key) for key in kind.keys if key[0] not in "@#" and key not in _PLACES}
 
 
 def _are_alike(ours: set[str], theirs: set[str]) -> bool:
@@ -205,6 +209,21 @@ def _as_percentages(lines: LineColumns) -> None:
             lines[key] = np.where(totals > 0, 100 * counts / totals, counts)
 
 
+def _without_echoes(lines: LineColumns) -> LineColumns:
+    """Keep one of each line that is printed several times over, as it is where a logger has several handlers."""
+    is_echo = np.diff(lines[LINE]) == 1
+    for key in lines.keys() - {POSITION, LINE, prefixes.TIME_OF_DAY}:
+        if np.count_nonzero(is_echo) < _FEWEST_ECHOES * lines.size:
+            return lines
+        is_echo &= (lines[key][1:] == lines[key][:-1]) | (np.isnan(lines[key][1:]) & np.isnan(lines[key][:-1]))
+    firsts = np.flatnonzero(np.append(True, ~is_echo))
+    sizes = np.diff(firsts, append=lines.size)
+    copies = int(np.median(sizes))
+    if copies < 2 or len(firsts) < _FEWEST_ECHOED_LINES or np.mean(sizes % copies == 0) < _MOST:
+        return lines
+    return lines.take((np.arange(lines.size) - np.repeat(firsts, sizes)) % copies == 0)
+
+
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """Gather the kinds of line into groups, the largest first."""
     by_signature: dict[tuple[object, ...], list[tuple[Kind, set[str], list[LineColumns]]]] = {}
@@ -217,7 +236,7 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
         else:
             related.append((kind, keys, [lines]))
     groups = [
-        LineGroup(kind, LineColumns.stacked(members), kind.split)
+        LineGroup(kind, _without_echoes(LineColumns.stacked(members)), kind.split)
         for related in by_signature.values()
         for kind, _, members in related
     ]

@@ -123,6 +123,8 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineCo
     if STEP in lines:
         return lines
     others = [each for each in groups if STEP in each.lines and each.kind.role != "bar" and not each.is_evaluation]
+    if lines.size == 1:  # any counter stands near enough to one line
+        others.sort(key=lambda each: np.abs(each.lines[LINE] - float(lines[LINE][0])).min())
     for group in sorted(others, key=lambda each: each.counter != "#global"):
         at = aligned(group.lines, lines)
         is_near = (at >= 0) & (np.abs(group.lines[LINE][at] - lines[LINE]) <= _LONGEST_BLOCK_LINES)

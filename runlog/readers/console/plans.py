@@ -8,7 +8,7 @@ from typing import Literal
 
 from runlog.readers.console import bars, counters, pairs, prefixes, tables
 from runlog.readers.console.dialects import Dialect
-from runlog.readers.console.values import Formula, SampleLine
+from runlog.readers.console.values import NO_VALUE, Formula, SampleLine
 from runlog.records.keys import is_loss, loss_kind, says, split_of
 from runlog.records.vocabulary import term
 
@@ -21,6 +21,7 @@ _CODE = re.compile(
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
+_A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
@@ -62,7 +63,7 @@ def _bar(sample: SampleLine, bar: re.Match[str], cells: dict[str, Formula]) -> L
         return None
     if columns := tables.cells_of(sample, bar.start()):
         return _plan("bar", own | columns, label=tables.COLUMN)
-    label = " ".join(re.findall(r"[^\W\d_]+", re.split(r"\d", sample.text[: bar.start()].lower())[0]))
+    label = " ".join(re.findall(r"[^\W\d_]+", _A_VALUE.split(sample.text[: bar.start()].lower())[0]))
     sample.blank(*bar.span())
     cells |= counters.labels(sample) | counters.peel(sample)
     found = pairs.in_text(sample)
@@ -115,6 +116,11 @@ def _has_measures(keys: list[str], is_counted: bool) -> bool:
     return len(keys) <= _MOST_UNCOUNTED_KEYS and any(term("measure").is_in(key) or says(key, "score") for key in keys)
 
 
+def _is_measured(loss: Formula) -> bool:
+    """Tell a value that no one would set: one with many digits, NaN or infinity."""
+    return loss.last_digit < _COARSEST_MEASURED_DIGIT or not (loss.terms or loss is NO_VALUE)
+
+
 def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is_dictionary: bool) -> LinePlan | None:
     """Make a line a record, a heading or nothing, by the keys that it has."""
     if term("resume_notice").is_in(sample.text) and not _A_SETTING.search(sample.text):
@@ -125,7 +131,7 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     is_counted = any(key in (*counters.COUNTER_KEYS, counters.EPOCH) and key != counters.LEADING for key in cells)
     losses = list(filter(is_loss, own))
     is_a_report = is_counted or is_dictionary or len(own) > 2 or len(losses) > 1 or _ONE_PAIR.fullmatch(sample.text)
-    is_measured = any(cells[key].last_digit < _COARSEST_MEASURED_DIGIT for key in losses)
+    is_measured = any(_is_measured(cells[key]) for key in losses)
     if losses and (is_a_report or is_measured or "plain" in map(loss_kind, losses)):
         return _plan("record", cells, split or _split_of(losses))
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
@@ -164,16 +170,40 @@ def _general(sample: SampleLine) -> LinePlan | None:
     return _logged_table(sample, cells) or _record(sample, cells)
 
 
-def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:
-    """None for a line that says nothing about training."""
+def _by_a_dialect(sample: SampleLine, dialects: Sequence[Dialect]) -> tuple[bool, LinePlan | None]:
+    """Say whether a dialect claims the line, and give its plan unless it ignores it."""
     for dialect in dialects:
         if claim := dialect.claim(sample):
             split, cells = claim
             if split == "ignore":
-                return None
+                return True, None
             cells = prefixes.peel(sample) | cells
             if dialect.reads_pairs:
                 cells = counters.peel(sample) | pairs.in_text(sample).cells | cells
             plan = _plan("record", {dialect.renames.get(key, key): each for key, each in cells.items()}, split)
-            return replace(plan, kind=replace(plan.kind, dialect=dialect))
-    return _general(sample)
+            return True, replace(plan, kind=replace(plan.kind, dialect=dialect))
+    return False, None
+
+
+def _with_cells(plan: LinePlan, cells: dict[str, Formula]) -> LinePlan:
+    added = {key: each for key, each in cells.items() if key not in plan.kind.keys}
+    return LinePlan(replace(plan.kind, keys=(*added, *plan.kind.keys)), (*added.values(), *plan.formulas))
+
+
+def _of_the_message(sample: SampleLine, dialects: Sequence[Dialect]) -> tuple[bool, LinePlan | None]:
+    """Read what follows a logger's or a launcher's prefix, if it is known only when it fills a line."""
+    cells = prefixes.peel(sample)
+    if not (start := prefixes.end_of(sample)):
+        return False, None
+    is_claimed, plan = _by_a_dialect(sample.rest_from(start), dialects)
+    if not is_claimed and (row := pairs.in_table_row(sample.rest_from(start))):
+        is_claimed, plan = True, _judged(sample, row.cells, None, is_dictionary=False)
+    return is_claimed, plan and _with_cells(plan, cells)
+
+
+def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:
+    """None for a line that says nothing about training."""
+    is_claimed, plan = _by_a_dialect(sample, dialects)
+    if not is_claimed:
+        is_claimed, plan = _of_the_message(sample.rest_from(0), dialects)
+    return plan if is_claimed else _general(sample)

@@ -38,9 +38,11 @@ _RANK = re.compile(
 _BARE_RANK = 3  # the group of `srun --label`
 _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b(?::[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
-    r"|\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[\w.]+:[\w<>]+:\d+ - "
+    r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
+    r"|(?<=- )\d+:\d\d:\d\d - |^[\w.-]+[-_]\d+  +\|"  # a time since the start, and Docker Compose's service
 )
 _AFTER_A_PREFIX = re.compile(r"(?:[\s\]):|]|-\s)*(?:[\w.]+: )?")
+_CLOSES_A_PREFIX = re.compile(r"[\]):|]*(?: +[-|:](?= ))? ?")
 _FIGURE = re.compile(rf"\b(?:{term('loss').pattern}|{term('counter').pattern})\W*\d|it/s|s/it", re.IGNORECASE)
 
 
@@ -94,10 +96,21 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
     return cells
 
 
+def _last_peeled(sample: SampleLine) -> int:
+    characters = enumerate(zip(sample.text[:300], sample.original))
+    return 1 + max((at for at, (peeled, printed) in characters if peeled != printed), default=-1)
+
+
+def end_of(sample: SampleLine) -> int:
+    """Find the end of what `peel` has blanked out, if that opens the line. Otherwise give 0."""
+    end = _last_peeled(sample)
+    closing = _CLOSES_A_PREFIX.match(sample.original, end)
+    return closing.end() if end and closing and not re.search(r"\w", sample.text[:end]) else 0
+
+
 def message_start(sample: SampleLine) -> int:
     """Find where the message begins, after what `peel` has blanked out and the name of the function that logged it."""
-    characters = enumerate(zip(sample.text[:300], sample.original))
-    end = 1 + max((at for at, (peeled, printed) in characters if peeled != printed), default=-1)
+    end = _last_peeled(sample)
     rest = _AFTER_A_PREFIX.match(sample.original, end)
     return rest.end() if end and rest else 0
 

@@ -1,6 +1,7 @@
 """Which group of lines gives a log's steps. Each piece of evidence has a weight, and a close call is left open."""
 
 import math
+import re
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _LOOP_LINES_A_REMARK = 1000
 
 
 def _weight_of_loss(key: str) -> float:
+    if re.search(r"_\d+$", key):  # the lines of `loss_0` and `loss_1` have one shape, and so count as one kind
+        return _WEIGHT_OF_LOSS["auxiliary"]
     return 0 if says(key, "total") else _WEIGHT_OF_LOSS[loss_kind(key)]
 
 
@@ -122,7 +125,7 @@ def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
         return True
     beside = [each for each in groups if each.is_record and 0.8 < each.lines.size / group.lines.size < 1.2]
     has_a_sign = any(term("sign_of_training").is_in(key) for each in beside for key in each.measures)
-    fewest = _FEWEST_WITHOUT_A_SIGN if has_a_sign else _FEWEST_BARE_ITERATIONS
+    fewest = _FEWEST_WITHOUT_A_SIGN if has_a_sign or group.counter == "#global" else _FEWEST_BARE_ITERATIONS
     return group.moves >= fewest and STEP in group.lines and (has_a_sign or group.counter in ("#global", "#iter"))
 
 

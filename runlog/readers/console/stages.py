@@ -84,7 +84,8 @@ def _step_groups(groups: list[LineGroup]) -> list[LineGroup]:
     if ranked[0].is_users or len(groups) == 1:
         return []
     chosen, *others = (_with_epochs(each, groups) for each in ranked[:_MOST_GROUPS_TRIED])
-    others += [each for each in groups if each.is_record and not each.losses]
+    if chosen.lines.size >= _FEWEST_LINES:  # a lone loss sums up the lines without one
+        others += [each for each in groups if each.is_record and not each.losses]
     found = [chosen]
     for group in [each for each in others if _trains(each)][:_MOST_GROUPS_TRIED]:
         if _lies_apart(group, found):

@@ -164,7 +164,7 @@ def _rate_is_better(rows: LineColumns) -> bool:
 
 def _drop_stale_values(rows: LineColumns, keys: list[str]) -> None:
     """Blank each value that only stayed on the bar until the next came. The parts of a loss come together."""
-    is_stale = {key: np.concatenate(([False], rows[key][1:] == rows[key][:-1])) for key in keys}
+    is_stale = {key: np.diff(rows[key], prepend=np.nan) == 0 for key in keys}  # never NaN or infinity
     parts = [key for key in keys if loss_kind(key) == "named" and not is_held_out(key)]
     for key in keys:
         stale = np.all([is_stale[each] for each in parts], axis=0) if key in parts else is_stale[key] & (rows[key] != 0)

@@ -24,17 +24,18 @@ _UNIT = (
     rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
     r"|[wt]ps|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec|min)\)"
 )
+_NOT_IN_PROSE = r"(?! +(?:iterations|(?:or|and) (?:an? )?(?:inf|nan)))"  # as in `NaN or Inf found`
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
     rf"(?:(?P<clock>{CLOCK_FACE})(?:s|(?P<half_of_day> ?[ap]m))?"
     rf"|(?P<compound>{COMPOUND_TIME})"
-    rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?(?! +(?:iter|or|and)))"
+    rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?{_NOT_IN_PROSE})"
     rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
-    rf"(?![\w]|\.\d|:\d|-\w|/[a-z_])"
-    rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER})(?P<whole_unit> ?(?:[kmgt]i?b|tok/s)\b)?)?"
-    rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan)(?(unit)\s?m?s?)\)"
+    rf"(?![\w]|\.\d|:\d|-\w|/(?!nan|inf)[a-z_])"
+    rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s)\b)?)?"
+    rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan|inf)(?(unit)\s?m?s?)\)"
     rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",
     re.IGNORECASE,
 )
@@ -81,6 +82,10 @@ class SampleLine:
 
     def blank(self, start: int, end: int, filler: str = "|") -> None:
         self.text = self.text[:start] + filler * (end - start) + self.text[end:]
+
+    def rest_from(self, start: int) -> "SampleLine":
+        """Give the line from this place on, with nothing blanked out. Its numbers keep their places in the whole."""
+        return SampleLine(self.original[start:], [(first - start, end - start) for first, end in self._spans])
 
     def _last_digit(self, at: int) -> float:
         digits, _, exponent = self.original[slice(*self._spans[at])].lower().partition("e")

@@ -27,7 +27,7 @@ SEPARATORS = (",", "\t", ";", "|", " ")
 _EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
 _NOT_A_NAME = re.compile(
     r"[{}]|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}"
-    r"|(?:loss|acc\w*):$|^(?=.*\d\d:\d\d:\d\d).*\b(?:info|debug)\b",  # a printed key, or a logger's prefix
+    r"|(?:loss|acc\w*):$|^\[\w+\]:|^(?=.*\d\d:\d\d:\d\d).*\b(?:info|debug)\b",  # a printed key, or a logger's prefix
     re.IGNORECASE,
 )
 _PRINTED_LOSS = re.compile(rf"(?!\s*#).*?{term('loss').pattern}.{{0,20}}\d\.\d", re.IGNORECASE)

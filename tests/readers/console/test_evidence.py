@@ -16,6 +16,46 @@ def keras(line):
 
 
 LOGS = {
+    "a running mean over nearly all of an evaluation": (
+        lines(
+            lambda n: (
+                f"Epoch: [{n}][50/50] Loss {loss_at(n)}\nTest: [0/419] Loss 9.0 (9.0)\nTest: [400/419] Loss 7.0 ({n}.5)"
+            )
+        ),
+        {"loss/val_last": 6.5},
+    ),
+    "a count in round brackets before the value": (
+        lines(lambda n: f"Average loss at step ({n}00/601): {loss_at(n)}"),
+        {"steps/last": 600, "loss/last": loss_at(6)},
+    ),
+    "a bare train beside a metric that falls too": (
+        lines(lambda n: f"Epoch {n}: Train={loss_at(9 * n)} MAE={90 / n}"),
+        {"loss/last": loss_at(54)},
+    ),
+    "numbered parts do not outweigh the loss": (
+        lines(
+            lambda n: f"step {n}\nloss_gen: {loss_at(n)}" + "".join(f"\nloss_real_{k}: 0.2{k}{n}5" for k in range(6))
+        ),
+        {"steps/last": 6, "steps/count": 6},
+    ),
+    "a lone loss takes the nearest count": (
+        lines(lambda n: f"Grad overflow on iteration {n}", 9)
+        + lines(lambda n: f"step={10 * n}, lr=0.1", 8)
+        + "Epoch 1/1 with loss 0.5754\n",
+        {"steps/last": 80},
+    ),
+    "a resume that repeats the last logged step": (
+        loop(1, 6) + "Resuming from checkpoint out/5.pt\n" + loop(6, 9),
+        {"steps/resumes": 1, "steps/last": 9},
+    ),
+    "an agent that prints only its count": (
+        lines(lambda n: f"updates {n}/90 episodes, total num timesteps {3200 * n}/288000, FPS 311."),
+        {"steps/last": 19200},
+    ),
+    "a thread's number is no step": (
+        lines(lambda n: f"I0101 12:00:0{n}.000000 14014700000 loop.py:5] Epoch {n} loss {loss_at(n)}"),
+        {"steps/last": 6},
+    ),
     "a rare loss that says training is no remark": (
         lines(lambda n: f"batch {n}/3000 lr 0.001", 3000)
         + "train loss: 2.5\n"
@@ -383,6 +423,14 @@ def test_figures(name):
 
 
 TRAININGS = {
+    "episodes without a loss that count from the start again": (
+        3 * lines(lambda n: f"Episode: {n} | Reward: {n}.5", 20),
+        [20, 20, 20],
+    ),
+    "passes without epochs, and then a fresh start": (
+        2 * "".join(lines(lambda n, e=e: f"step {n}/40 loss {loss_at(40 * e + n)}", 40) for e in range(5)),
+        [200, 200],
+    ),
     "a loss that leaps, and soon falls below the last training's": (
         lines(lambda n: f"Epoch {n} loss {0.34 + 0.6 / n**0.5:.4f}", 173)
         + lines(lambda n: f"Epoch {n} loss {0.3 + 0.4 / n:.4f}", 50),

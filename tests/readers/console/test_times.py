@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.printed import lines, loss_at
+from tests.printed import bar, lines, loss_at
 from tests.support import has, summary
 
 
@@ -21,6 +21,10 @@ def every_hundredth(rest):
 
 def loop_without_times(first, count):
     return lines(lambda n: f"iter {first + n} epoch {(first + n) / 30:.2f} loss {loss_at(first + n)}", count)
+
+
+def loop_without_epochs(first, count):
+    return lines(lambda n: f"iteration {first + n} : loss : {loss_at(first + n)}", count)
 
 
 def left(seconds):
@@ -90,6 +94,10 @@ TIMES_MS = {
     "an epoch's time under a step's name, by the clock": (
         lines(lambda n: f"10:{n:02}:00 Epoch[{n}] Iteration[100/100] Loss: {loss_at(n)} Time per batch: 59.5"),
         595,
+    ),
+    "a bar of epochs over printed steps": (
+        "".join(bar(n, 9, 30.0) + "\n" + loop_without_epochs(25 * n, 25) for n in range(9)),
+        1200,
     ),
     "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
 }
