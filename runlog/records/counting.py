@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from runlog.records.markers import Array, is_number
+from runlog.records.vocabulary import term
 
 Count = TypeVar("Count", float, Array)
 
@@ -29,10 +30,12 @@ def falls_like_a_loss(values: Array) -> bool:
     return bool(last < first - 0.05 * abs(first))
 
 
-def may_be_a_loss(values: Array) -> bool:
-    """Rule out values that mostly stay above their first, as an accuracy does. A loss that turned NaN may have."""
+def may_be_a_loss(key: str, values: Array) -> bool:
+    """Rule out a bare `val` or `train` that stays finite and mostly above its first value, as an accuracy does."""
     values = values[is_number(values)]
-    return len(values) > 0 and not np.median(values) > values[0]
+    if not len(values) or not term("split").regex.fullmatch(key):
+        return len(values) > 0
+    return not np.isfinite(values).all() or bool(np.median(values) <= values[0])
 
 
 def note(per_epoch: float, is_exact: bool = True) -> str:

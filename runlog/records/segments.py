@@ -4,7 +4,7 @@ It may begin an epoch, come from another writer, repeat a step that was skipped,
 new training. The evidence is the counter, its total, the epoch, the loss, the clock, and keys such as `fold`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -225,7 +225,9 @@ class _Fall:
         start, before, _ = self._levels
         follows_many = self.row - self.first >= _FEWEST_PASSES * (self.row - self.begun)
         has_learnt = start - before > max(0.3 * start, 3 * self.course.noise) and before > 0
-        return follows_many and has_learnt and (self.loss_is_back_by or 0) > 0.8
+        # A blow-up comes within a pass, or goes far beyond the start.
+        opens_high = bool((self.course.losses[self.row : self.row + 2] > (start + before) / 2).all())
+        return follows_many and has_learnt and opens_high and 0.8 < (self.loss_is_back_by or 0) < 1.3
 
     @cached_property
     def loss_is_back_by(self) -> float | None:
@@ -350,6 +352,7 @@ def epochs_before_passes(course: Course, starts: Array) -> Array:
     before = np.zeros(len(starts))
     for index, fall in enumerate(falls):
         was_cut_short = fall.reached < NEARLY_DONE * course.totals[fall.row - 1]
-        if not was_cut_short and go_on.get(fall.reached, True) and not fall.unlearns_many_passes:
+        in_its_training = replace(fall, first=edges[index - int(before[index])])
+        if not was_cut_short and go_on.get(fall.reached, True) and not in_its_training.unlearns_many_passes:
             before[index + 1] = before[index] + 1
     return before

@@ -164,7 +164,7 @@ def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, ear
     origins = earlier.choices.origins if earlier else {}
     known = {field: origins[field].key or "" for field in _LOSSES if field in origins}
     settled = choices.origins.keys() | choices.doubts.keys()
-    fitting = {field: key for field, key in known.items() if may_be_a_loss(log.table.dense(key))}
+    fitting = {field: key for field, key in known.items() if may_be_a_loss(key, log.table.dense(key))}
     if lacking := {field: key for field, key in fitting.items() if field not in settled}:
         choices = resolve(replace(log, hints=lacking | log.hints), optional)
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)

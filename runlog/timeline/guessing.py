@@ -163,8 +163,8 @@ class Guesser:
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
         if "val_loss" not in named and term("held_out").regex.fullmatch(key):
             has_its_place |= any(self._are_alike(key, other) for other in self._named_losses())
-        twins = [each for each in self._keys if are_twins(each, key) and may_be_a_loss(self._table.dense(key))]
-        falls = any(falls_like_a_loss(self._sample(each)) for each in (key, *twins))
+        twin_falls = any(falls_like_a_loss(self._sample(each)) for each in self._keys if are_twins(each, key))
+        falls = falls_like_a_loss(self._sample(key)) or (twin_falls and may_be_a_loss(key, self._table.dense(key)))
         return says(key, "implied_loss") and has_its_place and falls
 
     def _has_its_values(self, each: Candidate) -> bool:

@@ -65,7 +65,7 @@ class StepTimes:
         """The step time that the job's own estimate of the time left implies."""
         total = self.choices.origins.get("total_steps")
         left = next((key for key in self._table.numbers if says(key, "time_left") and key.endswith("(ms)")), None)
-        if not (left and total and total.key and self._counter_key):
+        if not (left and total and total.key and self._counter_key) or "total_epochs" in self.choices.origins:
             return None
         return evidence.pace_to_the_end(self._table, self._counter_key, total.key, left)
 

@@ -152,7 +152,7 @@ def _write_parquet(run: Run, file: IO[bytes]) -> None:
     columns |= {name: series_of(name, _through_the_file(run, source)) for name, source in bookkeeping.items()}
     hints = dict.fromkeys(run.choices.doubts, "") | exported.hints
     if hints.get("step") and hints.get("epoch") and all(each.step_unit == "epoch" for each in trainings_of(run)):
-        hints["step"] = hints["epoch"]
+        hints["step"] = hints["epoch"]  # so that they are still called epochs
     computed = [*exported.derived, "_training", "_survives", "_attempt"]
     placed = [replace(each, path_in_run=path_in_run(each, run.log)) for each in run.log.checkpoints]
     log = replace(

@@ -15,7 +15,7 @@ _RUNTIME_S, _RATE = "train_runtime", "train_steps_per_second"
 _RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
 _SHARE_ERROR = 0.001  # or else each figure has four digits
 _CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
-_DECAYED = 0.002  # of its peak, where a learning rate has come to the end of its schedule
+_DECAYED = (0.002, 0.15)  # of its peak: below the first a learning rate is at its end, and above the second it is not
 
 
 def _ran_its_schedule(records: LineColumns) -> bool:
@@ -23,7 +23,7 @@ def _ran_its_schedule(records: LineColumns) -> bool:
     rates = next((records[key] for key in records.own_keys() if says(key, "learning_rate")), None)
     if rates is None or len(rates) < 2:
         return False
-    return bool(rates[-1] <= max(_DECAYED * rates.max(), rates[-2] - rates[-1]))
+    return bool(rates[-1] <= np.clip(rates[-2] - rates[-1], *(share * rates.max() for share in _DECAYED)))
 
 
 def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
@@ -34,8 +34,8 @@ def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
     fitting = []
     for cadence in _CADENCES:
         regular = cadence * np.arange(1.0, records.size + 1)
-        with_the_first_step = np.append(1, regular[:-1]) if cadence > 1 else regular
-        for steps in (regular, with_the_first_step):
+        readings = [regular] if cadence == 1 else [regular, np.append(1, regular[:-1])]  # step 1 may be logged too
+        for steps in readings:
             total = np.clip(steps[-1] * last_epoch / records[EPOCH][-1], fewest, most)
             ends_in_time = steps[-1] <= most and fewest < steps[-1] + cadence
             if ends_in_time and np.allclose(

@@ -17,6 +17,7 @@ from runlog.records.vocabulary import term
 _MOST = 0.8
 _MOST_BLOCKS = 0.7  # those of evaluations may lack a line
 _FEWEST_ROWS_BETWEEN_STAMPS = 20  # a stamp may be a row later than its step
+_FEWEST_TICKS = 5  # of a coarse clock, which repeats between them
 _MOST_TIMES_A_PLACE = 2  # one for training, and one for its evaluation
 _BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
@@ -123,7 +124,7 @@ def _clock_s(key: str, values: Array, is_once_an_epoch: bool) -> Array | None:
         return None
     seconds = values / 1000 if key.endswith("(ms)") else values
     rises = np.diff(seconds)
-    runs = np.mean(rises >= 0) >= 0.9 and np.mean(rises > 0) >= _MOST  # whole seconds may repeat
+    runs = np.mean(rises >= 0) >= 0.9 and np.count_nonzero(rises > 0) >= min(_FEWEST_TICKS, _MOST * len(rises))
     if runs and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
         return seconds
     return np.cumsum(seconds) if is_once_an_epoch else None
@@ -150,8 +151,10 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
         for key in group.lines.own_keys():
             if key in (TIME_KEY, CLOCK_KEY) and not (is_once_an_epoch or is_far_apart):
                 continue
-            largest = np.fmax.reduceat(group.lines[key], firsts)  # of two times, the smaller is the evaluation's
-            clock_s = _clock_s(key, largest, is_once_an_epoch and not group.is_evaluation)
+            # Of two times, only one that is both the first and the larger is surely the epoch's.
+            values = group.lines[key][firsts]
+            is_the_epochs = np.mean(values >= np.fmax.reduceat(group.lines[key], firsts)) > _MOST
+            clock_s = _clock_s(key, values, bool(is_once_an_epoch and is_the_epochs and not group.is_evaluation))
             if clock_s is not None and clock_s[-1] != clock_s[0]:
                 steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at, clock_s)
                 group.use = "gives the time" if group.use == "passed over" else group.use

@@ -41,12 +41,12 @@ def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)
     if not (has_own_total or np.count_nonzero(is_same_pass) > 0.4 * lines.size):
         return lines
-    ends_a_pass = np.diff(lines[STEP], append=-1) <= 0
-    is_last = (lines[STEP] >= totals - 1) & ends_a_pass
-    # A lone line that shows the whole count is the result itself.
-    is_result = not is_same_pass.any() and bool(is_last.all())
-    is_last |= ends_a_pass & (lines[STEP] >= _NEARLY_WHOLE * totals) & (not is_result)
-    return lines.take(is_last).only([*(key for key in lines.own_keys() if is_result or says(key, "mean")), EPOCH])
+    gaps = np.diff(lines[STEP], append=-1)
+    is_whole = (lines[STEP] >= totals - 1) & (gaps <= 0)
+    if not is_same_pass.any() and is_whole.all():  # a lone line that shows the whole count is the result itself
+        return lines.only(lines.own_keys())
+    is_last_print = (gaps <= 0) & (lines[STEP] + gaps.max() >= totals) & (lines[STEP] >= _NEARLY_WHOLE * totals)
+    return lines.take(is_whole | is_last_print).only([*(key for key in lines.own_keys() if says(key, "mean")), EPOCH])
 
 
 def _held_out_losses(group: LineGroup, lines: LineColumns) -> dict[str, Array]:
@@ -88,12 +88,13 @@ def _are_of_a_test(keys: list[str]) -> bool:
     return all(split_of(key) == "test" for key in keys)
 
 
-def _merit(lines: LineColumns, keys: list[str], steps: LineColumns) -> tuple[bool, bool, bool, int, int]:
+def _merit(lines: LineColumns, keys: list[str], steps: LineColumns) -> tuple[int, ...]:
     """Prefer validation to a test, the loss to a part of it, and a whole pass to its batches or to one of them."""
     is_one_batch = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
     places = len(np.unique(steps.before(lines[POSITION])))
     is_plain = any(loss_kind(key) == "plain" for key in keys)
-    return not _are_of_a_test(keys), is_plain, not is_one_batch, places, -lines.size
+    is_a_result = not any(key.endswith(MEAN) for key in lines)  # a running mean may lack the last batches
+    return not _are_of_a_test(keys), is_plain, not is_one_batch, places * (1 + is_a_result), -lines.size
 
 
 def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColumns) -> LineColumns | None:
@@ -127,13 +128,14 @@ def ruined_last_pass(groups: list[LineGroup], steps: LineColumns, results: list[
     """
     known = [(key, lines) for lines in (steps, *results) for key in lines if is_loss(key) and is_held_out(key)]
     last_result = max((lines[POSITION][is_written(lines[key])].max(initial=0) for key, lines in known), default=0)
-    name = min((key for key, _ in known), key=lambda key: loss_kind(key) != "plain", default="val_loss")
     for group in groups:
         key = next((key for key in group.losses if loss_kind(key) == "plain"), None)
         if key and group.is_evaluation and STEP in group.lines and group.last_position > last_result:
             batches = _last_pass(group.lines, steps)
             first = batches.take(is_number(batches[key]) & ~np.isfinite(batches[key])).take(slice(1))
             if first.size:
+                alike = (each for each, _ in known if split_of(each) == group.split and loss_kind(each) == "plain")
+                name = next(alike, f"{group.split}_loss")
                 return [LineColumns(first.only([]) | {name: first[key], _BATCHES_KEY: np.full(1, batches.size)})]
     return []
 

@@ -113,7 +113,7 @@ class LineGroup:
         implied = [key for key in self.measures if says(key, "implied_loss")]
         falling = list(filter(self.has_falling, implied))
         twins = [key for key in implied if any(are_twins(each, key) for each in falling)]
-        return [key for key in implied if key in falling or (key in twins and may_be_a_loss(self.lines[key]))]
+        return [key for key in implied if key in falling or (key in twins and may_be_a_loss(key, self.lines[key]))]
 
     @cached_property
     def scores(self) -> list[str]:

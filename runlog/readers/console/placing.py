@@ -76,7 +76,7 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
     ]
 
     def merit(group: LineGroup) -> tuple[int, bool, bool]:
-        epochs = group.lines[EPOCH][np.unique(group.lines.before(lines[POSITION]))]
+        epochs = group.lines[EPOCH][np.unique(np.maximum(group.lines.before(lines[POSITION]), 0))]
         return int(np.count_nonzero(np.diff(epochs))), group.kind.role == "heading", EPOCHS in group.lines
 
     return max(headings or summaries, key=merit, default=None)

@@ -1,5 +1,6 @@
 """What a shape of line is, and which of its numbers feeds which key. Dialects are tried first, then general rules."""
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -205,5 +206,5 @@ def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:
     """None for a line that says nothing about training."""
     is_claimed, plan = _by_a_dialect(sample, dialects)
     if not is_claimed:
-        is_claimed, plan = _of_the_message(sample.rest_from(0), dialects)
+        is_claimed, plan = _of_the_message(copy.copy(sample), dialects)  # it blanks the prefix out
     return plan if is_claimed else _general(sample)

@@ -39,7 +39,8 @@ _BARE_RANK = 3  # the group of `srun --label`
 _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b(?::[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
     r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
-    r"|(?<=- )\d+:\d\d:\d\d - |^[\w.-]+[-_]\d+  +\|"  # a time since the start, and Docker Compose's service
+    r"|(?<=- )\d+:\d\d:\d\d - "  # a time since the start
+    rf"|^(?!(?i:{term('counter').pattern}|{term('training_label').pattern})[-_]\d)[\w.-]+[-_]\d+  +\|"  # Docker Compose
 )
 _AFTER_A_PREFIX = re.compile(r"(?:[\s\]):|]|-\s)*(?:[\w.]+: )?")
 _CLOSES_A_PREFIX = re.compile(r"[\]):|]*(?: +[-|:](?= ))? ?")

@@ -5,6 +5,7 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.records.markers import is_number
 
 _STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.3
@@ -22,8 +23,9 @@ def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
     epoch = np.cumsum(is_new_epoch)
     # A callback's message may stand between an epoch's last redraw and its closing line, which repeats it with a time.
     losses, is_timed = lines.column("loss"), np.isfinite(lines.column(_PASS_MS))
-    is_repeated = np.isclose(losses[:-1], losses[1:], rtol=_LAST_BATCH_SHARE, equal_nan=True) & (np.diff(epoch) == 0)
-    is_done[:-1] &= ~(is_repeated & ~is_timed[:-1] & is_timed[1:])
+    is_repeated = np.isclose(losses[:-1], losses[1:], rtol=_LAST_BATCH_SHARE) | ~np.isfinite(losses[1:])
+    closes = is_timed[1:] & (is_repeated | is_number(lines.column("val_loss"))[1:]) & (np.diff(epoch) == 0)
+    is_done[:-1] &= is_timed[:-1] | ~closes
     first_done = np.full(epoch[-1] + 1, np.inf)
     np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
     is_own = lines[LINE] <= first_done[epoch]

@@ -11,6 +11,7 @@ from runlog.records.markers import Array
 
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
+_FEWEST_LEVELS, _ANOTHER_LEVEL = 6, 1.5  # a factor
 
 
 def _positions(groups: list[LineGroup]) -> Array:
@@ -59,14 +60,18 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it.
 
-    Where only epochs are counted, it must also be the last of its epoch, since training's lines repeat that too.
+    Where only epochs are counted, training's lines repeat that too. So it must also be the last of its epoch, or
+    be on another level than the line before it.
     """
     lines, is_below = group.lines, _follow_a_heading(group.lines[LINE], groups)
     for key in lines.keys() & {STEP, EPOCH}:
         is_below &= np.diff(lines[key], prepend=np.nan) == 0
     goes_on = (np.diff(lines.column(EPOCH), append=np.nan) == 0) & ~np.append(is_below[1:], False)
     is_within_epochs = STEP not in lines and 2 * np.count_nonzero(is_below & goes_on) > np.count_nonzero(is_below)
-    return is_below & (not is_within_epochs)
+    losses = lines[group.losses[0]]
+    ratios = (losses / np.roll(losses, 1))[is_below]
+    is_on_another_level = len(ratios) >= _FEWEST_LEVELS and not 1 / _ANOTHER_LEVEL < np.median(ratios) < _ANOTHER_LEVEL
+    return is_below & (not is_within_epochs or is_on_another_level)
 
 
 def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> bool:

@@ -73,7 +73,7 @@ def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     lines = placing.with_epochs(placing.with_steps_from_above(lines, groups), groups)
     if STEP in lines:
         if (is_tested := _in_test_passes(lines)).any():
-            group.test_passes = LineGroup(group.kind, lines.take(is_tested), "test", group.counter)
+            group.test_passes = LineGroup(group.kind, lines.take(is_tested), "val", group.counter)
             lines = lines.take(~is_tested)
         lines = placing.with_stated_total(lines, groups)
     if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:

@@ -24,7 +24,7 @@ _UNIT = (
     rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
     r"|[wt]ps|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec|min)\)"
 )
-_NOT_IN_PROSE = r"(?! +(?:iterations|(?:or|and) (?:an? )?(?:inf|nan)))"  # as in `NaN or Inf found`
+_NOT_IN_PROSE = r"(?! +(?:iterations|count|batches|or|and (?:an? )?(?:inf|nan))\b)"  # as in `NaN or Inf found`
 _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
     rf"(?:(?P<clock>{CLOCK_FACE})(?:s|(?P<half_of_day> ?[ap]m))?"
@@ -33,7 +33,7 @@ _VALUE = re.compile(
     rf"(?:(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
-    rf"(?![\w]|\.\d|:\d|-\w|/(?!nan|inf)[a-z_])"
+    rf"(?![\w]|\.\d|:\d|-\w|/(?!(?P=word))[a-z_])"
     rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s)\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan|inf)(?(unit)\s?m?s?)\)"
     rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",

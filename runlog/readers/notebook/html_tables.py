@@ -15,10 +15,12 @@ from runlog.records import clocks
 from runlog.records.keys import is_loss
 
 _MOST_COLUMNS = 24
+_RATE_SHARE_ERROR, _RATE_ERROR = 0.03, 0.006  # from whole seconds, and from two decimals
 _VALUE = re.compile(r"[-+]?(\d[\d.:]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 # Hugging Face's, as in `[ 120/500 01:02 < 03:17, 1.92 it/s, Epoch 0.72/3]`. An evaluation's names no epoch.
 _PROGRESS = re.compile(
-    r"\[ *(?P<step>\d+)/(?P<steps>\d+) (?P<elapsed>[\d:]*)[^\]]*Epoch (?P<epoch>\d+(?:\.\d+)?)/(?P<epochs>\d+)\]"
+    r"\[ *(?P<step>\d+)/(?P<steps>\d+) (?P<elapsed>[\d:]*)(?: ?< ?[\d:]+, (?P<rate>\d+\.\d+) it/s)?"
+    r"[^\]]*Epoch (?P<epoch>\d+(?:\.\d+)?)/(?P<epochs>\d+)\]"
 )
 
 
@@ -27,7 +29,11 @@ def _mean_ms(progress: re.Match[str], counts_epochs: bool, counts: list[str]) ->
     first, second = (float(each) if each.isdigit() else math.nan for each in (*counts, "", "")[:2])
     is_from_the_start = first <= 1 or first == second - first
     elapsed_s, done = clocks.duration_s(progress["elapsed"]), float(progress["epoch" if counts_epochs else "step"])
-    return 1000 * elapsed_s / done if elapsed_s and done and is_from_the_start else None
+    if not (elapsed_s and done and is_from_the_start):
+        return None
+    rate = int(progress["step"]) / elapsed_s
+    agrees = math.isclose(rate, float(progress["rate"] or rate), rel_tol=_RATE_SHARE_ERROR, abs_tol=_RATE_ERROR)
+    return 1000 * elapsed_s / done if agrees else None
 
 
 @dataclass

@@ -16,6 +16,43 @@ def keras(line):
 
 
 LOGS = {
+    "a printed result, and not the running mean above it": (
+        lines(
+            lambda n: (
+                f"Epoch: [{n}][50/50] Loss {loss_at(n)}\nTest: [0/196] Loss 9.0 (9.0)\n"
+                f"Test: [190/196] Loss 7.0 (7.5)\ntest_loss {n}.5"
+            )
+        ),
+        {"loss/val_last": 6.5},
+    ),
+    "a named error that rises from the start": (
+        lines(lambda n: f"Epoch {n}: train_mse={loss_at(9 * n)} val_mse={n}.5"),
+        {"loss/val_last": 6.5},
+    ),
+    "a checkpoint's message names no epoch of Keras": (
+        lines(
+            lambda n: (
+                f"Epoch {n}/6\n50/50 [====] - ETA: 0s - loss: 9.5\nEpoch {n}: val_loss did not improve from 0.5\n"
+                f"50/50 [====] - 35s 700ms/step - loss: {loss_at(n)} - val_loss: {n}.5"
+            )
+        ),
+        {"steps/last": 300, "loss/last": loss_at(6), "loss/val_last": 6.5},
+    ),
+    "a count of NaNs is no loss": (
+        loop(1, 6) + "Loss NaN/Inf batches: 0\nloss Inf count: 0\n",
+        {"loss/last": loss_at(6)},
+    ),
+    "a padded epoch is no service's name": (
+        lines(lambda n: f"{f'epoch_{n}':9} | loss {loss_at(n)}", 12),
+        {"steps/count": 12, "steps/last": 12},
+    ),
+    "a blow-up early in a pass is no fresh start": (
+        "".join(
+            lines(lambda n, e=e: f"step {n}/40 loss {loss_at(40 * e + n) if 40 * e + n < 202 else 30.5}", 40)
+            for e in range(8)
+        ),
+        {"steps/last": 320},
+    ),
     "a running mean over nearly all of an evaluation": (
         lines(
             lambda n: (
@@ -80,8 +117,8 @@ LOGS = {
         {"loss/last": loss_at(54), "loss/val_last": None},
     ),
     "Keras' evaluation after an epoch that did not close": (
-        lines(lambda n: f"Epoch {n}/6\n50/50 [==] - ETA: 0s - loss: {loss_at(n)}")
-        + "50/50 [==] - 5s 99ms/step - loss: 9.9\n",
+        lines(lambda n: f"Epoch {n}/6\n50/50 [====] - ETA: 0s - loss: {loss_at(n)}")
+        + "50/50 [====] - 5s 99ms/step - loss: 9.9\n",
         {"loss/last": loss_at(6)},
     ),
     "evaluations that count within the epoch, beside a global step": (

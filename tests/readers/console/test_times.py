@@ -34,7 +34,7 @@ def left(seconds):
 TIMES_MS = {
     "an epoch's time in other words": (epochs(lambda n: f"Training time takes about: 2.{n % 2}1 minutes"), 1206),
     "a unit in brackets": (epochs(lambda n: "time consumption: 0.50(min)"), 300),
-    "the larger of two times is training's": (
+    "the first and larger of two times is training's": (
         epochs(lambda n: "Elapsed time for epoch: 40.5\nTime for epoch: 3.5"),
         405,
     ),
@@ -99,6 +99,7 @@ TIMES_MS = {
         "".join(bar(n, 9, 30.0) + "\n" + loop_without_epochs(25 * n, 25) for n in range(9)),
         1200,
     ),
+    "a slow evaluation's time after the epoch's": (epochs(lambda n: "Time taken: 20s\nTime taken: 90s"), None),
     "a clock that stands still": (epochs(lambda n: "time: 0.0"), None),
 }
 
