@@ -25,7 +25,10 @@ def _fills_the_gaps(other: LineColumns, lines: LineColumns, counter: str) -> boo
     """Tell lines that stand just where an even count skips, as those of `if epoch % 10 == 0` do."""
     is_between = (other[POSITION] > lines[POSITION][0]) & (other[POSITION] < lines[POSITION][-1])
     gaps = np.diff(LineColumns.stacked([lines.only([counter]), other.only([counter])])[counter])
-    return bool(np.count_nonzero(is_between) > 1 and gaps.all() and np.mean(gaps == np.median(gaps)) > _NEARLY_ALL)
+    rises = gaps[gaps > 0]
+    if np.count_nonzero(is_between) < 2 or not gaps.all() or 2 * len(rises) < len(gaps):
+        return False
+    return bool(np.mean(rises == np.median(rises)) > _NEARLY_ALL)
 
 
 def _the_plain_loss(group: LineGroup) -> str | None:
@@ -46,7 +49,7 @@ def with_gaps_filled(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
         is_on_its_scale = 2 * np.count_nonzero(np.abs(np.log2(ratios)) > 1) < len(ratios)
         if is_on_its_scale and _fills_the_gaps(other.lines, lines, counter):
             other.use = "goes with the steps"
-            shared = other.lines.only(other.lines.keys() & lines.keys())
+            shared = other.lines.only(each for each in other.lines if each in lines or each == "step_time(ms)")
             return LineColumns.stacked([lines, LineColumns(shared | {loss: other.lines[key]})])
     return lines
 

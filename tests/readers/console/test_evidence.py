@@ -16,6 +16,13 @@ def keras(line):
 
 
 LOGS = {
+    "an epoch's last batch in other words": (
+        epochs(
+            lambda e, b: f"[Training] {b}/9 {'8.5s/step' if b == 9 else 'ETA: 9s'} loss: {loss_at(9 * e + b)}",
+            range(1, 10),
+        ),
+        {"steps/last": 54, "loss/last": loss_at(63), "latency/p50_ms": 8500},
+    ),
     "a printed result, and not the running mean above it": (
         lines(
             lambda n: (
