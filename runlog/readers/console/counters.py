@@ -17,7 +17,8 @@ _COUNTERS = {
 }
 BARE = "#bare"  # a counter without a word, as in `[10/500]`
 LEADING = "#leading"  # a number that opens a line, which may as well be a rank
-COUNTER_KEYS = (*_COUNTERS, BARE, LEADING)
+NAMED_COUNTERS = tuple(_COUNTERS)
+COUNTER_KEYS = (*NAMED_COUNTERS, BARE, LEADING)
 # Numbers that are counters only if they move like one: a fraction anywhere in the line, and a number without a name.
 FRACTION, NAMELESS = "@fraction", "@nameless"
 

@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.memory import MemoryStats
-from runlog.readers.console import joining, ranking, tables
+from runlog.readers.console import joining, ranking, ranks, tables
 from runlog.readers.console.bars import RICH_TIME_TO_GO
 from runlog.readers.console.line_columns import LINE, POSITION, GrowingColumns, LineColumns
-from runlog.readers.console.line_groups import LineGroup, groups_of
+from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import Kind
-from runlog.readers.console.sections import marked_by_heading
 from runlog.readers.console.shapes import unglued
-from runlog.readers.console.steps import steps_of
 from runlog.readers.endings.signatures import Scanner
 from runlog.readers.endings.verdict import with_verdict
 from runlog.readers.sidecars import memory
@@ -141,10 +139,11 @@ class ConsoleDecoder(LineDecoder):
 
     def logs(self) -> list[Log]:
         with np.errstate(all="ignore"):
-            groups = marked_by_heading(groups_of(self._lines_by_kind()))
+            by_rank = ranks.groups_by_rank(self._lines_by_kind())
+            groups = next(iter(by_rank.values()))
             ranked = ranking.with_losses(groups)
             weights = {id(each): round(ranking.weight(each), 1) for each in ranked} if len(ranked) > 1 else {}
-            steps = steps_of(groups)
+            steps = ranks.steps_of_all(by_rank)
         kinds = [
             self._described(each, weights.get(id(each)))
             for each in sorted(groups, key=lambda each: each.lines[POSITION][0])

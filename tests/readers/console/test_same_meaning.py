@@ -22,6 +22,10 @@ LAYOUTS = {
     "one line": (lambda n: f"step {n} | loss {loss_at(n)} | lr 0.001", COUNT),
     "a block": (lambda n: f"Update {n}/{COUNT}\nTrain loss: {loss_at(n)}\nlr: 0.001", COUNT),
     "a count without a word": (lambda n: f"[train {n}] loss: {loss_at(n)}", COUNT),
+    "batches under a heading": (
+        lambda n: f"Epoch {n}\nbatch 50/100 loss 9.5\nbatch 100/100 loss {loss_at(n)}",
+        100 * COUNT,
+    ),
     "Keras": (keras, 50 * COUNT),
     "a table of pairs": (lambda n: f"| total_timesteps | {64 * n} |\n|    loss    | {loss_at(n)} |", 64 * COUNT),
     "llm.c's file": (lambda n: f"s:{n} trl:{loss_at(n)} lr:0.001", COUNT),
@@ -31,6 +35,7 @@ CHANGES = {
     "a rank": lambda line: f"[rank0]: {line}\n",
     "a CI job's time": lambda line: f"2026-03-04T10:00:01.1234567Z {line}\n",
     "Docker Compose": lambda line: f"trainer-1  | {line}\n",
+    "two ranks": lambda line: f"[rank0]: {line}\n[rank1]: {line}\n",
     "two handlers": lambda line: f"{line}\n" * 2,
     "three handlers": lambda line: f"{line}\n" * 3,
 }
@@ -41,7 +46,17 @@ CHANGES = {
 def test_a_prefix_or_an_echo_changes_no_figure(layout, change):
     record, last_step = LAYOUTS[layout]
     text = "".join(map(CHANGES[change], lines(record, COUNT).splitlines()))
-    has(summary(text), {"steps/count": COUNT, "steps/last": last_step, "loss/last": loss_at(COUNT), "steps/resumes": 0})
+    has(summary(text), {"steps/last": last_step, "loss/last": loss_at(COUNT), "steps/resumes": 0})
+
+
+def test_a_nan_in_the_blocks_of_one_rank_is_seen():
+    def blocks(n):
+        losses = loss_at(n), "nan" if n > 8 else loss_at(n)
+        return f"[rank0]: Update {n}\n[rank1]: Update {n}\n[rank0]: loss: {losses[0]}\n[rank1]: loss: {losses[1]}"
+
+    report = summary(lines(blocks, COUNT))
+    has(report, {"steps/count": COUNT, "steps/ranks": 2})
+    assert "non-finite" in alarms(report)
 
 
 def test_a_frozen_loss_is_no_echo():
