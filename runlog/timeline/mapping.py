@@ -1,5 +1,6 @@
 """The key that fills each field: the one that the user or the format names, or else a guess."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from runlog.model.errors import RunlogError, suggest
@@ -49,11 +50,11 @@ def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
     return wanted, Origin(key, unit or (own_unit if own_unit in units else None), per_gpu=per_gpu, why="it was named")
 
 
-def _assign(choices: KeyChoices, name: str, origin: Origin, reading: ReadOptions) -> None:
-    """A key that the user gave to one field is not guessed for another."""
+def _assign(choices: KeyChoices, name: str, origin: Origin, named: Container[str]) -> None:
+    """A key that the user gave to one field is not guessed for another. The `named` fields keep theirs."""
     if name in FIELDS:
         choices.origins = {
-            other: each for other, each in choices.origins.items() if each.key != origin.key or other in reading.map
+            other: each for other, each in choices.origins.items() if each.key != origin.key or other in named
         }
         choices.doubts = {other: why for other, why in choices.doubts.items() if f"`{origin.key}`" not in why}
     choices.origins[name] = origin
@@ -112,7 +113,8 @@ def _apply(choices: KeyChoices, name: str, spec: str, log: Log, reading: ReadOpt
             f"{suggest(wanted, keys())}"
         )
     if origin:
-        _assign(choices, name, origin, reading)
+        is_the_users = name in reading.map or name in reading.declared
+        _assign(choices, name, origin, reading.map if is_the_users else log.hints)
     if name == "step" and name not in log.hints:
         choices.other_step_keys = []
 

@@ -208,6 +208,12 @@ def printed(line, count=12):
     return "".join(f"{line(n)}\n" for n in range(1, count + 1))
 
 
+def test_epochs_beside_a_step_that_never_moves_stay_epochs():
+    runlog.export(load(printed(lambda n: f"epoch: {(n + 7) // 8} step: 2502, loss is {5 / n:.4f}", 16)), "out.parquet")
+    report = runlog.summarize(runlog.load("out.parquet"))
+    assert (report.step_unit, report.metrics["steps/last"]) == ("epoch", 2)
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
 @pytest.mark.parametrize(
     ("text", "expected"),
