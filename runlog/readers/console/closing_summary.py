@@ -31,18 +31,19 @@ def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
     runtime_s, rate, last_epoch = (summary[key][0] for key in (_RUNTIME_S, _RATE, EPOCH))
     error = max(_RATE_ERROR, _SHARE_ERROR * rate)
     fewest, most = (rate - error) * runtime_s, (rate + error) * runtime_s
-    fitting = []
+    fits = []
     for cadence in _CADENCES:
         regular = cadence * np.arange(1.0, records.size + 1)
         readings = [regular] if cadence == 1 else [regular, np.append(1, regular[:-1])]  # step 1 may be logged too
         for steps in readings:
             total = np.clip(steps[-1] * last_epoch / records[EPOCH][-1], fewest, most)
+            errors = np.abs(steps / total * last_epoch - records[EPOCH])
             ends_in_time = steps[-1] <= most and fewest < steps[-1] + cadence
-            if ends_in_time and np.allclose(
-                steps / total * last_epoch, records[EPOCH], rtol=2 * _SHARE_ERROR, atol=_EPOCH_ERROR
-            ):
-                fitting.append(steps)
-    return fitting[0] if fitting and all(each[-1] == fitting[0][-1] for each in fitting) else None
+            if ends_in_time and (errors <= _EPOCH_ERROR + 2 * _SHARE_ERROR * records[EPOCH]).all():
+                fits.append((errors.mean(), cadence, steps))
+    if len({cadence for _, cadence, _ in fits}) != 1:
+        return None
+    return min(fits, key=lambda fit: fit[0])[2]
 
 
 def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None:

@@ -24,11 +24,21 @@ def printed(total, every, last=None, first=0, logs_the_first_step=False, decays=
     [
         (printed(900, 1), 900),
         (printed(9000, 50), 9000),
+        (printed(9000, 10), 9000),
+        (printed(9000, 10, logs_the_first_step=True), 9000),
         (printed(1234, 25), 1225),
         (printed(600, 10, logs_the_first_step=True), 600),
         (printed(300, 10) + printed(600, 20), 600),
     ],
-    ids=["every step", "every 50", "a remainder", "the first step too", "two trainings"],
+    ids=[
+        "every step",
+        "every 50",
+        "closer than an epoch's digits",
+        "and the first step",
+        "a remainder",
+        "the first step too",
+        "two trainings",
+    ],
 )
 def test_the_summary_gives_the_steps_and_their_mean_time(text, last_step):
     report = summary(text)
