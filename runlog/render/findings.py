@@ -7,9 +7,9 @@ from runlog.model.finding import Finding
 from runlog.model.units import plural
 from runlog.render.canvas import SEVERITY_STYLES, Canvas, Line, Span, spaced
 from runlog.rules.engine import OFF
+from runlog.timeline.fields import LOSS_FIELDS
 
 MOST_OF_A_RULE = 5
-_LOSSES = {"train_loss", "val_loss"}
 _PRINTED_FORMATS = ("console", "notebook")
 _RULES_OF_FORM = ("missing-field", "step-gap", "step-order")  # they judge how the log is written, not the run
 
@@ -88,7 +88,7 @@ def unchecked(report: Report) -> str | None:
         return "not understood"
     if report.format == "trace":
         return "a trace has no loss to judge by"
-    has_a_result = report.score or report.fields.keys() & _LOSSES
+    has_a_result = report.score or report.fields.keys() & LOSS_FIELDS
     return "no loss to judge by" if report.step_count and not has_a_result else None
 
 

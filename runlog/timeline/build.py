@@ -27,13 +27,12 @@ from runlog.timeline import (
     trainings,
 )
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SPAN, SURVIVES
+from runlog.timeline.fields import LOSS_FIELDS
 from runlog.timeline.mapping import resolve
 from runlog.timeline.origin import KeyChoices
 from runlog.timeline.records import Records, extract
 from runlog.timeline.rows import Rows, by_rank, constant, is_constant, starts_of_runs
 from runlog.timeline.run import Run, Training
-
-_LOSSES = ("train_loss", "val_loss")
 
 
 def _record_survival(placed: attempts.Placed) -> Array:
@@ -162,11 +161,10 @@ def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, ear
     optional = replace(reading, is_map_optional=True)
     choices = resolve(log, optional)
     origins = earlier.choices.origins if earlier else {}
-    known = {field: origins[field].key or "" for field in _LOSSES if field in origins}
     settled = choices.origins.keys() | choices.doubts.keys()
-    fitting = {field: key for field, key in known.items() if may_be_a_loss(key, log.table.dense(key))}
-    if lacking := {field: key for field, key in fitting.items() if field not in settled}:
-        choices = resolve(replace(log, hints=lacking | log.hints), optional)
+    lacking = {field: origins[field].key or "" for field in LOSS_FIELDS if field in origins and field not in settled}
+    if fitting := {field: key for field, key in lacking.items() if may_be_a_loss(key, log.table.dense(key))}:
+        choices = resolve(replace(log, hints=fitting | log.hints), optional)
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
 
 

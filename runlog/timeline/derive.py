@@ -105,7 +105,7 @@ def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
     if (window > 1 and np.count_nonzero(rise_s[known]) < _FEWEST_TICKS) or not rise_s[known].any():
         derived.is_clock_too_coarse = bool(len(known))
         return np.full(rows.size, np.nan)
-    if tick_s and window > 1:
+    if window > 1:
         usual_s = np.median(rise_s[known])
         if usual_s:  # a pause keeps its own time, and stays out of the means
             known = known[rise_s[known] <= 2 * usual_s]

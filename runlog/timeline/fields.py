@@ -7,6 +7,7 @@ from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.units import BYTES_PER, MS_PER, PERCENT_PER
 
 SECONDS_PER = {unit: ms / 1000 for unit, ms in MS_PER.items()}
+LOSS_FIELDS = ("train_loss", "val_loss")
 
 
 @dataclass(frozen=True)

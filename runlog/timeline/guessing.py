@@ -15,7 +15,7 @@ from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
 from runlog.records.vocabulary import QUIRK_KEYS, QUIRKS, Quirk, term
 from runlog.timeline import evidence, names
-from runlog.timeline.fields import FIELDS, SECONDS_PER
+from runlog.timeline.fields import FIELDS, LOSS_FIELDS, SECONDS_PER
 from runlog.timeline.names import (
     BY_WORDS,
     IMPLIED_LOSS,
@@ -30,7 +30,6 @@ from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, map_option
 from runlog.timeline.step_times import StepTimes
 
 _UNIX_TIME_FROM_S = 1e8
-_LOSSES = ("train_loss", "val_loss")
 _SURE_COUNTERS = 12  # the first so many of the step's keys count nothing but steps
 _ANOTHER_SCALE = 4  # a validation loss that is this many times off the training loss measures something else
 _MOST_RIVALS_SHOWN = 3
@@ -159,19 +158,24 @@ class Guesser:
 
         A validation loss may rise again or turn NaN, so it is enough that its twin of training's falls.
         """
-        named = {each.field for each in self._named if each.field in _LOSSES and each.doubt < IMPLIED_LOSS}
+        if not says(key, "implied_loss"):
+            return False
+        named = {each.field for each in self._named if each.field in LOSS_FIELDS and each.doubt < IMPLIED_LOSS}
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
         if "val_loss" not in named and term("held_out").regex.fullmatch(key):
             has_its_place |= any(self._are_alike(key, other) for other in self._named_losses())
+        if not has_its_place:
+            return False
+        if falls_like_a_loss(self._sample(key)):
+            return True
         twin_falls = any(falls_like_a_loss(self._sample(each)) for each in self._keys if are_twins(each, key))
-        falls = falls_like_a_loss(self._sample(key)) or (twin_falls and may_be_a_loss(key, self._table.dense(key)))
-        return says(key, "implied_loss") and has_its_place and falls
+        return twin_falls and may_be_a_loss(key, self._table.dense(key))
 
     def _has_its_values(self, each: Candidate) -> bool:
         """Check that a loss is no count, a step time is no counter, and a total stays put."""
-        if each.field in _LOSSES and each.doubt == IMPLIED_LOSS:
+        if each.field in LOSS_FIELDS and each.doubt == IMPLIED_LOSS:
             return self._is_an_implied_loss(each.key)
-        if each.field in _LOSSES and each.doubt >= NAMED_LOSS:
+        if each.field in LOSS_FIELDS and each.doubt >= NAMED_LOSS:
             values = self._sample(each.key)
             return not (len(values) > 5 and (values % 1 == 0).all() and values.min() > 20)
         if each.field == "wall_ms" and each.unit == "s":
@@ -191,7 +195,7 @@ class Guesser:
         is_usable = True
         if name == "step":
             is_usable = key in self._table.texts or evidence.counts_up(self._sample(key))
-        elif name in _LOSSES:  # a total that the trainer never fills in is always 0
+        elif name in LOSS_FIELDS:  # a total that the trainer never fills in is always 0
             is_usable = len(values := self._sample(key)) < 3 or bool(values.any())
         is_test = name == "val_loss" and says(key, "test")
         return Merit(
@@ -251,16 +255,17 @@ class Guesser:
         rivals = {
             each.key: each for each in candidates if merits[each] == merits[best] or merits[each].by_name == parts_level
         }
-        keys = list(rivals)
-        is_either_good = name not in _LOSSES and best.preference == BY_WORDS
+        keys, tied = list(rivals), list(rivals.values())
+        is_either_good = name not in LOSS_FIELDS and best.preference == BY_WORDS
         if is_either_good or all(np.array_equal(self._sample(key), self._sample(best.key)) for key in keys[:20]):
             return best
-        found = self._sum_of_the_others(list(rivals.values())) or self._in_place_of_a_total(best, keys)
-        if (
-            found := found
-            or self._like_the_training_loss(list(rivals.values()))
-            or _by_its_split(list(rivals.values()))
-        ):
+        found = (
+            self._sum_of_the_others(tied)
+            or self._in_place_of_a_total(best, keys)
+            or self._like_the_training_loss(tied)
+            or _by_its_split(tied)
+        )
+        if found:
             return found
         shown = keys[:_MOST_RIVALS_SHOWN]
         options = " or ".join(map_option(name, key) for key in shown)

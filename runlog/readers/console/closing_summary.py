@@ -15,7 +15,8 @@ _RUNTIME_S, _RATE = "train_runtime", "train_steps_per_second"
 _RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
 _SHARE_ERROR = 0.001  # or else each figure has four digits
 _CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
-_DECAYED = (0.002, 0.15)  # of its peak: below the first a learning rate is at its end, and above the second it is not
+# Shares of its peak. Below the first a learning rate is at its end, and above the second it is not.
+_SURELY_DECAYED, _NOT_YET_DECAYED = 0.002, 0.15
 
 
 def _ran_its_schedule(records: LineColumns) -> bool:
@@ -23,7 +24,8 @@ def _ran_its_schedule(records: LineColumns) -> bool:
     rates = next((records[key] for key in records.own_keys() if says(key, "learning_rate")), None)
     if rates is None or len(rates) < 2:
         return False
-    return bool(rates[-1] <= np.clip(rates[-2] - rates[-1], *(share * rates.max() for share in _DECAYED)))
+    last_fall, peak = rates[-2] - rates[-1], rates.max()
+    return bool(rates[-1] <= np.clip(last_fall, _SURELY_DECAYED * peak, _NOT_YET_DECAYED * peak))
 
 
 def _steps(records: LineColumns, summary: LineColumns) -> Array | None:

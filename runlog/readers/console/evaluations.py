@@ -67,7 +67,7 @@ def _closing_evaluations(
     groups: list[LineGroup], keys: set[str], steps: LineColumns, after: int
 ) -> Iterator[LineColumns]:
     """Find a last evaluation that is printed in other words than the rest, and only at the end of a training."""
-    counter = steps.column(EPOCH if EPOCH in steps else STEP)
+    counter = steps.epochs_or_steps()
     training_ends = np.flatnonzero(np.diff(counter) < 0)
     for group in groups:
         if not (group.is_evaluation and group.is_record) or STEP in group.lines or group.last_position <= after:
@@ -93,8 +93,9 @@ def _merit(lines: LineColumns, keys: list[str], steps: LineColumns) -> tuple[int
     is_one_batch = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
     places = len(np.unique(steps.before(lines[POSITION])))
     is_plain = any(loss_kind(key) == "plain" for key in keys)
-    is_a_result = not any(key.endswith(MEAN) for key in lines)  # a running mean may lack the last batches
-    return not _are_of_a_test(keys), is_plain, not is_one_batch, places * (1 + is_a_result), -lines.size
+    has_running_means = any(key.endswith(MEAN) for key in lines)  # such a mean may lack the last batches
+    weight = places if has_running_means else 2 * places
+    return not _are_of_a_test(keys), is_plain, not is_one_batch, weight, -lines.size
 
 
 def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColumns) -> LineColumns | None:

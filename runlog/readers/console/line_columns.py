@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from runlog.readers.console.counters import EPOCH, STEP
 from runlog.records.markers import ABSENT, Array, is_written
 from runlog.records.table import Column, Table
 
@@ -19,6 +20,9 @@ class LineColumns(dict[str, Array]):
 
     def column(self, key: str) -> Array:
         return self[key] if key in self else np.full(self.size, ABSENT)
+
+    def epochs_or_steps(self) -> Array:
+        return self.column(EPOCH if EPOCH in self else STEP)
 
     def take(self, rows: Array | slice) -> "LineColumns":
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():

@@ -98,7 +98,7 @@ class LineGroup:
 
     def has_falling(self, key: str) -> bool:
         """Tell whether a key falls like a loss, over all the lines or over their longest training."""
-        starts = np.flatnonzero(np.diff(self.lines.column(EPOCH if EPOCH in self.lines else STEP)) < 0) + 1
+        starts = np.flatnonzero(np.diff(self.lines.epochs_or_steps()) < 0) + 1
         edges = np.concatenate(([0], starts, [self.lines.size]))
         longest = int(np.diff(edges).argmax())
         stretches = self.lines[key], self.lines[key][edges[longest] : edges[longest + 1]]

@@ -154,7 +154,7 @@ def with_stated_total(lines: LineColumns, groups: list[LineGroup]) -> LineColumn
 
 def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:
     """Give each step the number of the fold, seed or stage that it stands under."""
-    counter = steps.column(EPOCH if EPOCH in steps else STEP)
+    counter = steps.epochs_or_steps()
     # A word such as `fold` may also come up within a training, so it is read only where the counter starts again.
     never_moves = not (np.abs(np.diff(counter)) > 0).any() and not (np.diff(steps.column(STEP)) > 0).any()
     is_start = np.ones(steps.size, bool) if never_moves else np.diff(counter, prepend=np.inf) < 0
