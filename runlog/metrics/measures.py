@@ -21,6 +21,9 @@ from runlog.timeline.run import Run
 if TYPE_CHECKING:
     from runlog.metrics.trace.profile import Profile
 
+# The mean stands in for the median, and says nothing of the others.
+_SPREAD_OF_STEP_TIMES = {key for key in KEYS if key.startswith("latency/")} - {"latency/mean_ms", "latency/p50_ms"}
+
 
 def goodput_pct(in_steps_pct: float | None, figures: Numbers) -> float | None:
     """Return the share of the clock that surviving steps took, less the waits inside them."""
@@ -60,7 +63,9 @@ class Measures:
         from runlog.metrics.over_steps.built_in import BuiltIn
 
         metric = BuiltIn(self.restarts)
-        return metric.get(metric.process(metric.fold(metric.init(self.settings), self.run.surviving)))
+        figures: Numbers = metric.get(metric.process(metric.fold(metric.init(self.settings), self.run.surviving)))
+        unknown = _SPREAD_OF_STEP_TIMES if self.run.has_only_a_mean_time else ()
+        return {key: value for key, value in figures.items() if key not in unknown}
 
     @cached_property
     def shape(self) -> Numbers:

@@ -96,6 +96,8 @@ def _step_time(summary: Summary, metrics: Numbers) -> list[str]:
     if not (items := _declared(metrics, "latency")):
         return []
     unit, is_derived = summary.step_unit, summary.fields["wall_ms"]["derived"]
+    if metrics["latency/max_ms"] is None:
+        return _phrase(metrics, "latency/mean_ms", "{} mean")
     items += _phrase(metrics, "latency/max_ms", f"max {{}} at {unit} {metrics['latency/slowest_step']:,}")
     if summary.format != "trace":
         items += _phrase(metrics, "latency/steady_p50_ms", "{} after warm-up")

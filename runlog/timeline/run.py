@@ -10,6 +10,7 @@ from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import excerpt
+from runlog.records.keys import MEAN_TIME_KEY
 from runlog.records.log import Log
 from runlog.records.markers import Array
 from runlog.timeline.columns import ATTEMPT, LINE, SCORE, SURVIVES, WARMUP
@@ -161,6 +162,11 @@ class Run:
 
     def is_derived(self, name: str) -> bool:
         return name in self.origins and self.origins[name].derived
+
+    @property
+    def has_only_a_mean_time(self) -> bool:
+        """Whether every step has the training's mean time, so that nothing shows how they differed."""
+        return "wall_ms" in self.origins and self.origins["wall_ms"].key == MEAN_TIME_KEY
 
     @property
     def rate_is_per_gpu(self) -> bool:

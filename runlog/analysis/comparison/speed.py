@@ -66,6 +66,8 @@ def _costs(runs: Sides[Run], pairing: Pairing, columns: Callable[[Run], tuple[Ar
     for run in every:
         values, weights = columns(run)
         usable = _positive("wall_ms", values) & _positive("wall_ms", weights)
+        if run.has_only_a_mean_time:  # one measurement, whose copies would show no noise
+            usable[:-1] = False
         series.append(Points(pairing.places(run, run.steady["step"]), values, weights).take(usable))
     if not all(map(len, series)):
         return None

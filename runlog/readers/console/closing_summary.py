@@ -5,11 +5,10 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
-from runlog.records.keys import says
+from runlog.records.keys import MEAN_TIME_KEY, says
 from runlog.records.markers import Array
 
-MEAN_TIME_KEY = "step_avg(ms)"
-MEAN_TIME_NOTE = "The step time is the mean of the whole training, with its evaluations, if it was not resumed."
+NOTE = "The step is not printed, so it is worked out from the closing summary."
 
 _RUNTIME_S, _RATE = "train_runtime", "train_steps_per_second"
 _RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
@@ -65,8 +64,3 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
         parts.append(records)
     closing.use = "gives the step"
     return LineColumns.stacked(parts)
-
-
-def note(rows: LineColumns) -> str:
-    said = "The step is not printed, so it is worked out from the closing summary."
-    return f"{said} {MEAN_TIME_NOTE}" if MEAN_TIME_KEY in rows else said

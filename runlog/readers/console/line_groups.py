@@ -41,6 +41,7 @@ class LineGroup:
     _use: str = "passed over"
     last_digits: dict[str, float] = field(default_factory=dict)  # of keys that were worked out, and not printed
     test_passes: "LineGroup | None" = None  # those of its lines that look like training's, and are no steps
+    echoes: int = 0  # the copies of its lines that were left out
 
     @property
     def use(self) -> str:
@@ -224,6 +225,12 @@ def _without_echoes(lines: LineColumns) -> LineColumns:
     return lines.take((np.arange(lines.size) - np.repeat(firsts, sizes)) % copies == 0)
 
 
+def _group(kind: Kind, members: list[LineColumns]) -> LineGroup:
+    printed = LineColumns.stacked(members)
+    lines = _without_echoes(printed)
+    return LineGroup(kind, lines, kind.split, echoes=printed.size - lines.size)
+
+
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """Gather the kinds of line into groups, the largest first."""
     by_signature: dict[tuple[object, ...], list[tuple[Kind, set[str], list[LineColumns]]]] = {}
@@ -235,11 +242,7 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
             own.append(lines)
         else:
             related.append((kind, keys, [lines]))
-    groups = [
-        LineGroup(kind, _without_echoes(LineColumns.stacked(members)), kind.split)
-        for related in by_signature.values()
-        for kind, _, members in related
-    ]
+    groups = [_group(kind, members) for related in by_signature.values() for kind, _, members in related]
     groups.sort(key=lambda group: (-group.lines.size, group.lines[POSITION][0]))
     groups = groups[:_MOST_GROUPS] + [each for each in groups[_MOST_GROUPS:] if each.losses]
     for group in groups:

@@ -148,7 +148,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
         return steps
     if counted := closing_summary.with_steps(rows, groups):
         rows, steps.is_counter_printed = counted, False
-        steps.notes.append(closing_summary.note(rows))
+        steps.notes.append(closing_summary.NOTE)
     if rival := ranking.close_rival(ranked):
         _leave_the_loss_open(rows, ranked[0].lines[LINE][0], rival)
     companions.add_peaks(groups, rows)
@@ -204,6 +204,9 @@ def _not_read(groups: list[LineGroup]) -> list[str]:
         notes.append(
             f"{plural(count, 'other line')} with a loss {were} passed over, from line {first:,}. See `runlog inspect`."
         )
+    if echoed := [each for each in groups if each.echoes and each.use in ("steps", "evaluations")]:
+        count, first = sum(each.echoes for each in echoed), min(each.lines[LINE][0] for each in echoed)
+        notes.append(f"Records are printed more than once, so {count:,} copies are left out, from line {first + 1:,}.")
     if commas := [each.lines[LINE][0] for each in groups if DECIMAL_COMMA in each.lines]:
         notes.append(
             f"The loss has a comma, from line {min(commas):,}, and is not read. Print it with a decimal point."

@@ -9,7 +9,6 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
-from runlog.readers.console.closing_summary import MEAN_TIME_KEY, MEAN_TIME_NOTE
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.decoder import ConsoleDecoder
 from runlog.readers.endings.memory import figures_in
@@ -216,7 +215,4 @@ def read(content: Content) -> list[Log]:
             "outputs."
         )
     log = _one_after_another(trainings)
-    notes = log.notes + _later_error(logs, trainings[-1])
-    if MEAN_TIME_KEY in log.table.numbers and not any(MEAN_TIME_NOTE in each for each in notes):
-        notes.append(MEAN_TIME_NOTE)
-    return [replace(log, flaws=flaws, notes=notes)]
+    return [replace(log, flaws=flaws, notes=log.notes + _later_error(logs, trainings[-1]))]

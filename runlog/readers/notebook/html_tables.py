@@ -8,11 +8,10 @@ from html.parser import HTMLParser
 from itertools import pairwise
 
 from runlog.readers.console import tables
-from runlog.readers.console.closing_summary import MEAN_TIME_KEY
 from runlog.readers.console.counters import EPOCH, counter_named
 from runlog.readers.notebook.outputs import Piece
 from runlog.records import clocks
-from runlog.records.keys import is_loss
+from runlog.records.keys import MEAN_TIME_KEY, is_loss
 
 _MOST_COLUMNS = 24
 _RATE_SHARE_ERROR, _RATE_ERROR = 0.03, 0.006  # from whole seconds, and from two decimals

@@ -53,6 +53,8 @@ def latency_budget(context: Context) -> Iterator[Defect]:
     rows, scope = run.steady, "after warm-up"
     if run.step_unit == "epoch":
         raise Skipped("the log times epochs, not steps")
+    if run.has_only_a_mean_time:
+        raise Skipped("the log has only the mean time of the whole training, with its evaluations")
     if budget.steps:
         first, last = budget.steps
         rows = run.surviving.where((run.surviving["step"] >= first) & (run.surviving["step"] <= last))

@@ -2,6 +2,7 @@
 
 import pytest
 
+import runlog
 from tests.printed import loss_at
 from tests.support import TRACKERS, has, summary
 
@@ -59,6 +60,17 @@ def test_the_summary_gives_the_steps_and_their_mean_time(text, last_step):
 )
 def test_a_summary_that_may_count_other_steps_gives_none(text):
     has(summary(text), {"steps/last": None, "latency/p50_ms": None})
+
+
+def test_one_mean_time_shows_no_spread():
+    unknown = ("min_ms", "p90_ms", "p99_ms", "max_ms", "slowest_step", "steady_p50_ms")
+    has(summary(printed(900, 10)), {f"latency/{name}": None for name in unknown})
+
+
+def test_one_mean_time_is_held_to_no_budget(tmp_path):
+    (path := tmp_path / "train.log").write_text(printed(900, 10))
+    report = runlog.validate(runlog.load(path), contract="health", budget_ms=100)
+    assert [each.rule for each in report.findings if each.severity == "error"] == ["not-checked"]
 
 
 def test_a_real_run_agrees_with_its_saved_state():

@@ -59,6 +59,11 @@ def test_a_nan_in_the_blocks_of_one_rank_is_seen():
     assert "non-finite" in alarms(report)
 
 
+def test_a_note_counts_the_echoes():
+    text = lines(lambda n: f"step {n} loss {loss_at(n)}\nstep {n} loss {loss_at(n)}", COUNT)
+    assert summary(text).notes == ["Records are printed more than once, so 12 copies are left out, from line 2."]
+
+
 def test_a_frozen_loss_is_no_echo():
     text = lines(lambda n: f"train loss: {loss_at(n) if n < 5 else 0.0}", 40)
     has(summary(text), {"steps/count": 40})
