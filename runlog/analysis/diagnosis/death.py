@@ -50,8 +50,8 @@ def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Findi
         yield f"Resubmitting as is will fail again after as many steps. {leak.hint}"
     elif ending.is_echo:
         yield (
-            "This log shows only that the job died (an exit code, or a launcher's or tracker's status). Look for the "
-            "cause in the job's other output, such as each rank's stderr."
+            "This log shows only that the job died. Look for the cause in the job's other output, such as each rank's "
+            "stderr."
         )
     else:
         peak_bytes = numbers(metrics)["memory/peak_bytes"]

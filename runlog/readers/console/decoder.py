@@ -119,6 +119,10 @@ class ConsoleDecoder(LineDecoder):
             line = whole
         self.take(f"{line}\n".encode(), number)
 
+    def finish(self) -> None:
+        super().finish()
+        self._scanner.is_at_the_end = True
+
     def _lines_by_kind(self) -> dict[Kind, LineColumns]:
         """With a redraw that still waits for its carriage return."""
         parts = {kind: columns.lines for kind, columns in self._columns.items()}

@@ -13,6 +13,8 @@ from runlog.readers.endings.whereabouts import LauncherReports, host_in, own_fra
 
 SAME_FAILURE_LINES = 30  # a failure after more ordinary lines than this is another attempt's
 _TRACEBACK_LINES = 12  # an exception's line comes at most this far below its last frame
+_LINES_BELOW_A_FRAME = 3  # its code, the carets under that, and an error of an unknown name
+_UNNAMED = "The log ends in a traceback that names no known error"
 _THROWN = re.compile(r"terminate called after throwing an instance of '([^']+)'")
 _PREFIX = re.compile(r"^.*\d+%\|.*?\| *\S+ \[[^\]]*\]|^(?:\s*\[(?:rank|default)\d+\]:)+|slurmstepd\S* error: ")
 _WARNING = re.compile(r"\bwarn(ing)?\b|\bretry|\bskipping|\bignor|falling back", re.IGNORECASE)
@@ -61,11 +63,11 @@ class Weight(IntEnum):
 class Failure:
     ending: Ending
     weight: Weight
-    is_confirmed: bool  # a process is known to be dead, which a traceback alone does not show
     begins_afresh: bool  # many ordinary lines precede it
     follows_an_opening: bool
-    is_uncaught: bool
-    is_aside: bool  # in a helper thread, or as the interpreter exits
+    is_confirmed: bool = False  # a process is known to be dead, which a traceback alone does not show
+    is_uncaught: bool = False
+    is_aside: bool = False  # in a helper thread, or as the interpreter exits
 
 
 def _group(match: re.Match[str] | None, name: str) -> str | None:
@@ -107,7 +109,7 @@ def _weight(event: Event, ending: Ending, is_raised: bool, is_aside: bool) -> We
     signature = event.signature
     if signature.role == "outside":
         return Weight.SECOND_HAND if is_aside else Weight.ROOT
-    if signature.role == "echo" or (ending.cause == "signal" and not is_raised):
+    if signature.role in ("echo", "interrupt") or (ending.cause == "signal" and not is_raised):
         return Weight.SIGNAL if ending.cause == "signal" else Weight.ECHO
     is_specific = ending.cause != "exception"
     if is_raised and is_aside:
@@ -128,7 +130,7 @@ class FailureReader:
         self._told_line = self.last_line  # the same, leaving out what libraries print as they part
         self._parting_lines: set[int] = set()  # since that line
         self._open_tracebacks = 0  # whose exception is yet to come
-        self._frame_line = self._aside_line = self._chain_line = -(10**9)
+        self._traceback_line = self._frame_line = self._aside_line = self._chain_line = -(10**9)
         self._is_aside = self._is_chained = self._is_afresh = self._has_opened = self._is_uncaught = False
         self._is_expandable_set = False
 
@@ -139,7 +141,7 @@ class FailureReader:
         if event.line - self._frame_line > _TRACEBACK_LINES:
             self._open_tracebacks = 0
         self._open_tracebacks += 1
-        self._frame_line, self._is_uncaught = event.line, False
+        self._traceback_line, self._frame_line, self._is_uncaught = event.line, event.line, False
         if not self._is_chained:
             self._own_frames.pop(rank_in(event.text), None)
 
@@ -173,7 +175,7 @@ class FailureReader:
             return
         is_confirmed = event.signature.role in ("echo", "outside") or event.signature.is_fatal
         is_uncaught = is_raised and self._is_uncaught
-        failure = Failure(ending, weight, is_confirmed, self._is_afresh, self._has_opened, is_uncaught, is_aside)
+        failure = Failure(ending, weight, self._is_afresh, self._has_opened, is_confirmed, is_uncaught, is_aside)
         before = self.failures[-1] if self.failures else None
         # In a chain, the last exception is the one that ended the program, unless an earlier one says more.
         if is_raised and self._is_chained and before and before.ending.cause == "exception" and weight >= before.weight:
@@ -222,6 +224,16 @@ class FailureReader:
         elif role not in ("root", *_NO_FAILURES) or len(self.failures) > count:
             self.last_line = self._told_line = event.line
             self._parting_lines.clear()
+
+    def close(self, end_line: int) -> None:
+        """Take the log's end. A traceback that stands there is a failure even if no error is named below it."""
+        is_told = bool(self.failures) and (self.failures[-1].ending.line or 0) > self._traceback_line
+        has_frames = self._frame_line > self._traceback_line
+        is_last = self._open_tracebacks and end_line - self._frame_line <= _LINES_BELOW_A_FRAME
+        if is_last and has_frames and not (is_told or self._is_aside):
+            frame = next(reversed(self._own_frames.values()), None)
+            ending = Ending("exception", _UNNAMED, line=self._traceback_line, frame=frame, is_echo=True)
+            self.failures.append(Failure(ending, Weight.ECHO, self._is_afresh, self._has_opened))
 
     def is_followed(self, end_line: int) -> bool:
         """Tell whether the program printed anything of its own after its last failure."""

@@ -18,6 +18,7 @@ Role = Literal[
     "outside",
     "root",
     "echo",
+    "interrupt",
     "traceback",
     "aside",
     "chain",
@@ -97,6 +98,7 @@ class Scanner:
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
         self.last_line = 0
+        self.is_at_the_end = False  # or else more of the log may come
         self.wanted = "|".join(f"(?:{each.words})" for each in signatures())
         self._known: dict[int, Signature | None] = {}  # by the hash of a layout
         self._unfinished: list[Event] = []  # whose next lines are in the next block

@@ -155,6 +155,8 @@ class _History:
         self._reader, self._end_line = FailureReader(), scanner.last_line
         for event in scanner.events:
             self._reader.take(event)
+        if scanner.is_at_the_end:
+            self._reader.close(scanner.last_line)
         self._step_lines, self._restart_lines = step_lines, restart_lines
         self.closing_lines = np.array([each.line for each in scanner.events if each.signature.role == "closing"], int)
         self.earlier: list[Ending] = []

@@ -10,6 +10,7 @@ STEPS = loop(1, 20)
 WATCHDOG = "[rank0]:[E102 ProcessGroupNCCL.cpp:616] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL\n"
 PEER = "RuntimeError: [pair.cc:553] Connection closed by peer [192.0.2.1]:6363."
 CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+CUT_TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    main()\n'
 BANNER = "".join(f"setting {name}\n" for name in range(60))
 # The text after the steps, with the cause, the status, the rank, and words of the line that names the cause.
 DEATHS = {
@@ -34,6 +35,12 @@ DEATHS = {
     "a crash": ("job.sh: line 9: 4242 Segmentation fault      python train.py\n", ("signal", "failed", None, "Segm")),
     "an exit code alone": (torchrun_failure(2, 3), ("exception", "failed", 2, "exitcode")),
     "Ctrl-C": (traceback("KeyboardInterrupt"), ("cancelled", "killed", None, "Keyboard")),
+    "Ctrl-C, with its echo": ("^C" + traceback("KeyboardInterrupt"), ("cancelled", "killed", None, "Keyboard")),
+    "Ctrl-C, which the job handles": ("^CSaved to out/last.pt\n", ("cancelled", "killed", None, "^C")),
+    "Ctrl-C, in the job's words": ("Training interrupted by user\n", ("cancelled", "killed", None, "by user")),
+    "a traceback that is cut short": (CUT_TRACEBACK, ("exception", "failed", None, "Traceback")),
+    "an error of an unknown name": (traceback("OutOfPatience: no"), ("exception", "failed", None, "Traceback")),
+    "a kill within a traceback": (CUT_TRACEBACK + "Killed\n", ("signal", "killed", None, "Killed")),
     "a full disk behind another error": (
         traceback("OSError: [Errno 28] No space left on device") + CHAIN + traceback("RuntimeError: could not close"),
         ("disk-full", "failed", None, "No space"),
@@ -79,6 +86,11 @@ HARMLESS = {
     "advice": "UserWarning: a large batch may cause CUDA out of memory\n",
     "a retry": "WARNING: ConnectionError: timed out, retrying in 5 s\n",
     "sample text": "sample: Killed by a falling piano, he left a RuntimeError of a will\n",
+    "a thread's traceback that is cut short": "Exception in thread Thread-3:\n" + CUT_TRACEBACK,
+    "a Ctrl-C that the job outlives": "^C\n" + loop(21, 30),
+    "a Ctrl-C at the shell's prompt": "user@box:~$ ^C\n",
+    "advice on Ctrl-C": "Press Ctrl+C to stop. If training is interrupted by the user, it resumes.\n",
+    "a power in sample text": "sample: the bound is 2^C, or N^C\n",
     "printed source": "    except KeyboardInterrupt:\n        raise ValueError('x')\n",
 }
 
