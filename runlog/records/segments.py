@@ -69,6 +69,8 @@ def starts_again_in_each_epoch(steps: Array, epochs: Array) -> bool:
     if not np.isfinite(epochs).all() or (epochs % 1).any() or (epochs < 0).any():
         return False
     is_new_epoch = epochs[1:] > epochs[:-1]
+    if not is_new_epoch.all() and np.array_equal(np.diff(steps), ~is_new_epoch):
+        return False  # the epochs are within each step, as they are within a federated round
     # One row for each epoch may always show the same step. Among many rows, a repeat is just the epoch's last again.
     goes_back = np.less_equal if len(steps) <= 2 * (1 + np.count_nonzero(np.diff(epochs))) else np.less
     restarts = np.count_nonzero(is_new_epoch & goes_back(steps[1:], steps[:-1]))
@@ -190,6 +192,13 @@ class _Fall:
         )
 
     @property
+    def ends_an_epoch(self) -> bool:
+        """Whether it stopped just at the end of an epoch's batches, and then counts its epochs anew."""
+        course, rows = self.course, slice(self.begun, self.row)
+        batches, epochs = course.logged_steps[rows], course.epochs[rows]
+        return bool(course.epochs[self.row] < epochs[-1] and self.reached > batches[-1] == batches.max())
+
+    @property
     def changes_the_epochs_length(self) -> bool:
         """Whether epochs have other numbers of steps before and after, as with other data or another batch size."""
         course, rows = self.course, [self.row - 1, self.end - 1]
@@ -266,7 +275,7 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
                 "the step counter reached its total, and the loss continues",
                 max(added, np.nan_to_num(course.totals[row - 1])),
             )
-    if is_whole or fall.ends_a_round_epoch:
+    if is_whole or fall.ends_a_round_epoch or fall.ends_an_epoch:
         return Boundary(row, "training", "the previous training ran to its end")
     if fall.changes_the_epochs_length:
         return Boundary(row, "training", "the epoch starts again, and has another length")

@@ -11,9 +11,12 @@ from runlog.model.errors import RunlogError
 from runlog.model.secrets import hide
 from runlog.model.settings import WARMUP_STEPS, ReadOptions
 from runlog.model.units import plural
+from runlog.records import closing_summary
 from runlog.records.counting import may_be_a_loss
+from runlog.records.keys import MEAN_TIME_KEY
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
+from runlog.records.table import Column
 from runlog.timeline import (
     attempts,
     derive,
@@ -29,7 +32,7 @@ from runlog.timeline import (
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SPAN, SURVIVES
 from runlog.timeline.fields import LOSS_FIELDS
 from runlog.timeline.mapping import resolve
-from runlog.timeline.origin import KeyChoices
+from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.records import Records, extract
 from runlog.timeline.rows import Rows, by_rank, constant, is_constant, starts_of_runs
 from runlog.timeline.run import Run, Training
@@ -105,6 +108,19 @@ def _check_selection(log: Log, timeline: Rows, reading: ReadOptions) -> None:
         )
 
 
+def _with_mean_time(log: Log, choices: KeyChoices) -> tuple[Log, KeyChoices]:
+    """Give each step the mean time from a closing summary, if nothing else times it."""
+    origins = choices.origins
+    if origins.keys() & {"wall_ms", "elapsed_s", "timestamp"} or "step" not in origins:
+        return log, choices
+    if (mean_ms := closing_summary.mean_step_ms(log.table, origins["step"].key or "")) is None:
+        return log, choices
+    table, rows = log.table.tail(0), log.table.numbers[closing_summary.LOSS].rows
+    table.numbers[MEAN_TIME_KEY] = Column(np.full(len(rows), mean_ms), rows)
+    origin = Origin(MEAN_TIME_KEY, "ms", why="from the closing summary")
+    return replace(log, table=table), replace(choices, origins=origins | {"wall_ms": origin})
+
+
 def _build_one(
     log: Log, reading: ReadOptions, name: str, choices: KeyChoices, records: Records, is_growing: bool
 ) -> Run:
@@ -165,6 +181,7 @@ def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, ear
     lacking = {field: origins[field].key or "" for field in LOSS_FIELDS if field in origins and field not in settled}
     if fitting := {field: key for field, key in lacking.items() if may_be_a_loss(key, log.table.dense(key))}:
         choices = resolve(replace(log, hints=fitting | log.hints), optional)
+    log, choices = _with_mean_time(log, choices)
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
 
 
@@ -248,6 +265,7 @@ def build(
         choices = choices or resolve(log, reading)
         if may_be_several and (told := trainings.as_the_reader_says(log.table)):
             return _build_several(log, list(_parts(log, reading, *told)), reading, name, is_growing)
+        log, choices = _with_mean_time(log, choices)
         records = extract(log, choices, may_be_several)
         if records.trainings:
             return _build_several(log, list(_parts(log, reading, *records.trainings)), reading, name, is_growing)

@@ -111,6 +111,15 @@ def rises_with_the_step(table: Table, step_key: str, key: str) -> bool:
     return len(steps) > 1 and bool(np.corrcoef(steps, values)[0, 1] > 0.8)
 
 
+def grows_as_the_step(table: Table, step_key: str, key: str) -> bool:
+    """Tell a clock that starts again with the step: next to nothing at an epoch's first, and most at its last."""
+    steps, values = _with_steps(table, step_key, key)
+    is_first, is_late = steps <= 1, steps > max(_FEWEST_STEPS_AN_EPOCH, steps.max(initial=0) / 2)
+    if not (is_first.any() and is_late.any()) or np.corrcoef(steps, values)[0, 1] < 0.95:
+        return False
+    return bool(values[is_first].max() < 0.2 * np.median(values[is_late]) and (np.diff(steps) < 0).any())
+
+
 def pace_to_the_end(table: Table, step_key: str, total_key: str, time_left_key: str) -> float | None:
     """Divide the time that is left by the steps that are left, if both count down to the same end."""
     rows, times_left = rows_and_values(table, time_left_key)

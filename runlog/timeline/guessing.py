@@ -156,7 +156,7 @@ class Guesser:
     def _is_an_implied_loss(self, key: str) -> bool:
         """Tell a key such as `cost` or `train` that falls, in a log that calls nothing in its place a loss.
 
-        A validation loss may rise again or turn NaN, so it is enough that its twin of training's falls.
+        Either loss may rise again or turn NaN, so it is enough that its twin of the other split falls.
         """
         if not says(key, "implied_loss"):
             return False
@@ -168,7 +168,8 @@ class Guesser:
             return False
         if falls_like_a_loss(self._sample(key)):
             return True
-        twin_falls = any(falls_like_a_loss(self._sample(each)) for each in self._keys if are_twins(each, key))
+        twins = (each for each in self._keys if are_twins(each, key) or are_twins(key, each))
+        twin_falls = any(falls_like_a_loss(self._sample(each)) for each in twins)
         return twin_falls and may_be_a_loss(key, self._table.dense(key))
 
     def _has_its_values(self, each: Candidate) -> bool:

@@ -12,7 +12,7 @@ from runlog.timeline.run import Run
 
 def _step_times(run: Run) -> Iterator[str]:
     if run.has_only_a_mean_time:
-        yield "The step time is the mean of the whole training, with its evaluations, if it was not resumed."
+        yield "The step time is the mean of the whole training, with its evaluations."
     if run.derived.is_clock_too_coarse:
         yield "The timestamps change too little to give a step time."
     if run.derived.averaged_rows > 1 and "wall_ms" in run.surviving:

@@ -121,11 +121,21 @@ class StepTimes:
         self.choices.doubt("wall_ms", why, f"{key}:{each.unit or 's'}")
         return None
 
+    def _is_on_every_step(self, key: str) -> bool:
+        loss, counter_key = self.choices.origins.get("train_loss"), self._counter_key or ""
+        has_every_row = loss is not None and self._table.count(key) == self._table.count(loss.key or "")
+        return has_every_row and evidence.spacing(self._table, counter_key, key) == 1
+
     def _is_no_steps_time(self, each: Candidate) -> bool:
-        """Rule out a mean since the start where there is a clock, and an epoch's time where there are steps."""
-        if says(each.key, "mean_since_the_start") and self.choices.origins.keys() & {"elapsed_s", "timestamp"}:
+        """Rule out a mean since the start where there is a clock, and an epoch's time or clock among its steps."""
+        origins, key = self.choices.origins, each.key
+        if says(key, "mean_since_the_start") and origins.keys() & {"elapsed_s", "timestamp"}:
             return True
-        return says(each.key, "epoch_counter") and each.why == LIKELY_A_DURATION and "step" in self.choices.origins
+        if each.why != LIKELY_A_DURATION or "step" not in origins:
+            return False
+        if says(key, "epoch_counter"):  # a count without a word may be of epochs
+            return "epoch" in origins or not self._is_on_every_step(key)
+        return evidence.grows_as_the_step(self._table, self._counter_key or "", key)
 
     def _names_its_unit(self, each: Candidate) -> bool:
         key = each.key
@@ -200,7 +210,7 @@ class StepTimes:
         ):
             return replace(readings[0], why="it agrees with the time that is left")
         if is_vague:
-            return self._without_a_clock(each, spacing)
+            return self._without_a_clock(each, spacing) if np.median(values) > 0 else None
         if not each.unit or (not is_stated and np.median(values) >= _LONGEST_PLAUSIBLE_STEP_S):
             why = (
                 f"`{key}` has no unit, and could be in milliseconds or seconds. Pass "

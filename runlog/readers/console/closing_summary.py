@@ -5,12 +5,12 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.records.closing_summary import LOSS, MEAN_LOSS, RATE, RUNTIME_S, is_of_one_launch
 from runlog.records.keys import MEAN_TIME_KEY, says
 from runlog.records.markers import Array
 
 NOTE = "The step is not printed, so it is worked out from the closing summary."
 
-_RUNTIME_S, _RATE = "train_runtime", "train_steps_per_second"
 _RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
 _SHARE_ERROR = 0.001  # or else each figure has four digits
 _CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
@@ -29,7 +29,7 @@ def _ran_its_schedule(records: LineColumns) -> bool:
 
 def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
     """Find the one spacing of the records that gives both their epochs and the summary's count of steps."""
-    runtime_s, rate, last_epoch = (summary[key][0] for key in (_RUNTIME_S, _RATE, EPOCH))
+    runtime_s, rate, last_epoch = (summary[key][0] for key in (RUNTIME_S, RATE, EPOCH))
     error = max(_RATE_ERROR, _SHARE_ERROR * rate)
     fewest, most = (rate - error) * runtime_s, (rate + error) * runtime_s
     fits = []
@@ -49,7 +49,7 @@ def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
 
 def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None:
     """Give records that have only an epoch their step, if each training in them ends in a summary that settles it."""
-    closing = next((each for each in groups if each.lines.keys() >= {_RUNTIME_S, _RATE, EPOCH}), None)
+    closing = next((each for each in groups if each.lines.keys() >= {RUNTIME_S, RATE, EPOCH}), None)
     if closing is None or STEP in rows or EPOCH not in rows or closing.last_position < rows[POSITION][-1]:
         return None
     owners, parts = closing.lines.before(rows[POSITION]) + 1, []
@@ -58,9 +58,10 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
         if not _ran_its_schedule(records) or (steps := _steps(records, summary)) is None:
             return None
         records[STEP] = steps
-        if _RUNTIME_S not in records:  # which would be a clock
-            count = max(steps[-1], summary[_RATE][0] * summary[_RUNTIME_S][0])
-            records[MEAN_TIME_KEY] = np.full(records.size, 1000 * summary[_RUNTIME_S][0] / count)
+        has_a_clock = RUNTIME_S in records
+        if not has_a_clock and LOSS in records and is_of_one_launch(summary.column(MEAN_LOSS)[0], records[LOSS]):
+            count = max(steps[-1], summary[RATE][0] * summary[RUNTIME_S][0])
+            records[MEAN_TIME_KEY] = np.full(records.size, 1000 * summary[RUNTIME_S][0] / count)
         parts.append(records)
     closing.use = "gives the step"
     return LineColumns.stacked(parts)

@@ -170,12 +170,27 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
     return np.concatenate([_late_steps(bar, at[each], epochs[each]) for each in runs])
 
 
+def _clock_by_epoch(bar: Bar, records: LineColumns) -> Array | None:
+    """Time a record for each epoch by a bar that counts the same epochs, wherever a buffer let the records out."""
+    epochs, counts = records.column(EPOCH), bar.rows[COUNT]
+    is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1] and bar.rows.size >= _FEWEST_EPOCHS
+    if STEP in records or not is_one_bar or not (np.diff(epochs) == 1).all() or epochs[0] not in (0, 1):
+        return None
+    if records.size != counts[-1]:
+        return None
+    clock_s = np.full(records.size, ABSENT)
+    clock_s[counts.astype(int) - 1] = bar.rows[BAR_CLOCK_KEY]
+    return clock_s
+
+
 def with_bar_clock(bar: Bar, records: LineColumns) -> LineColumns:
     """Add the bar's clock to the records between which it moved."""
     at = _redraw_at(bar, records)
     moved = np.count_nonzero(np.diff(bar.redraws[STEP][at]))
     counter = records.column(STEP if STEP in records else EPOCH)
     is_inside = records[POSITION] > bar.redraws[POSITION][0]
+    if moved < _MOST * (records.size - 1) and (clock_s := _clock_by_epoch(bar, records)) is not None:
+        return LineColumns(records | {BAR_CLOCK_KEY: clock_s})
     if moved < _MOST * np.count_nonzero(np.diff(counter[is_inside])):
         # A bar that counts epochs times the first record of each.
         if STEP not in records or moved < max(_FEWEST_EPOCHS, _MOST * bar.rows.size):

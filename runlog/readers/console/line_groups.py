@@ -113,7 +113,7 @@ class LineGroup:
             return named
         implied = [key for key in self.measures if says(key, "implied_loss")]
         falling = list(filter(self.has_falling, implied))
-        twins = [key for key in implied if any(are_twins(each, key) for each in falling)]
+        twins = [key for key in implied if any(are_twins(each, key) or are_twins(key, each) for each in falling)]
         return [key for key in implied if key in falling or (key in twins and may_be_a_loss(key, self.lines[key]))]
 
     @cached_property
@@ -145,7 +145,8 @@ class LineGroup:
             (self.lines[key] != self.lines[key][0]).any() for key in self.losses
         ):
             return False
-        is_one_result = self.lines.size == 1 and not self.training_losses and "plain" in map(loss_kind, self.losses)
+        held_out = [key for key in self.losses if key not in self.training_losses]
+        is_one_result = self.lines.size == 1 and "plain" in map(loss_kind, held_out)
         return self.lines.size <= 20 and not is_one_result
 
 

@@ -29,7 +29,7 @@ _BEFORE_KEY = re.compile(
     re.DOTALL,
 )
 _AFTER_KEY = re.compile(
-    r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|(?<=\w),$|\b(?:is|was|of|tensor|array|np\.float\d+)\b)+$"
+    r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|(?<=\w),$|\b(?:is|was|of|tensor|tf\.Tensor|array|np\.float\d+)\b)+$"
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
@@ -122,11 +122,12 @@ def _is_a_split(name: str) -> bool:
 
 
 def _alternatives(key: str) -> tuple[str, str] | None:
-    """Spell out the first two keys that `train/val loss` or `Val Loss/Acc` stands for."""
+    """Spell out the first two keys that `train/val loss`, `Val Loss/Acc` or `loss(box/cls)` stands for."""
     if (found := _ALTERNATIVES.search(key)) is None:
         return None
     words = found[0].split("/")[:2]
-    if not (all(map(_is_a_split, words)) or _is_a_result(words[0])):
+    are_parts = is_loss(key[: found.start()]) and key[found.start() - 1] == "("
+    if not (all(map(_is_a_split, words)) or _is_a_result(words[0]) or are_parts):
         return None
     first, second = (key[: found.start()] + word + key[found.end() :] for word in words)
     return first, second

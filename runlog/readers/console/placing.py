@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from runlog.readers.console.bars import COUNT
 from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
@@ -63,6 +64,13 @@ def _states_the_total(heading: LineGroup, groups: list[LineGroup]) -> bool:
     )
 
 
+def _are_settings(headings: LineGroup, lines: LineColumns) -> bool:
+    """Tell numbers that all stand above several passes, and are too large to have counted them."""
+    has_passes = (np.diff(lines.column(COUNT if COUNT in lines else STEP)) < 0).any()
+    is_above = headings.last_position < lines[POSITION][0]
+    return bool(has_passes and is_above and headings.lines[EPOCH].max() > headings.lines.size)
+
+
 def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | None:
     """Find the lines that name each epoch: its heading, or else its summary."""
     named = [
@@ -71,6 +79,7 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
         if EPOCH in each.lines and each.kind.role != "bar" and not _states_the_total(each, groups)
     ]
     headings = [each for each in named if not each.losses and not each.is_evaluation]
+    headings = [each for each in headings if not _are_settings(each, lines)]
     summaries = [
         each
         for each in named
@@ -85,6 +94,11 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
     return max(headings or summaries, key=merit, default=None)
 
 
+def _is_below_its_block(source: LineColumns, at: Array) -> bool:
+    """Tell whether as many lines stand above the line of epoch 0 as between it and the next."""
+    return bool(source[EPOCH][0] == 0 and np.count_nonzero(at < 0) == np.count_nonzero(at == 0) > 1)
+
+
 def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Give lines without an epoch that of the heading above them, or of the summary below them."""
     if EPOCH in lines or (source := _epoch_source(lines, groups)) is None:
@@ -92,7 +106,8 @@ def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     if source.use == "passed over" and source.kind.role == "heading":
         source.use = "epoch heading"
     at = aligned(source.lines, lines)
-    if at[0] < 0 and source.measures:  # summaries, of a log that ends within an epoch
+    # Summaries, of a log that ends within an epoch.
+    if at[0] < 0 and (source.measures or _is_below_its_block(source.lines, at)):
         at = at + 1
     lines = LineColumns(lines)
     for key in sorted(source.lines.keys() & {EPOCH, EPOCHS}):

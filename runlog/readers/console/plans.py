@@ -20,7 +20,7 @@ _CODE = re.compile(
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
 )
-_OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+")
+_OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
@@ -76,7 +76,7 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     dictionary = re.search(r"""\{\s*['"][^'"]+['"]:""", sample.text)
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:
-        sample.blank(dictionary.start(), sample.text.rfind("}") + 1 or len(sample.text))
+        sample.blank(dictionary.start(), sample.text.rfind("}", dictionary.start()) + 1 or len(sample.text))
     if _CODE.search(sample.text) or (dictionary and inside is None):
         return None
     for remark in _OF_A_TENSOR.finditer(sample.text):
@@ -139,7 +139,8 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     if _has_measures(own, is_counted or leads_a_loss) or pairs.DECIMAL_COMMA in cells:
         return _plan("record", cells, split)
     if term("evaluation_heading").is_in(sample.text):
-        return _plan("heading", cells if is_counted else {}, "val")
+        is_a_test = pairs.split_named(sample.text) == "test"
+        return _plan("heading", cells if is_counted else {}, "test" if is_a_test else "val")
     if is_counted or any(key.startswith(counters.LABEL) for key in cells):
         return _plan("heading", {key: each for key, each in cells.items() if key not in own}, split)
     return None

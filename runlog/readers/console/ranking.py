@@ -7,7 +7,7 @@ import numpy as np
 
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_groups import LineGroup
-from runlog.records.keys import loss_kind, says, split_of
+from runlog.records.keys import is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
 
 # A weight of 1 counts as much as having twice the lines.
@@ -57,6 +57,14 @@ def _is_a_remark(group: LineGroup, loop_lines: int) -> bool:
     return group.lines.size == 1 or (is_a_part and group.lines.size * _LOOP_LINES_A_REMARK <= loop_lines)
 
 
+def _has_only_parts_of(whole: LineGroup, group: LineGroup) -> bool:
+    """Tell lines with parts of a loss, one of which other counted lines give beside the total."""
+    if "plain" in map(loss_kind, group.training_losses) or "plain" not in map(loss_kind, whole.training_losses):
+        return False
+    shares_a_part = not set(map(normalise, group.training_losses)).isdisjoint(map(normalise, whole.training_losses))
+    return shares_a_part and whole.moves >= _FEWEST_WITHOUT_A_SIGN and bool(whole.lines.keys() & {STEP, EPOCH})
+
+
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     """List the groups that may be the training steps, the likeliest first."""
     counted = [each for each in groups if each.counter and each.moves >= _FEWEST_UNCOUNTED and not each.is_evaluation]
@@ -64,6 +72,9 @@ def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     loop_lines = max((each.moves for each in loops), default=0)
     candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
     candidates = [each for each in candidates if not _is_a_remark(each, loop_lines)]
+    candidates = [each for each in candidates if not any(_has_only_parts_of(other, each) for other in candidates)]
+    if any(each.kind.role == "bar" and "plain" in map(loss_kind, each.training_losses) for each in groups):
+        candidates = [each for each in candidates if any(map(is_loss, each.training_losses))]  # the rest are metrics
     return sorted(
         candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
     )

@@ -8,6 +8,7 @@ from runlog.readers.console import ranking
 from runlog.readers.console.counters import EPOCH, NAMED_COUNTERS, STEP
 from runlog.readers.console.line_columns import LineColumns
 from runlog.readers.console.line_groups import LineGroup, groups_of
+from runlog.readers.console.nested_bars import with_losses_inside
 from runlog.readers.console.plans import Kind
 from runlog.readers.console.sections import marked_by_heading
 from runlog.readers.console.steps import Steps, steps_of
@@ -33,14 +34,18 @@ def _ranks_to_read_apart(groups: list[LineGroup]) -> list[float]:
     return list(ranks) if 1 < len(ranks) <= _MOST_RANKS and np.isfinite(ranks).all() else []
 
 
+def _groups(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
+    return with_losses_inside(marked_by_heading(groups_of(parts)))
+
+
 def _groups_without(parts: Mapping[Kind, LineColumns], others: list[float]) -> list[LineGroup]:
     own = {kind: lines.take(~np.isin(lines.column("rank"), others)) for kind, lines in parts.items()}
-    return marked_by_heading(groups_of({kind: lines for kind, lines in own.items() if lines.size}))
+    return _groups({kind: lines for kind, lines in own.items() if lines.size})
 
 
 def groups_by_rank(parts: Mapping[Kind, LineColumns]) -> dict[float | None, list[LineGroup]]:
     """Group the lines, for each rank alone where that is needed. Lines of no such rank go to all of them."""
-    groups = marked_by_heading(groups_of(parts))
+    groups = _groups(parts)
     ranks = _ranks_to_read_apart(groups)
     apart: dict[float | None, list[LineGroup]] = {
         rank: _groups_without(parts, [each for each in ranks if each != rank]) for rank in ranks

@@ -10,6 +10,7 @@ from runlog.records.markers import is_number
 _STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.3
 _SMALLEST_BATCH = 8
+_MOST_USUAL_BATCHES = 10_000
 _LAST_BATCH_SHARE = 0.02  # of a running mean
 
 
@@ -33,7 +34,10 @@ def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
 
 
 def _may_count_samples(redraws: LineColumns, groups: list[LineGroup]) -> bool:
-    """Tell a count that may be of samples: a line says so, it moves by whole batches, or no step is that quick."""
+    """Tell a count that may be of samples: a line says so, it moves by whole batches, or no step is that quick.
+
+    A long count is in doubt too if the accuracy is called `acc`, as it was when Keras counted samples.
+    """
     is_told = _SAMPLE_MS in redraws or any(
         each.split == "fact" and each.kind.dialect is not None and each.kind.dialect.name == "keras-samples"
         for each in groups
@@ -43,7 +47,8 @@ def _may_count_samples(redraws: LineColumns, groups: list[LineGroup]) -> bool:
         return bool(np.gcd.reduce(within) >= _SMALLEST_BATCH)
     step_ms = redraws.column(_STEP_MS)
     is_too_quick = np.isfinite(step_ms).any() and np.nanmedian(step_ms) < _FASTEST_STEP_MS
-    return bool(is_told or is_too_quick)
+    has_old_names = "acc" in redraws and redraws[TOTAL_STEPS].max() > _MOST_USUAL_BATCHES
+    return bool(is_told or is_too_quick or has_old_names)
 
 
 def _as_epochs(lines: LineColumns) -> LineColumns:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from runlog.readers.console.bars import COUNT, TOTAL
-from runlog.readers.console.counters import EPOCH, STEP
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records.keys import is_held_out, split_of
@@ -45,6 +45,8 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
     positions = group.lines[POSITION]
     opens = _positions(list(filter(_is_an_evaluations_heading, groups)))
     closes = _positions([each for each in groups if each is not group and _ends_a_section(each)])
+    is_new_epoch = np.abs(np.diff(group.lines.column(EPOCH), prepend=np.nan)) > 0
+    closes = np.union1d(closes, positions[is_new_epoch] - 1)
     opened, closed = _latest_above(opens, positions), _latest_above(closes, positions)
     is_inside = opened > closed
     epoch_headings = _positions(
@@ -112,13 +114,25 @@ def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
 def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
     if group.kind.role == "bar":
         return _under_headings(group, groups)
+    if group.has_optimizer_state:  # only a whole pass under a heading outweighs that
+        return _in_sections(group, groups) & (TOTAL_STEPS in group.lines)
     is_uncounted = not group.lines.keys() & {STEP, EPOCH}
     if (is_uncounted and _always_follows_an_evaluation(group, groups)) or _opens_with_a_held_out_score(group, groups):
         return np.ones(group.lines.size, bool)
     is_marked = _right_below_headings(group, groups)
-    if EPOCH not in group.lines:
+    if EPOCH not in group.lines or TOTAL_STEPS in group.lines:
         is_marked |= _in_sections(group, groups)
     return is_marked & (1 < np.count_nonzero(is_marked) < group.lines.size)
+
+
+def _ends_in_a_test(group: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell an evaluation whose last line alone follows a test's heading, where one function prints both."""
+    if not (group.is_record and group.split == "val" and group.lines.size > 2):
+        return False
+    tests = _positions([each for each in groups if _is_an_evaluations_heading(each) and each.split == "test"])
+    trains = _positions([each for each in groups if each.training_losses])
+    before, last = group.lines[POSITION][-2:]
+    return bool(len(tests) and before < tests[0] < last and len(trains) and trains[-1] < before)
 
 
 def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
@@ -128,7 +142,7 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     """
     if not any(each.is_evaluation or any(map(is_held_out, each.scores)) for each in groups):
         return groups
-    bare = [each for each in groups if each.split is None and not each.has_optimizer_state]
+    bare = [each for each in groups if each.split is None and (each.is_record or not each.has_optimizer_state)]
     bare = [
         each for each in bare if (each.is_record and each.losses) or (each.kind.role == "bar" and not each.kind.label)
     ]
@@ -141,4 +155,6 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
             marked.remove(group)
             marked.append(LineGroup(group.kind, group.lines.take(~is_marked), None, group.counter))
             marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
+    for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _ends_in_a_test(each, groups)]:
+        group.lines = group.lines.take(slice(-1))
     return marked

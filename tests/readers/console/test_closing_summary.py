@@ -7,7 +7,7 @@ from tests.printed import loss_at
 from tests.support import TRACKERS, has, summary
 
 
-def printed(total, every, last=None, first=0, logs_the_first_step=False, decays=True):
+def printed(total, every, last=None, first=0, logs_the_first_step=False, decays=True, resumed_at=0):
     """Three planned epochs at two seconds a step. As in the trainer, the rate is of all the planned steps."""
     last = last or total
     steps = [1] * logs_the_first_step + list(range(first + every, last + 1, every))
@@ -16,8 +16,9 @@ def printed(total, every, last=None, first=0, logs_the_first_step=False, decays=
         for n in steps
     ]
     runtime_s = 2.0 * (last - first)
+    mean_loss = sum(loss_at(n) for n in steps if n > resumed_at) / len(steps)
     closing = {"train_runtime": runtime_s, "train_steps_per_second": round(total / runtime_s, 3)}
-    return "".join(f"{each}\n" for each in [*records, closing | {"train_loss": 2.5, "epoch": 3 * last / total}])
+    return "".join(f"{each}\n" for each in [*records, closing | {"train_loss": mean_loss, "epoch": 3 * last / total}])
 
 
 @pytest.mark.parametrize(
@@ -77,3 +78,7 @@ def test_a_real_run_agrees_with_its_saved_state():
     keys = ("steps/first", "steps/last", "latency/p50_ms", "loss/val_best_step")
     saved = summary(TRACKERS / "hf_trainer/trainer_state.json").metrics
     has(summary(TRACKERS / "hf_trainer/console_stdout.txt"), {key: saved[key] for key in keys}, rel=0.001)
+
+
+def test_a_resume_without_a_repeated_record_gives_the_steps_and_no_time():
+    has(summary(printed(900, 10, resumed_at=450)), {"steps/last": 900, "latency/p50_ms": None})

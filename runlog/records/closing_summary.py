@@ -1,0 +1,31 @@
+"""Hugging Face's last record, whose figures are those of a whole training."""
+
+import numpy as np
+
+from runlog.records.markers import Array, is_number
+from runlog.records.table import Table
+
+RUNTIME_S, RATE, MEAN_LOSS = "train_runtime", "train_steps_per_second", "train_loss"
+LOSS = "loss"  # of the records before it
+
+_MEAN_ERROR = 0.03  # the steps after the last record are in the summary's mean too
+
+
+def is_of_one_launch(mean_loss: float, losses: Array) -> bool:
+    """Tell whether a summary covers all these losses, and so the time of all their steps.
+
+    After a resume, the trainer divides the losses since then by all the steps, so its mean is too low.
+    """
+    mean = losses[is_number(losses)].mean()
+    return bool(abs(mean_loss - mean) <= _MEAN_ERROR * abs(mean) if np.isfinite(mean) else not np.isfinite(mean_loss))
+
+
+def mean_step_ms(table: Table, step_key: str) -> float | None:
+    """Give the mean step time, if one summary closes all the records and names its step."""
+    columns = table.numbers
+    if not columns.keys() >= {RUNTIME_S, RATE, MEAN_LOSS, LOSS} or columns[RUNTIME_S].size != 1:
+        return None
+    row = columns[RUNTIME_S].rows[0]
+    runtime_s, steps, mean_loss = (table.dense(key)[row] for key in (RUNTIME_S, step_key, MEAN_LOSS))
+    is_whole = columns[LOSS].rows[-1] < row and is_of_one_launch(mean_loss, columns[LOSS].values)
+    return float(1000 * runtime_s / steps) if is_whole and steps > 0 < runtime_s else None

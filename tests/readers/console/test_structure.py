@@ -1,0 +1,169 @@
+"""Logs whose lines are plain, and whose meaning lies in how those lines belong together."""
+
+import json
+
+import pytest
+
+from tests.printed import bar, lines, loss_at
+from tests.support import alarms, has, summary
+
+
+def each_batch(line, batches, epochs=range(1, 7), opening="", closing=""):
+    """Print epochs of 100 steps. `line` takes the epoch, the batch and the loss, and the others take the epoch."""
+    return "".join(
+        opening.format(epoch)
+        + "".join(f"{line(epoch, batch, loss_at(100 * epoch + batch))}\n" for batch in batches)
+        + closing.format(epoch)
+        for epoch in epochs
+    )
+
+
+def nested_bars(epoch, batch, loss):
+    return f"{bar(batch, 100, 2.0, 'train: ')}\n{bar(epoch - 1, 6, 200.0, 'epochs: ', f', loss={loss}')}"
+
+
+def keras_fit(first, count):
+    record = "50/50 [=====] - 25s 500ms/step - loss: {}"
+    return lines(lambda n: f"Epoch {n}/100\n{record.format(loss_at(first + n))}", count)
+
+
+def like_training(n):
+    line = "Epoch: [{}][{}/{}] lr 0.01 Loss {}"
+    tests = (line.format(n, batch, 300, 9.5) for batch in (0, 100, 200))
+    return "\n".join([line.format(n, 5, 10, 3.5), line.format(n, 10, 10, loss_at(n)), "== testing ==", *tests])
+
+
+LOGS = {
+    "the loss on the bar of epochs, around a bar of batches": (
+        each_batch(nested_bars, range(1, 101)),
+        {"steps/last": 600, "loss/last": loss_at(700), "latency/p50_ms": 2000},
+    ),
+    "a setting that looks like an epoch, above bars": (
+        "LOSS_WEIGHTS: [1, 1]\nLOSS_WEIGHTS: [32, 64]\n"
+        + each_batch(lambda _, batch, loss: bar(batch, 100, 2.0, "train: ", f", loss={loss}"), range(1, 101)),
+        {"steps/last": 600},
+    ),
+    "a bar of epochs, above records that a buffer held": (
+        lines(lambda n: bar(n, 6, 180.0)) + lines(lambda n: f"Epoch: {n - 1}, Average Loss: {loss_at(n)}"),
+        {"steps/last": 5, "latency/p50_ms": 180_000},
+    ),
+    "a metric beside a bar's loss": (
+        lines(lambda n: f"{bar(50 * n, 300, 2.0, 'Training: ', f', Loss={loss_at(n)}')}\n[ITER {50 * n}] L1 {9 - n}.5"),
+        {"steps/last": 300, "loss/last": loss_at(6)},
+    ),
+    "epoch 0 below its steps, in a log that ends within an epoch": (
+        each_batch(lambda _, batch, loss: f"step: {batch}, loss {loss}", range(10), range(4), closing="epoch: {}\n")
+        + "step: 0, loss 1.5\nstep: 1, loss 1.5\n",
+        {"steps/last": 41, "steps/resumes": 0},
+    ),
+    "epochs within each federated round": (
+        each_batch(lambda outer, inner, loss: f"round {outer} epoch {inner} loss {loss}", range(1, 6)),
+        {"steps/last": 6, "loss/last": loss_at(605), "steps/resumes": 0},
+    ),
+    "a longer test pass in training's words": (
+        lines(like_training),
+        {"steps/last": 60, "loss/last": loss_at(6)},
+    ),
+    "a closing test in validation's words": (
+        lines(lambda n: f"Epoch {n} Train Loss: {loss_at(n)}\nVal Loss: {n}.5")
+        + "Evaluating on test set\nVal Loss: 9.5\n",
+        {"loss/val_last": 6.5},
+    ),
+    "both losses on one line, printed once": (
+        lines(lambda n: f"batch {n} loss {loss_at(n)}") + "train loss: 4.25, val_loss: 4.5\n",
+        {"loss/val_last": 4.5},
+    ),
+    "the total, and not a part that is printed more often": (
+        each_batch(
+            lambda _, batch, loss: f"Step {batch}/5: rank_loss = 0.25",
+            range(1, 6),
+            closing="Epoch {0}: Loss = {0}.5, rank_loss = 0.25\n",
+        ),
+        {"loss/last": 6.5},
+    ),
+    "parts of a loss between slashes": (
+        lines(lambda n: f"Step {n} | Loss(P/V/E): 0.{n}/1.5/2.5"),
+        {"steps/last": 6, "loss/last": None},
+    ),
+    "a total before its parts, between slashes": (
+        lines(lambda n: f"Step {n} | Loss(total/cls/box): {loss_at(n)}/1.5/0.5"),
+        {"loss/last": loss_at(6)},
+    ),
+    "an error that rises in training, and falls in validation": (
+        lines(
+            lambda n: f"Epoch {n} train_mae: 1.{n}, val_mae: {9 - n}.5\nVal loss decrease from {10 - n}.5 to {9 - n}.5"
+        ),
+        {"loss/last": 1.6, "loss/val_last": 3.5},
+    ),
+    "a clock that starts again in each epoch": (
+        each_batch(
+            lambda e, b, loss: f"Epoch: [{e}][{b}/100] Data 0.1 (0.1) Elapsed {b * 7 // 10}s Loss: {loss}({loss})",
+            (0, 100),
+            closing="Epoch {} - time: 70s\n",
+        ),
+        {"latency/p50_ms": 700},
+    ),
+    "an epoch's time beside a count without a word": (
+        lines(lambda n: f"[{n}/6] - Training loss: {loss_at(n)}\n[{n}/6] - Epoch took 53.5 seconds"),
+        {"latency/p50_ms": 53_500},
+    ),
+    "the time of this epoch": (
+        lines(lambda n: f"Epoch={n}, loss={loss_at(n)}, this epoch 12.5", 12),
+        {"latency/p50_ms": 12_500},
+    ),
+    "a time that is too coarse to be more than 0": (
+        lines(lambda n: f"Epoch {n} | Time: 0 min | Loss: {loss_at(n)}"),
+        {"latency/p50_ms": None},
+    ),
+    "a long count of old Keras, which may be of samples": (
+        lines(lambda n: f"Epoch {n}/6\n70000/70000 [=====] - 1050s 15ms/step - loss: {loss_at(n)} - acc: 0.5"),
+        {"steps/last": 6, "latency/p50_ms": 1_050_000},
+    ),
+    "a printed tensor of TensorFlow": (
+        lines(lambda n: f"step {n} loss: tf.Tensor({loss_at(n)}, shape=(), dtype=float32)"),
+        {"loss/last": loss_at(6)},
+    ),
+    "the Estimator's last loss, below its evaluation": (
+        lines(lambda n: f"loss = {loss_at(n)}, step = {100 * n}")
+        + "Saving dict for global step 640: global_step = 640, loss = 4.5\nLoss for final step: 3.25.\n",
+        {"loss/val_last": 4.5},
+    ),
+    "a dictionary that ends before another begins": (
+        lines(lambda n: f"step {n} loss {loss_at(n)}") + "[0, 1]], dtype=int32)]}, {'fc.weight': [tensor([[0, 1, 0],\n",
+        {"loss/last": loss_at(6)},
+    ),
+    "a logger's comma is no table's": (
+        "2026-03-04 10:00:00,417 loaded the checkpoint of an epoch\n"
+        + lines(lambda n: f"2026-03-04 10:00:{10 + n},000 step {n} loss {loss_at(n)}\n2026-03-04 10:00:{10 + n},500"),
+        {"steps/last": 6},
+    ),
+    "a printed matrix is no table": (
+        "loading\n" * 12 + "  :\t:\n" + "  (4, 7)\t1.0\n" * 30 + lines(lambda n: f"step {n} loss {loss_at(n)}"),
+        {"steps/last": 6},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_the_figures_of(name):
+    text, figures = LOGS[name]
+    has(summary(text), figures, rel=0.001)
+
+
+def test_a_second_fit_that_goes_on_from_the_first_is_no_resume():
+    report = summary(keras_fit(0, 13) + keras_fit(13, 9))
+    has(report, {"steps/last": 450, "steps/resumes": 0})
+    assert len(report.trainings) == 2 and not alarms(report)
+
+
+@pytest.mark.parametrize(("resumed_at", "step_ms"), [(0, 2000), (150, None)], ids=["one launch", "resumed"])
+def test_a_closing_summary_times_the_steps_of_json_lines(resumed_at, step_ms):
+    records = [{"step": step, "loss": loss_at(step)} for step in range(10, 301, 10)]
+    mean_loss = sum(each["loss"] for each in records if each["step"] > resumed_at) / len(records)
+    runtime_s = 2.0 * (300 - resumed_at)
+    records.append({"step": 300, "train_runtime": runtime_s, "train_steps_per_second": 300 / runtime_s})
+    records[-1]["train_loss"] = mean_loss
+    has(
+        summary("".join(f"{json.dumps(each)}\n" for each in records)),
+        {"latency/p50_ms": step_ms, "latency/p99_ms": None},
+    )
