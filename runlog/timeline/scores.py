@@ -1,5 +1,6 @@
 """Choosing a run's score: the held-out result that its author would quote, or the reward of an agent."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from runlog.timeline import evidence
 from runlog.timeline.origin import KeyChoices, Origin, Score
 
 _MOST_KEYS_TRIED = 5000
+_FEWEST_CLASSES = 6
 _LARGEST_SHARE = 100
 _NOT_YET_MEASURED = -1
 _DIRECTIONS = {"max": True, "min": False}
@@ -44,20 +46,29 @@ class _Candidate:
         return self.score.key.rpartition("/")[2]
 
     @property
+    def commonness(self) -> int:
+        """Rank its kind of score by how readily authors quote it."""
+        kind = score_named(self.score.key)
+        return -SCORES.index(kind) if kind else 0
+
+    @property
+    def other_words(self) -> int:
+        """Count the words that may name a class, a part of a reward, or one of several data sets."""
+        name, kind = normalise(self.score.key), score_named(self.score.key)
+        words = normalise(kind.regex.sub("", name) if kind else name).split("_")
+        return sum(bool(word) and not term("plain_score").is_in(word) for word in words)
+
+    @property
     def merit(self) -> tuple[int, ...]:
         """Rank the candidate. Each part counts only where all before it are equal."""
-        key = self.score.key
-        kind = score_named(key)
-        words = normalise(kind.regex.sub("", normalise(key)) if kind else key).split("_")
-        # Any other word may name a class, a part of a reward, or one of several data sets.
-        other_words = sum(bool(word) and not term("plain_score").is_in(word) for word in words)
+        key, kind, other_words = self.score.key, score_named(self.score.key), self.other_words
         return (
             self.count > 1,  # a curve, and not one closing test
             not says(key, "lesser_score"),
             self.sureness > _IS_A_REWARD,
             split_of(key) != "test",
             not (kind and kind.measured_on == "episodes" and other_words),
-            -SCORES.index(kind) if kind else 0,
+            self.commonness,
             self.sureness - other_words,
             self.count,
         )
@@ -126,6 +137,15 @@ def _kind_of(key: str) -> str | None:
     return kind.measured_on if kind else None
 
 
+def _without_classes(ranked: list[_Candidate]) -> list[_Candidate]:
+    """Leave out the keys of a measure that is given for each of many classes or tasks. None of them is the result."""
+    names: dict[tuple[int, int], set[str]] = {}
+    for each in (each for each in ranked if each.other_words):
+        names.setdefault((each.commonness, each.count), set()).add(re.sub(r"\d", "", each.name))
+    of_classes = {measure for measure, its_names in names.items() if len(its_names) >= _FEWEST_CLASSES}
+    return [each for each in ranked if not each.other_words or (each.commonness, each.count) not in of_classes]
+
+
 def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     """List a log's held-out results, the likeliest to be quoted first."""
     keys = [key for key in list(table.numbers)[:_MOST_KEYS_TRIED] if score_named(key)]
@@ -138,6 +158,7 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     loss_key, val_key = (choices.origins.get(name, Origin("")).key or "" for name in ("train_loss", "val_loss"))
     found = (_candidate(table, key, held_out, loss_key, val_key) for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)
+    ranked = _without_classes(ranked)
     held_out_names = {each.name for each in ranked if each.sureness == _SAYS_SO}
     if ranked and _is_of_the_batches(ranked[0], ranked, table.count(loss_key)):
         del ranked[0]

@@ -54,8 +54,16 @@ def _results(group: LineGroup, steps: LineColumns) -> LineColumns:
     return lines if np.median(np.diff(lines[LINE])) > 1 else lines.take(starts + sizes - 1)
 
 
+def _ends_in_an_evaluation(group: LineGroup) -> bool:
+    """Tell a line such as `Train loss 0.5, Val loss 0.6, Dice 0.9`, whose scores all follow its held-out loss."""
+    places = [group.measures.index(key) for key in group.losses]
+    if group.use != "evaluations" or not places or not is_held_out(group.measures[max(places)]):
+        return False
+    return all(group.measures.index(key) > max(places) for key in group.scores)
+
+
 def _says_held_out(group: LineGroup) -> bool:
-    return group.is_evaluation or any(map(is_held_out, group.scores))
+    return group.is_evaluation or any(map(is_held_out, group.scores)) or _ends_in_an_evaluation(group)
 
 
 def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> int | None:

@@ -137,6 +137,23 @@ LOGS = {
         + lines(lambda n: f"2026-03-04 10:00:{10 + n},000 step {n} loss {loss_at(n)}\n2026-03-04 10:00:{10 + n},500"),
         {"steps/last": 6},
     ),
+    "a score after both losses of a summary": (
+        each_batch(
+            lambda _, batch, loss: f"Batch {batch}/100 | Loss: {loss}",
+            (50, 100),
+            closing="Train Loss: 2.{0} | Val Loss: 3.{0} | Mean Dice: 0.{0}\n",
+        ),
+        {"score/last": 0.6},
+    ),
+    "a score for each class, and none for all": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)}")
+        + "".join(f"test acc for {name} is 61.5%\n" for name in ("cats", "dogs", "frogs", "cars", "ships", "deer")),
+        {"score/last": None},
+    ),
+    "the longest n-grams of BLEU": (
+        lines(lambda n: f"Epoch {n} loss {loss_at(n)} val_BLEU_1 0.5{n} val_BLEU_4 0.1{n}"),
+        {"score/last": 0.16},
+    ),
     "a printed matrix is no table": (
         "loading\n" * 12 + "  :\t:\n" + "  (4, 7)\t1.0\n" * 30 + lines(lambda n: f"step {n} loss {loss_at(n)}"),
         {"steps/last": 6},
