@@ -52,6 +52,11 @@ def accumulates(values: Array) -> bool:
     return rising_share(values) >= 0.78 or (rising_share(values, max(1, len(values) // 20)) >= 0.7 and bool(grows))
 
 
+def is_a_running_sum(values: Array) -> bool:
+    """Tell values that rise on nearly every row from the first, to many times where they began."""
+    return len(values) > 10 and rising_share(values) > 0.95 and bool(np.median(values) > 3 * values[0] > 0)
+
+
 def counts_down(values: Array) -> bool:
     """Tell values that fall at a steady pace to a small part of where they began."""
     if len(values) <= 5 or rising_share(values) >= 0.1:

@@ -197,7 +197,8 @@ class Guesser:
         if name == "step":
             is_usable = key in self._table.texts or evidence.counts_up(self._sample(key))
         elif name in LOSS_FIELDS:  # a total that the trainer never fills in is always 0
-            is_usable = len(values := self._sample(key)) < 3 or bool(values.any())
+            values = self._sample(key)
+            is_usable = len(values) < 3 or (bool(values.any()) and not evidence.is_a_running_sum(values))
         is_test = name == "val_loss" and says(key, "test")
         return Merit(
             has_numbers=bool(count),

@@ -9,10 +9,10 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import aligned
 from runlog.readers.console.prefixes import CLOCK_KEY
-from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, says
+from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, normalise, says, without_idle_words
 from runlog.records.markers import Array, is_number, is_written
 from runlog.records.series import TIME_KEY
-from runlog.records.vocabulary import term
+from runlog.records.vocabulary import FIELD_WORDS, term
 
 _MOST = 0.8
 _MOST_BLOCKS = 0.7  # those of evaluations may lack a line
@@ -125,7 +125,7 @@ def _clock_s(key: str, values: Array, is_once_an_epoch: bool) -> Array | None:
     seconds = values / 1000 if key.endswith("(ms)") else values
     rises = np.diff(seconds)
     runs = np.mean(rises >= 0) >= 0.9 and np.count_nonzero(rises > 0) >= min(_FEWEST_TICKS, _MOST * len(rises))
-    if runs and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
+    if runs and seconds.max() > 0.5 * np.clip(len(seconds), 3, 10) * seconds.min():
         return seconds
     return np.cumsum(seconds) if is_once_an_epoch else None
 
@@ -160,6 +160,23 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
                 group.use = "gives the time" if group.use == "passed over" else group.use
                 return None if is_timed else _BETWEEN_LINES.format(line=group.lines[LINE][0])
     return None
+
+
+def _is_a_step_time(key: str) -> bool:
+    return key.endswith("(ms)") and FIELD_WORDS["wall_ms"].is_in(without_idle_words(normalise(key[: -len("(ms)")])))
+
+
+def add_step_times(groups: list[LineGroup], steps: LineColumns) -> None:
+    """Time steps that nothing else does by a line that states the time of one, as an epoch's summary may."""
+    if any(key.startswith("_") or says(key, "timing") or key.endswith(("(ms)", "/s")) for key in steps.own_keys()):
+        return
+    for group in groups:
+        key = next(filter(_is_a_step_time, group.measures), None)
+        if key and group.use == "passed over" and group.is_record and not group.is_evaluation and group.lines.size > 1:
+            at = steps.before(group.lines[POSITION])
+            steps.put("step_time(ms)", at[at >= 0], group.lines[key][at >= 0])
+            group.use = "gives the time"
+            return
 
 
 def add_tokens(groups: list[LineGroup], steps: LineColumns) -> None:

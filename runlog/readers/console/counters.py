@@ -74,6 +74,7 @@ _BARE_EPOCH = re.compile(
     rf"(?<![\w./])\[?\s*(?P<count>\d{{1,6}})(?:/(?P<total>\d{{1,6}}))?\]?{_PERCENT}(?=,?\s*\[\s*\d+\s*/\s*\d+)"
     r"|(?<=\[)\s*(?P<first>\d{1,6})(?=(?:,| :)\s*\d+(?:/ *\d+)?\])(?!,\d{3}\])"
 )
+_KEY_OF_A_LIST = re.compile(r"\w+['\"]? ?[:=] ?\[$")
 _SPLIT = re.compile(f"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 _BARE = (
     re.compile(rf"\[\s*{_FRACTION}\s*\]|(?<![\w/.]){_FRACTION.replace('P<', 'P<other_')} batches"),
@@ -119,6 +120,13 @@ def _position(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     return None
 
 
+def _bare_epoch(text: str) -> re.Match[str] | None:
+    """Find an epoch without its word. After a key, as in `sizes: [32, 64]`, two numbers in brackets are its value."""
+    match = _BARE_EPOCH.search(text, 0, 200)
+    key = match and match["first"] and _KEY_OF_A_LIST.search(text, 0, match.start())
+    return None if key and not (_SPLIT.search(key[0]) or term("counter").is_in(key[0])) else match
+
+
 def peel(sample: SampleLine) -> dict[str, Formula]:
     """Read a line's counters, and blank them out."""
     cells: dict[str, Formula] = {}
@@ -127,12 +135,13 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         return {EPOCH: sample.number(*both.span("epoch")), "#iter": sample.number(*both.span("count"))}
     epoch = _position(_EPOCH, sample.text) or _BEFORE_ITS_WORD[EPOCH].search(sample.text)
     epoch = _ORDINAL_EPOCH.search(sample.text) or epoch
-    if epoch := epoch or _BARE_EPOCH.search(sample.text, 0, 200):
+    if epoch := epoch or _bare_epoch(sample.text):
         cells |= _take(sample, epoch, EPOCH, EPOCHS)
     for key, pattern in _STEPS.items():
         if match := _position(pattern, sample.text):
             cells |= _take(sample, match, key, f"{key}/")
-    if bare := next(filter(None, (pattern.search(sample.text) for pattern in _BARE)), None):
+    matches = (match for pattern in _BARE for match in pattern.finditer(sample.text))
+    if bare := next((each for each in matches if not _COUNTS_NO_STEPS.search(sample.text, 0, each.start())), None):
         cells |= _take(sample, bare, BARE, f"{BARE}/")
     if cells.keys() <= {EPOCH} and (match := _BEFORE_ITS_WORD["#step"].search(sample.text)):
         cells |= _take(sample, match, "#step", "#step/")

@@ -13,6 +13,7 @@ from runlog.records.series import TIME_KEY
 
 _MOST, _NEARLY_ALL = 0.8, 0.95
 _LONGEST_BLOCK_LINES = 60
+_MOST_TRAININGS = 5
 
 
 def aligned(source: LineColumns, rows: LineColumns) -> Array:
@@ -136,6 +137,12 @@ def _sums_up(at: Array, batches: LineGroup) -> bool:
     return batches.counter != "#global" and 1 < len(at) < batches.lines.size and bool(is_last[at].mean() > _MOST)
 
 
+def _starts_again(group: LineGroup) -> bool:
+    """Tell a count that begins anew many times, as one within an episode does."""
+    steps = group.lines[STEP]
+    return EPOCH not in group.lines and np.count_nonzero(2 * steps[1:] < steps[:-1]) > _MOST_TRAININGS
+
+
 def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Give values on lines of their own the step of the line that heads or closes their block."""
     if STEP in lines:
@@ -143,7 +150,7 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineCo
     others = [each for each in groups if STEP in each.lines and each.kind.role != "bar" and not each.is_evaluation]
     if lines.size == 1:  # any counter stands near enough to one line
         others.sort(key=lambda each: np.abs(each.lines[LINE] - float(lines[LINE][0])).min())
-    for group in sorted(others, key=lambda each: each.counter != "#global"):
+    for group in sorted(others, key=lambda each: (each.counter != "#global", lines.size > 1 and _starts_again(each))):
         at = aligned(group.lines, lines)
         is_near = (at >= 0) & (np.abs(group.lines[LINE][at] - lines[LINE]) <= _LONGEST_BLOCK_LINES)
         if len(np.unique(at[is_near])) >= _MOST * lines.size and group.moves > 1 and not _sums_up(at, group):

@@ -88,6 +88,7 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
     found = row or pairs.in_text(sample)
+    cells |= pairs.after_a_counter(sample) if cells.keys() & {counters.EPOCH, *counters.NAMED_COUNTERS} else {}
     cells |= found.cells | (inside.cells if inside else {})
     split = (inside and inside.split) or found.split
     plan = _judged(sample, cells, split, bool(inside))

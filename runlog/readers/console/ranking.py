@@ -143,11 +143,11 @@ def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
 def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     """Find the steps of a log that prints no training loss. At the least, it may say which epoch it has reached."""
 
-    def merit(group: LineGroup) -> tuple[bool, int, float, int]:
+    def merit(group: LineGroup) -> tuple[bool, bool, int, float, int]:
         if STEP in group.lines or EPOCH not in group.lines:
-            return group.is_users, group.moves, 1, len(group.measures)
+            return group.is_users, STEP in group.lines, group.moves, 1, len(group.measures)
         epoch_count = int(np.count_nonzero(np.diff(group.lines[EPOCH]))) + 1
-        return group.is_users, epoch_count, epoch_count / group.lines.size, len(group.measures)
+        return group.is_users, True, epoch_count, epoch_count / group.lines.size, len(group.measures)
 
     training = [each for each in groups if not each.is_evaluation]
     candidates = [each for each in training if (each.is_record and each.is_users) or _tells_of_training(each)]

@@ -23,10 +23,13 @@ def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
     is_done = lines[STEP] >= lines[TOTAL_STEPS]
     epoch = np.cumsum(is_new_epoch)
     # A callback's message may stand between an epoch's last redraw and its closing line, which repeats it with a time.
-    losses, is_timed = lines.column("loss"), np.isfinite(lines.column(_PASS_MS))
+    losses, pass_ms = lines.column("loss"), lines.column(_PASS_MS)
+    is_timed, is_validated = np.isfinite(pass_ms), is_number(lines.column("val_loss"))
     is_repeated = np.isclose(losses[:-1], losses[1:], rtol=_LAST_BATCH_SHARE) | ~np.isfinite(losses[1:])
-    closes = is_timed[1:] & (is_repeated | is_number(lines.column("val_loss"))[1:]) & (np.diff(epoch) == 0)
-    is_done[:-1] &= is_timed[:-1] | ~closes
+    closes = is_timed[1:] & (is_repeated | is_validated[1:]) & (np.diff(epoch) == 0)
+    # Keras 3 shows the 0s that are left where the closing line shows the time that was taken.
+    shows_time_left = (pass_ms[:-1] == 0) & ((pass_ms[1:] > 0) | (is_validated[1:] & ~is_validated[:-1]))
+    is_done[:-1] &= (is_timed[:-1] & ~shows_time_left) | ~closes
     first_done = np.full(epoch[-1] + 1, np.inf)
     np.minimum.at(first_done, epoch[is_done], lines[LINE][is_done])
     is_own = lines[LINE] <= first_done[epoch]

@@ -19,6 +19,7 @@ from runlog.records.markers import Array
 
 _MOST = 0.8
 _FEWEST_LINES = 5
+_FEWEST_FALLS = 4
 _FIRST_KEYS = 2  # a counter opens its line
 _COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
 _SAMPLES_BETWEEN_LINES = (256, 320)  # eight or ten batches of 32, of which most batch sizes are multiples
@@ -46,12 +47,26 @@ def _counts_samples(values: Array) -> bool:
     return is_whole_batches and bool((gaps < 0).any())
 
 
+def _wanders(values: Array) -> bool:
+    """Tell a number that goes up and down by any amount and gets nowhere, as the length of an episode does."""
+    known = values[np.isfinite(values)]
+    gaps = np.diff(known)
+    falls, rises = gaps < 0, gaps[gaps > 0]
+    if np.count_nonzero(falls) < max(_FEWEST_FALLS, 0.5 * len(rises)) or len(rises) < _FEWEST_FALLS:
+        return False
+    is_even = 2 * np.count_nonzero(rises == np.median(rises)) > len(rises)
+    starts_again = 2 * np.count_nonzero(known[1:][falls] == known.min()) > np.count_nonzero(falls)
+    return not (is_even or starts_again) and bool(np.corrcoef(np.arange(len(known)), known)[0, 1] < _MOST)
+
+
 def _may_be_the_step(key: str, lines: LineColumns) -> bool:
     falls, rises = _falls_and_rises(lines[key])
     if key == LEADING:  # a rank's number comes again and again, and a count of something else goes up and down
         return (
             rises >= 0.8 * (lines.size - 1) > 1 and falls <= 0.2 * rises and np.nanmax(lines[key]) >= 0.1 * lines.size
         )
+    if key != "#global" and f"{key}/" not in lines and _wanders(lines[key]):
+        return False
     if key == BARE and falls:
         return not _counts_samples(lines[key])
     if key != "#batch" or f"{key}/" in lines:

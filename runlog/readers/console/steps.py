@@ -158,6 +158,8 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     companions.add_closing_nan(groups, rows)
     if note := companions.add_clock(groups, rows):
         steps.notes.append(note)
+    if STEP in rows:
+        companions.add_step_times(groups, rows)
     companions.add_tokens(groups, rows)
     companions.add_loss_scale(groups, rows)
     placing.add_labels(groups, rows)

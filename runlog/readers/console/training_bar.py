@@ -200,7 +200,8 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
     redraws.pop(TOTAL_STEPS, None)
     if group.counter != "#global" or not (np.diff(redraws[STEP]) > 0).any():  # it shows no step of its own
         redraws[STEP] = redraws["@bar step"]
-        if spans_a_run:
+        is_one_bar_a_stage = len(passes) > 1 and len(np.unique(redraws[LIFE])) == len(passes) and EPOCH not in redraws
+        if spans_a_run or is_one_bar_a_stage:
             redraws[TOTAL_STEPS] = redraws[TOTAL]
         if (redraws[STEP] != redraws[COUNT]).any():
             notes.append(counting.note(total if np.isfinite(total) else redraws[COUNT].max()))

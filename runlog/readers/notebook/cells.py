@@ -130,7 +130,9 @@ def _trains(log: Log) -> bool:
     keys = log.table.key_names()
     has_epochs = EPOCH in keys
     has_loss = any(is_loss(key) and (has_epochs or not is_held_out(key)) for key in keys)
-    is_validated = any(is_loss(key) and is_held_out(key) for key in keys)  # as one epoch of Keras is
+    results = {float(column.values[-1]) for key, column in log.table.numbers.items() if is_loss(key) and column.size}
+    # One epoch of Keras has two losses, where a test that prints its result again has one.
+    is_validated = any(is_loss(key) and is_held_out(key) for key in keys) and len(results) > 1
     return has_loss and (has_epochs or is_validated or _step_count(log) > 1)
 
 

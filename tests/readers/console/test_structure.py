@@ -154,6 +154,66 @@ LOGS = {
         lines(lambda n: f"Epoch {n} loss {loss_at(n)} val_BLEU_1 0.5{n} val_BLEU_4 0.1{n}"),
         {"score/last": 0.16},
     ),
+    "Keras 3 with a checkpoint's message before each closing line": (
+        lines(
+            lambda n: (
+                f"Epoch {n}/6\n50/50 ━━━━ 0s 480ms/step - loss: {loss_at(n)}\nEpoch {n}: saving model to best.keras\n"
+                f"50/50 ━━━━ 25s 500ms/step - loss: {loss_at(n)} - val_loss: {n}.5"
+            )
+        ),
+        {"steps/last": 300, "loss/val_last": 6.5, "latency/p50_ms": 500},
+    ),
+    "a second bar with another total, whose loss goes on": (
+        "".join(bar(n, 30, 2.0, "Training: ", f", loss={loss_at(n)}") for n in range(1, 31))
+        + "\n"
+        + "".join(bar(n, 90, 2.0, "Training: ", f", loss={loss_at(30 + n)}") for n in range(1, 91)),
+        {"steps/last": 90, "steps/resumes": 0},
+    ),
+    "two times of an evaluation are no clock": (
+        lines(lambda n: f"Train: Epoch {10 * n} Loss {loss_at(n)}\nEval: Epoch {10 * n} Time: 1.{n}s Loss 4.{n}", 2),
+        {"latency/p50_ms": None},
+    ),
+    "a step's time in each epoch's summary": (
+        each_batch(
+            lambda epoch, batch, loss: f"epoch: {epoch} step: {batch}, loss is {loss}",
+            range(20, 101, 20),
+            closing="Train epoch time: 50000.0 ms, per step time: 500.0 ms\n",
+        ),
+        {"latency/p50_ms": 500},
+    ),
+    "the length of an episode is no counter": (
+        lines(
+            lambda n: f"Iter {n} | Loss: {loss_at(n)}\nLoss: {loss_at(n)} | Steps: {n * n * 7 % 53 + 9} | lr 0.1", 20
+        ),
+        {"steps/last": 20, "steps/resumes": 0},
+    ),
+    "a count within each episode is not the step": (
+        lines(
+            lambda n: f"Iteration {n}000\nAt timestep: 50\nAt timestep: 100\nAt timestep: 150\nLoss : {loss_at(n)}", 9
+        ),
+        {"steps/last": 9000, "steps/resumes": 0},
+    ),
+    "a fold in brackets is no step": (
+        lines(lambda n: f"fold[1/5] epoch[{n}/6] loss: {loss_at(n)}"),
+        {"steps/last": 6},
+    ),
+    "a list of two after a key is no epoch and step": (
+        lines(lambda n: f"loss {loss_at(n)} score: [{n % 3}, {n % 2}]"),
+        {"steps/count": 6, "steps/last": None},
+    ),
+    "a total that adds up the losses so far": (
+        lines(lambda n: f"step {n}, loss: {loss_at(n)}, total loss: {sum(map(loss_at, range(1, n + 1))):.4f}", 20),
+        {"loss/last": loss_at(20)},
+    ),
+    "counted returns, and not a more frequent remark": (
+        lines(lambda n: f"Reward mean: 0.{n}\n" * 2 + f"Reward mean: 1.{n}\nNum steps: {n}000 Return: {n}.5", 30),
+        {"steps/last": 30_000},
+    ),
+    "a falling number after the counter": (
+        lines(lambda n: f"iter {n}00: {loss_at(9 * n)}"),
+        {"loss/last": loss_at(54)},
+    ),
+    "a rising number after the counter": (lines(lambda n: f"iter {n}00: 0.{n}125"), {"loss/last": None}),
     "a printed matrix is no table": (
         "loading\n" * 12 + "  :\t:\n" + "  (4, 7)\t1.0\n" * 30 + lines(lambda n: f"step {n} loss {loss_at(n)}"),
         {"steps/last": 6},
