@@ -94,7 +94,8 @@ def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
             continue
         for key in group.lines.own_keys():
             is_a_place = key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank")
-            is_a_rival = (is_loss(key) and not lacks_a_total) or (key not in steps and _is_a_worse_time(key, own_times))
+            is_no_part = not lacks_a_total or (group.is_a_setting and loss_kind(key) == "plain")
+            is_a_rival = (is_loss(key) and is_no_part) or (key not in steps and _is_a_worse_time(key, own_times))
             if not is_a_place and not is_a_rival and not (is_loss(key) and is_held_out(key)):
                 is_free = (at >= 0) & ~is_written(steps.column(key))[at]
                 steps.put(key, at[is_free], group.lines[key][is_free])

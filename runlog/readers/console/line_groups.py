@@ -147,7 +147,8 @@ class LineGroup:
             return False
         held_out = [key for key in self.losses if key not in self.training_losses]
         is_one_result = self.lines.size == 1 and "plain" in map(loss_kind, held_out)
-        return self.lines.size <= 20 and not is_one_result
+        is_code = all(self.lines[key][0] in (1, 2) for key in self.losses)  # as a warning quotes it: `loss = 1 - p`
+        return (self.lines.size <= 20 or is_code) and not is_one_result
 
 
 def _closes_a_run(key: str) -> bool:

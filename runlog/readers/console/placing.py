@@ -14,6 +14,7 @@ from runlog.records.series import TIME_KEY
 _MOST, _NEARLY_ALL = 0.8, 0.95
 _LONGEST_BLOCK_LINES = 60
 _MOST_TRAININGS = 5
+_FEWEST_HEADED = 0.4  # of the epochs
 
 
 def aligned(source: LineColumns, rows: LineColumns) -> Array:
@@ -92,7 +93,10 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
         epochs = group.lines[EPOCH][np.unique(np.maximum(group.lines.before(lines[POSITION]), 0))]
         return int(np.count_nonzero(np.diff(epochs))), group.kind.role == "heading", EPOCHS in group.lines
 
-    return max(headings or summaries, key=merit, default=None)
+    heading, summary = (max(each, key=merit, default=None) for each in (headings, summaries))
+    # A message that comes in a few epochs, as when the learning rate is lowered, heads none of them.
+    is_rare = heading and summary and merit(heading)[0] < _FEWEST_HEADED * merit(summary)[0]
+    return summary if is_rare else heading or summary
 
 
 def _is_below_its_block(source: LineColumns, at: Array) -> bool:

@@ -16,7 +16,7 @@ from runlog.records.vocabulary import term
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
 _CODE = re.compile(
-    r"^[\s|]*(?:#(?!##|\d)|//|>>> *\w+(?:[.(]| =| import)|def |if |for )"
+    r"^[\s|]*(?:#(?!##|\d)|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
 )

@@ -11,7 +11,7 @@ from runlog.records.vocabulary import term
 
 LONGEST_BYTES = 20_000
 
-_NUMBER = re.compile(rb"(?:(?<!-)\B-)?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(rb"(?:(?:(?<!-)\B-)?\d+(?:\.\d+)?|(?<=[=:\s])-?\.\d+)(?:[eE][-+]?\d+)?")
 _HIDDEN = b"\x01"
 # Colours, the drawing in a tqdm bar (which may hold digits), the drawings of other bars, and paths.
 _DRAWING = re.compile(

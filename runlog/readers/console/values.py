@@ -13,7 +13,7 @@ from runlog.readers.streams.pieces import Span
 from runlog.records.markers import NULL, Array
 from runlog.records.vocabulary import term
 
-NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?))"
+NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?))"
 CLOCK_FACE = r"(?:(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?|\d\d: \d\d: \d\d)"
 _TIME_UNIT = r"(?:days?|d|hours?|hrs?|h|minutes?|mins?|ms|m|seconds?|secs?|s)"
 _STEP_UNIT = term("step").pattern

@@ -26,6 +26,7 @@ FORMAT = "notebook"
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _LONGEST_EVIDENCE = 300
+_MOST_TESTS_A_CELL = 4
 _WORD = re.compile(r"[A-Za-z]+")
 _NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
 
@@ -136,6 +137,16 @@ def _trains(log: Log) -> bool:
     return has_loss and (has_epochs or is_validated or _step_count(log) > 1)
 
 
+def _without_closing_tests(trainings: list[Log]) -> list[Log]:
+    """Leave out cells that print a few losses with no counter, below one that counts its steps or epochs."""
+    is_counted = [not each.table.numbers.keys().isdisjoint((EPOCH, STEP)) for each in trainings]
+    return [
+        log
+        for place, log in enumerate(trainings)
+        if is_counted[place] or not any(is_counted[:place]) or _step_count(log) > _MOST_TESTS_A_CELL
+    ]
+
+
 def _may_train(log: Log) -> bool:
     """Tell whether a cell without a loss printed steps of its own, or died as only a training does."""
     has_printed_steps = any(each.use == "steps" for each in log.line_kinds) and _step_count(log) > 1
@@ -204,7 +215,8 @@ def read(content: Content) -> list[Log]:
     logs = [_log_of(cell, content.head) for cell in cells]
     # A data frame mostly shows again what a cell above it printed, or only the head of that.
     frames = (_as_console(_data_frames(cell), content.head) for cell in cells)
-    trainings = list(filter(_trains, logs)) or list(filter(_trains, frames)) or list(filter(_may_train, logs))[-1:]
+    trainings = _without_closing_tests(list(filter(_trains, logs)))
+    trainings = trainings or list(filter(_trains, frames)) or list(filter(_may_train, logs))[-1:]
     if not trainings and flaws:
         raise RunlogError(
             f"{content.name}:{flaws[0].line}: {flaws[0].reason}. No training's output comes before that. "

@@ -28,6 +28,7 @@ _EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
 _NOT_A_NAME = re.compile(
     r"[{}]|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}"
     r"|(?:loss|acc\w*):$|^\[\w+\]:|^(?=.*\d\d:\d\d:\d\d).*\b(?:info|debug)\b"  # a printed key, or a logger's prefix
+    r"|^[\[(]['\"]"  # a printed list
     r"|^\W*[\d/-]+ \d\d:\d\d:\d\d$",  # a logger's time, up to the comma before its milliseconds
     re.IGNORECASE,
 )

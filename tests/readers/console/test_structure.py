@@ -214,6 +214,30 @@ LOGS = {
         {"loss/last": loss_at(54)},
     ),
     "a rising number after the counter": (lines(lambda n: f"iter {n}00: 0.{n}125"), {"loss/last": None}),
+    "a printed list is no header": (
+        "['a funny film', 'a step too far', 'dull']\n"
+        + "[1, 0, 1]\n" * 30
+        + lines(lambda n: f"step {n} loss {loss_at(n)}"),
+        {"steps/last": 6},
+    ),
+    "a sentence that begins like a loop": (lines(lambda n: f"for step {n}, loss is: {loss_at(n)}"), {"steps/last": 6}),
+    "a number without its 0, as Lightning prints one": (
+        lines(lambda n: bar(n, 6, 2.0, "Epoch 0: ", f", loss={'0.25' if n < 3 else f'-.{n}25'}")),
+        {"loss/last": -0.625},
+    ),
+    "a line of code that a warning quotes": (
+        lines(lambda n: "  loss = (1 - p) * weights\n" * 30 + f"Ep: {n} focal loss: {loss_at(n)}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "a message in a few epochs is not their heading": (
+        each_batch(
+            lambda _, batch, loss: f"iter {batch}/100 loss: {loss}",
+            (50, 100),
+            range(1, 13),
+            closing="epoch {} done, loss: 1.5\n",
+        ).replace("epoch 5 done, loss: 1.5\n", "epoch 5 done, loss: 1.5\nEpoch 5: lowering the rate\n"),
+        {"steps/last": 1200, "steps/resumes": 0},
+    ),
     "a printed matrix is no table": (
         "loading\n" * 12 + "  :\t:\n" + "  (4, 7)\t1.0\n" * 30 + lines(lambda n: f"step {n} loss {loss_at(n)}"),
         {"steps/last": 6},

@@ -149,3 +149,17 @@ def test_hugging_faces_progress_line_gives_the_mean_time(counter, counts, progre
     report = summary(notebook([html(f"<div>{progress}</div>" + table([counter, "Training Loss"], rows))]))
     has(report, {"latency/p50_ms": expected_ms})
     assert any("mean of the whole training" in note for note in report.notes) == bool(expected_ms)
+
+
+@pytest.mark.parametrize(
+    "tested",
+    [
+        "5/5 [=====] - 6s 1s/step - loss: 0.6006 - acc: 0.8210\n\nTest Set Metrics:\n\tloss: 0.6006\n",
+        "Avg Loss: 1.0866\nAvg Loss: 1.2345\n",
+    ],
+    ids=["Keras' evaluation, printed again", "two tests that do not say so"],
+)
+def test_a_closing_test_is_no_training(tested):
+    report = summary(notebook([steps(20)], [stream(tested)]))
+    has(report, {"steps/last": 20, "loss/last": 0.4})
+    assert not report.trainings
