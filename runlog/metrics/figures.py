@@ -91,6 +91,7 @@ _DECLARED = (
     Figure("steps/count", "Steps", sort_name="steps", column=7),
     Figure("steps/first", "First step"),
     Figure("steps/last", "Last step"),
+    Figure("steps/last_epoch", "Last epoch"),
     Figure("steps/cadence", "Steps per row"),
     Figure("steps/resumes", "Resumes"),
     Figure("steps/superseded", "Superseded steps"),

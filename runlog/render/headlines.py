@@ -33,6 +33,8 @@ def _steps(summary: Summary, metrics: Numbers) -> list[str]:
     if summary.step_unit != "row":
         total = f" of {summary.total_steps:,}" if summary.total_steps else ""
         items.append(f"{metrics['steps/first']:,} to {metrics['steps/last']:,}{total}")
+    if summary.step_unit != "epoch":
+        items += _phrase(metrics, "steps/last_epoch", "up to epoch {}")
     if cadence > 1:
         items.append(f"every {cadence:,} {summary.step_unit}s")
     if (ranks := metrics["steps/ranks"] or 1) > 1:

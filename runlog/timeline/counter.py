@@ -30,7 +30,7 @@ def _has_every_step(steps: Array) -> bool:
 def _epoch_lengths(steps: Array, epochs: Array) -> Array:
     """Estimate the steps of each epoch, counted from 0. Only a log of every step shows that they differ."""
     lengths = np.full(int(min(epochs.max(), _MOST_EPOCHS)) + 1, steps.max())
-    if _has_every_step(steps) and epochs.max() < _MOST_EPOCHS:
+    if _has_every_step(steps) and epochs.max() < _MOST_EPOCHS and steps.any():
         reached = np.zeros(len(lengths))
         np.maximum.at(reached, epochs.astype(int), steps)
         lengths = np.where(reached > 0, reached, np.median(reached[reached > 0]))

@@ -33,7 +33,12 @@ _HAS_DATA_TIME = _IS_TIMED & is_valid(_DATA_MS)
 
 
 class Steps(Folding):
-    parts: ClassVar = {"count": Part(STEP.len(), int.__add__), "first": first(STEP), "last": last(STEP)}
+    parts: ClassVar = {
+        "count": Part(STEP.len(), int.__add__),
+        "first": first(STEP),
+        "last": last(STEP),
+        "last_epoch": last(finite(pl.col("epoch"))),
+    }
 
     def get(self, state: State) -> Numbers:
         return {"count": 0, **state}

@@ -144,7 +144,7 @@ def _sums_up(at: Array, batches: LineGroup) -> bool:
 def _starts_again(group: LineGroup) -> bool:
     """Tell a count that begins anew many times, as one within an episode does."""
     steps = group.lines[STEP]
-    return EPOCH not in group.lines and np.count_nonzero(2 * steps[1:] < steps[:-1]) > _MOST_TRAININGS
+    return EPOCH not in group.lines and int(np.count_nonzero(2 * steps[1:] < steps[:-1])) > _MOST_TRAININGS
 
 
 def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:

@@ -155,7 +155,7 @@ def clock_of(dates: Array, times_s: Array, offsets_s: Array | None) -> tuple[str
     days, has_year = _days(np.clip(dates[begins], 0, 10**8).round().astype(int))
     seconds = np.repeat(days * 86400.0, np.diff(begins, append=len(dates)))
     seconds += times_s
-    if not has_year:
+    if not has_year or times_s.max() > 2 * 86400:  # a torn line may hold any number in the place of its time
         falls_s = np.diff(seconds, prepend=seconds[0])
         return CLOCK_KEY, seconds + np.cumsum(np.where(falls_s < -43200, -np.floor(falls_s / 86400) * 86400, 0))
     if offsets_s is not None and np.isfinite(offsets_s).all():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.printed import bar, lines, loss_at
-from tests.support import alarms, has, summary
+from tests.support import alarms, cli, has, summary, write
 
 
 def each_batch(line, batches, epochs=range(1, 7), opening="", closing=""):
@@ -249,6 +249,12 @@ LOGS = {
 def test_the_figures_of(name):
     text, figures = LOGS[name]
     has(summary(text), figures, rel=0.001)
+
+
+def test_rows_without_a_step_still_tell_the_last_epoch():
+    text = each_batch(lambda epoch, _, loss: f"Epoch {epoch} loss {loss}", range(20), range(1, 4))
+    has(summary(text), {"steps/last": None, "steps/last_epoch": 3})
+    assert "up to epoch 3" in cli("summarize", write(text, "train.log")).stdout
 
 
 def test_a_second_fit_that_goes_on_from_the_first_is_no_resume():
