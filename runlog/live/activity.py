@@ -1,4 +1,4 @@
-"""Signs of life between steps: an evaluation or a save whose progress bar advances, or a debugger's prompt."""
+"""Signs of life between steps: a progress bar that advances, a new loss, or a debugger's prompt."""
 
 import contextlib
 import os
@@ -20,6 +20,7 @@ _BAR = re.compile(
 # Without a bar, a count is progress only beside the name of such work. "Retry 3/100" is a job that hangs.
 _WORK = re.compile(r"(?<![a-z])(?:eval|val(?:id|\b)|test|predict|generat|sampling|sav(?:e|ing)|writing|upload)", re.I)
 _COUNT = re.compile(rf"{_AMOUNT}(?: ?(?:/|of) ?\d+(?![\d/])|%)")
+_LOSS = re.compile(r"loss\W{1,4}(\d+\.\d+)", re.I)
 _WAITING = re.compile(r"wait|retry|retries|attempt|timeout|timed out", re.I)
 _DEBUGGER = re.compile(rb"\(Pdb\+*\) |ipdb> ")
 
@@ -54,6 +55,8 @@ def _counts(tail: bytes) -> Iterator[tuple[str, tuple[str, ...]]]:
             continue
         if bar := _BAR.search(line):
             found = [bar]
+        elif loss := _LOSS.search(line):  # where only epochs are counted, the batches between them are no steps
+            found = [loss]
         elif _WORK.search(line):
             found = list(_COUNT.finditer(line))
         else:
@@ -71,7 +74,7 @@ class Activity:
         self._known = None
 
     def is_alive(self, tails: Mapping[str, bytes]) -> bool:
-        """Say whether a bar at the end of one of these outputs is new or has moved, or one ends at a prompt."""
+        """Say whether one of these outputs ends in a bar or a loss that is new or has moved, or at a prompt."""
         before = self._known
         now = {(name, label): counts for name, tail in tails.items() for label, counts in _counts(tail)}
         self._known = (before or {}) | now

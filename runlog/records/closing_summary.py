@@ -8,7 +8,7 @@ from runlog.records.table import Table
 RUNTIME_S, RATE, MEAN_LOSS = "train_runtime", "train_steps_per_second", "train_loss"
 LOSS = "loss"  # of the records before it
 
-_MEAN_ERROR = 0.03  # the steps after the last record are in the summary's mean too
+_MEAN_ERROR = 0.02
 
 
 def is_of_one_launch(mean_loss: float, losses: Array) -> bool:
@@ -16,8 +16,11 @@ def is_of_one_launch(mean_loss: float, losses: Array) -> bool:
 
     After a resume, the trainer divides the losses since then by all the steps, so its mean is too low.
     """
-    mean = losses[is_number(losses)].mean()
-    return bool(abs(mean_loss - mean) <= _MEAN_ERROR * abs(mean) if np.isfinite(mean) else not np.isfinite(mean_loss))
+    losses = losses[is_number(losses)]
+    if not len(losses) or not np.isfinite(losses).all():
+        return False
+    error = _MEAN_ERROR + 0.5 / len(losses)  # the steps after the last record are in the summary's mean too
+    return bool(abs(mean_loss - losses.mean()) <= error * abs(losses.mean()))
 
 
 def mean_step_ms(table: Table, step_key: str) -> float | None:
@@ -28,4 +31,4 @@ def mean_step_ms(table: Table, step_key: str) -> float | None:
     row = columns[RUNTIME_S].rows[0]
     runtime_s, steps, mean_loss = (table.dense(key)[row] for key in (RUNTIME_S, step_key, MEAN_LOSS))
     is_whole = columns[LOSS].rows[-1] < row and is_of_one_launch(mean_loss, columns[LOSS].values)
-    return float(1000 * runtime_s / steps) if is_whole and steps > 0 < runtime_s else None
+    return float(1000 * runtime_s / steps) if is_whole and steps > 0 and runtime_s > 0 else None

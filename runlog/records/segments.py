@@ -52,6 +52,7 @@ class Course:
     is_relabelled: Array  # a key such as `seed` or `stage` has changed
     is_new_fold: Array
     follows_a_death: Array  # under `runlog run`, which saw the job die and start again
+    follows_a_notice: Array  # in which the job says that it resumes
 
     @cached_property
     def noise(self) -> float:
@@ -196,7 +197,8 @@ class _Fall:
         """Whether it stopped just at the end of an epoch's batches, and then counts its epochs anew."""
         course, rows = self.course, slice(self.begun, self.row)
         batches, epochs = course.logged_steps[rows], course.epochs[rows]
-        return bool(course.epochs[self.row] < epochs[-1] and self.reached > batches[-1] == batches.max())
+        counts_within_epochs, is_last_batch = self.reached > batches[-1], batches[-1] == batches.max()
+        return bool(counts_within_epochs and is_last_batch and course.epochs[self.row] < epochs[-1])
 
     @property
     def changes_the_epochs_length(self) -> bool:
@@ -275,7 +277,7 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
                 "the step counter reached its total, and the loss continues",
                 max(added, np.nan_to_num(course.totals[row - 1])),
             )
-    if is_whole or fall.ends_a_round_epoch or fall.ends_an_epoch:
+    if is_whole or fall.ends_a_round_epoch or (fall.ends_an_epoch and not course.follows_a_notice[row]):
         return Boundary(row, "training", "the previous training ran to its end")
     if fall.changes_the_epochs_length:
         return Boundary(row, "training", "the epoch starts again, and has another length")

@@ -4,7 +4,7 @@ import numpy as np
 
 from runlog.records import clocks
 from runlog.records.keys import IS_STEP_KEY, says
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 from runlog.records.table import Table
 
 # Stretches and not single rows, since most evidence is in how neighbours differ.
@@ -52,9 +52,14 @@ def accumulates(values: Array) -> bool:
     return rising_share(values) >= 0.78 or (rising_share(values, max(1, len(values) // 20)) >= 0.7 and bool(grows))
 
 
-def is_a_running_sum(values: Array) -> bool:
-    """Tell values that rise on nearly every row from the first, to many times where they began."""
-    return len(values) > 10 and rising_share(values) > 0.95 and bool(np.median(values) > 3 * values[0] > 0)
+def is_the_running_sum(sums: Array, values: Array) -> bool:
+    """Tell finite sums that rise on nearly every row, evenly, and by one of the values or more."""
+    is_both = is_number(sums) & is_number(values)
+    sums, values = sums[is_both], values[is_both]
+    if len(sums) <= 10 or not np.isfinite(sums).all() or rising_share(sums) <= 0.95:
+        return False
+    low, high = np.quantile(np.diff(sums), (0.25, 0.75))
+    return bool(low > 0.5 * np.median(values) > 0 and high < 3 * low)
 
 
 def counts_down(values: Array) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
-from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, normalise, says
+from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, loss_kind, normalise, says
 from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY
@@ -153,6 +153,13 @@ class Guesser:
             return False
         return np.allclose(own, np.sum(parts, axis=0), rtol=0.01)
 
+    def _adds_up_another_loss(self, each: Candidate) -> bool:
+        """Tell a `total loss` that is the sum of a plain loss over the steps so far."""
+        if each.field != "train_loss" or not says(each.key, "total"):
+            return False
+        others = (key for key in self._named_losses()[:50] if key != each.key and loss_kind(key) == "plain")
+        return any(evidence.is_the_running_sum(self._table.dense(each.key), self._table.dense(key)) for key in others)
+
     def _is_an_implied_loss(self, key: str) -> bool:
         """Tell a key such as `cost` or `train` that falls, in a log that calls nothing in its place a loss.
 
@@ -198,7 +205,7 @@ class Guesser:
             is_usable = key in self._table.texts or evidence.counts_up(self._sample(key))
         elif name in LOSS_FIELDS:  # a total that the trainer never fills in is always 0
             values = self._sample(key)
-            is_usable = len(values) < 3 or (bool(values.any()) and not evidence.is_a_running_sum(values))
+            is_usable = len(values) < 3 or (bool(values.any()) and not self._adds_up_another_loss(each))
         is_test = name == "val_loss" and says(key, "test")
         return Merit(
             has_numbers=bool(count),

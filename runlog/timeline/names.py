@@ -166,13 +166,14 @@ def candidates_of(key: str) -> tuple[Candidate, ...]:
     if not word_starts().search(key) or key.startswith(f"{RENAMED_GROUP}/"):
         return ()
     exact = tuple(_by_exact_name(key))
-    # In `time/step` and `time/forward`, the last part alone would be a counter, or a time with no unit.
+    # In `time/step`, `loss/batch` and `time/forward`, the last part alone would be a counter, or a time with no unit.
     if not all((each.field == "step" or each.field.endswith("_ms")) and not each.unit and "/" in key for each in exact):
         return exact
     by_words = (*_by_words(key), *_as_memory(key), *_as_loss(key))
     if not (exact or by_words) and QUIRK_KEYS.is_in(normalise(key)):
         return (Candidate(ONLY_BY_QUIRK, key, None, 0, BY_WORDS),)
-    return by_words if not exact or any(each.field.endswith("_ms") for each in by_words) else exact
+    says_more = any(each.field.endswith(("_ms", "_loss")) for each in by_words)
+    return by_words if not exact or says_more else exact
 
 
 def competes_for(key: str) -> set[str]:

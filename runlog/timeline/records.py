@@ -250,7 +250,7 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
     if IS_STEP_KEY in table.numbers:
         training = training | (table.dense(IS_STEP_KEY) == 1)
     if not training.any() and (rivals := choices.answers.get("train_loss")):  # one of them is the loss
-        training = is_given(table.dense(rivals[0]))
+        training = np.any([is_given(table.dense(key)) for key in rivals], axis=0)
     if held_out is not None:
         training &= ~held_out
     _place_steps(records, table, choices, training)

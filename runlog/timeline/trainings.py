@@ -9,7 +9,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.records import segments
 from runlog.records.host import LAUNCH_KEY
-from runlog.records.keys import TRAINING_KEY, normalise, says
+from runlog.records.keys import RESUMES_KEY, TRAINING_KEY, normalise, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import Array, is_given
 from runlog.records.segments import Boundary, Course
@@ -78,6 +78,7 @@ def _course(log: Log, rows: Rows, labels: list[str], step_unit: str) -> Course:
         is_relabelled=np.any([nothing, *changes.values()], axis=0),
         is_new_fold=np.any([nothing, *(each for key, each in changes.items() if says(key, "fold_label"))], axis=0),
         follows_a_death=_follows_a_death(log, rows) if LAUNCH_KEY in rows else nothing,
+        follows_a_notice=_changes(rows[RESUMES_KEY]) if RESUMES_KEY in rows else nothing,
     )
 
 
@@ -85,7 +86,7 @@ def boundaries_by_rank(log: Log, rows: Rows, step_unit: str) -> list[tuple[Array
     """Find the boundaries of each rank that has any, with the places of all its rows."""
     labels = label_keys(log.table)
     rows = rows.take(slice(None))
-    for key in (*labels, *log.table.numbers.keys() & {LAUNCH_KEY}):
+    for key in (*labels, *log.table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY}):
         rows[key] = _codes(log.table, key)
     is_step, found = rows[TRAINING] & rows[HAS_STEP], []
     every_row = np.arange(rows.size)

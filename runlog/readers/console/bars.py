@@ -42,7 +42,7 @@ def cells_of(sample: SampleLine, bar: re.Match[str]) -> dict[str, Formula] | Non
     if not is_whole or not term("bar_unit").is_in(bar["unit"] or bar["slow_unit"] or "it"):
         return None
     cells = {COUNT: sample.number(*bar.span("count")) * scale, TOTAL: UNKNOWN, ELAPSED_S: UNKNOWN, STEP_S: UNKNOWN}
-    if "\u2022" in bar[0]:
+    if "\u2022" in bar[0] or "v_num" in sample.text:
         cells[IS_LIGHTNINGS] = Formula(constant=1)
     if scale > 1:
         cells[IS_ROUNDED] = Formula(constant=1)

@@ -7,6 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.pairs import STEP_TIME_KEY
 from runlog.readers.console.placing import aligned
 from runlog.readers.console.prefixes import CLOCK_KEY
 from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, normalise, says, without_idle_words
@@ -94,8 +95,7 @@ def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
             continue
         for key in group.lines.own_keys():
             is_a_place = key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank")
-            is_no_part = not lacks_a_total or (group.is_a_setting and loss_kind(key) == "plain")
-            is_a_rival = (is_loss(key) and is_no_part) or (key not in steps and _is_a_worse_time(key, own_times))
+            is_a_rival = (is_loss(key) and not lacks_a_total) or (key not in steps and _is_a_worse_time(key, own_times))
             if not is_a_place and not is_a_rival and not (is_loss(key) and is_held_out(key)):
                 is_free = (at >= 0) & ~is_written(steps.column(key))[at]
                 steps.put(key, at[is_free], group.lines[key][is_free])
@@ -126,14 +126,14 @@ def _clock_s(key: str, values: Array, is_once_an_epoch: bool) -> Array | None:
     seconds = values / 1000 if key.endswith("(ms)") else values
     rises = np.diff(seconds)
     runs = np.mean(rises >= 0) >= 0.9 and np.count_nonzero(rises > 0) >= min(_FEWEST_TICKS, _MOST * len(rises))
-    if runs and seconds.max() > 0.5 * np.clip(len(seconds), 3, 10) * seconds.min():
+    if runs and seconds.max() > 0.5 * min(10, len(seconds)) * seconds.min():
         return seconds
     return np.cumsum(seconds) if is_once_an_epoch else None
 
 
 def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
     """Give the steps a clock from lines that come less often, such as each epoch's last. Returns a note."""
-    if any(key.startswith("_") or key == "step_time(ms)" for key in steps.own_keys()):
+    if any(key.startswith("_") or key == STEP_TIME_KEY for key in steps.own_keys()):
         return None
     is_timed = any(says(key, "timing") for key in steps.own_keys())  # the clock then serves to check that time
     epoch_changes = np.diff(steps.column(EPOCH), append=np.inf)
@@ -144,7 +144,8 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
         above = steps.before(group.lines[POSITION])
         firsts = np.flatnonzero(np.diff(above, prepend=-1) > 0)
         at = above[firsts]
-        if len(at) < max(2, _MOST * len(above) / _MOST_TIMES_A_PLACE):
+        fewest = 3 if group.is_evaluation else 2  # of two evaluations, the second may just have taken longer
+        if len(at) < max(fewest, _MOST * len(above) / _MOST_TIMES_A_PLACE):
             continue
         is_once_an_epoch = bool(np.isin(at, epoch_ends).mean() > _MOST and np.isin(whole_epoch_ends, at).all())
         is_far_apart = len(at) > 2 and np.median(np.diff(at)) >= _FEWEST_ROWS_BETWEEN_STAMPS
@@ -168,14 +169,15 @@ def _is_a_step_time(key: str) -> bool:
 
 
 def add_step_times(groups: list[LineGroup], steps: LineColumns) -> None:
-    """Time steps that nothing else does by a line that states the time of one, as an epoch's summary may."""
+    """Time steps that nothing else does by each epoch's summary, where that states the time of one."""
     if any(key.startswith("_") or says(key, "timing") or key.endswith(("(ms)", "/s")) for key in steps.own_keys()):
         return
     for group in groups:
         key = next(filter(_is_a_step_time, group.measures), None)
-        if key and group.use == "passed over" and group.is_record and not group.is_evaluation and group.lines.size > 1:
+        is_trainings = EPOCH in group.lines or any(says(each, "epoch_counter") for each in group.measures)
+        if key and is_trainings and group.use == "passed over" and not group.is_evaluation and group.lines.size > 1:
             at = steps.before(group.lines[POSITION])
-            steps.put("step_time(ms)", at[at >= 0], group.lines[key][at >= 0])
+            steps.put(STEP_TIME_KEY, at[at >= 0], group.lines[key][at >= 0])
             group.use = "gives the time"
             return
 

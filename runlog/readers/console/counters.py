@@ -123,8 +123,10 @@ def _position(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
 def _bare_epoch(text: str) -> re.Match[str] | None:
     """Find an epoch without its word. After a key, as in `sizes: [32, 64]`, two numbers in brackets are its value."""
     match = _BARE_EPOCH.search(text, 0, 200)
-    key = match and match["first"] and _KEY_OF_A_LIST.search(text, 0, match.start())
-    return None if key and not (_SPLIT.search(key[0]) or term("counter").is_in(key[0])) else match
+    if match is None or not match["first"]:
+        return match
+    key = _KEY_OF_A_LIST.search(text, 0, match.start())
+    return match if key is None or _SPLIT.search(key[0]) or term("counter").is_in(key[0]) else None
 
 
 def peel(sample: SampleLine) -> dict[str, Formula]:

@@ -20,6 +20,7 @@ _SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from
 _NEAR_THE_END = 0.9
 _FEWEST_ROWS_A_SUMMARY = 3
 _FEWEST_EPOCHS = 3
+_FEWEST_EPOCHS_APART = 12  # a bar of other work may count to 5 or 10 by chance
 _SCALE_ERROR = 0.1
 _SPREAD = "The progress bar was not drawn between some printed losses, so their steps are estimated from their order."
 _ESTIMATED = (
@@ -173,10 +174,10 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
 def _clock_by_epoch(bar: Bar, records: LineColumns) -> Array | None:
     """Time a record for each epoch by a bar that counts the same epochs, wherever a buffer let the records out."""
     epochs, counts = records.column(EPOCH), bar.rows[COUNT]
-    is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1] and bar.rows.size >= _FEWEST_EPOCHS
+    is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1] and bar.rows.size >= _FEWEST_EPOCHS_APART
     if STEP in records or not is_one_bar or not (np.diff(epochs) == 1).all() or epochs[0] not in (0, 1):
         return None
-    if records.size != counts[-1]:
+    if records.size != counts[-1] or bar.redraws[POSITION][0] > records[POSITION][0]:  # a later bar is other work
         return None
     clock_s = np.full(records.size, ABSENT)
     clock_s[counts.astype(int) - 1] = bar.rows[BAR_CLOCK_KEY]

@@ -15,7 +15,7 @@ from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
 from runlog.records.keys import are_twins, higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
-from runlog.records.markers import ABSENT, is_written
+from runlog.records.markers import ABSENT, is_number, is_written
 from runlog.records.series import TIME_KEY
 
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
@@ -135,6 +135,10 @@ class LineGroup:
         return [key for key in self.losses if not is_held_out(key)]
 
     @property
+    def has_only_finite_losses(self) -> bool:
+        return all(np.isfinite(self.lines[key][is_number(self.lines[key])]).all() for key in self.losses)
+
+    @property
     def says_training(self) -> bool:
         return self.split == "train" or "train" in map(split_of, self.training_losses)
 
@@ -147,8 +151,7 @@ class LineGroup:
             return False
         held_out = [key for key in self.losses if key not in self.training_losses]
         is_one_result = self.lines.size == 1 and "plain" in map(loss_kind, held_out)
-        is_code = all(self.lines[key][0] in (1, 2) for key in self.losses)  # as a warning quotes it: `loss = 1 - p`
-        return (self.lines.size <= 20 or is_code) and not is_one_result
+        return self.lines.size <= 20 and not is_one_result
 
 
 def _closes_a_run(key: str) -> bool:

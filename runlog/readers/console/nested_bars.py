@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from runlog.readers.console.bars import COUNT
+from runlog.readers.console.bars import COUNT, TOTAL
+from runlog.readers.console.counters import EPOCH, EPOCHS
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 
@@ -27,11 +28,15 @@ def _with_values_of(outer: LineGroup, inner: LineGroup) -> LineGroup:
     lines, at = LineColumns(inner.lines), inner.lines.before(outer.lines[POSITION])
     for key in outer.measures:
         lines.put(key, at[at >= 0], outer.lines[key][at >= 0])
+    if EPOCH not in lines:
+        is_within = (at >= 0) & ~(outer.lines[COUNT] >= outer.lines[TOTAL])
+        lines.put(EPOCH, at[is_within], outer.lines[COUNT][is_within] + 1)
+        lines[EPOCHS] = np.full(lines.size, outer.lines[TOTAL][-1])
     return replace(inner, lines=lines)
 
 
 def with_losses_inside(groups: list[LineGroup]) -> list[LineGroup]:
-    """Move the values of such an outer bar to the inner one, whose steps they are of."""
+    """Move the values and the epoch of such an outer bar to the inner one, whose steps they are of."""
     bars = [each for each in groups if each.kind.role == "bar" and not each.is_evaluation]
     for outer in (each for each in bars if each.training_losses):
         if _changes(outer, outer.training_losses[0]) <= _FEWEST_LOSSES_A_COUNT * (1 + _changes(outer, COUNT)):

@@ -19,6 +19,7 @@ from runlog.records.keys import (
 from runlog.records.vocabulary import term
 
 MEAN = "(mean)"  # ends the key of a meter's running mean
+STEP_TIME_KEY = "step_time(ms)"
 OUT_OF = "@out of "  # before the key of a score that is printed as a count, as in `Accuracy: 91/100`
 DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for that
 
@@ -34,8 +35,6 @@ _AFTER_KEY = re.compile(
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(r"""\[?(?:(?:np\.\w+|tensor|array)\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
-_UNNAMED = "unnamed value"
-_ALONE = re.compile(r"\W*[:\s](\d+\.\d{3,}(?:e[-+]?\d+)?|nan|inf)\s*")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
@@ -65,7 +64,7 @@ def _label_and_key(text: str) -> tuple[str, str]:
 def keyed(key: str, value: Value) -> tuple[str, Formula]:
     """A value's unit moves into its key, as `(ms)` or `(MiB)`. A rate is its own key."""
     if value.unit == "ms/step":
-        return f"{key}(ms)" if says(key, "other_than_a_step") else "step_time(ms)", value.formula
+        return f"{key}(ms)" if says(key, "other_than_a_step") else STEP_TIME_KEY, value.formula
     if value.unit == "ms/epoch":
         return "epoch_time(ms)", value.formula
     if "/" in value.unit or value.unit.lower().endswith("ps"):
@@ -203,13 +202,6 @@ def in_text(sample: SampleLine) -> Pairs:
     if not any(map(is_loss, pairs.cells)) and not is_of_both:
         pairs.split = split_named(sample.text[:200])
     return pairs
-
-
-def after_a_counter(sample: SampleLine) -> dict[str, Formula]:
-    """Read a decimal that is all that is left of a line once its counters are blanked out, as in `iter 500: 1.5`."""
-    alone = _ALONE.fullmatch(sample.text)
-    value = alone and value_at(sample, *alone.span(1))
-    return {_UNNAMED: value.formula} if value else {}
 
 
 def in_table_row(sample: SampleLine) -> Pairs | None:

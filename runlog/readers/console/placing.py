@@ -6,6 +6,7 @@ from runlog.readers.console.bars import COUNT
 from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.pairs import STEP_TIME_KEY
 from runlog.readers.console.prefixes import CLOCK_KEY
 from runlog.records.keys import RESUMES_KEY, loss_kind, normalise
 from runlog.records.markers import Array
@@ -52,7 +53,7 @@ def with_gaps_filled(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
         is_on_its_scale = 2 * np.count_nonzero(np.abs(np.log2(ratios)) > 1) < len(ratios)
         if is_on_its_scale and _fills_the_gaps(other.lines, lines, counter):
             other.use = "goes with the steps"
-            shared = other.lines.only(each for each in other.lines if each in lines or each == "step_time(ms)")
+            shared = other.lines.only(each for each in other.lines if each in lines or each == STEP_TIME_KEY)
             return LineColumns.stacked([lines, LineColumns(shared | {loss: other.lines[key]})])
     return lines
 
@@ -66,11 +67,12 @@ def _states_the_total(heading: LineGroup, groups: list[LineGroup]) -> bool:
     )
 
 
-def _are_settings(headings: LineGroup, lines: LineColumns) -> bool:
-    """Tell numbers that all stand above several passes, and are too large to have counted them."""
+def _names_no_pass(headings: LineGroup, lines: LineColumns) -> bool:
+    """Tell headings that all stand above several passes: numbers too large to have counted them, or a lone first."""
     has_passes = (np.diff(lines.column(COUNT if COUNT in lines else STEP)) < 0).any()
     is_above = headings.last_position < lines[POSITION][0]
-    return bool(has_passes and is_above and headings.lines[EPOCH].max() > headings.lines.size)
+    is_lone_first = headings.lines.size == 1 and headings.lines.column(EPOCHS)[0] > 1
+    return bool(has_passes and is_above and (is_lone_first or headings.lines[EPOCH].max() > headings.lines.size))
 
 
 def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | None:
@@ -81,7 +83,7 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
         if EPOCH in each.lines and each.kind.role != "bar" and not _states_the_total(each, groups)
     ]
     headings = [each for each in named if not each.losses and not each.is_evaluation]
-    headings = [each for each in headings if not _are_settings(each, lines)]
+    headings = [each for each in headings if not _names_no_pass(each, lines)]
     summaries = [
         each
         for each in named

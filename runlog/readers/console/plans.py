@@ -19,9 +19,11 @@ _CODE = re.compile(
     r"^[\s|]*(?:#(?!##|\d)|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
+    r"|^ +\w+ = \(?\d ?[-+*/] ?[a-z(]"  # as a warning quotes it
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
+_BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
@@ -88,15 +90,16 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
     found = row or pairs.in_text(sample)
-    cells |= pairs.after_a_counter(sample) if cells.keys() & {counters.EPOCH, *counters.NAMED_COUNTERS} else {}
     cells |= found.cells | (inside.cells if inside else {})
     split = (inside and inside.split) or found.split
     plan = _judged(sample, cells, split, bool(inside))
     return plan and replace(plan, kind=replace(plan.kind, is_dictionary=bool(inside)))
 
 
-def _is_about_a_model(text: str) -> bool:
+def _is_about_a_model(text: str, is_counted: bool) -> bool:
     """Tell a line such as `Saved the best model, loss 0.3`, which repeats a figure that another line has."""
+    if is_counted:  # as in `Epoch 7, best epoch 3, loss 0.3`
+        text = _BEST_PLACE.sub("", text)
     loss, decimal = term("loss").regex.search(text), re.search(r"\d\.\d", text)
     first_figure = loss or decimal
     end = first_figure.start() if first_figure else len(text)
@@ -127,7 +130,7 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     """Make a line a record, a heading or nothing, by the keys that it has."""
     if term("resume_notice").is_in(sample.text) and not _A_SETTING.search(sample.text):
         return _plan("resume", {})
-    if _is_about_a_model(sample.text):
+    if _is_about_a_model(sample.text, not cells.keys().isdisjoint((counters.EPOCH, *counters.NAMED_COUNTERS))):
         return None
     own = [key for key in cells if key[0] not in "@#" and key not in ("rank", counters.EPOCH, counters.EPOCHS)]
     is_counted = any(key in (*counters.COUNTER_KEYS, counters.EPOCH) and key != counters.LEADING for key in cells)

@@ -6,7 +6,9 @@ import re
 import numpy as np
 
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
+from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.placing import with_epochs, with_stated_total, with_steps_from_above
 from runlog.records.keys import is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
 
@@ -20,6 +22,7 @@ _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
+_FEWEST_SUMMARIES = 3
 _FEWEST_UNCOUNTED = 50
 _FEWEST_BARE_ITERATIONS = 200
 _LOOP_LINES_A_REMARK = 1000
@@ -65,6 +68,13 @@ def _has_only_parts_of(whole: LineGroup, group: LineGroup) -> bool:
     return shares_a_part and whole.moves >= _FEWEST_WITHOUT_A_SIGN and bool(whole.lines.keys() & {STEP, EPOCH})
 
 
+def _is_a_metric_of_a_bar(group: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell lines with a key that only falls like a loss, which begin while a bar shows the loss itself."""
+    bars = (each for each in groups if each.kind.role == "bar" and "plain" in map(loss_kind, each.training_losses))
+    is_within = any(each.first_position < group.first_position < each.last_position for each in bars)
+    return is_within and not any(map(is_loss, group.training_losses))
+
+
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     """List the groups that may be the training steps, the likeliest first."""
     counted = [each for each in groups if each.counter and each.moves >= _FEWEST_UNCOUNTED and not each.is_evaluation]
@@ -72,12 +82,43 @@ def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     loop_lines = max((each.moves for each in loops), default=0)
     candidates = [each for each in groups if each.is_record and each.training_losses and not each.is_a_setting]
     candidates = [each for each in candidates if not _is_a_remark(each, loop_lines)]
-    candidates = [each for each in candidates if not any(_has_only_parts_of(other, each) for other in candidates)]
-    if any(each.kind.role == "bar" and "plain" in map(loss_kind, each.training_losses) for each in groups):
-        candidates = [each for each in candidates if any(map(is_loss, each.training_losses))]  # the rest are metrics
+    lesser = [
+        each
+        for each in candidates
+        if any(_has_only_parts_of(other, each) for other in candidates) or _is_a_metric_of_a_bar(each, groups)
+    ]
+    # Lines that show a NaN are always weighed, since the others may not show it.
+    candidates = [each for each in candidates if each not in lesser or not each.has_only_finite_losses]
     return sorted(
         candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
     )
+
+
+def _has_no_exact_step(lines: LineColumns) -> bool:
+    """Tell batches with no count, or with one such as 0, 50, 100, which never shows where an epoch ends."""
+    if STEP not in lines:
+        return True
+    gaps = np.diff(lines[STEP])
+    starts_again_at_0 = (gaps < 0).any() and (gaps > 0).any() and lines[STEP].min() == 0
+    return bool(TOTAL_STEPS not in lines and starts_again_at_0 and np.median(gaps[gaps > 0]) > 1)
+
+
+def summary_instead(ranked: list[LineGroup], groups: list[LineGroup]) -> LineGroup | None:
+    """Find each epoch's summary, if the lines of the batches cannot say which step they are and add only a loss."""
+    batches = ranked[0]
+    if batches.is_users or batches.is_timed or batches.has_optimizer_state or not batches.has_only_finite_losses:
+        return None
+    lines = with_stated_total(with_epochs(with_steps_from_above(batches.lines, groups), groups), groups)
+    if EPOCH not in lines or not _has_no_exact_step(lines):
+        return None
+    epoch_ends = np.flatnonzero(np.diff(lines[EPOCH], append=np.inf) != 0)
+    for group in ranked[1:]:
+        at = lines.before(group.lines[POSITION])
+        closes_each = len(epoch_ends) - 1 <= group.lines.size == len(np.intersect1d(at, epoch_ends))
+        is_a_summary = STEP not in group.lines and "plain" in map(loss_kind, group.training_losses)
+        if is_a_summary and closes_each and _FEWEST_SUMMARIES <= group.lines.size < lines.size:
+            return group
+    return None
 
 
 def close_rival(ranked: list[LineGroup]) -> LineGroup | None:
@@ -144,10 +185,11 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     """Find the steps of a log that prints no training loss. At the least, it may say which epoch it has reached."""
 
     def merit(group: LineGroup) -> tuple[bool, bool, int, float, int]:
+        is_counted = bool(group.lines.keys() & {STEP, EPOCH})
         if STEP in group.lines or EPOCH not in group.lines:
-            return group.is_users, STEP in group.lines, group.moves, 1, len(group.measures)
+            return group.is_users, is_counted, group.moves, 1, len(group.measures)
         epoch_count = int(np.count_nonzero(np.diff(group.lines[EPOCH]))) + 1
-        return group.is_users, True, epoch_count, epoch_count / group.lines.size, len(group.measures)
+        return group.is_users, is_counted, epoch_count, epoch_count / group.lines.size, len(group.measures)
 
     training = [each for each in groups if not each.is_evaluation]
     candidates = [each for each in training if (each.is_record and each.is_users) or _tells_of_training(each)]

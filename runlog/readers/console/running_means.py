@@ -5,9 +5,10 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.pairs import STEP_TIME_KEY
 from runlog.records.markers import is_number
 
-_STEP_MS, _PASS_MS, _SAMPLE_MS = "step_time(ms)", "pass_time(ms)", "ms/sample"
+_PASS_MS, _SAMPLE_MS = "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.3
 _SMALLEST_BATCH = 8
 _MOST_USUAL_BATCHES = 10_000
@@ -48,7 +49,7 @@ def _may_count_samples(redraws: LineColumns, groups: list[LineGroup]) -> bool:
     within = redraws[STEP][redraws[STEP] < redraws[TOTAL_STEPS]].astype(int)
     if len(within) > 2:
         return bool(np.gcd.reduce(within) >= _SMALLEST_BATCH)
-    step_ms = redraws.column(_STEP_MS)
+    step_ms = redraws.column(STEP_TIME_KEY)
     is_too_quick = np.isfinite(step_ms).any() and np.nanmedian(step_ms) < _FASTEST_STEP_MS
     has_old_names = "acc" in redraws and redraws[TOTAL_STEPS].max() > _MOST_USUAL_BATCHES
     return bool(is_told or is_too_quick or has_old_names)
@@ -57,26 +58,26 @@ def _may_count_samples(redraws: LineColumns, groups: list[LineGroup]) -> bool:
 def _as_epochs(lines: LineColumns) -> LineColumns:
     """Drop the count, so that the epochs are the steps. Many samples time an epoch better than its whole seconds."""
     is_whole = lines[STEP] >= lines[TOTAL_STEPS]
-    each_ms = np.fmax(lines.column(_STEP_MS), lines.column(_SAMPLE_MS))
+    each_ms = np.fmax(lines.column(STEP_TIME_KEY), lines.column(_SAMPLE_MS))
     pass_ms = lines.column(_PASS_MS)
     is_finer = pass_ms / 1000 < np.select([each_ms < 1, each_ms < 1000], [each_ms * 1000, each_ms], 0)
     epoch_ms = np.where(is_finer, each_ms * lines[STEP], pass_ms)
     is_timed = is_whole & (epoch_ms > 0)
     lines.put("epoch_time(ms)", np.flatnonzero(is_timed), epoch_ms[is_timed])
-    return lines.only(set(lines.own_keys()) - {STEP, TOTAL_STEPS, _STEP_MS, _PASS_MS, _SAMPLE_MS})
+    return lines.only(set(lines.own_keys()) - {STEP, TOTAL_STEPS, STEP_TIME_KEY, _PASS_MS, _SAMPLE_MS})
 
 
 def _with_the_finer_time(lines: LineColumns, group: LineGroup) -> LineColumns:
     """Time a step by its epoch's whole seconds, where those have more digits than its own time, as in `17s 2s/step`."""
-    step_ms, epoch_ms = lines.column(_STEP_MS), lines.column(_PASS_MS)
+    step_ms, epoch_ms = lines.column(STEP_TIME_KEY), lines.column(_PASS_MS)
     is_in_seconds = (step_ms % 1000 == 0) & (epoch_ms > step_ms)
     # `54s 5ms/step` is finer too, unless its epoch holds more than the steps.
     is_in_few_ms = (lines[STEP] > 1000) & (step_ms < 20) & (np.abs(epoch_ms / lines[STEP] - step_ms) <= 0.5)
     is_finer = (is_in_seconds | is_in_few_ms) & (lines[STEP] == lines[TOTAL_STEPS])
     is_only = ~np.isfinite(step_ms) & (np.nanmedian(np.append(epoch_ms, 0)) >= 2000)
-    lines.put(_STEP_MS, np.flatnonzero(is_finer | is_only), (epoch_ms / lines[STEP])[is_finer | is_only])
+    lines.put(STEP_TIME_KEY, np.flatnonzero(is_finer | is_only), (epoch_ms / lines[STEP])[is_finer | is_only])
     if np.mean(is_finer | is_only) > 0.5:
-        group.last_digits[_STEP_MS] = 1000 / max(1.0, lines[STEP].max())
+        group.last_digits[STEP_TIME_KEY] = 1000 / max(1.0, lines[STEP].max())
     lines.pop(_PASS_MS, None)
     return lines
 

@@ -59,6 +59,14 @@ def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_inside & np.isin(closed, closed[1:][is_turn]) & is_usual)
 
 
+def _passes_of_another_length(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the lines under an evaluation's heading, if none of them has a total that the other lines have."""
+    if TOTAL_STEPS not in group.lines:
+        return np.zeros(group.lines.size, bool)
+    is_inside, totals = _in_sections(group, groups), group.lines[TOTAL_STEPS]
+    return np.asarray(is_inside & (not np.isin(totals[is_inside], totals[~is_inside]).any()))
+
+
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it.
 
@@ -114,14 +122,13 @@ def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
 def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
     if group.kind.role == "bar":
         return _under_headings(group, groups)
-    if group.has_optimizer_state:  # only a whole pass under a heading outweighs that
-        return _in_sections(group, groups) & (TOTAL_STEPS in group.lines)
+    if group.has_optimizer_state:
+        return _passes_of_another_length(group, groups)
     is_uncounted = not group.lines.keys() & {STEP, EPOCH}
     if (is_uncounted and _always_follows_an_evaluation(group, groups)) or _opens_with_a_held_out_score(group, groups):
         return np.ones(group.lines.size, bool)
     is_marked = _right_below_headings(group, groups)
-    if EPOCH not in group.lines or TOTAL_STEPS in group.lines:
-        is_marked |= _in_sections(group, groups)
+    is_marked |= _passes_of_another_length(group, groups) if EPOCH in group.lines else _in_sections(group, groups)
     return is_marked & (1 < np.count_nonzero(is_marked) < group.lines.size)
 
 
@@ -156,5 +163,7 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
             marked.append(LineGroup(group.kind, group.lines.take(~is_marked), None, group.counter))
             marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
     for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _ends_in_a_test(each, groups)]:
-        group.lines = group.lines.take(slice(-1))
+        marked.remove(group)
+        marked.append(LineGroup(group.kind, group.lines.take(slice(-1)), "val", group.counter))
+        marked.append(LineGroup(group.kind, group.lines.take(slice(-1, None)), "test", group.counter))
     return marked

@@ -19,6 +19,7 @@ from runlog.records.markers import Array
 
 _MOST = 0.8
 _FEWEST_LINES = 5
+_SMALLEST_BATCH = 8
 _FEWEST_FALLS = 4
 _FIRST_KEYS = 2  # a counter opens its line
 _COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
@@ -44,6 +45,9 @@ def _counts_samples(values: Array) -> bool:
     gaps = _gaps(values)
     gap = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
     is_whole_batches = any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES) and len(str(gap).rstrip("0")) > 1
+    # A count of steps begins at 0, at 1 or at its gap. One that begins at 50 and moves by 10,000 counts whole batches.
+    first = np.nanmin(values)
+    is_whole_batches |= bool(_SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0)
     return is_whole_batches and bool((gaps < 0).any())
 
 
@@ -65,7 +69,7 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
         return (
             rises >= 0.8 * (lines.size - 1) > 1 and falls <= 0.2 * rises and np.nanmax(lines[key]) >= 0.1 * lines.size
         )
-    if key != "#global" and f"{key}/" not in lines and _wanders(lines[key]):
+    if key != "#global" and lines.keys().isdisjoint((f"{key}/", EPOCH)) and _wanders(lines[key]):
         return False
     if key == BARE and falls:
         return not _counts_samples(lines[key])

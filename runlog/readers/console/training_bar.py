@@ -13,7 +13,6 @@ from runlog.readers.console.placing import with_epochs
 from runlog.records import counting, segments
 from runlog.records.keys import is_held_out, is_loss, loss_kind
 from runlog.records.markers import ABSENT, Array, finite_or_absent
-from runlog.records.vocabulary import term
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fractions of a second that it does not show
@@ -54,6 +53,7 @@ def _course(lines: LineColumns, losses: list[str]) -> segments.Course:
         is_relabelled=never,
         is_new_fold=never,
         follows_a_death=never,
+        follows_a_notice=never,
     )
 
 
@@ -70,8 +70,7 @@ def _epochs_of_lives(
     epochs = np.where(np.isfinite(highest), highest, np.fmax.reduceat(shown, starts))
     if not np.isfinite(epochs).any() or (epochs[np.isfinite(epochs)] % 1).any():
         return segments.epochs_before_passes(_course(lines, losses), starts), None
-    counts_from_zero = IS_LIGHTNINGS in lines or any(map(term("counts_epochs_from_zero").is_in, lines))
-    known = np.append(epochs, 0) if counts_from_zero else epochs
+    known = np.append(epochs, 0) if IS_LIGHTNINGS in lines else epochs  # it counts from 0
     before, stated = np.nan_to_num(epochs - counting.first_epoch(known)), lines.column(EPOCHS)[-1]
     if not np.isfinite(stated):
         return before, None

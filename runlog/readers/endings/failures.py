@@ -175,7 +175,15 @@ class FailureReader:
             return
         is_confirmed = event.signature.role in ("echo", "outside") or event.signature.is_fatal
         is_uncaught = is_raised and self._is_uncaught
-        failure = Failure(ending, weight, self._is_afresh, self._has_opened, is_confirmed, is_uncaught, is_aside)
+        failure = Failure(
+            ending,
+            weight,
+            self._is_afresh,
+            self._has_opened,
+            is_confirmed=is_confirmed,
+            is_uncaught=is_uncaught,
+            is_aside=is_aside,
+        )
         before = self.failures[-1] if self.failures else None
         # In a chain, the last exception is the one that ended the program, unless an earlier one says more.
         if is_raised and self._is_chained and before and before.ending.cause == "exception" and weight >= before.weight:

@@ -151,7 +151,7 @@ class _History:
     """A log's deaths in turn. Each becomes an earlier attempt's once the log goes on."""
 
     def __init__(self, log: Log, scanner: Scanner, step_lines: Indices, restart_lines: Indices) -> None:
-        self._log = log
+        self._log, self._scanner = log, scanner
         self._reader, self._end_line = FailureReader(), scanner.last_line
         for event in scanner.events:
             self._reader.take(event)
@@ -173,7 +173,14 @@ class _History:
                 self.failure_line = last_line
 
     def _is_harmless(self, episode: list[Failure]) -> bool:
-        """Tell whether only helpers failed, after the last step. A full disk there may have cost the last save."""
+        """Tell whether only helpers failed, after the last step. A full disk there may have cost the last save.
+
+        Once the training is over, an interrupt or a traceback without an error is harmless too.
+        """
+        if all(each.weight is Weight.ECHO and not each.is_confirmed for each in episode):
+            is_closed = (self.closing_lines > self._step_lines.max(initial=0)).any()
+            is_complete = episode[0].ending.cause == "cancelled" and has_reached_total(self._log)
+            return bool(is_closed or is_complete or says_it_is_over(self._log, self._scanner, self._step_lines))
         if not all(each.is_aside and each.ending.cause != "disk-full" for each in episode):
             return False
         return not (self._step_lines > (episode[0].ending.line or 0)).any() and has_reached_total(self._log)

@@ -18,7 +18,7 @@ from runlog.readers.notebook.outputs import Output, Piece
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.records import segments
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.table import Column
 
@@ -27,6 +27,7 @@ FORMAT = "notebook"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _LONGEST_EVIDENCE = 300
 _MOST_TESTS_A_CELL = 4
+_SHORTEST_TRAINING = 0.2  # of the longest
 _WORD = re.compile(r"[A-Za-z]+")
 _NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
 
@@ -137,20 +138,34 @@ def _trains(log: Log) -> bool:
     return has_loss and (has_epochs or is_validated or _step_count(log) > 1)
 
 
+def _is_counted(log: Log) -> bool:
+    return not log.table.numbers.keys().isdisjoint((EPOCH, STEP))
+
+
+def _may_be_a_test(log: Log) -> bool:
+    """Tell a cell that ends well after a few finite losses, with no counter and no word of training."""
+    losses = {key: column.values for key, column in log.table.numbers.items() if is_loss(key)}
+    is_plain = all(np.isfinite(values).all() and split_of(key) != "train" for key, values in losses.items())
+    return is_plain and not (_is_counted(log) or log.ending) and _step_count(log) <= _MOST_TESTS_A_CELL
+
+
 def _without_closing_tests(trainings: list[Log]) -> list[Log]:
-    """Leave out cells that print a few losses with no counter, below one that counts its steps or epochs."""
-    is_counted = [not each.table.numbers.keys().isdisjoint((EPOCH, STEP)) for each in trainings]
-    return [
-        log
-        for place, log in enumerate(trainings)
-        if is_counted[place] or not any(is_counted[:place]) or _step_count(log) > _MOST_TESTS_A_CELL
-    ]
+    """Leave out what may be tests, below a cell that counts its steps or epochs."""
+    first = next((place for place, each in enumerate(trainings) if _is_counted(each)), len(trainings))
+    return trainings[:first] + [each for each in trainings[first:] if not _may_be_a_test(each)]
 
 
 def _may_train(log: Log) -> bool:
     """Tell whether a cell without a loss printed steps of its own, or died as only a training does."""
     has_printed_steps = any(each.use == "steps" for each in log.line_kinds) and _step_count(log) > 1
     return has_printed_steps or bool(log.ending and log.ending.cause in ("gpu-oom", "gpu-fault", "non-finite"))
+
+
+def _last_without_a_loss(logs: list[Log]) -> list[Log]:
+    """Find the last cell that may train, passing over one that is far shorter than another, as an agent's test is."""
+    found = list(filter(_may_train, logs))
+    most = max(map(_step_count, found), default=0)
+    return [each for each in found if each.ending or _step_count(each) >= _SHORTEST_TRAINING * most][-1:]
 
 
 def _goes_on(earlier: Log, later: Log) -> bool:
@@ -216,7 +231,7 @@ def read(content: Content) -> list[Log]:
     # A data frame mostly shows again what a cell above it printed, or only the head of that.
     frames = (_as_console(_data_frames(cell), content.head) for cell in cells)
     trainings = _without_closing_tests(list(filter(_trains, logs)))
-    trainings = trainings or list(filter(_trains, frames)) or list(filter(_may_train, logs))[-1:]
+    trainings = trainings or list(filter(_trains, frames)) or _last_without_a_loss(logs)
     if not trainings and flaws:
         raise RunlogError(
             f"{content.name}:{flaws[0].line}: {flaws[0].reason}. No training's output comes before that. "

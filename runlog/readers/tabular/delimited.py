@@ -39,7 +39,6 @@ _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d
 _DOT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
 _TITLE_ROWS = 60
-_TITLE_ROWS_OF_ANY_TABLE = 10  # further down, a table of other things is a part of a job's output
 _SAMPLE_ROWS = 200
 _LINES_IN_A_CELL = 100
 _SMALL_BLOCK_BYTES = 32 * 2**10
@@ -106,7 +105,8 @@ def find_layout(head: Head) -> TableLayout | None:
             if separator not in line or not _is_header(names := split(line.lstrip("# "), separator)):
                 continue
             is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
-            if not is_about_steps and (separator == " " or index >= _TITLE_ROWS_OF_ANY_TABLE):
+            is_doubtful = separator == " " or (index and not all(name[0].isalpha() for name in names if name))
+            if is_doubtful and not is_about_steps:
                 continue
             below = [cells for place, cells, _ in rows_by(separator) if place > index]
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:

@@ -228,6 +228,8 @@ def test_a_node_that_waits_for_a_paused_one_has_not_stalled(looked_after):
         ("\r{}/50 [==>.....] - ETA: 9s", True),
         ("Test: [ {}/196] Time 0.3\n", True),
         ("saving shard {} of 8\n", True),
+        ("Epoch 40 Loss: 0.2{}\n", True),
+        ("monitor {}: last loss 0.25\n", False),
         ("Waiting for the eval server, {}/100\n", False),
         ("2027/01/0{} heartbeat of the test node\n", False),
         ("NCCL watchdog: rank {}/8 is silent\n", False),

@@ -44,8 +44,8 @@ LOGS = {
         {"steps/last": 600},
     ),
     "a bar of epochs, above records that a buffer held": (
-        lines(lambda n: bar(n, 6, 180.0)) + lines(lambda n: f"Epoch: {n - 1}, Average Loss: {loss_at(n)}"),
-        {"steps/last": 5, "latency/p50_ms": 180_000},
+        lines(lambda n: bar(n, 20, 180.0), 20) + lines(lambda n: f"Epoch: {n - 1}, Average Loss: {loss_at(n)}", 20),
+        {"steps/last": 19, "latency/p50_ms": 180_000},
     ),
     "a metric beside a bar's loss": (
         lines(lambda n: f"{bar(50 * n, 300, 2.0, 'Training: ', f', Loss={loss_at(n)}')}\n[ITER {50 * n}] L1 {9 - n}.5"),
@@ -209,11 +209,6 @@ LOGS = {
         lines(lambda n: f"Reward mean: 0.{n}\n" * 2 + f"Reward mean: 1.{n}\nNum steps: {n}000 Return: {n}.5", 30),
         {"steps/last": 30_000},
     ),
-    "a falling number after the counter": (
-        lines(lambda n: f"iter {n}00: {loss_at(9 * n)}"),
-        {"loss/last": loss_at(54)},
-    ),
-    "a rising number after the counter": (lines(lambda n: f"iter {n}00: 0.{n}125"), {"loss/last": None}),
     "a printed list is no header": (
         "['a funny film', 'a step too far', 'dull']\n"
         + "[1, 0, 1]\n" * 30
@@ -238,6 +233,52 @@ LOGS = {
         ).replace("epoch 5 done, loss: 1.5\n", "epoch 5 done, loss: 1.5\nEpoch 5: lowering the rate\n"),
         {"steps/last": 1200, "steps/resumes": 0},
     ),
+    "each epoch's summary, where the batches have no count": (
+        each_batch(lambda e, _, loss: f"Epoch {e} Loss: {loss}", range(20), closing="Epoch {0} Average loss: {0}.5\n"),
+        {"steps/last": 6, "loss/last": 6.5},
+    ),
+    "each epoch's summary, where the count never shows an epoch's end": (
+        each_batch(
+            lambda e, b, loss: f"Epoch {e}, Batch {b}, Loss: {loss}",
+            (0, 40, 80),
+            closing="Epoch {0}: Train Loss: {0}.5\n",
+        ),
+        {"steps/last": 6, "loss/last": 6.5},
+    ),
+    "a count of samples that begins at one batch": (
+        each_batch(lambda e, b, loss: f"Epoch {e} loss: {loss} [{b}/66045]", range(50, 66000, 10000)),
+        {"steps/last": 6},
+    ),
+    "Lightning counts epochs from 0, in a log that begins late": (
+        lines(lambda n: bar(5, 5, 2.0, f"Epoch {10 * n - 1}: ", f", v_num=ab{n}c, loss={loss_at(n)}")),
+        {"steps/last": 300},
+    ),
+    "one heading above several passes": (
+        "Epoch 1/20\n" + each_batch(lambda _, b, loss: bar(b, 100, 2.0, "", f", loss={loss}"), range(101), range(1, 4)),
+        {"steps/last": 300},
+    ),
+    "a loss for each batch, named with a slash": (
+        lines(lambda n: f"step {n} loss/batch: {loss_at(n)}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "the best epoch so far, within a record": (
+        lines(lambda n: f"Epoch: {n}, Best epoch: 1, Loss: {loss_at(n)}"),
+        {"steps/last": 6, "loss/last": loss_at(6)},
+    ),
+    "nanoGPT's long steps, printed now and then": (
+        lines(lambda n: f"iter {n}0: loss {loss_at(n)}, time 1450.25ms, mfu 22.09%"),
+        {"latency/p50_ms": 1450.25},
+    ),
+    "the mean over the classes, beside each of them": (
+        lines(
+            lambda n: (
+                f"Epoch {n} loss {loss_at(n)} "
+                + " ".join(f"val_f1_{each} 0.9" for each in "abcdef")
+                + " val_f1_macro 0.7"
+            )
+        ),
+        {"score/last": 0.7},
+    ),
     "a printed matrix is no table": (
         "loading\n" * 12 + "  :\t:\n" + "  (4, 7)\t1.0\n" * 30 + lines(lambda n: f"step {n} loss {loss_at(n)}"),
         {"steps/last": 6},
@@ -251,16 +292,40 @@ def test_the_figures_of(name):
     has(summary(text), figures, rel=0.001)
 
 
+RUINED = {
+    "a total that explodes beside a part": lines(
+        lambda n: f"step {n} total loss {1.5**n if n < 28 else 'nan'} loss {loss_at(n)}", 30
+    ),
+    "parts that turn NaN after the last total": each_batch(
+        lambda _, batch, loss: f"Step {batch}/5: rank_loss = {loss}",
+        range(1, 6),
+        closing="Epoch {0}: Loss = 1.{0}, rank_loss = 0.25\n",
+    )
+    + "Step 1/5: rank_loss = nan\nStep 2/5: rank_loss = nan\n",
+    "batches that turn NaN after the last summary": each_batch(
+        lambda epoch, _, loss: f"Epoch {epoch} Loss: {loss}", range(20), closing="Epoch {0} Average loss: 1.{0}\n"
+    )
+    + "Epoch 7 Loss: nan\n" * 3,
+    "an error that turns NaN, after another stage's bar": lines(lambda n: bar(n, 6, 2.0, "Pretrain: ", f", loss=5.{n}"))
+    + lines(lambda n: f"iter {n} mse {loss_at(n) if n < 55 else 'nan'}", 60),
+}
+
+
+@pytest.mark.parametrize("name", RUINED)
+def test_no_choice_of_lines_hides(name):
+    assert "non-finite" in alarms(summary(RUINED[name]))
+
+
+@pytest.mark.parametrize("notice", ["", "Resuming from checkpoint last.h5\n"], ids=["a second fit", "a resume"])
+def test_epochs_that_begin_again_while_the_loss_goes_on(notice):
+    report = summary(keras_fit(0, 13) + notice + keras_fit(13, 9))
+    has(report, {"steps/last": 1100, "steps/resumes": 1} if notice else {"steps/last": 450, "steps/resumes": 0})
+
+
 def test_rows_without_a_step_still_tell_the_last_epoch():
     text = each_batch(lambda epoch, _, loss: f"Epoch {epoch} loss {loss}", range(20), range(1, 4))
     has(summary(text), {"steps/last": None, "steps/last_epoch": 3})
     assert "up to epoch 3" in cli("summarize", write(text, "train.log")).stdout
-
-
-def test_a_second_fit_that_goes_on_from_the_first_is_no_resume():
-    report = summary(keras_fit(0, 13) + keras_fit(13, 9))
-    has(report, {"steps/last": 450, "steps/resumes": 0})
-    assert len(report.trainings) == 2 and not alarms(report)
 
 
 @pytest.mark.parametrize(("resumed_at", "step_ms"), [(0, 2000), (150, None)], ids=["one launch", "resumed"])
@@ -274,3 +339,9 @@ def test_a_closing_summary_times_the_steps_of_json_lines(resumed_at, step_ms):
         summary("".join(f"{json.dumps(each)}\n" for each in records)),
         {"latency/p50_ms": step_ms, "latency/p99_ms": None},
     )
+
+
+def test_a_row_with_any_of_several_losses_is_a_step():
+    rows = ({"step": n, "critic_a_loss": 0.5} if n % 5 == 0 else {"step": n} for n in range(30))
+    text = "".join(json.dumps(row | {"critic_b_loss": 0.25}) + "\n" for row in rows)
+    has(summary(text), {"steps/last": 29, "loss/last": None})

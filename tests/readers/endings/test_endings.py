@@ -89,6 +89,12 @@ HARMLESS = {
     "a thread's traceback that is cut short": "Exception in thread Thread-3:\n" + CUT_TRACEBACK,
     "a Ctrl-C that the job outlives": "^C\n" + loop(21, 30),
     "a Ctrl-C at the shell's prompt": "user@box:~$ ^C\n",
+    "a Ctrl-C once training is over": loop(21, 1000) + "^C\n",
+    "an early stop that is called an interruption": "Early stopping: training interrupted.\n",
+    "a setting about interrupts": "interrupted by user: False\n",
+    "an error in a queue's feeder thread": traceback("BrokenPipeError: [Errno 32] Broken pipe").replace(
+        'train.py", line 80, in <module>', 'multiprocessing/queues.py", line 242, in _feed'
+    ),
     "advice on Ctrl-C": "Press Ctrl+C to stop. If training is interrupted by the user, it resumes.\n",
     "a power in sample text": "sample: the bound is 2^C, or N^C\n",
     "printed source": "    except KeyboardInterrupt:\n        raise ValueError('x')\n",

@@ -163,3 +163,16 @@ def test_a_closing_test_is_no_training(tested):
     report = summary(notebook([steps(20)], [stream(tested)]))
     has(report, {"steps/last": 20, "loss/last": 0.4})
     assert not report.trainings
+
+
+def test_a_short_later_cell_counts_if_it_went_wrong():
+    finding(summary(notebook([steps(20)], [stream("loss: 0.41\nloss: nan\nloss: nan\n")])), "non-finite")
+    died = [stream("loss: 0.41\nloss: 0.39\n"), error("OutOfMemoryError", "CUDA out of memory")]
+    assert summary(notebook([steps(20)], died)).ending.cause == "gpu-oom"
+
+
+def test_an_agents_short_test_is_not_its_training():
+    def episodes(count):
+        return stream("".join(f"Episode {n} Reward: {n}.5\n" for n in range(1, count + 1)))
+
+    has(summary(notebook([episodes(100)], [episodes(10)])), {"steps/last": 100})
