@@ -47,7 +47,7 @@ def ends_at_prompt(output: bytes) -> bool:
     return bool(_DEBUGGER.search(output.rpartition(b"\n")[2]))
 
 
-def _counts(tail: bytes) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _counts(tail: bytes, with_losses: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Yield the label and counts of each line that shows progress, but no bar's clock, which ticks in a hang too."""
     for whole_line in _ESCAPE.sub("", tail.decode(errors="replace").replace(_ERASE_LINE, "\n")).splitlines():
         line = whole_line[:_LONGEST_LINE]
@@ -55,12 +55,12 @@ def _counts(tail: bytes) -> Iterator[tuple[str, tuple[str, ...]]]:
             continue
         if bar := _BAR.search(line):
             found = [bar]
-        elif loss := _LOSS.search(line):  # where only epochs are counted, the batches between them are no steps
-            found = [loss]
         elif _WORK.search(line):
             found = list(_COUNT.finditer(line))
         else:
-            continue
+            found = []
+        if with_losses:
+            found += _LOSS.finditer(line)
         if found:
             label = re.sub("[^A-Za-z]", "", line[: found[0].start()])
             yield label, tuple(each[each.lastindex or 0] for each in found)
@@ -73,10 +73,13 @@ class Activity:
     def forget(self) -> None:
         self._known = None
 
-    def is_alive(self, tails: Mapping[str, bytes]) -> bool:
-        """Say whether one of these outputs ends in a bar or a loss that is new or has moved, or at a prompt."""
+    def is_alive(self, tails: Mapping[str, bytes], with_losses: bool = False) -> bool:
+        """Say whether one of these outputs ends in a bar that is new or has moved, or at a prompt.
+
+        A new loss counts `with_losses`. Where only epochs are counted, nothing else shows the batches between them.
+        """
         before = self._known
-        now = {(name, label): counts for name, tail in tails.items() for label, counts in _counts(tail)}
+        now = {(name, label): counts for name, tail in tails.items() for label, counts in _counts(tail, with_losses)}
         self._known = (before or {}) | now
         is_at_prompt = any(map(ends_at_prompt, tails.values()))
         return is_at_prompt or (before is not None and self._known != before)

@@ -55,7 +55,7 @@ class StepPace:
         self._place = Place()
         self._training_place = 0
         self.total_steps: int | None = None
-        self._is_over = self.is_stalled = False
+        self._is_over = self.is_stalled = self._counts_epochs = False
         self._may_be_over = False  # a script said that it was done, which it also says after each fold
 
     @property
@@ -73,6 +73,7 @@ class StepPace:
         if not run.surviving.size:
             self._is_over |= was_over and run.status is None
             return
+        self._counts_epochs = run.step_unit == "epoch"
         rows = run.surviving.take(slice(-_RECENT_ROWS, None))
         step, stated = int(rows["step"][-1]), run.params.get("max_steps", "")
         is_new_training, self._training_place = run.training_place > self._training_place, run.training_place
@@ -122,7 +123,7 @@ class StepPace:
         is_last_chance = not self.is_stalled and self.idle_s(now_s) >= self._limit_s()
         if is_last_chance or now_s - max(self._advances[-1][0], self._looked_s) >= spacing_s:
             self._looked_s = now_s
-            if self._activity.is_alive(tails()):
+            if self._activity.is_alive(tails(), with_losses=self._counts_epochs):
                 self.note_work(now_s)
 
     def note_work(self, now_s: float) -> None:

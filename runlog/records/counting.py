@@ -30,6 +30,13 @@ def falls_like_a_loss(values: Array) -> bool:
     return bool(last < first - 0.05 * abs(first))
 
 
+def goes_wrong(losses: Array) -> bool:
+    """Tell a loss that is not finite somewhere, or that ends far above all of its first half."""
+    losses = losses[is_number(losses)]
+    first_half = losses[: (len(losses) + 1) // 2]
+    return not np.isfinite(losses).all() or bool((losses[-1:] > 2 * np.abs(first_half).max(initial=0)).any())
+
+
 def may_be_a_loss(key: str, values: Array) -> bool:
     """Rule out a bare `val` or `train` that stays finite and mostly above its first value, as an accuracy does."""
     values = values[is_number(values)]

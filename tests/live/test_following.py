@@ -181,3 +181,11 @@ def test_the_wait_for_a_buffer_to_fill_is_no_stall(stall_after_s, stall_s):
 def test_a_fast_job_that_was_slow_to_start_keeps_its_limit():
     actions = [None] * 100 + [partial(append, healthy(40, start=40 * each)) for each in range(4)] + [None] * 40
     assert [each.value for each in Watched(actions, stall_after_s=30).findings] == [30]
+
+
+@pytest.mark.parametrize(("counter", "stalls"), [("Epoch", 0), ("step", 1)])
+def test_the_batches_of_a_long_epoch_are_no_stall(counter, stalls):
+    write("".join(f"{counter} {n} Loss: {2 + 1 / n:.4f}\n" for n in range(1, 41)))
+    batches = [partial(append, f"{counter} 40 Loss: 2.{n:03}\n") for n in range(100)]
+    watched = Watched(batches, stall_after_s=20)
+    assert [each.rule for each in watched.findings].count("stall") == stalls

@@ -15,7 +15,7 @@ from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
 from runlog.records.keys import are_twins, higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
-from runlog.records.markers import ABSENT, is_number, is_written
+from runlog.records.markers import ABSENT, is_written
 from runlog.records.series import TIME_KEY
 
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
@@ -133,10 +133,6 @@ class LineGroup:
         if self.is_evaluation or self.is_a_closing_summary:
             return []
         return [key for key in self.losses if not is_held_out(key)]
-
-    @property
-    def has_only_finite_losses(self) -> bool:
-        return all(np.isfinite(self.lines[key][is_number(self.lines[key])]).all() for key in self.losses)
 
     @property
     def says_training(self) -> bool:

@@ -6,9 +6,8 @@ import re
 import numpy as np
 
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
-from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
-from runlog.readers.console.placing import with_epochs, with_stated_total, with_steps_from_above
+from runlog.records.counting import goes_wrong
 from runlog.records.keys import is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
 
@@ -22,7 +21,6 @@ _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
-_FEWEST_SUMMARIES = 3
 _FEWEST_UNCOUNTED = 50
 _FEWEST_BARE_ITERATIONS = 200
 _LOOP_LINES_A_REMARK = 1000
@@ -87,38 +85,13 @@ def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
         for each in candidates
         if any(_has_only_parts_of(other, each) for other in candidates) or _is_a_metric_of_a_bar(each, groups)
     ]
-    # Lines that show a NaN are always weighed, since the others may not show it.
-    candidates = [each for each in candidates if each not in lesser or not each.has_only_finite_losses]
+    # Lines that show a NaN or a blow-up are always weighed, since the others may not show it.
+    candidates = [
+        each for each in candidates if each not in lesser or any(goes_wrong(each.lines[key]) for key in each.losses)
+    ]
     return sorted(
         candidates, key=lambda each: (each.is_users, round(weight(each), 1), len(each.measures)), reverse=True
     )
-
-
-def _has_no_exact_step(lines: LineColumns) -> bool:
-    """Tell batches with no count, or with one such as 0, 50, 100, which never shows where an epoch ends."""
-    if STEP not in lines:
-        return True
-    gaps = np.diff(lines[STEP])
-    starts_again_at_0 = (gaps < 0).any() and (gaps > 0).any() and lines[STEP].min() == 0
-    return bool(TOTAL_STEPS not in lines and starts_again_at_0 and np.median(gaps[gaps > 0]) > 1)
-
-
-def summary_instead(ranked: list[LineGroup], groups: list[LineGroup]) -> LineGroup | None:
-    """Find each epoch's summary, if the lines of the batches cannot say which step they are and add only a loss."""
-    batches = ranked[0]
-    if batches.is_users or batches.is_timed or batches.has_optimizer_state or not batches.has_only_finite_losses:
-        return None
-    lines = with_stated_total(with_epochs(with_steps_from_above(batches.lines, groups), groups), groups)
-    if EPOCH not in lines or not _has_no_exact_step(lines):
-        return None
-    epoch_ends = np.flatnonzero(np.diff(lines[EPOCH], append=np.inf) != 0)
-    for group in ranked[1:]:
-        at = lines.before(group.lines[POSITION])
-        closes_each = len(epoch_ends) - 1 <= group.lines.size == len(np.intersect1d(at, epoch_ends))
-        is_a_summary = STEP not in group.lines and "plain" in map(loss_kind, group.training_losses)
-        if is_a_summary and closes_each and _FEWEST_SUMMARIES <= group.lines.size < lines.size:
-            return group
-    return None
 
 
 def close_rival(ranked: list[LineGroup]) -> LineGroup | None:

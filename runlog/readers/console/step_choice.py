@@ -47,7 +47,8 @@ def _counts_samples(values: Array) -> bool:
     is_whole_batches = any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES) and len(str(gap).rstrip("0")) > 1
     # A count of steps begins at 0, at 1 or at its gap. One that begins at 50 and moves by 10,000 counts whole batches.
     first = np.nanmin(values)
-    is_whole_batches |= bool(_SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0)
+    is_offset = _SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0
+    is_whole_batches |= bool(is_offset and np.mean(values % gap == first) > _MOST)
     return is_whole_batches and bool((gaps < 0).any())
 
 
@@ -69,7 +70,8 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
         return (
             rises >= 0.8 * (lines.size - 1) > 1 and falls <= 0.2 * rises and np.nanmax(lines[key]) >= 0.1 * lines.size
         )
-    if key != "#global" and lines.keys().isdisjoint((f"{key}/", EPOCH)) and _wanders(lines[key]):
+    is_within_epochs = EPOCH in lines and _is_coarse(lines[EPOCH])
+    if key != "#global" and f"{key}/" not in lines and not is_within_epochs and _wanders(lines[key]):
         return False
     if key == BARE and falls:
         return not _counts_samples(lines[key])

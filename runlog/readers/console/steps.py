@@ -143,9 +143,6 @@ def _left_out(passes: LineGroup) -> str:
 
 def _of_stage(groups: list[LineGroup]) -> Steps:
     ranked = ranking.with_losses(groups)
-    has_a_bar = any(each.kind.role == "bar" and not each.is_evaluation for each in groups)
-    if len(ranked) > 1 and not has_a_bar and (summary := ranking.summary_instead(ranked, groups)):
-        ranked = [summary]
     steps = _training_rows(groups, ranked[0] if ranked else None)
     if (rows := steps.rows) is None:
         return steps

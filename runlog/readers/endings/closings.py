@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from runlog.model.ending import Ending
 from runlog.readers.endings.signatures import Scanner
 from runlog.records.log import Log
 from runlog.records.markers import Indices
@@ -19,6 +20,24 @@ def share_done(log: Log) -> float | None:
 
 def has_reached_total(log: Log) -> bool:
     return not log.total_may_be_an_epoch and (share_done(log) or 0) >= 1
+
+
+def _has_done_every_epoch(log: Log) -> bool:
+    epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
+    if not (len(epochs) and len(totals)):
+        return has_reached_total(log)
+    is_whole = (share_done(log) or 0) >= 1 or "step" not in log.table.numbers
+    return bool(is_whole and epochs[-1] >= totals[-1])
+
+
+def was_over_before(ending: Ending, log: Log, scanner: Scanner, step_lines: Indices) -> bool:
+    """Tell whether training had ended above this line. A script may also say so in answer to an interrupt."""
+    first, last = step_lines.max(initial=0), ending.line or 0
+    said = {event.signature.role for event in scanner.events if first <= event.line < last}
+    if said & {"closing", "farewell"}:
+        return True
+    # A traceback after those other ends may be the next fold's, or the last save's.
+    return ending.cause == "cancelled" and ("early-stop" in said or _has_done_every_epoch(log))
 
 
 def says_it_is_over(log: Log, scanner: Scanner, step_lines: Indices) -> bool:

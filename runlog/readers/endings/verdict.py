@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import Ending
-from runlog.readers.endings.closings import has_reached_total, says_it_is_over
+from runlog.readers.endings.closings import has_reached_total, says_it_is_over, was_over_before
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.remarks import remarks_of
 from runlog.readers.endings.signatures import Scanner
@@ -178,9 +178,7 @@ class _History:
         Once the training is over, an interrupt or a traceback without an error is harmless too.
         """
         if all(each.weight is Weight.ECHO and not each.is_confirmed for each in episode):
-            is_closed = (self.closing_lines > self._step_lines.max(initial=0)).any()
-            is_complete = episode[0].ending.cause == "cancelled" and has_reached_total(self._log)
-            return bool(is_closed or is_complete or says_it_is_over(self._log, self._scanner, self._step_lines))
+            return was_over_before(episode[0].ending, self._log, self._scanner, self._step_lines)
         if not all(each.is_aside and each.ending.cause != "disk-full" for each in episode):
             return False
         return not (self._step_lines > (episode[0].ending.line or 0)).any() and has_reached_total(self._log)

@@ -18,6 +18,7 @@ from runlog.readers.notebook.outputs import Output, Piece
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.records import segments
+from runlog.records.counting import goes_wrong
 from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.table import Column
@@ -143,9 +144,9 @@ def _is_counted(log: Log) -> bool:
 
 
 def _may_be_a_test(log: Log) -> bool:
-    """Tell a cell that ends well after a few finite losses, with no counter and no word of training."""
+    """Tell a cell that ends well after a few sound losses, with no counter and no word of training."""
     losses = {key: column.values for key, column in log.table.numbers.items() if is_loss(key)}
-    is_plain = all(np.isfinite(values).all() and split_of(key) != "train" for key, values in losses.items())
+    is_plain = not any(goes_wrong(values) or split_of(key) == "train" for key, values in losses.items())
     return is_plain and not (_is_counted(log) or log.ending) and _step_count(log) <= _MOST_TESTS_A_CELL
 
 
@@ -162,10 +163,15 @@ def _may_train(log: Log) -> bool:
 
 
 def _last_without_a_loss(logs: list[Log]) -> list[Log]:
-    """Find the last cell that may train, passing over one that is far shorter than another, as an agent's test is."""
-    found = list(filter(_may_train, logs))
-    most = max(map(_step_count, found), default=0)
-    return [each for each in found if each.ending or _step_count(each) >= _SHORTEST_TRAINING * most][-1:]
+    """Find the last cell that may train, unless it is an agent's test: a few episodes, printed in other words."""
+    if not (found := list(filter(_may_train, logs))):
+        return []
+    last, longest = found[-1], max(found, key=_step_count)
+    is_short = _step_count(last) < _SHORTEST_TRAINING * _step_count(longest)
+    has_other_keys = last.table.numbers.keys() != longest.table.numbers.keys()
+    is_sound = not last.ending and all(np.isfinite(each.values).all() for each in last.table.numbers.values())
+    is_a_test = is_short and has_other_keys and is_sound and EPOCH not in last.table.numbers
+    return [longest if is_a_test else last]
 
 
 def _goes_on(earlier: Log, later: Log) -> bool:

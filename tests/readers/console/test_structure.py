@@ -233,21 +233,26 @@ LOGS = {
         ).replace("epoch 5 done, loss: 1.5\n", "epoch 5 done, loss: 1.5\nEpoch 5: lowering the rate\n"),
         {"steps/last": 1200, "steps/resumes": 0},
     ),
-    "each epoch's summary, where the batches have no count": (
-        each_batch(lambda e, _, loss: f"Epoch {e} Loss: {loss}", range(20), closing="Epoch {0} Average loss: {0}.5\n"),
-        {"steps/last": 6, "loss/last": 6.5},
-    ),
-    "each epoch's summary, where the count never shows an epoch's end": (
-        each_batch(
-            lambda e, b, loss: f"Epoch {e}, Batch {b}, Loss: {loss}",
-            (0, 40, 80),
-            closing="Epoch {0}: Train Loss: {0}.5\n",
-        ),
-        {"steps/last": 6, "loss/last": 6.5},
-    ),
     "a count of samples that begins at one batch": (
         each_batch(lambda e, b, loss: f"Epoch {e} loss: {loss} [{b}/66045]", range(50, 66000, 10000)),
         {"steps/last": 6},
+    ),
+    "steps that are printed early once, and then at round counts": (
+        each_batch(lambda e, b, loss: f"Epoch {e} loss: {loss} [{b}/500]", (10, 100, 200, 300, 400, 500)),
+        {"steps/last": 3000},
+    ),
+    "an episode's length beside each epoch": (
+        lines(lambda n: f"Epoch {n}, steps: {n * n * 7 % 53 + 9}, loss {loss_at(n)}", 20),
+        {"steps/last": 20, "steps/resumes": 0},
+    ),
+    "parts that blow up after the last total": (
+        each_batch(
+            lambda _, b, loss: f"Step {b}/5: rank_loss = {loss}",
+            range(1, 6),
+            closing="Epoch {0}: Loss = 1.{0}, rank_loss = 0.25\n",
+        )
+        + "Step 1/5: rank_loss = 950.5\n",
+        {"loss/last": 950.5},
     ),
     "Lightning counts epochs from 0, in a log that begins late": (
         lines(lambda n: bar(5, 5, 2.0, f"Epoch {10 * n - 1}: ", f", v_num=ab{n}c, loss={loss_at(n)}")),

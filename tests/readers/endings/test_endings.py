@@ -38,6 +38,10 @@ DEATHS = {
     "Ctrl-C, with its echo": ("^C" + traceback("KeyboardInterrupt"), ("cancelled", "killed", None, "Keyboard")),
     "Ctrl-C, which the job handles": ("^CSaved to out/last.pt\n", ("cancelled", "killed", None, "^C")),
     "Ctrl-C, in the job's words": ("Training interrupted by user\n", ("cancelled", "killed", None, "by user")),
+    "Ctrl-C, and a farewell after it": (
+        "Training interrupted by user\nTraining complete.\n",
+        ("cancelled", "killed", None, "by user"),
+    ),
     "a traceback that is cut short": (CUT_TRACEBACK, ("exception", "failed", None, "Traceback")),
     "an error of an unknown name": (traceback("OutOfPatience: no"), ("exception", "failed", None, "Traceback")),
     "a kill within a traceback": (CUT_TRACEBACK + "Killed\n", ("signal", "killed", None, "Killed")),

@@ -172,7 +172,8 @@ def test_a_short_later_cell_counts_if_it_went_wrong():
 
 
 def test_an_agents_short_test_is_not_its_training():
-    def episodes(count):
-        return stream("".join(f"Episode {n} Reward: {n}.5\n" for n in range(1, count + 1)))
+    def episodes(count, key="Reward"):
+        return stream("".join(f"Episode {n} {key}: {n}.5\n" for n in range(1, count + 1)))
 
-    has(summary(notebook([episodes(100)], [episodes(10)])), {"steps/last": 100})
+    has(summary(notebook([episodes(100, "Average Reward")], [episodes(10)])), {"steps/last": 100})
+    has(summary(notebook([episodes(100)], [episodes(10)])), {"steps/last": 10})
