@@ -4,11 +4,10 @@ import os
 import re
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from runlog.model.ending import STATUS_KEY
+from runlog.readers.endings.between_records import BetweenRecords
 from runlog.readers.streams import json_line
 from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
@@ -18,15 +17,10 @@ from runlog.records.log import Flaw, Log
 from runlog.records.table import Table
 from runlog.records.vocabulary import term
 
-if TYPE_CHECKING:
-    from runlog.readers.endings.signatures import Scanner
-
 _SMALL_BLOCK_BYTES = 32 * 2**10  # below this, Python is done before Polars has started
 _LARGE_BLOCK_BYTES = 2**20
 _WORKERS = min(8, 2 + (os.cpu_count() or 1))  # more than the cores, since each waits for the GIL at times
 _POOL = ThreadPoolExecutor(_WORKERS, "runlog-jsonl")  # starts no thread until it is given work
-_FAILURE_WORDS = re.compile(rb"Traceback|Error|error:|Killed|fault|Interrupt|Terminated|CANCELLED|TERM_")
-_RECORD = re.compile(rb'(?m)^[^{\n]*\{".*\}$')
 _DOCUMENT = re.compile(
     r'^\s*\[\s*\{|^\s*\{\s*"[^"]*":\s*\[|":\s*\[\s*[\[{]|_(?:parameter|state|gradient)_bytes"'
     r'|"(?:log_history|per_step_metrics|tensor_specs|num_ranks|weight_map|optimizer_state_sha|artifacts)"'
@@ -81,29 +75,13 @@ def _are_steps(records: list[dict[str, Any]], head: Head) -> bool:
     return len(head.lines) < 4 * len(records) + 8 or is_a_step
 
 
-def _printed_lines(block: bytes) -> bytes:
-    """Return the lines that do not end as a record does."""
-    octets = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(octets == ord("\n"))
-    starts, is_other = np.append(0, ends[:-1] + 1), octets[ends - 1] != ord("}")
-    return b"".join(block[start : end + 1] for start, end in zip(starts[is_other].tolist(), ends[is_other].tolist()))
-
-
 class JsonlDecoder(LineDecoder):
     format = "jsonl"
 
     def __init__(self, head: Head) -> None:
         super().__init__(head)
         self._parsing: deque[tuple[bytes, int, Future[tuple[Table, list[Flaw]]]]] = deque()
-        self._scanner: Scanner | None = None
-
-    def _scan_for_failures(self, block: bytes, first_line: int) -> None:
-        """Look between the records for a death, which a job prints there if it prints its records too."""
-        from runlog.readers.endings.signatures import Scanner
-        from runlog.readers.streams.pieces import Pieces
-
-        self._scanner = self._scanner or Scanner()
-        self._scanner.take(Pieces(_RECORD.sub(b"", block), first_line))
+        self._printed = BetweenRecords()
 
     def take(self, block: bytes, first_line: int) -> None:
         if len(block) < _SMALL_BLOCK_BYTES:
@@ -125,7 +103,12 @@ class JsonlDecoder(LineDecoder):
         table, flaws = json_line.read_lines([(number, line)], self.log.source)
         torn = Flaw("torn-tail", self.log.source, "the last record is unfinished", number)
         is_torn = line.rstrip("\0 ").endswith("{") or any(flaw.kind == "unreadable-line" for flaw in flaws)
-        self._add(table, [torn] if is_torn else flaws)
+        self._add_block(f"{line}\n".encode(), number, table, [torn] if is_torn else flaws)
+
+    def finish(self) -> None:
+        super().finish()
+        self._collect(0)
+        self._printed.finish()
 
     def _collect(self, still_parsing: int) -> None:
         while len(self._parsing) > still_parsing:
@@ -133,21 +116,13 @@ class JsonlDecoder(LineDecoder):
             self._add_block(block, first_line, *parsed.result())
 
     def _add_block(self, block: bytes, first_line: int, table: Table, flaws: list[Flaw]) -> None:
-        self._add(table, flaws)
-        if flaws and (printed := _printed_lines(block)) and (self._scanner or _FAILURE_WORDS.search(printed)):
-            self._scan_for_failures(block, first_line)
-
-    def _add(self, table: Table, flaws: list[Flaw]) -> None:
+        self._printed.take(block, first_line, flaws)
         self.log.table.append(table)
         self.log.flaws += flaws
 
     def logs(self) -> list[Log]:
         self._collect(0)
-        log = self.log
-        if self._scanner:
-            from runlog.readers.endings.verdict import with_verdict
-
-            log = with_verdict(log, self._scanner, log.table.lines, log.table.lines[:0])
+        log = self._printed.with_verdict(self.log)
         if STATUS_KEY in log.table.texts:
             from runlog.readers.endings.status_rows import with_status
 

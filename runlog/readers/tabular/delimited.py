@@ -12,6 +12,7 @@ import numpy as np
 
 from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
+from runlog.readers.endings.between_records import BetweenRecords
 from runlog.readers.endings.signatures import signature_of
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Head
@@ -161,6 +162,7 @@ class DelimitedDecoder(LineDecoder):
         lengths = sorted(max(at + 1 for at, cell in enumerate(row) if cell) for row in layout.sample[:-1])
         self._fewest_cells = lengths[len(lengths) // 10] if len(lengths) > 1 else None
         self._open_row: tuple[int, list[str]] | None = None
+        self._printed = BetweenRecords()
 
     def _cell(self, key: str, cell: str) -> Cell | None:
         cell = cell.strip()
@@ -245,7 +247,9 @@ class DelimitedDecoder(LineDecoder):
             self._take_slowly(block, first_line)
 
     def _take_slowly(self, block: bytes, first_line: int) -> None:
+        earlier_flaws = len(self.log.flaws)
         self.log.table.append(Table.of(self._records(self._whole_rows(numbered(block, first_line)))))
+        self._printed.take(block, first_line, self.log.flaws[earlier_flaws:])
 
     def _take_quickly(self, block: bytes, first_line: int) -> bool:
         """Read the block with Polars if every line is a plain, full row with a number. Return whether it was read."""
@@ -289,12 +293,14 @@ class DelimitedDecoder(LineDecoder):
         is_cut = len(cells) < len(self._names) or line.count('"') % 2 or is_number_cut
         if self._names and self._open_row is None and is_cut and any(map(_is_numeric, cells)):
             self.flaw("torn-tail", "the last row is unfinished", number)
+            self._printed.take(line.encode() + b"\n", number, self.log.flaws[-1:])
         else:
             self._take_slowly(line.encode() + b"\n", number)
 
     def finish(self) -> None:
         super().finish()
         self.log.table.append(Table.of(self._records(self._abandon_open_row())))
+        self._printed.finish()
 
     def logs(self) -> list[Log]:
-        return reshape.runs_in(self.log)
+        return reshape.runs_in(self._printed.with_verdict(self.log))
