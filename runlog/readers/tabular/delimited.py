@@ -34,6 +34,8 @@ _NOT_A_NAME = re.compile(
     re.IGNORECASE,
 )
 _PRINTED_LOSS = re.compile(rf"(?!\s*#).*?{term('loss').pattern}.{{0,20}}\d\.\d", re.IGNORECASE)
+_BAR = re.compile(r"\d%\|")
+_TWO_COLUMNS = re.compile(r"-?\d+\.\d+ +-?\d")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d+)?")
@@ -80,7 +82,9 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
     if separator == " ":
         return min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
     if not below:  # a table that has only begun, or a job's only line
-        return is_about_steps and "%|" not in header and signature_of(header) is None
+        return is_about_steps and signature_of(header) is None
+    if separator == "|" and 2 * sum(any(map(_TWO_COLUMNS.match, cells)) for cells in rows) > len(rows):
+        return False  # the lines only part groups of columns
     if 2 * len(rows) < len(below):
         return False
     if not is_about_steps:
@@ -103,7 +107,9 @@ def find_layout(head: Head) -> TableLayout | None:
     separators = [each for each in SEPARATORS if each != " " or has_bare_numbers]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
         for separator in separators:
-            if separator not in line or not _is_header(names := split(line.lstrip("# "), separator)):
+            if separator not in line or _BAR.search(line):
+                continue
+            if not _is_header(names := split(line.lstrip("# "), separator)):
                 continue
             is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
             is_doubtful = separator == " " or (index and not all(name[0].isalpha() for name in names if name))
@@ -216,6 +222,12 @@ class DelimitedDecoder(LineDecoder):
         width = len(self._names)
         return not any(cells[width:]) and len(cells) >= min(self._fewest_cells or width, width)
 
+    def _is_a_message(self, cells: list[str]) -> bool:
+        """Tell a line without a number. Where spaces part the cells, a sentence may have one, and a row's width too."""
+        are_numbers = [_is_numeric(cell) or cell[0].isdigit() for cell in cells]
+        is_a_sentence = self._separator == " " and not are_numbers[0] and 2 * sum(are_numbers) < len(cells)
+        return is_a_sentence or not any(are_numbers)
+
     def _records(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Cell]]]:
         for number, line in lines:
             if "\0" in line:
@@ -230,7 +242,7 @@ class DelimitedDecoder(LineDecoder):
                 continue
             if number == self._header_line or (self._names and _is_header(cells) and set(filled) & set(self._names)):
                 self._set_names(line)
-            elif not self._names or not any(_is_numeric(cell) or cell[0].isdigit() for cell in filled):
+            elif not self._names or self._is_a_message(filled):
                 self.flaw("skipped-line", repr(excerpt(line.strip(), 40)), number)
             elif not self._fits(cells):
                 self.flaw("unreadable-line", f"the row has {len(cells)} cells, the header {len(self._names)}", number)

@@ -64,3 +64,29 @@ def test_parquet_from_elsewhere():
     report = runlog.summarize(runlog.load("run.parquet"))
     has(report, {"loss/last": 1.5, "latency/p50_ms": 2000})
     assert alarms(report) == set()
+
+
+def test_a_sentence_as_wide_as_a_table_of_spaces_is_no_row():
+    rows = "".join(f"{step} {2 / step:.4f} 0.001\n" for step in range(1, 31))
+    report = summary(f"step loss lr\n{rows}Took 12.5 minutes\n")
+    assert (report.metrics["steps/count"], alarms(report)) == (30, set())
+
+
+def test_a_row_of_words_after_its_step_is_still_a_row():
+    rows = "".join(f"{step} {2 / step:.4f} 0.001\n" for step in range(1, 31))
+    assert "wrong-type" in alarms(summary(f"step loss lr\n{rows}31 ***** *****\n"))
+
+
+def test_the_edges_of_a_progress_bar_part_no_cells():
+    bars = "".join(
+        f"Epoch 1/3: {count // 5:3}%|{count // 5 or '':<10}| {count}/500 [00:{count:02}<08:00,  1.00s/it]\n"
+        for count in range(31)
+    )
+    run = load(bars)
+    assert (run.format, run.steps["step"][-1]) == ("console", 30)
+
+
+def test_lines_that_part_groups_of_columns_part_no_cells():
+    rows = "".join(f"{epoch}  0.001 | {2 / epoch:.3f}  0.750 | 12.5\n" for epoch in range(1, 21))
+    report = summary(f"epoch  lr | loss  acc | time\n{rows}")
+    assert (report.metrics["loss/last"], alarms(report)) == (0.1, set())
