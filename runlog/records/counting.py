@@ -9,6 +9,8 @@ from runlog.records.vocabulary import term
 
 Count = TypeVar("Count", float, Array)
 
+SMALLEST_BATCH = 8  # of samples, where a count may be of samples or of steps
+
 
 def first_epoch(epochs: Array) -> int:
     """Epochs count from 1, unless there is an epoch 0."""

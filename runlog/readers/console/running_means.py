@@ -6,11 +6,11 @@ from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import STEP_TIME_KEY
+from runlog.records.counting import SMALLEST_BATCH
 from runlog.records.markers import is_number
 
 _PASS_MS, _SAMPLE_MS = "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.3
-_SMALLEST_BATCH = 8
 _MOST_USUAL_BATCHES = 10_000
 _LAST_BATCH_SHARE = 0.02  # of a running mean
 
@@ -48,7 +48,7 @@ def _may_count_samples(redraws: LineColumns, groups: list[LineGroup]) -> bool:
     )
     within = redraws[STEP][redraws[STEP] < redraws[TOTAL_STEPS]].astype(int)
     if len(within) > 2:
-        return bool(np.gcd.reduce(within) >= _SMALLEST_BATCH)
+        return bool(np.gcd.reduce(within) >= SMALLEST_BATCH)
     step_ms = redraws.column(STEP_TIME_KEY)
     is_too_quick = np.isfinite(step_ms).any() and np.nanmedian(step_ms) < _FASTEST_STEP_MS
     has_old_names = "acc" in redraws and redraws[TOTAL_STEPS].max() > _MOST_USUAL_BATCHES

@@ -14,12 +14,12 @@ from runlog.readers.console.counters import (
     TOTAL_STEPS,
 )
 from runlog.readers.console.line_columns import LineColumns
+from runlog.records.counting import SMALLEST_BATCH
 from runlog.records.keys import says
 from runlog.records.markers import Array
 
 _MOST = 0.8
 _FEWEST_LINES = 5
-_SMALLEST_BATCH = 8
 _FEWEST_FALLS = 4
 _FIRST_KEYS = 2  # a counter opens its line
 _COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
@@ -47,7 +47,7 @@ def _counts_samples(values: Array) -> bool:
     is_whole_batches = any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES) and len(str(gap).rstrip("0")) > 1
     # A count of steps begins at 0, at 1 or at its gap. One that begins at 50 and moves by 10,000 counts whole batches.
     first = np.nanmin(values)
-    is_offset = _SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0
+    is_offset = SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0
     is_whole_batches |= bool(is_offset and np.mean(values % gap == first) > _MOST)
     return is_whole_batches and bool((gaps < 0).any())
 

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 def _only_lines(block: bytes, places: list[int]) -> bytes:
     """Empty all other lines of a block, so that these keep their numbers."""
     ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
-    lines = [b""] * len(ends)
-    for place in places:
-        lines[place] = block[ends[place - 1] + 1 if place else 0 : ends[place]]
-    return b"\n".join([*lines, b""])
+    kept, previous = bytearray(), 0
+    for place in sorted(set(places)):
+        kept += b"\n" * (place - previous) + block[ends[place - 1] + 1 if place else 0 : ends[place]]
+        previous = place
+    return bytes(kept + b"\n" * (len(ends) - previous))
 
 
 class BetweenRecords:

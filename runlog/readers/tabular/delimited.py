@@ -106,10 +106,10 @@ def find_layout(head: Head) -> TableLayout | None:
     has_bare_numbers = any(_is_numeric(cell) for line in lines for cell in line.split(maxsplit=1)[:1])
     separators = [each for each in SEPARATORS if each != " " or has_bare_numbers]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
+        if _BAR.search(line):
+            continue
         for separator in separators:
-            if separator not in line or _BAR.search(line):
-                continue
-            if not _is_header(names := split(line.lstrip("# "), separator)):
+            if separator not in line or not _is_header(names := split(line.lstrip("# "), separator)):
                 continue
             is_about_steps = are_of_training(re.split(r'[",;\t|]', line))
             is_doubtful = separator == " " or (index and not all(name[0].isalpha() for name in names if name))
