@@ -42,7 +42,11 @@ def _by_run(log: Log) -> list[Log]:
     texts = table.texts[key].values
     if texts[0] == texts[-1] and texts[0] == texts[len(texts) // 2] == texts[min(1, len(texts) - 1)]:
         return [log]
-    groups = [(label, rows) for label, rows in _groups(table.dense_text(key)) if label]
+    labels = table.dense_text(key)
+    # A row that names no run, such as a last status or a spreadsheet's merged cell, goes with the row above it.
+    labelled = np.flatnonzero(labels != "")
+    nearest = np.maximum(np.searchsorted(labelled, np.arange(table.size), "right") - 1, 0)
+    groups = list(_groups(labels[labelled[nearest]])) if len(labelled) else []
     steps = table.dense(step_key)
     firsts = [np.fmin.reduce(steps[rows]) for _, rows in groups]
     if len(set(firsts)) == len(firsts):
@@ -146,7 +150,15 @@ def _oldest_first(log: Log) -> Log:
     return replace(log, table=table.take(np.arange(table.size)[::-1]), notes=notes)
 
 
+def split(log: Log) -> list[Log]:
+    """Split a table into its runs, whose rows keep their lines."""
+    return [run for part in _by_column_name(log) for run in _by_run(part)]
+
+
+def tidied(run: Log) -> Log:
+    """Give a run one row for a step, and its oldest row first."""
+    return _without_system_metrics(_widened(_oldest_first(run)))
+
+
 def runs_in(log: Log) -> list[Log]:
-    """Split a table into its runs, each with one row for a step and its oldest row first."""
-    runs = (run for part in _by_column_name(log) for run in _by_run(part))
-    return [_without_system_metrics(_widened(_oldest_first(run))) for run in runs]
+    return [tidied(run) for run in split(log)]

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from runlog.records import reshape
 from runlog.records.log import Flaw, Log
+from runlog.records.markers import Indices
 
 if TYPE_CHECKING:
     from runlog.readers.endings.signatures import Scanner
@@ -18,6 +20,15 @@ def _only_lines(block: bytes, places: list[int]) -> bytes:
         kept += b"\n" * (place - previous) + block[ends[place - 1] + 1 if place else 0 : ends[place]]
         previous = place
     return bytes(kept + b"\n" * (len(ends) - previous))
+
+
+def _span(own_lines: Indices, all_lines: Indices) -> tuple[int, int | None]:
+    """Find the lines in which one of several runs was logging. It has stopped once it misses two of its turns."""
+    places = np.searchsorted(all_lines, own_lines)
+    rows_between_turns = int(np.diff(places).max(initial=1)) - 1
+    past = places[-1] + 2 * rows_between_turns + 1
+    first_line = int(own_lines[0]) if places[0] else 0
+    return first_line, int(all_lines[past]) if past < len(all_lines) else None
 
 
 class BetweenRecords:
@@ -40,9 +51,16 @@ class BetweenRecords:
         if self._scanner:
             self._scanner.is_at_the_end = True
 
-    def with_verdict(self, log: Log) -> Log:
+    def runs_in(self, log: Log) -> list[Log]:
+        """Split a log into its runs, and judge each by what was printed while it was logging."""
+        runs = reshape.split(log)
         if not (self._scanner and self._scanner.events):
-            return log
+            return runs
         from runlog.readers.endings.verdict import with_verdict
 
-        return with_verdict(log, self._scanner, log.table.lines, log.table.lines[:0])
+        judged = []
+        for run in runs:
+            lines = run.table.lines
+            scanner = self._scanner.within(*_span(lines, log.table.lines)) if len(runs) > 1 else self._scanner
+            judged.append(with_verdict(run, scanner, lines, lines[:0]))
+        return judged

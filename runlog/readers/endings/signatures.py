@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections import deque
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
@@ -102,6 +103,14 @@ class Scanner:
         self.wanted = "|".join(f"(?:{each.words})" for each in signatures())
         self._known: dict[int, Signature | None] = {}  # by the hash of a layout
         self._unfinished: list[Event] = []  # whose next lines are in the next block
+
+    def within(self, first_line: int, end_line: int | None) -> "Scanner":
+        """Return what was found in a stretch of lines, as if the log had no others."""
+        part = copy(self)
+        if end_line is not None:
+            part.last_line, part.is_at_the_end = end_line - 1, True
+        part.events = deque(each for each in self.events if first_line <= each.line <= part.last_line)
+        return part
 
     def _take_next_lines(self, event: Event, pieces: Pieces, start: int) -> None:
         end = min(start + _WRAPPED_LINES - len(event.next_lines), len(pieces.starts))

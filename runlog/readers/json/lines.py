@@ -122,9 +122,9 @@ class JsonlDecoder(LineDecoder):
 
     def logs(self) -> list[Log]:
         self._collect(0)
-        log = self._printed.with_verdict(self.log)
-        if STATUS_KEY in log.table.texts:
+        runs = self._printed.runs_in(self.log)
+        if STATUS_KEY in self.log.table.texts:
             from runlog.readers.endings.status_rows import with_status
 
-            log = with_status(log)
-        return reshape.runs_in(log)
+            runs = [with_status(run) for run in runs]
+        return [reshape.tidied(run) for run in runs]

@@ -315,4 +315,4 @@ class DelimitedDecoder(LineDecoder):
         self._printed.finish()
 
     def logs(self) -> list[Log]:
-        return reshape.runs_in(self._printed.with_verdict(self.log))
+        return [reshape.tidied(run) for run in self._printed.runs_in(self.log)]

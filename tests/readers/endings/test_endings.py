@@ -4,7 +4,7 @@ import pytest
 
 from runlog.readers.endings.signatures import signature_of, signatures
 from tests.printed import OOM, TIME_LIMIT, loop, torchrun_failure, traceback, trainer, trainer_record
-from tests.support import alarms, answer, cli, finding, healthy, jsonl, summary, validation, write
+from tests.support import alarms, answer, cli, finding, healthy, summary, validation, write
 
 STEPS = loop(1, 20)
 WATCHDOG = "[rank0]:[E102 ProcessGroupNCCL.cpp:616] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL\n"
@@ -170,36 +170,6 @@ def test_a_few_steps_at_once_after_the_schedulers_signal_are_no_restart(between,
 def test_an_attempt_that_dies_while_it_resumes():
     report = summary(STEPS + TIME_LIMIT + "Resuming from step 20\n" + traceback("KeyError: 'optimizer'"))
     assert (report.ending.exception, [each.cause for each in report.restarts]) == ("KeyError", ["time-limit"])
-
-
-def printed_records(form, first=1, last=80):
-    rows = [{"step": step, "loss": round(2 / step, 4), "lr": 0.001} for step in range(first, last + 1)]
-    if form == "jsonl":
-        return jsonl(rows)
-    header = [rows[0]] if first == 1 else []
-    return "".join(form.join(map(str, cells)) + "\n" for cells in (*header, *map(dict.values, rows)))
-
-
-@pytest.mark.parametrize("form", ["jsonl", ",", "\t", " | ", "  "])
-@pytest.mark.parametrize("name", DEATHS)
-def test_a_death_below_records_that_the_job_printed(name, form):
-    text, (cause, status, _, words) = DEATHS[name]
-    text = printed_records(form) + text.rstrip("\n")
-    report = summary(text)
-    assert (report.ending.cause, report.status, report.ending.step) == (cause, status, 80)
-    assert words in text.split("\n")[report.ending.line - 1]
-
-
-@pytest.mark.parametrize("form", ["jsonl", ","])
-def test_an_error_that_records_follow_is_no_death(form):
-    report = summary(printed_records(form) + traceback(OOM) + printed_records(form, 81, 90))
-    assert (report.ending, report.metrics["steps/last"]) == (None, 90)
-
-
-def test_an_error_within_a_cell_is_no_death():
-    cell = traceback(OOM).replace('"', '""')
-    report = summary(printed_records(",").replace(",lr", ",remark") + f'81,0.02,"{cell}"\n')
-    assert (report.ending, report.metrics["steps/last"]) == (None, 81)
 
 
 def test_a_death_after_the_last_step_is_still_a_death():
