@@ -15,7 +15,8 @@ from runlog.model.telemetry import GpuSample
 from runlog.model.units import duration
 from runlog.rules.defect import Defect, single
 from runlog.timeline.columns import FILE, LINE, SPAN
-from runlog.timeline.derive import clock_of, increase
+from runlog.timeline.derive import clock_of
+from runlog.timeline.gaps import increase
 from runlog.timeline.run import Run
 
 _LEAST_LIMIT_S = 60

@@ -29,10 +29,12 @@ def _steps(summary: Summary, metrics: Numbers) -> list[str]:
     if not (count := metrics["steps/count"]):
         return []
     cadence = metrics["steps/cadence"] or 1
-    items = [f"{count:,} logged" if cadence > 1 else f"{count:,}"]
+    has_gaps = cadence > 1 or count <= (metrics["steps/last"] or 0) - (metrics["steps/first"] or 0)
+    items = [f"{count:,} logged" if has_gaps else f"{count:,}"]
     if summary.step_unit != "row":
         total = f" of {summary.total_steps:,}" if summary.total_steps else ""
-        items.append(f"{metrics['steps/first']:,} to {metrics['steps/last']:,}{total}")
+        bound = "at least " if summary.fields["step"].get("lower_bound") else ""
+        items.append(f"{metrics['steps/first']:,} to {bound}{metrics['steps/last']:,}{total}")
     if summary.step_unit != "epoch":
         items += _phrase(metrics, "steps/last_epoch", "up to epoch {}")
     if cadence > 1:

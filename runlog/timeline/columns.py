@@ -17,6 +17,8 @@ SURVIVES = f"{_PREFIX}survives"
 # What follows from a rank's steps.
 WARMUP = f"{_PREFIX}warmup"
 SPAN = f"{_PREFIX}span"  # how many steps the row stands for
+OVERSAMPLED = f"{_PREFIX}oversampled"  # the log shows steps like it far more often than they happen
+UNCOUNTED = f"{_PREFIX}uncounted"  # how many more steps may have run since the row before than the count says
 ROW_MS = f"{_PREFIX}row_ms"  # their time, for totals of rates: capped only where the clock plainly refutes it
 COVERED_MS = f"{_PREFIX}covered_ms"  # their time, for the time budget: never more than the clock's interval
 LOGGED_RATE = f"{_PREFIX}logged_tokens_per_sec"  # a running average that a derived rate replaced
@@ -26,7 +28,7 @@ SCORE = f"{_PREFIX}score"  # no field, since the log's own key for it stays in t
 _PLACES = frozenset(
     {"step", "rank", LINE, FILE, ROW, STEP_CELL, HAS_STEP, IS_PLACED, TRAINING, ATTEMPT, RESUMES, SURVIVES}
 )
-_DECLARED = _PLACES | {WARMUP, SPAN, ROW_MS, COVERED_MS, LOGGED_RATE, SCORE}
+_DECLARED = _PLACES | {WARMUP, OVERSAMPLED, SPAN, UNCOUNTED, ROW_MS, COVERED_MS, LOGGED_RATE, SCORE}
 
 
 def line_of(field: str) -> str:
@@ -40,7 +42,7 @@ def is_line(name: str) -> bool:
 
 def is_measure(name: str) -> bool:
     """Whether the column holds values, and not a row's place."""
-    return name not in _PLACES and name != WARMUP and not is_line(name)
+    return name not in _PLACES and name not in (WARMUP, OVERSAMPLED) and not is_line(name)
 
 
 def is_own(name: str) -> bool:

@@ -37,8 +37,8 @@ def _epoch_lengths(steps: Array, epochs: Array) -> Array:
     return np.asarray(lengths + (steps.min() == 0))
 
 
-def count_across_epochs(rows: Rows) -> str | None:
-    """Add the earlier epochs to a counter that starts again in each. Returns a note, if it did."""
+def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
+    """Add the earlier epochs to a counter that starts again in each. Return their length, and whether it is exact."""
     leading = leading_steps(rows)
     own = rows.take(leading)
     steps, epochs, totals = own["step"].astype(float), own["epoch"], own.get("total_steps")
@@ -55,7 +55,7 @@ def count_across_epochs(rows: Rows) -> str | None:
         _add(rows, np.interp(rows["epoch"] - first_epoch, np.arange(len(lengths) + 1), np.cumsum([0, *lengths])))
     epoch_counts = counting.epoch_count(epochs, rows.get("total_epochs"))
     rows["total_steps"] = per_epoch * epoch_counts if is_stated else np.full(rows.size, np.nan)
-    return counting.note(per_epoch[-1], is_stated or _has_every_step(steps))
+    return per_epoch[-1], is_stated or _has_every_step(steps)
 
 
 def count_across(rows: Rows, boundaries_by_rank: list[tuple[Array, list[Boundary]]]) -> None:

@@ -6,15 +6,15 @@ import numpy as np
 
 from runlog.records.keys import says
 from runlog.records.markers import ABSENT, Array, finite_or_absent
-from runlog.timeline import counter
-from runlog.timeline.columns import ATTEMPT, COVERED_MS, LOGGED_RATE, ROW_MS, SPAN, SURVIVES, WARMUP
+from runlog.timeline import counter, durations, gaps
+from runlog.timeline.columns import ATTEMPT, LOGGED_RATE, OVERSAMPLED, ROW_MS, SPAN, UNCOUNTED, WARMUP
+from runlog.timeline.gaps import clock_increase, increase
 from runlog.timeline.origin import Origin
-from runlog.timeline.rows import Rows, constant, is_constant, starts_of_runs
+from runlog.timeline.rows import Rows, is_constant, starts_of_runs
 
 _COARSE_TICKS = 10  # a clock with fewer ticks than this between rows cannot time one row
 _TICKS_A_WINDOW = 20
 _FEWEST_TICKS = 5
-_REFUTED = 1.25
 
 
 @dataclass
@@ -24,55 +24,6 @@ class Derived:
     is_clock_too_coarse: bool = False
     rate_is_running_average: bool = False
     is_checked_by_clock: bool = False  # logged step times stand for several steps each, and a clock bounds them
-
-
-def cadence_of(steps: Array) -> int | None:
-    """The usual distance between logged steps."""
-    if (
-        len(steps) > 1
-        and steps[-1] >= steps[0]
-        and int(steps[-1]) - int(steps[0]) == len(steps) - 1
-        and (steps[1:] > steps[:-1]).all()
-    ):
-        return 1
-    gaps = (steps[1:] - steps[:-1])[steps[1:] > steps[:-1]]
-    return int(np.partition(gaps, (len(gaps) - 1) // 2)[(len(gaps) - 1) // 2]) if len(gaps) else None
-
-
-def _gaps(rows: Rows) -> Array:
-    """Steps since the row before, and NaN where there is none in this attempt."""
-    step, gaps = rows["step"], np.full(rows.size, np.nan)
-    follows = step[1:] > step[:-1]
-    gaps[1:][follows] = (step[1:] - step[:-1])[follows]
-    return gaps
-
-
-def _spans(rows: Rows) -> Array:
-    step = rows["step"]
-    if is_constant(rows[SURVIVES]) and int(step[-1]) - int(step[0]) == rows.size - 1:
-        return constant(1.0, rows.size)
-    cadence, spans = cadence_of(step) or 1, _gaps(rows)
-    # A lone leap is steps that ran elsewhere, not steps that this row stands for.
-    neighbours = np.fmax(np.fmax(np.roll(spans, 1), np.roll(spans, -1)), cadence)
-    spans = np.where(spans > 10 * neighbours, neighbours, spans)
-    firsts = np.isnan(spans)
-    counted_from_zero = (step[firsts] + np.uint64(1)) % np.uint64(cadence) == 0
-    spans[firsts] = np.clip(step[firsts].astype(float) + counted_from_zero, 1, cadence)
-    return np.asarray(spans)
-
-
-def increase(rows: Rows, name: str) -> tuple[Array, Array]:
-    """How much a running total rose since the last row that had it, and over how many steps. Resets give NaN."""
-    is_known = np.isfinite(rows[name])
-    at = slice(None) if is_known.all() else is_known  # a slice copies nothing
-    total, step, attempt = rows[name][at], rows["step"][at], rows[ATTEMPT][at]
-    follows = (attempt[1:] == attempt[:-1]) & (step[1:] > step[:-1]) & (total[1:] >= total[:-1])
-    has_risen = np.zeros(rows.size, bool)
-    has_risen[at] = np.concatenate(([False], follows))[: len(total)]
-    rise, steps = np.full(rows.size, np.nan), np.full(rows.size, np.nan)
-    rise[has_risen] = np.diff(total)[follows]
-    steps[has_risen] = np.diff(step)[follows]
-    return rise, steps
 
 
 def clock_of(rows: Rows, order: tuple[str, str] = ("elapsed_s", "timestamp")) -> str | None:
@@ -98,7 +49,7 @@ def _window_rows(rises_s: Array, tick_s: float) -> int:
 
 
 def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
-    rise_s, steps = increase(rows, clock)
+    rise_s, steps = clock_increase(rows, clock)
     known = np.flatnonzero(np.isfinite(rise_s))
     tick_s = _coarse_tick_s(rise_s[known])
     derived.averaged_rows = window = _window_rows(rise_s[known], tick_s) if tick_s else 1
@@ -192,48 +143,17 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
     return step_s
 
 
-def _add_durations(rows: Rows, clock: str | None) -> None:
-    """Add the time of all the steps that each row stands for. With `clock`, a sampled step time is held against it."""
-    sampled_ms = rows["wall_ms"] if is_constant(rows[SPAN]) else rows["wall_ms"] * rows[SPAN]
-    rows[ROW_MS] = rows[COVERED_MS] = sampled_ms
-    if rows.size == 1 and rows["step"][0] > 1:  # nothing says how many of the steps before it were this job's
-        rows[COVERED_MS] = np.full(1, ABSENT)
-    if not clock:
-        return
-    rise_s, steps = increase(rows, clock)
-    is_bounded = (steps == rows[SPAN]) & (steps > 1) & (rise_s > 0) & np.isfinite(sampled_ms)
-    if not is_bounded.any():
-        return
-    # One sampled step may be a slow one, but its N steps cannot have taken longer than the clock says.
-    ticks_in_seconds = not (rise_s[is_bounded] % 1).any() and np.median(rise_s[is_bounded]) < _TICKS_A_WINDOW
-    capped_ms = np.where(is_bounded, np.minimum(sampled_ms, (rise_s + ticks_in_seconds) * 1000), sampled_ms)
-    rows[ROW_MS] = np.where(sampled_ms > _REFUTED * capped_ms, capped_ms, sampled_ms)
-    # It may as well be a quick one, which does not show that the others were, and that the rest of the time was lost.
-    samples_ms = rows["wall_ms"][is_bounded]
-    usual_ms = np.minimum(samples_ms, np.quantile(samples_ms, 0.95)).mean() * rows[SPAN]
-    rows[COVERED_MS] = np.where(is_bounded, np.maximum(capped_ms, np.minimum(usual_ms, rise_s * 1000)), sampled_ms)
-
-
-def _cover_untimed_rows(rows: Rows, clock: str) -> None:
-    """Give untimed steps the usual time, so that theirs is not taken for time between steps."""
-    is_timed = np.isfinite(rows["wall_ms"])
-    if is_timed.all() or not is_timed.any():
-        return
-    has_clock = np.flatnonzero(np.isfinite(rows[clock]))
-    is_untimed = ~is_timed & ~starts_of_runs(rows[ATTEMPT])
-    is_untimed[: has_clock[0] + 1] = is_untimed[has_clock[-1] + 1 :] = False
-    rows[COVERED_MS] = np.where(is_untimed, np.median(rows["wall_ms"][is_timed]) * rows[SPAN], rows[COVERED_MS])
-
-
 def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit: str, is_traced: bool) -> Derived:
     """Adds each row's span, warm-up and duration, and `wall_ms` and `tokens_per_sec` where they can be worked out."""
     derived = Derived()
     if not rows.size:
-        rows[SPAN], rows[WARMUP] = np.empty(0), np.empty(0, bool)
+        rows[SPAN], rows[WARMUP], rows[OVERSAMPLED] = np.empty(0), np.empty(0, bool), np.empty(0, bool)
         return derived
-    rows[SPAN], rows[WARMUP] = _spans(rows), _warmup(rows, warmup_steps)
+    rows[SPAN], rows[WARMUP] = gaps.spans_of(rows), _warmup(rows, warmup_steps)
     if is_traced:  # a profiled step does not stand for those between two cycles
         rows[SPAN] = np.ones(rows.size)
+    if "step" in origins and origins["step"].is_lower_bound:
+        rows[UNCOUNTED] = gaps.most_uncounted_steps(rows)
     clock, logged = clock_of(rows), origins.get("wall_ms")
     if logged and logged.per_row:
         rows["wall_ms"] = np.where(np.isfinite(rows["wall_ms"]), rows["wall_ms"] / rows[SPAN], rows["wall_ms"])
@@ -243,15 +163,13 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
     # A numbered row is an unknown number of steps.
     if clock and by_clock_s is not None and step_unit != "row" and np.isfinite(by_clock_s).any():
         rows["wall_ms"] = finite_or_absent(by_clock_s * 1000)
-        rows[SPAN] = np.where(np.isfinite(gaps := _gaps(rows)), gaps, rows[SPAN])
+        rows[SPAN] = np.where(np.isfinite(since := gaps.gaps_of(rows)), since, rows[SPAN])
         derived.origins["wall_ms"] = Origin(origins[clock].key, derived=True)
     if "wall_ms" in rows:
         derived.is_checked_by_clock = bool(clock) and by_clock_s is None and not is_constant(rows[SPAN])
-        _add_durations(rows, clock if derived.is_checked_by_clock else None)
-        if "wall_ms" in derived.origins and clock and derived.averaged_rows == 1:
-            rows[COVERED_MS] = finite_or_absent(increase(rows, clock)[0] * 1000)  # a row without a clock is in the next
-        elif clock:
-            _cover_untimed_rows(rows, clock)
+        durations.add(rows, clock if derived.is_checked_by_clock else None)
+        durations.cover(rows, clock, is_by_clock="wall_ms" in derived.origins and derived.averaged_rows == 1)
+    rows[OVERSAMPLED] = gaps.oversampled(rows)
     _derive_rate(rows, origins, derived, by_clock_s, clock)
     if step_unit == "row" and "tokens_per_sec" in derived.origins and by_clock_s is not None:
         rows[ROW_MS] = finite_or_absent(by_clock_s * 1000)

@@ -6,7 +6,7 @@ import numpy as np
 
 from runlog.records.markers import is_null
 from runlog.timeline.columns import SPAN
-from runlog.timeline.derive import increase
+from runlog.timeline.gaps import increase
 from runlog.timeline.run import Run
 
 

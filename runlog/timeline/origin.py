@@ -20,8 +20,13 @@ class Origin:
     derived: bool = False
     per_gpu: bool = False
     per_row: bool = False  # the time of all the steps since the row before
+    is_lower_bound: bool = False  # a count that lacks some steps of each earlier epoch
     parts: tuple[str, ...] = ()  # keys whose sum it is
     why: str = field(default="", compare=False)  # for `inspect`
+
+    def to_dict(self) -> dict[str, str | bool | None]:
+        marks = {"per_gpu": self.per_gpu, "lower_bound": self.is_lower_bound}
+        return {"key": self.key, "derived": self.derived} | {name: True for name, is_set in marks.items() if is_set}
 
 
 @dataclass(frozen=True)

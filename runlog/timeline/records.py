@@ -18,6 +18,7 @@ from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
 _FEWEST_UNCOUNTED = 5
+_PAST_ITS_TOTAL = 1.25
 _EPOCHS_OF_A_CURVE = 30
 _MOST_ROWS_AN_EPOCH = 8  # with more, the rows say more than their epochs
 
@@ -169,15 +170,20 @@ def _drop_ambiguous_dates(records: Records, table: Table) -> None:
 
 def _count_across_epochs(records: Records) -> None:
     rows = records.rows
-    if "epoch" not in rows or records.step_unit != "step" or (note := counter.count_across_epochs(rows)) is None:
+    if "epoch" not in rows or records.step_unit != "step" or (counted := counter.count_across_epochs(rows)) is None:
         return
+    per_epoch, is_exact = counted
+    note = counting.note(per_epoch, is_exact)
     if np.nanmin(rows["epoch"]) > 1:
         note += " The log does not show its first epoch, which is assumed to be 1."
-    _counted_on(records, note)
+    _counted_on(records, note, is_lower_bound=not is_exact)
 
 
-def _counted_on(records: Records, note: str) -> None:
-    records.origins["step"] = Origin(records.origins["step"].key, derived=True, why="made cumulative where it restarts")
+def _counted_on(records: Records, note: str, is_lower_bound: bool = False) -> None:
+    logged = records.origins["step"]
+    is_lower_bound |= logged.is_lower_bound
+    why = "made cumulative where it restarts"
+    records.origins["step"] = Origin(logged.key, derived=True, is_lower_bound=is_lower_bound, why=why)
     records.notes.append(note)
     records.total_steps = None
 
@@ -223,6 +229,9 @@ def _find_total(records: Records, log: Log) -> None:
     if stated and records.step_unit == "epoch":
         stated = int(counting.epoch_count(rows["step"][rows[HAS_STEP]], stated))
     records.total_steps = records.total_steps or stated or log.total_steps
+    last_step = rows["step"][rows[TRAINING] & rows[HAS_STEP]][-1:]
+    if records.total_steps and (last_step > _PAST_ITS_TOTAL * records.total_steps + 1).any():
+        records.total_steps = None  # it counts something else, such as one epoch's batches
     records.total_may_be_an_epoch = log.total_may_be_an_epoch
     if stated and "epoch" in rows and records.step_unit == "step" and not records.origins["step"].derived:
         epochs = rows["epoch"][np.isfinite(rows["epoch"])]

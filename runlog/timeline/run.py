@@ -14,9 +14,10 @@ from runlog.records.keys import MEAN_TIME_KEY
 from runlog.records.log import Log
 from runlog.records.markers import Array
 from runlog.timeline.columns import ATTEMPT, LINE, SCORE, SURVIVES, WARMUP
-from runlog.timeline.derive import Derived, cadence_of
+from runlog.timeline.derive import Derived
 from runlog.timeline.evaluations import VALIDATION_LOSS, EvaluationSeries, series_of
 from runlog.timeline.frames import full_frame
+from runlog.timeline.gaps import cadence_of
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, is_constant, starts_of_runs
 
@@ -107,10 +108,7 @@ class Run:
     @property
     def fields(self) -> dict[str, dict[str, str | bool | None]]:
         """For each field, the key that it came from and whether it is derived."""
-        return {
-            name: {"key": each.key, "derived": each.derived, **({"per_gpu": True} if each.per_gpu else {})}
-            for name, each in self.origins.items()
-        }
+        return {name: each.to_dict() for name, each in self.origins.items()}
 
     @cached_property
     def steps(self) -> "pl.DataFrame":

@@ -18,6 +18,7 @@ from runlog.timeline.fields import FIELDS, units_of
 from runlog.timeline.origin import PER_SECOND, Origin
 
 _DAYS_TO_1970 = 25_569
+_LEAST_STEPS_A_SECOND = 1e-7  # a step in four months; before its first step, a job may print a rate that it never set
 _WITH_UNIT = re.compile(r"\s*([-+\d.eE]+)\s*([^\d\s]+)\s*")
 _STEP_OF_TOTAL = re.compile(r"\s*([\d.]{1,30})\s*(?:/\s*(\d{1,19})\s*)?")
 
@@ -60,7 +61,7 @@ def of_field(table: Table, name: str, origin: Origin) -> Array:
         return np.asarray(np.sum([of_field(table, name, Origin(part)) for part in origin.parts], axis=0))
     values = scaled(table.dense(key), units.get(origin.unit or "", 1.0))
     if origin.unit == PER_SECOND:
-        values = np.where(values > 0, 1000 / values, ABSENT)
+        values = np.where(values > _LEAST_STEPS_A_SECOND, 1000 / values, ABSENT)
     if name == "timestamp" and origin.unit is None:
         values = _unix_seconds(values)
     if column := table.texts.get(key):

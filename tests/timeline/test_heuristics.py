@@ -8,7 +8,7 @@ import pytest
 from runlog.records import segments
 from runlog.records.table import Table
 from runlog.timeline import evidence
-from runlog.timeline.derive import cadence_of
+from runlog.timeline.gaps import cadence_of
 from tests.support import has, load, summary
 
 

@@ -13,8 +13,8 @@ from runlog.analysis.comparison.pairing import Pairing, Points, Sides, even_ends
 from runlog.metrics.figures import Compared, compared_by
 from runlog.metrics.quantiles import quantile
 from runlog.records.markers import Array
-from runlog.timeline.columns import ROW_MS, SPAN
-from runlog.timeline.derive import increase
+from runlog.timeline.columns import OVERSAMPLED, ROW_MS, SPAN
+from runlog.timeline.gaps import increase
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 from runlog.timeline.validity import is_valid
@@ -83,7 +83,8 @@ def step_costs(runs: Sides[Run], pairing: Pairing) -> Costs | None:
     def ms_a_step_and_steps(run: Run) -> tuple[Array, Array]:
         rows = run.steady  # a sampled step that the clock refutes counts as the clock's mean
         is_bounded = run.derived.is_checked_by_clock and ROW_MS in rows
-        return rows[ROW_MS] / rows[SPAN] if is_bounded else rows.get("wall_ms"), rows[SPAN]
+        step_ms = rows[ROW_MS] / rows[SPAN] if is_bounded else rows.get("wall_ms")
+        return np.where(rows[OVERSAMPLED], np.nan, step_ms), rows[SPAN]
 
     return _costs(runs, pairing, ms_a_step_and_steps) if pairing.step_unit else None
 

@@ -4,13 +4,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from runlog.metrics.lost_time.steady_times import FEWEST_ROWS, SteadyTimes, epoch_starts
+from runlog.metrics.lost_time.steady_times import FEWEST_ROWS, SteadyTimes
 from runlog.metrics.quantiles import block_medians, median
 from runlog.records.keys import is_held_out
 from runlog.records.markers import Array
-from runlog.timeline.columns import COVERED_MS, SPAN
-from runlog.timeline.derive import clock_of, increase
+from runlog.timeline.columns import COVERED_MS, SPAN, UNCOUNTED
+from runlog.timeline.derive import clock_of
 from runlog.timeline.frames import key_by_step
+from runlog.timeline.gaps import clock_increase, epoch_starts
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -136,9 +137,10 @@ def _among(
     hits = np.zeros(rows.size, bool)
     hits[begins[on_beat]] = True
     hits = is_slow & hits[begins[np.maximum(np.searchsorted(begins, np.arange(rows.size), "right") - 1, 0)]]
-    is_bound = not is_between_steps and not _are_means(run, rows, hits)
+    are_single_steps = not is_between_steps and not _are_means(run, rows, hits)
+    is_bound = are_single_steps or bool((rows.get(UNCOUNTED)[hits] > 0).any())
     excess_ms = (times_ms - usual_ms)[hits]
-    lost_ms = float((excess_ms if is_bound else excess_ms * rows[SPAN][hits]).sum())
+    lost_ms = float((excess_ms if are_single_steps else excess_ms * rows[SPAN][hits]).sum())
     share = lost_ms / (lost_ms + float((np.where(hits, usual_ms, times_ms) * rows[SPAN]).sum()))
     if share < _LEAST_SHARE or _is_one_tick(times_ms * rows[SPAN], excess_ms * rows[SPAN][hits]):
         return None
@@ -155,7 +157,7 @@ def stalls_of(run: Run, steady: SteadyTimes) -> Stalls | None:
     found = _find(run, steady.rows, steady.times, is_between_steps=False)
     if found or run.is_derived("wall_ms") or not (clock := clock_of(steady.rows)):
         return found
-    by_clock_ms = 1000 * np.divide(*increase(steady.rows, clock))
+    by_clock_ms = 1000 * np.divide(*clock_increase(steady.rows, clock))
     rows = steady.rows.where(by_clock_ms > 0)
     if rows.size < max(FEWEST_ROWS, 0.9 * len(by_clock_ms)):
         return None

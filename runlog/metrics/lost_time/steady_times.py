@@ -6,7 +6,8 @@ import numpy as np
 
 from runlog.records.markers import Array
 from runlog.timeline.columns import SPAN
-from runlog.timeline.derive import clock_of, increase
+from runlog.timeline.derive import clock_of
+from runlog.timeline.gaps import epoch_starts, increase
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 from runlog.timeline.validity import is_valid
@@ -34,13 +35,6 @@ def steady_times_of(run: Run) -> SteadyTimes | None:
     if rows.size < FEWEST_ROWS:
         return None
     return SteadyTimes(rows, rows[name] if name == "wall_ms" else 1 / rows[name], name)
-
-
-def epoch_starts(rows: Rows) -> Array:
-    """Mark the first row of each epoch but the first."""
-    if "epoch" not in rows:
-        return np.zeros(rows.size, bool)
-    return np.asarray(np.diff(np.floor(rows["epoch"]), prepend=np.nan) > 0)
 
 
 class Phases(NamedTuple):

@@ -19,8 +19,9 @@ from runlog.timeline.rows import Rows
 STEP, WALL_MS = pl.col("step"), pl.col("wall_ms")
 SPAN, WARMUP, ROW_MS = pl.col(columns.SPAN), pl.col(columns.WARMUP), pl.col(columns.ROW_MS)
 _LOSS, _NORM = pl.col("train_loss"), pl.col("grad_norm")
-_QUANTILES = {"min": 0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1}
+_QUANTILES = {"min": 0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 _IS_TIMED = is_valid(WALL_MS)
+_IS_SAMPLED = _IS_TIMED & ~pl.col(columns.OVERSAMPLED)
 _SLOWEST_ROW = pl.when(_IS_TIMED).then(WALL_MS).otherwise(-1).arg_max()
 _RATE, _GPU_PCT = pl.col("tokens_per_sec"), pl.col("gpu_util_pct")
 _IS_RATED = is_valid(_RATE)
@@ -72,8 +73,8 @@ class Latency(Folding):
     """Measures step time. A row that stands for N steps counts N times in the mean, and once in the quantiles."""
 
     parts: ClassVar = {
-        "steady": sample(WALL_MS, _IS_TIMED & ~WARMUP),
-        "warmup": sample(WALL_MS, _IS_TIMED & WARMUP),
+        "steady": sample(WALL_MS, _IS_SAMPLED & ~WARMUP),
+        "warmup": sample(WALL_MS, _IS_SAMPLED & WARMUP),
         "ms": total(ROW_MS, _IS_TIMED),
         "steps": total(SPAN, _IS_TIMED),
         "slowest": Part(
@@ -90,6 +91,7 @@ class Latency(Folding):
         return {
             "mean_ms": ratio(state, "ms", "steps"),
             **{f"{name}_ms": every.quantile(q) for name, q in _QUANTILES.items()},
+            "max_ms": state["slowest"]["wall_ms"],
             "slowest_step": state["slowest"]["step"],
             "steady_p50_ms": steady.quantile(0.5),
             "steady_p99_ms": steady.quantile(0.99),

@@ -20,7 +20,7 @@ _MOST_BLOCKS = 0.7  # those of evaluations may lack a line
 _FEWEST_ROWS_BETWEEN_STAMPS = 20  # a stamp may be a row later than its step
 _FEWEST_TICKS = 5  # of a coarse clock, which repeats between them
 _MOST_TIMES_A_PLACE = 2  # one for training, and one for its evaluation
-_BETWEEN_LINES = "Step times come from lines like line {line:,}, and include everything that the job did between them."
+_BETWEEN_LINES = "Times come from lines like line {line:,}, and include everything that the job did between them."
 _SIZE_UNIT = re.compile(r"\((MiB|MB|GB)\)$")
 
 

@@ -128,6 +128,9 @@ def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[
     lines = LineColumns(lines | {LIFE: life, "@bar step": lines[COUNT] + (before * per_epoch)[life]})
     lines[BAR_CLOCK_KEY] = lines[ELAPSED_S] + (total_s - total_s[attempt_starts])[life]
     lines[FINE_CLOCK] = _fine_clock_s(lines, life, spent_s, attempt_starts)
+    # A bar times only its own epoch, so the sum of those that were printed is no clock if many were not.
+    if np.maximum(np.diff(before) - 1, 0).sum() > (1 - _NEARLY_ALL) * np.ptp(before):
+        lines[BAR_CLOCK_KEY] = lines[FINE_CLOCK] = np.full(lines.size, ABSENT)
     order = life * (reached.max() + 1) + lines[COUNT]
     return lines.take(order >= np.maximum.accumulate(order)), epoch_count
 

@@ -9,8 +9,9 @@ from runlog.model.units import duration, number
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, Episodes, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.timeline.columns import LOGGED_RATE, WARMUP
-from runlog.timeline.derive import clock_of, increase
+from runlog.timeline.columns import LOGGED_RATE, OVERSAMPLED, WARMUP
+from runlog.timeline.derive import clock_of
+from runlog.timeline.gaps import increase
 from runlog.timeline.rounding import Rounding, rounding_of
 from runlog.timeline.rows import Rows
 from runlog.timeline.validity import is_valid, only
@@ -61,7 +62,7 @@ def latency_budget(context: Context) -> Iterator[Defect]:
         scope = f"over steps {first} to {last}"
     elif context.is_live and np.count_nonzero(~rows[WARMUP]) < _LIVE_ROWS:
         raise Skipped("still warming up")
-    times_ms = only(rows["wall_ms"], is_valid("wall_ms", rows["wall_ms"]))
+    times_ms = only(rows["wall_ms"], is_valid("wall_ms", rows["wall_ms"]) & ~rows[OVERSAMPLED])
     if not len(times_ms):
         raise Skipped(f"no valid wall_ms {scope}")
     observed_ms = quantile(times_ms, STATISTICS[budget.statistic])
