@@ -1,5 +1,6 @@
 """Rules about where the loss is going over the whole run."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,8 +12,9 @@ from runlog.model.units import number, plural
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.detectors.loss_curve import LossCurve, noise_of
+from runlog.rules.detectors.loss_curve import LossCurve, noise_of, resolution_of
 from runlog.timeline.columns import SCORE
+from runlog.timeline.gaps import epoch_starts
 from runlog.timeline.run import Run
 
 _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
@@ -22,8 +24,10 @@ _LONGEST_TAIL_ROWS = 250
 _FEWEST_FLAT_ROWS, _FEWEST_FLAT_EPOCHS = 20, 10
 _FEWEST_FLAT_STEPS, _FEWEST_LIVE_FLAT_STEPS = 200, 1000
 _LONGEST_WARMUP_STEPS = 2000
-_LEAST_FALL, _HIDDEN_FALL = 0.01, 0.05
+_LEAST_SLOW_FALL, _LEAST_FALL, _HIDDEN_FALL = 0.001, 0.01, 0.05
 _EARLY_SHARE = 0.05
+_CLASS_COUNTS = (*range(2, 11), 100, 1000)
+_AT_CHANCE, _AROUND_CHANCE = 0.0015, 0.0075  # so narrow that a converged loss seldom falls there by luck
 
 _OVERFIT_NOTE, _OVERFIT_WARNING, _OVERFIT_SIGMAS = 0.05, 0.2, 3
 _HELD_SCORE_SHARE = 0.01
@@ -133,37 +137,60 @@ def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
         raise Skipped("the learning rate is still warming up")
 
 
+def _at_chance(loss: LossCurve) -> tuple[int, int] | None:
+    """Find the number of classes for which the later half of the loss is a guess's, and the row where that began."""
+    late = loss.sampled[len(loss.sampled) // 2 :]
+    level = median(late)
+    classes = next((count for count in _CLASS_COUNTS if abs(level / math.log(count) - 1) < _AT_CHANCE), None)
+    if classes is None or np.mean(np.abs(late / level - 1) < _AROUND_CHANCE) < 0.8:
+        return None
+    if resolution_of(late) > 2 * _AT_CHANCE * level or median(late[-3:]) < level * (1 - _AROUND_CHANCE):
+        return None  # too few digits to tell, or it has just begun to learn
+    return classes, crossing(np.append(0, np.abs(loss.values / level - 1) < _AROUND_CHANCE), 0.5) - 1
+
+
+def _stays_near(run: Run, loss: LossCurve, onset: int, meaning: str = "", is_unsure: bool = False) -> Defect:
+    first, last = int(loss.rows["step"][onset]), int(loss.rows["step"][-1])
+    level = median(loss.values[onset :: loss.stride])
+    is_early = last < _EARLY_SHARE * (run.total_steps or 0) or (bool(run.trainings) and not meaning)
+    message = f"loss has stayed near {number(level, 3)} from {run.step_unit} {first:,} to {last:,}{meaning}"
+    place = place_from(run, loss.rows, onset, level, "train_loss")
+    return replace(single(place, message, "train_loss"), is_mild=is_early or is_unsure, headline=sentence(message))
+
+
 @rule(
     "no-learning",
-    finds="A supervised loss that has not fallen since the run's first step.",
+    finds="A supervised loss that has not fallen since the run's first step, or that has settled at a guess's.",
     why="The weights are not being updated, or the labels say nothing about the inputs. The GPU time is wasted.",
     hint="Check the learning rate, that the optimizer holds the trainable parameters, and the labels. "
     "Then try to overfit one batch.",
     method="After 200 steps (1,000 in watch) and 20 rows, or 10 epochs, neither the training loss nor the validation "
     "loss is 1% below its start, beyond noise. While the learning rate is still warming up, the rule waits, up to "
-    "step 2,000. It is a note where noise could hide a fall of 5%, where a smaller fall is real, or before 5% of the "
-    "total steps. Only supervised losses are judged.",
+    "step 2,000. It is a note where noise could hide a fall of 5%, where a fall of 0.1% is real, or before 5% of the "
+    "total steps. A guess among K classes has the loss ln K: the later half of the losses must have its median within "
+    "0.15% of that, for K up to 10, 100 or 1,000, and four in five within 0.75%. Only supervised losses are judged.",
     false_alarms="A converged model that continues training with a new step counter; a policy or adversarial loss "
     "that the log's keys do not identify as one.",
     live="once",
 )
 def no_learning(context: Context) -> Iterator[Defect]:
     run = context.run
-    loss = _falling_loss(context, _FEWEST_FLAT_EPOCHS if run.step_unit == "epoch" else _FEWEST_FLAT_ROWS)
+    has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
+    loss = _falling_loss(context, _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS)
     if loss.kind == "preference":
         raise Skipped("a preference loss may hardly move")
     _check_it_has_had_time(context, loss)
+    if guessing := _at_chance(loss):
+        classes, onset = guessing
+        yield _stays_near(run, loss, onset, f", the loss of a guess among {classes:,} classes")
+        return
     is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs
     if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run) or _climb(loss):
         return
-    *_, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
+    (whole_fall, _), _, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
     if fall < _HIDDEN_FALL:
-        first, last, level = int(loss.rows["step"][0]), int(loss.rows["step"][-1]), median(loss.sampled)
-        is_early = last < _EARLY_SHARE * (run.total_steps or 0) or bool(run.trainings)
-        is_unsure = fall + 2 * error > _HIDDEN_FALL or slow_fall > 4 * slow_error
-        message = f"loss has stayed near {number(level, 3)} from {run.step_unit} {first:,} to {last:,}"
-        place = place_from(run, loss.rows, 0, level, "train_loss")
-        yield replace(single(place, message, "train_loss"), is_mild=is_early or is_unsure, headline=sentence(message))
+        falls_slowly = slow_fall > 4 * slow_error and max(whole_fall, slow_fall) > _LEAST_SLOW_FALL
+        yield _stays_near(run, loss, 0, is_unsure=falls_slowly or fall + 2 * error > _HIDDEN_FALL)
 
 
 def _score_that_held(run: Run, best_step: int) -> str | None:

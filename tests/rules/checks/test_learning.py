@@ -195,3 +195,36 @@ def test_a_loss_in_bfloat16_may_rest_on_its_grid(last, rules):
     losses = [round(5.2 - 0.025 * (step // 3), 3) for step in range(120)] + [last] * 15
     rows = [{"step": step, "loss": loss} for step, loss in enumerate(losses)]
     assert alarms(summary(rows)) & {"dead-loss"} == rules
+
+
+def settling(level, noise=0.001, last=None):
+    """A loss that falls from far above to a level in 100 steps, and stays there for 500."""
+    rng = random.Random(0)
+    losses = [level * (3 - step / 50) for step in range(100)] + [level * rng.gauss(1, noise) for _ in range(500)]
+    return [{"step": step, "loss": loss} for step, loss in enumerate(losses + (last or []))]
+
+
+@pytest.mark.parametrize("classes", [2, 10, 1000])
+def test_a_loss_that_falls_only_to_that_of_a_guess(classes):
+    found = finding(summary(settling(math.log(classes))), "no-learning", severity="warning", step=100)
+    assert f"a guess among {classes:,} classes" in found.message
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        settling(2.32),
+        settling(math.log(10), noise=0.05),
+        settling(math.log(10), last=[2.2, 2.0, 1.7]),
+        [row | {"loss": round(row["loss"], 1)} for row in settling(math.log(10))],
+        [row | {"d_loss": 0.7, "g_loss": 0.7} for row in settling(math.log(2))],
+    ],
+    ids=["another level", "passing through", "learning at last", "too few digits", "an adversary"],
+)
+def test_a_loss_that_only_looks_like_that_of_a_guess(rows):
+    assert "no-learning" not in alarms(summary(rows))
+
+
+def test_ten_flat_epochs_are_enough_where_their_steps_are_counted():
+    rows = [{"epoch": epoch, "step": 900 * epoch, "loss": 1.0872 - 1e-5 * epoch} for epoch in range(1, 11)]
+    assert finding(summary(rows), "no-learning").severity == "warning"
