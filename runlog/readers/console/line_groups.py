@@ -1,13 +1,12 @@
 """Kinds of line that one print statement wrote, gathered into groups, each with its step and its clock."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from runlog.readers.console import prefixes, tables
+from runlog.readers.console import key_digits, prefixes, tables
 from runlog.readers.console.counters import BARE, COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF
@@ -166,8 +165,7 @@ def _keys_to_share(kind: Kind) -> set[str]:
     """Return the keys by which a kind is like another. Bars, and a dialect's lines, are alike whatever their keys."""
     if kind.role == "bar" or kind.dialect is not None:
         return set()
-    # The digits in a key are those of its shape's first line, so a line with a NaN may have others.
-    return {re.sub(r"\d", "0", key) for key in kind.keys if key[0] not in "@#" and key not in _PLACES}
+    return {key for key in kind.keys if key[0] not in "@#" and key not in _PLACES}
 
 
 def _are_alike(ours: set[str], theirs: set[str]) -> bool:
@@ -179,7 +177,7 @@ def _are_alike(ours: set[str], theirs: set[str]) -> bool:
 def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineColumns]]:
     """Turn a table's rows into records. Those without a header are dropped, unless they are on a bar."""
     headers = [(kind.keys, lines) for kind, lines in parts.items() if kind.role == "header"]
-    for kind, lines in parts.items():
+    for kind, lines in key_digits.told_apart(parts):
         named = tables.named(lines, headers) if tables.width_of(kind.keys) else None
         if named and named.size and kind.role == "bar":
             yield Kind("bar", tuple(named), "train", kind.label), named

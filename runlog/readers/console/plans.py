@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from runlog.readers.console import bars, counters, pairs, prefixes, tables
+from runlog.readers.console import bars, counters, key_digits, pairs, prefixes, tables
 from runlog.readers.console.dialects import Dialect
 from runlog.readers.console.values import NO_VALUE, Formula, SampleLine
 from runlog.records.keys import is_loss, loss_kind, says, split_of
@@ -118,7 +118,9 @@ def _has_measures(keys: list[str], is_counted: bool) -> bool:
     """Tell whether a line without a loss is worth keeping. Many keys without a counter are a configuration."""
     if (is_counted and keys) or any(map(term("memory_peak").is_in, keys)):
         return True
-    return len(keys) <= _MOST_UNCOUNTED_KEYS and any(term("measure").is_in(key) or says(key, "score") for key in keys)
+    return len(keys) <= _MOST_UNCOUNTED_KEYS and any(
+        term("measure").is_in(key) or says(key, "score") or says(key, "lesser_score") for key in keys
+    )
 
 
 def _is_measured(loss: Formula) -> bool:
@@ -138,10 +140,10 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     is_a_report = is_counted or is_dictionary or len(own) > 2 or len(losses) > 1 or _ONE_PAIR.fullmatch(sample.text)
     is_measured = any(_is_measured(cells[key]) for key in losses)
     if losses and (is_a_report or is_measured or "plain" in map(loss_kind, losses)):
-        return _plan("record", cells, split or _split_of(losses))
+        return _plan("record", cells | key_digits.cells_of(sample, own), split or _split_of(losses))
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
     if _has_measures(own, is_counted or leads_a_loss) or pairs.DECIMAL_COMMA in cells:
-        return _plan("record", cells, split)
+        return _plan("record", cells | key_digits.cells_of(sample, own), split)
     if term("evaluation_heading").is_in(sample.text):
         is_a_test = pairs.split_named(sample.text) == "test"
         return _plan("heading", cells if is_counted else {}, "test" if is_a_test else "val")

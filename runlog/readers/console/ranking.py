@@ -1,7 +1,6 @@
 """Which group of lines gives a log's steps. Each piece of evidence has a weight, and a close call is left open."""
 
 import math
-import re
 
 import numpy as np
 
@@ -27,8 +26,6 @@ _LOOP_LINES_A_REMARK = 1000
 
 
 def _weight_of_loss(key: str) -> float:
-    if re.search(r"_\d+$", key):  # the lines of `loss_0` and `loss_1` have one shape, and so count as one kind
-        return _WEIGHT_OF_LOSS["auxiliary"]
     return 0 if says(key, "total") else _WEIGHT_OF_LOSS[loss_kind(key)]
 
 
