@@ -31,7 +31,10 @@ def _is_rounding(losses: Array, start: int, stop: int) -> bool:
         return True  # it had all but reached 0
     changes = np.abs(np.diff(around))
     nearest_change = changes[-1] if start else changes[0]
-    return bool(median(changes) <= 2.5 * resolution and nearest_change <= 5 * resolution < 0.5)
+    # With one decimal, only a move of that one digit is small. Whole numbers are no rounded loss.
+    digits_of_a_small_move = 5 if resolution < 0.1 else 1.5
+    is_small = nearest_change <= digits_of_a_small_move * resolution < 0.5
+    return bool(is_small and median(changes) <= 2.5 * resolution)
 
 
 def _is_signed(losses: Array, start: int, stop: int) -> bool:

@@ -228,3 +228,10 @@ def test_a_loss_that_only_looks_like_that_of_a_guess(rows):
 def test_ten_flat_epochs_are_enough_where_their_steps_are_counted():
     rows = [{"epoch": epoch, "step": 900 * epoch, "loss": 1.0872 - 1e-5 * epoch} for epoch in range(1, 11)]
     assert finding(summary(rows), "no-learning").severity == "warning"
+
+
+@pytest.mark.parametrize(("end", "is_dead"), [(0.9, False), (0.6, True), (0.0, True)])
+def test_a_loss_with_one_decimal_may_settle_but_not_leap_and_freeze(end, is_dead):
+    losses = [2.0, 1.6, 1.4, 1.3, 1.2, 1.2] + [1.1] * 5 + [1.0] * 6 + [end] * 60
+    report = summary([{"step": 100 * (1 + row), "loss": loss} for row, loss in enumerate(losses)])
+    assert ("dead-loss" in alarms(report)) is is_dead
