@@ -169,6 +169,18 @@ def _build_one(
     return run
 
 
+def _with_the_same_clock(log: Log, choices: KeyChoices, clock: Origin | None) -> KeyChoices:
+    """Keep an earlier training's running clock one, where this training is too short to show that it runs."""
+    own = choices.origins.get("wall_ms")
+    if not (clock and own and own.key == clock.key) or "elapsed_s" in choices.origins:
+        return choices
+    values = log.table.dense(own.key or "")
+    if not (np.diff(values[np.isfinite(values)]) > 0).all():
+        return choices
+    others = {name: each for name, each in choices.origins.items() if name != "wall_ms"}
+    return replace(choices, origins=others | {"elapsed_s": clock})
+
+
 def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, earlier: Run | None) -> Run:
     """Build one of several trainings, with keys chosen for it alone. `--map` need not fit each of them.
 
@@ -181,6 +193,7 @@ def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, ear
     lacking = {field: origins[field].key or "" for field in LOSS_FIELDS if field in origins and field not in settled}
     if fitting := {field: key for field, key in lacking.items() if may_be_a_loss(key, log.table.dense(key))}:
         choices = resolve(replace(log, hints=fitting | log.hints), optional)
+    choices = _with_the_same_clock(log, choices, origins.get("elapsed_s"))
     log, choices = _with_mean_time(log, choices)
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
 

@@ -57,6 +57,15 @@ def _cover_unlogged_steps(rows: Rows, clock: str) -> None:
     rows[COVERED_MS] = np.where(added_ms > 0, rows[COVERED_MS] + added_ms, rows[COVERED_MS])
 
 
+def _cover_repeats(rows: Rows, clock: str) -> None:
+    """Give up to the usual time to a row that repeats its step, as where a counter moves only with each episode."""
+    is_timed = np.isfinite(rows[COVERED_MS])
+    repeats = np.flatnonzero((rows["step"][1:] == rows["step"][:-1]) & ~is_timed[1:]) + 1
+    if len(repeats) and is_timed.any():
+        rise_ms = (rows[clock][repeats] - rows[clock][repeats - 1]) * 1000
+        rows[COVERED_MS][repeats] = finite_or_absent(np.clip(rise_ms, 0, np.median(rows[COVERED_MS][is_timed])))
+
+
 def cover(rows: Rows, clock: str | None, is_by_clock: bool) -> None:
     """Account for the steps that have no time of their own. `is_by_clock` says that each row's time is the clock's."""
     if clock is None:
@@ -64,6 +73,7 @@ def cover(rows: Rows, clock: str | None, is_by_clock: bool) -> None:
             rows[COVERED_MS] = np.full(rows.size, ABSENT)
     elif is_by_clock:
         rows[COVERED_MS] = finite_or_absent(increase(rows, clock)[0] * 1000)  # a row without a clock is in the next
+        _cover_repeats(rows, clock)
     else:
         _cover_untimed_rows(rows, clock)
         _cover_unlogged_steps(rows, clock)

@@ -101,3 +101,8 @@ def test_a_rate_that_the_job_never_set_is_no_step_time():
 def test_a_total_that_the_count_runs_far_past_is_not_the_runs(last, total):
     lines = (f"step {step}/1000 loss {50 / step:.4f}\n" for step in range(100, last + 1, 100))
     assert runlog.summarize(load("".join(lines))).total_steps == total
+
+
+def test_updates_that_share_a_count_are_no_time_between_steps():
+    rows = [{"step": 1 + row // 3, "loss": 5 / (1 + row), "timestamp": 1.8e9 + 1.5 * row} for row in range(90)]
+    has(summary(rows), {"time/between_steps_s": 0})

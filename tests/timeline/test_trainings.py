@@ -18,6 +18,7 @@ from tests.support import (
     checkpoint,
     cli,
     finding,
+    has,
     load,
     process,
     summary,
@@ -162,3 +163,10 @@ def test_the_pause_after_a_whole_fold_is_no_stall_but_one_in_the_next_is(monkeyp
     watched = Watched([*pause, partial(append, printed(7), "train.log"), *pause], "train.log", stall_after_s=3)
     assert [(each.rule, each.step) for each in watched.findings] == [("stall", 7)]
     assert watched.summary.status != "finished"
+
+
+def test_a_short_training_keeps_the_clock_of_the_one_before():
+    def launch(epochs):
+        return "".join(f"epoch {n} loss {2 / n:.4f} time {30 * n + 4} min\n" for n in range(1, epochs + 1))
+
+    has(summary(launch(12) + launch(2)), {"latency/p50_ms": 30 * 60_000})
