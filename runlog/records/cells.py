@@ -1,5 +1,6 @@
 """What one logged value means, whichever format held it."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -11,6 +12,9 @@ from runlog.records.vocabulary import term
 Cell = float | str
 LIST_CELL = "[...]"
 EXACT_BELOW = 2**53
+_WRAPPED_NUMBER = re.compile(
+    r"(?:tensor|tf\.Tensor|np\.float\d+)\(([^,()]+)(?:, [^()]*(?:\(\))?[^()]*)?\)"
+)  # as `str` gives it
 
 
 class TooDeep(ValueError):
@@ -34,6 +38,8 @@ def to_number(text: str) -> float | None:
 
 def text_cell(key: str, text: str) -> Cell:
     number = to_number(text)
+    if number is None and (wrapped := _WRAPPED_NUMBER.fullmatch(text)):
+        number = to_number(wrapped[1])
     if text.startswith("[") and says(key, "listed_scores"):
         number = to_number(text[1:].partition(",")[0].rstrip("]"))
     if number is None:

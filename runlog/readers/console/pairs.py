@@ -25,7 +25,7 @@ DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for tha
 
 # What ends before a key: a separator, or another key's value that is no number.
 _BEFORE_KEY = re.compile(
-    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\s-+\s|--|[.!)]\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
+    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\(\[\(|\s-+\s|--|[.!)]\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )

@@ -18,7 +18,7 @@ _MOST_LINES_OF_A_RESULT = 6  # such as top-1 and top-5, or a few data sets; more
 _MOST_RESULTS_AN_EPOCH = 2
 _MOST_LONE_REPORTS = 3  # such as one before training, one at its best, and a closing test
 # How sure it is that a group's lines are an evaluation's result.
-_SAYS_SO, _HAS_BATCHES, _STANDS_APART = 2, 1, 0
+_SAYS_SO, _HAS_BATCHES, _BY_ITS_KIND, _STANDS_APART = 3, 2, 1, 0
 
 
 def _evaluation_starts(lines: LineColumns, steps: LineColumns) -> Array:
@@ -66,6 +66,10 @@ def _says_held_out(group: LineGroup) -> bool:
     return group.is_evaluation or any(map(is_held_out, group.scores)) or _ends_in_an_evaluation(group)
 
 
+def _are_measured_on(group: LineGroup, what: str) -> bool:
+    return all((kind := score_named(key)) and kind.measured_on == what for key in group.scores)
+
+
 def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> int | None:
     """Tell how sure it is that a group's scores are held-out results, or None if they are training's."""
     if group.use == "steps" and not group.is_evaluation:
@@ -80,7 +84,11 @@ def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> in
     if is_frequent or group.lines.size > _MOST_LINES_OF_A_RESULT * count:
         return None
     # A bare line below an evaluation's batches sums them up.
-    return _SAYS_SO if has_evaluations else _STANDS_APART
+    if has_evaluations:
+        return _SAYS_SO
+    # Of two lines an epoch, one may be of the training set. A number that never moves may be prose.
+    is_one_curve = group.lines.size == count and all(np.ptp(group.lines[key]) > 0 for key in group.scores)
+    return _BY_ITS_KIND if is_one_curve and _are_measured_on(group, "held-out data") else _STANDS_APART
 
 
 def _held_out_scores(group: LineGroup, lines: LineColumns) -> dict[str, Array]:
@@ -105,10 +113,6 @@ def _places(groups: list[LineGroup], steps: LineColumns) -> Iterator[LineColumns
             return
 
 
-def _is_a_reward(group: LineGroup) -> bool:
-    return all((kind := score_named(key)) and kind.measured_on == "episodes" for key in group.scores)
-
-
 def _without_prose(groups: list[LineGroup], steps: LineColumns) -> list[LineGroup]:
     """Leave out lines that are printed once, if such lines are strewn over the run, as a model's samples are."""
     once = [each for each in groups if each.lines.size == 1]
@@ -125,7 +129,7 @@ def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     scored = [each for each in groups if each.scores and each.use != "training bar"]
     for group in _without_prose(scored, steps)[:_MOST_GROUPS]:
         has_evaluations = any(not set(each.scores).isdisjoint(group.scores) for each in batches)
-        is_trainings = _is_a_reward(group) and group.use == "goes with the steps"
+        is_trainings = _are_measured_on(group, "episodes") and group.use == "goes with the steps"
         if not is_trainings and (sureness := _sureness(group, steps, has_evaluations)) is not None:
             lines = group.lines if group.use == "steps" else _results(group, steps)
             lines = lines.take(lines[POSITION] >= steps[POSITION][0])  # above the first step stand settings
@@ -135,7 +139,7 @@ def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     names = {
         key.rpartition("/")[2] for key in steps.own_keys() if score_named(key) and split_of(key) in ("val", "test")
     }
-    is_any_sure = bool(names) or any(sureness > _STANDS_APART for _, sureness, *_ in found)
+    is_any_sure = bool(names) or any(sureness > _BY_ITS_KIND for _, sureness, *_ in found)
     for _, sureness, _, group, lines in sorted(found, key=lambda each: each[:3], reverse=True):
         if sureness == _STANDS_APART and is_any_sure:
             continue

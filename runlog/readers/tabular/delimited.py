@@ -92,6 +92,13 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
     return fitting > 0 or 2 * sum(sum(map(_is_numeric, cells)) for cells in rows) >= sum(map(bool, chain(*rows)))
 
 
+def _is_in_a_jobs_output(lines: list[str], place: int, separator: str, row_count: int, is_about_steps: bool) -> bool:
+    """Tell a small table below printed losses, and one among them that is about something else, such as classes."""
+    if sum(map(bool, map(_PRINTED_LOSS.match, lines[:place]))) > max(2, row_count):
+        return True
+    return not is_about_steps and sum(separator not in line and bool(_PRINTED_LOSS.match(line)) for line in lines) > 1
+
+
 def find_layout(head: Head) -> TableLayout | None:
     """Find the first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
@@ -119,8 +126,8 @@ def find_layout(head: Head) -> TableLayout | None:
             if below and _is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
                 continue  # a title above the header
             rows = [cells for place, cells, has_a_number in rows_by(separator) if place > index and has_a_number]
-            if sum(map(bool, map(_PRINTED_LOSS.match, lines[:index]))) > max(2, len(rows)):
-                return None  # a job's output, with a small table in it
+            if _is_in_a_jobs_output(lines, index, separator, len(rows), is_about_steps):
+                return None
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
                 return TableLayout(separator, index + 1, rows)
     return None

@@ -635,3 +635,23 @@ def test_one_high_batch_after_a_restart_is_no_new_training():
     before = lines(lambda n: f"step {n} loss {loss_at(n)}", 737)
     after = lines(lambda n: f"step {n} loss {3 if n == 1 else loss_at(737 + n)}", 200)
     has(summary(before + after), {"steps/last": 937, "steps/resumes": 1})
+
+
+@pytest.mark.parametrize(
+    ("lines", "key", "last"),
+    [
+        ("mean IoU: 0.{0}1\n", "val/mean IoU", 0.91),
+        ("mean IoU: 0.{0}9\nmean IoU: 0.{0}1\n", "eval accuracy", 0.95),
+        ("Unfold the map 12 times\n", "eval accuracy", 0.95),
+        ("eval OrderedDict([('box', OrderedDict([('AP', 0.{0}2), ('AP50', 0.{0}8)]))])\n", "val/AP", 0.92),
+        ("eval config/policy_map_capacity 100\n", "eval accuracy", 0.95),
+    ],
+    ids=["held out by its kind", "twice an epoch", "prose", "a list of pairs", "a setting"],
+)
+def test_which_line_beside_an_accuracy_is_the_score(lines, key, last):
+    text = ""
+    for epoch in range(1, 10):
+        text += "".join(f"step {step} loss {9 / step:.4f}\n" for step in range(10 * epoch - 9, 10 * epoch + 1))
+        text += f"eval accuracy: 0.{epoch}5\n" + lines.format(epoch)
+    report = summary(text)
+    assert (report.score.key, report.metrics["score/last"]) == (key, last)

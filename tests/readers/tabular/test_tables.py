@@ -90,3 +90,23 @@ def test_lines_that_part_groups_of_columns_part_no_cells():
     rows = "".join(f"{epoch}  0.001 | {2 / epoch:.3f}  0.750 | 12.5\n" for epoch in range(1, 21))
     report = summary(f"epoch  lr | loss  acc | time\n{rows}")
     assert (report.metrics["loss/last"], alarms(report)) == (0.1, set())
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "tensor({})",
+        "\"tensor({}, device='cuda:0', grad_fn=<NllLossBackward0>)\"",
+        "np.float32({})",
+        '"tf.Tensor({}, shape=(), dtype=float32)"',
+    ],
+)
+def test_a_number_that_was_written_as_a_tensor(cell):
+    text = "step,loss\n" + "".join(f"{step},{cell.format(loss)}\n" for step, loss in enumerate((2.5, 1.5, 1.25, "nan")))
+    has(summary(text), {"loss/first": 2.5, "loss/min": 1.25, "loss/non_finite": 1})
+
+
+def test_a_table_of_classes_among_printed_losses_is_not_the_log():
+    matrix = "bos\tcat\tdog\n" + "cat\t0\t0\n" * 3 + "dog\t4\t51\n" * 3
+    report = summary("".join(f"Epoch: {epoch} Loss: {1 / epoch:.4f}\n{matrix}" for epoch in range(1, 9)))
+    assert (report.format, report.metrics["loss/last"]) == ("console", 0.125)
