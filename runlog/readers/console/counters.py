@@ -74,7 +74,8 @@ _BARE_EPOCH = re.compile(
     rf"(?<![\w./])\[?\s*(?P<count>\d{{1,6}})(?:/(?P<total>\d{{1,6}}))?\]?{_PERCENT}(?=,?\s*\[\s*\d+\s*/\s*\d+)"
     r"|(?<=\[)\s*(?P<first>\d{1,6})(?=(?:,| :)\s*\d+(?:/ *\d+)?\])(?!,\d{3}\])"
 )
-_KEY_OF_A_LIST = re.compile(r"\w+['\"]? ?[:=] ?\[$")
+_KEY_OF_A_LIST = re.compile(r"\w+['\"]? ?[:=(] ?\[$")
+_A_FIGURE = re.compile(r"\d\.\d|\b(?:nan|inf)\b", re.IGNORECASE)
 _SPLIT = re.compile(f"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 _BARE = (
     re.compile(rf"\[\s*{_FRACTION}\s*\]|(?<![\w/.]){_FRACTION.replace('P<', 'P<other_')} batches"),
@@ -121,12 +122,14 @@ def _position(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
 
 
 def _bare_epoch(text: str) -> re.Match[str] | None:
-    """Find an epoch without its word. After a key, as in `sizes: [32, 64]`, two numbers in brackets are its value."""
+    """Find an epoch without its word. Two numbers in brackets are one only before a figure, and not after a key."""
     match = _BARE_EPOCH.search(text, 0, 200)
     if match is None or not match["first"]:
         return match
-    key = _KEY_OF_A_LIST.search(text, 0, match.start())
-    return match if key is None or _SPLIT.search(key[0]) or term("counter").is_in(key[0]) else None
+    if key := _KEY_OF_A_LIST.search(text, 0, match.start()):
+        return match if _SPLIT.search(key[0]) or term("counter").is_in(key[0]) else None
+    is_alone = not re.search(r"[^\W\d]", text[: match.start()])
+    return match if is_alone or _A_FIGURE.search(text, match.end()) else None
 
 
 def peel(sample: SampleLine) -> dict[str, Formula]:

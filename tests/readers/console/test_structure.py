@@ -43,6 +43,11 @@ LOGS = {
         + each_batch(lambda _, batch, loss: bar(batch, 100, 2.0, "train: ", f", loss={loss}"), range(1, 101)),
         {"steps/last": 600},
     ),
+    "the shapes of tensors, above the steps": (
+        "Grouping 4 params of shape torch.Size([1280, 5120]), dtype float32\nweights of shape [5120, 1280] at step 0\n"
+        + lines(lambda n: f"step {n}/20 | loss: {loss_at(n)}", 20),
+        {"steps/last": 20, "steps/last_epoch": None},
+    ),
     "a bar of epochs, above records that a buffer held": (
         lines(lambda n: bar(n, 20, 180.0), 20) + lines(lambda n: f"Epoch: {n - 1}, Average Loss: {loss_at(n)}", 20),
         {"steps/last": 19, "latency/p50_ms": 180_000},
