@@ -7,12 +7,14 @@ import numpy as np
 from runlog.metrics.quantiles import median
 from runlog.model.ending import Ending
 from runlog.records.markers import Array
-from runlog.timeline.columns import ATTEMPT, COVERED_MS, SPAN, SURVIVES
+from runlog.timeline.columns import ATTEMPT, COVERED_MS, SPAN, SURVIVES, UNCOUNTED
 from runlog.timeline.derive import clock_of
 from runlog.timeline.ending import row_before
 from runlog.timeline.origin import PER_SECOND
 from runlog.timeline.run import Run
 from runlog.timeline.validity import is_valid
+
+_MOST_UNCOUNTED = 0.02  # of the steps
 
 
 @dataclass
@@ -49,7 +51,9 @@ def restarts_of(run: Run) -> Restarts:
     clock = clock_of(rows, ("timestamp", "elapsed_s")) if run.is_unbroken else None
     timing = run.origins.get("wall_ms")
     fills_the_clock = timing is not None and (timing.derived or timing.per_row or timing.unit == PER_SECOND)
-    restarts = Restarts(clock, tells_goodput=len(starts) > 1 or not fills_the_clock)
+    # Steps that may have run unseen and a pause between epochs look the same on the clock.
+    is_uncounted = UNCOUNTED in rows and rows[UNCOUNTED].sum() > _MOST_UNCOUNTED * rows[SPAN].sum()
+    restarts = Restarts(clock, tells_goodput=(len(starts) > 1 or not fills_the_clock) and not is_uncounted)
     if not rows.size or (clock is None and rows.size == run.surviving.size):
         return restarts
     timed = is_valid("wall_ms", rows.get(COVERED_MS))

@@ -13,7 +13,7 @@ Cell = float | str
 LIST_CELL = "[...]"
 EXACT_BELOW = 2**53
 _WRAPPED_NUMBER = re.compile(
-    r"(?:tensor|tf\.Tensor|np\.float\d+)\(([^,()]+)(?:, [^()]*(?:\(\))?[^()]*)?\)"
+    r"(?:tensor|tf\.Tensor|np\.float\d+)\(\[?([^,()\[\]]+)\]?(?:, [^()]*(?:\(\))?[^()]*)?\)"
 )  # as `str` gives it
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from runlog.model.units import plural
 from runlog.records import system_metrics
 from runlog.records.keys import is_held_out, is_loss, says
 from runlog.records.log import Log
@@ -33,6 +34,21 @@ def _groups(labels: Array) -> Iterator[tuple[str, Array]]:
     return zip(codes, rows)
 
 
+def _with_the_nearest_run(labels: Array, steps: Array) -> Array:
+    """Label the rows that name no run, such as a last status or a spreadsheet's merged cell.
+
+    One goes with the row above, or with the row below if its step is behind. Among runs that take turns, a row with
+    a step could be any run's, and stays apart.
+    """
+    labelled = np.flatnonzero(labels != "")
+    named, every = labels[labelled], np.arange(len(labels))
+    above = labelled[np.maximum(np.searchsorted(labelled, every, "right") - 1, 0)]
+    below = labelled[np.minimum(np.searchsorted(labelled, every), len(labelled) - 1)]
+    nearest = labels[np.where(steps < steps[above], below, above)]
+    take_turns = np.count_nonzero(named[1:] != named[:-1]) > 2 * len(set(named))
+    return np.where(take_turns & np.isfinite(steps), labels, nearest)
+
+
 def _by_run(log: Log) -> list[Log]:
     """Split a table by its run column, unless that only names the jobs that resumed one run."""
     table = log.table
@@ -42,18 +58,20 @@ def _by_run(log: Log) -> list[Log]:
     texts = table.texts[key].values
     if texts[0] == texts[-1] and texts[0] == texts[len(texts) // 2] == texts[min(1, len(texts) - 1)]:
         return [log]
-    labels = table.dense_text(key)
-    # A row that names no run, such as a last status or a spreadsheet's merged cell, goes with the row above it.
-    labelled = np.flatnonzero(labels != "")
-    nearest = np.maximum(np.searchsorted(labelled, np.arange(table.size), "right") - 1, 0)
-    groups = list(_groups(labels[labelled[nearest]])) if len(labelled) else []
-    steps = table.dense(step_key)
-    firsts = [np.fmin.reduce(steps[rows]) for _, rows in groups]
+    labels, steps = table.dense_text(key), table.dense(step_key)
+    firsts = [np.fmin.reduce(steps[rows]) for label, rows in _groups(labels) if label]
     if len(set(firsts)) == len(firsts):
         return [log]
+    groups = dict(_groups(_with_the_nearest_run(labels, steps)))
+    if (unnamed := groups.pop("", None)) is not None:
+        note = f"{plural(len(unnamed), 'row')} without a `{key}` could be of any run, and so count for none."
+        log = replace(log, notes=[*log.notes, f"{note} The first is at line {table.lines[unnamed[0]]:,}."])
     name_key = find_key(table, "run_name", "run")
     names = table.dense_text(name_key or key)
-    return [replace(log, table=table.take(rows), name=names[rows[0]] or label, run_id=label) for label, rows in groups]
+    return [
+        replace(log, table=table.take(rows), name=next(filter(None, names[rows]), label), run_id=label)
+        for label, rows in groups.items()
+    ]
 
 
 def _tag_of_download(path: str) -> str | None:

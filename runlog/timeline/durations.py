@@ -51,8 +51,9 @@ def _cover_unlogged_steps(rows: Rows, clock: str) -> None:
         return
     usual_ms, gaps, (rise_s, steps) = np.median(rows["wall_ms"][is_timed]), gaps_of(rows), increase(rows, clock)
     room_ms, leapt = rise_s * 1000 - rows[COVERED_MS] - usual_ms * (steps - gaps), gaps - rows[SPAN]
-    # Far too little time for a leap shows that its steps ran elsewhere, as before a resume from a checkpoint.
-    unlogged = np.where(room_ms > usual_ms * leapt / 2, leapt, 0) + np.nan_to_num(rows.get(UNCOUNTED))
+    # Only a time that fits a leap shows that its steps ran here, and not before a resume from a checkpoint.
+    fits = (room_ms > usual_ms * leapt / 2) & (room_ms < 2 * usual_ms * leapt)
+    unlogged = np.where(fits, leapt, 0) + np.nan_to_num(rows.get(UNCOUNTED))
     added_ms = np.minimum(room_ms, usual_ms * unlogged)
     rows[COVERED_MS] = np.where(added_ms > 0, rows[COVERED_MS] + added_ms, rows[COVERED_MS])
 

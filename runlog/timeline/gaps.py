@@ -97,7 +97,10 @@ def oversampled(rows: Rows) -> Array:
 
     A loop that prints every 50th batch and also each epoch's first shows that slow step 50 times too often.
     """
-    if is_constant(rows[SPAN]) or not np.isfinite(rows.get("wall_ms")[~(starts := epoch_starts(rows))][1:]).any():
+    if is_constant(rows[SPAN]):
+        return constant(False, rows.size)
+    starts = epoch_starts(rows)
+    if not np.isfinite(rows.get("wall_ms")[~starts][1:]).any():
         return constant(False, rows.size)
     stride = int(_stride(rows, starts))
     is_kept = np.floor(rows.get("epoch")) % stride == stride - 1

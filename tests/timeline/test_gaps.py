@@ -106,3 +106,14 @@ def test_a_total_that_the_count_runs_far_past_is_not_the_runs(last, total):
 def test_updates_that_share_a_count_are_no_time_between_steps():
     rows = [{"step": 1 + row // 3, "loss": 5 / (1 + row), "timestamp": 1.8e9 + 1.5 * row} for row in range(90)]
     has(summary(rows), {"time/between_steps_s": 0})
+
+
+@pytest.mark.parametrize(("has_total", "goodput_pct"), [(False, None), (True, 100 * 404.2 / (404.2 + 171))])
+def test_goodput_is_unknown_where_a_pause_may_as_well_be_unseen_steps(has_total, goodput_pct):
+    text = epochs(101, (0, 50, 100), 200, pause_s=9, has_total=has_total)
+    has(summary(text), {"time/goodput_pct": goodput_pct}, rel=0.01)
+
+
+def test_a_gap_far_longer_than_its_missing_steps_does_not_show_that_they_ran():
+    report = summary([timed(step, step) for step in range(1, 41)] + [timed(step, step + 9000) for step in (501, 502)])
+    has(report, {"time/productive_s": 42})

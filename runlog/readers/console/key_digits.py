@@ -31,8 +31,12 @@ def _is_a_result(key: str) -> bool:
 
 
 def cells_of(sample: SampleLine, keys: Iterable[str]) -> dict[str, Formula]:
-    """Give a cell for each number in the key of a result. Where a line has both `top1` and `top5`, they are fixed."""
-    words = {found[0]: found[1] for key in keys if _is_a_result(key) for found in _NUMBERED.finditer(key)}
+    """Give a cell for each number in the name of a result, which that of `shard2 loss` is not.
+
+    Where a line has both `top1` and `top5`, they are fixed.
+    """
+    numbered = (found for key in keys if _is_a_result(key) for found in _NUMBERED.finditer(key))
+    words = {found[0]: found[1] for found in numbered if _is_a_result(found[0]) or "@" in found[0]}
     stems, cells = Counter(words.values()), {}
     for word, stem in words.items():
         found = re.search(rf"{re.escape(word)}(?!\.?\d)", sample.original)
@@ -50,7 +54,11 @@ def _are_series(which: Array, variants: Array, keys: Iterable[str]) -> bool:
 
 
 def _renamed(key: str, numbers: Mapping[str, float]) -> str:
-    return _NUMBERED.sub(lambda found: f"{found[1]}{numbers[found[0]]:g}" if found[0] in numbers else found[0], key)
+    def renumbered(found: re.Match[str]) -> str:
+        number = numbers.get(found[0], float(found[2]))
+        return found[0] if number == float(found[2]) else f"{found[1]}{number:g}"
+
+    return _NUMBERED.sub(renumbered, key)
 
 
 def _split(kind: "Kind", lines: LineColumns) -> Iterator[tuple["Kind", LineColumns]]:
@@ -61,8 +69,8 @@ def _split(kind: "Kind", lines: LineColumns) -> Iterator[tuple["Kind", LineColum
     keys = tuple(key for key in kind.keys if key not in marks)
     unmarked = LineColumns({key: values for key, values in lines.items() if key not in marks})
     varying = [key for key in marks if np.ptp(lines[key])]
-    if varying:
-        variants, which = np.unique(np.column_stack([lines[key] for key in varying]), axis=0, return_inverse=True)
+    digits = np.column_stack([lines[key] for key in varying]) if varying else np.zeros((1, 1))
+    variants, which = np.unique(digits, axis=0, return_inverse=True)
     if not varying or not _are_series(which, variants, keys):
         yield replace(kind, keys=keys), unmarked
         return

@@ -11,6 +11,8 @@ from runlog.records.markers import Indices
 if TYPE_CHECKING:
     from runlog.readers.endings.signatures import Scanner
 
+_MISSED_TURNS = 8
+
 
 def _only_lines(block: bytes, places: list[int]) -> bytes:
     """Empty all other lines of a block, so that these keep their numbers."""
@@ -23,10 +25,10 @@ def _only_lines(block: bytes, places: list[int]) -> bytes:
 
 
 def _span(own_lines: Indices, all_lines: Indices) -> tuple[int, int | None]:
-    """Find the lines in which one of several runs was logging. It has stopped once it misses two of its turns."""
+    """Find the lines in which one of several runs was logging. It has stopped once it misses several turns."""
     places = np.searchsorted(all_lines, own_lines)
     rows_between_turns = int(np.diff(places).max(initial=1)) - 1
-    past = places[-1] + 2 * rows_between_turns + 1
+    past = places[-1] + _MISSED_TURNS * rows_between_turns + 1
     first_line = int(own_lines[0]) if places[0] else 0
     return first_line, int(all_lines[past]) if past < len(all_lines) else None
 

@@ -19,7 +19,7 @@ from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
 from runlog.records import reshape
 from runlog.records.cells import Cell, text_cell, to_number
-from runlog.records.keys import are_of_training
+from runlog.records.keys import are_of_training, is_loss
 from runlog.records.log import Log
 from runlog.records.table import Table, check_key_count
 from runlog.records.vocabulary import term
@@ -42,6 +42,7 @@ _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d
 _DOT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
 _TITLE_ROWS = 60
+_MOST_CLASSES_A_LOSS = 30
 _SAMPLE_ROWS = 200
 _LINES_IN_A_CELL = 100
 _SMALL_BLOCK_BYTES = 32 * 2**10
@@ -51,7 +52,7 @@ def split(line: str, separator: str) -> list[str]:
     if separator == " ":
         return line.split()
     if separator == "|":
-        line = line.strip().strip("|")
+        line = line.strip().removeprefix("|").removesuffix("|")
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else None
     except csv.Error:
@@ -72,6 +73,7 @@ def _is_header(cells: list[str]) -> bool:
 class TableLayout:
     separator: str
     header_line: int
+    names: list[str]
     sample: list[list[str]]
 
 
@@ -96,7 +98,10 @@ def _is_in_a_jobs_output(lines: list[str], place: int, separator: str, row_count
     """Tell a small table below printed losses, and one among them that is about something else, such as classes."""
     if sum(map(bool, map(_PRINTED_LOSS.match, lines[:place]))) > max(2, row_count):
         return True
-    return not is_about_steps and sum(separator not in line and bool(_PRINTED_LOSS.match(line)) for line in lines) > 1
+    if is_about_steps:
+        return False
+    printed = sum(separator not in line and bool(_PRINTED_LOSS.match(line)) for line in lines)
+    return printed > max(1, row_count / _MOST_CLASSES_A_LOSS)
 
 
 def find_layout(head: Head) -> TableLayout | None:
@@ -129,7 +134,7 @@ def find_layout(head: Head) -> TableLayout | None:
             if _is_in_a_jobs_output(lines, index, separator, len(rows), is_about_steps):
                 return None
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
-                return TableLayout(separator, index + 1, rows)
+                return TableLayout(separator, index + 1, names, rows)
     return None
 
 
@@ -156,6 +161,9 @@ def _has_decimal_commas(layout: TableLayout) -> bool | None:
         return True
     if any("." in cell and _is_numeric(cell) and not _DOT_GROUPED.fullmatch(cell) for cell in cells):
         return False
+    losses = [cell for row in layout.sample for name, cell in zip(layout.names, row) if is_loss(name) and cell]
+    if losses and all("." in cell for cell in losses):  # a loss is no whole number of thousands
+        return False
     return None if layout.separator != ";" else bool(with_comma)
 
 
@@ -174,6 +182,7 @@ class DelimitedDecoder(LineDecoder):
         # Some writers drop a row's trailing empty cells. Then a short row is whole.
         lengths = sorted(max(at + 1 for at, cell in enumerate(row) if cell) for row in layout.sample[:-1])
         self._fewest_cells = lengths[len(lengths) // 10] if len(lengths) > 1 else None
+        self._opens_with_a_number = bool(layout.sample) and all(_is_numeric(row[0]) for row in layout.sample[:10])
         self._open_row: tuple[int, list[str]] | None = None
         self._printed = BetweenRecords()
 
@@ -212,7 +221,8 @@ class DelimitedDecoder(LineDecoder):
             first, parts = self._open_row
             parts.append(line)
             is_full = line.count(self._separator) == len(self._names) - 1
-            is_row = is_full and _is_numeric(split(line, self._separator)[0])
+            cells = split(line, self._separator)
+            is_row = is_full and any(map(_is_numeric, cells[:1] if line.count('"') % 2 else cells))
             if is_row or len(parts) > _LINES_IN_A_CELL:
                 yield from self._abandon_open_row()
             elif line.count('"') % 2:
@@ -230,10 +240,17 @@ class DelimitedDecoder(LineDecoder):
         return not any(cells[width:]) and len(cells) >= min(self._fewest_cells or width, width)
 
     def _is_a_message(self, cells: list[str]) -> bool:
-        """Tell a line without a number. Where spaces part the cells, a sentence may have one, and a row's width too."""
+        """Tell a line without a number, and a sentence, which may have one and a row's width too."""
         are_numbers = [_is_numeric(cell) or cell[0].isdigit() for cell in cells]
         is_a_sentence = self._separator == " " and not are_numbers[0] and 2 * sum(are_numbers) < len(cells)
+        is_a_sentence |= self._opens_with_a_number and not are_numbers[0] and " " in cells[0]
         return is_a_sentence or not any(are_numbers)
+
+    def _is_a_new_header(self, cells: list[str]) -> bool:
+        """Tell the names of columns from a message such as `Saving model, optimizer, step`."""
+        if not (_is_header(cells) and (known := set(filter(None, cells)) & set(self._names))):
+            return False
+        return 2 * len(known) > len(cells) or cells[0] in known or " " not in cells[0]
 
     def _records(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Cell]]]:
         for number, line in lines:
@@ -247,7 +264,7 @@ class DelimitedDecoder(LineDecoder):
             filled = [cell for cell in cells if cell.strip("-:=+")]
             if not filled:
                 continue
-            if number == self._header_line or (self._names and _is_header(cells) and set(filled) & set(self._names)):
+            if number == self._header_line or self._is_a_new_header(cells):
                 self._set_names(line)
             elif not self._names or self._is_a_message(filled):
                 self.flaw("skipped-line", repr(excerpt(line.strip(), 40)), number)
@@ -302,9 +319,10 @@ class DelimitedDecoder(LineDecoder):
                 from_polars.add_texts(table, name, series, self._cell)
             if name in table.numbers:
                 has_number[table.numbers[name].rows] = True
-        if has_number.all():
+        are_rows = has_number.all() and not (self._opens_with_a_number and self._names[0] in table.texts)
+        if are_rows:
             self.log.table.append(table)
-        return bool(has_number.all())
+        return bool(are_rows)
 
     def take_unfinished(self, line: str, number: int) -> None:
         cells = split(line, self._separator)

@@ -28,6 +28,7 @@ _LEAST_SLOW_FALL, _LEAST_FALL, _HIDDEN_FALL = 0.001, 0.01, 0.05
 _EARLY_SHARE = 0.05
 _CLASS_COUNTS = (*range(2, 11), 100, 1000)
 _AT_CHANCE, _AROUND_CHANCE = 0.0015, 0.0075  # so narrow that a converged loss seldom falls there by luck
+_BETTER_THAN_CHANCE, _UNTRAINED = 0.03, 1.5  # a share of the loss of a guess, and a multiple of it
 
 _OVERFIT_NOTE, _OVERFIT_WARNING, _OVERFIT_SIGMAS = 0.05, 0.2, 3
 _HELD_SCORE_SHARE = 0.01
@@ -137,7 +138,7 @@ def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
         raise Skipped("the learning rate is still warming up")
 
 
-def _at_chance(loss: LossCurve) -> tuple[int, int] | None:
+def _at_chance(run: Run, loss: LossCurve) -> tuple[int, int] | None:
     """Find the number of classes for which the later half of the loss is a guess's, and the row where that began."""
     late = loss.sampled[len(loss.sampled) // 2 :]
     level = median(late)
@@ -146,13 +147,17 @@ def _at_chance(loss: LossCurve) -> tuple[int, int] | None:
         return None
     if resolution_of(late) > 2 * _AT_CHANCE * level or median(late[-3:]) < level * (1 - _AROUND_CHANCE):
         return None  # too few digits to tell, or it has just begun to learn
+    still_falls = median(late[: len(late) // 2]) - median(late[len(late) // 2 :]) > _AT_CHANCE * level
+    held_out = run.validation_loss.finite.get("val_loss")[-1:]
+    if still_falls or (held_out < (1 - _BETTER_THAN_CHANCE) * level).any():
+        return None
     return classes, crossing(np.append(0, np.abs(loss.values / level - 1) < _AROUND_CHANCE), 0.5) - 1
 
 
-def _stays_near(run: Run, loss: LossCurve, onset: int, meaning: str = "", is_unsure: bool = False) -> Defect:
+def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning: str = "") -> Defect:
     first, last = int(loss.rows["step"][onset]), int(loss.rows["step"][-1])
     level = median(loss.values[onset :: loss.stride])
-    is_early = last < _EARLY_SHARE * (run.total_steps or 0) or (bool(run.trainings) and not meaning)
+    is_early = last < _EARLY_SHARE * (run.total_steps or 0)
     message = f"loss has stayed near {number(level, 3)} from {run.step_unit} {first:,} to {last:,}{meaning}"
     place = place_from(run, loss.rows, onset, level, "train_loss")
     return replace(single(place, message, "train_loss"), is_mild=is_early or is_unsure, headline=sentence(message))
@@ -168,7 +173,8 @@ def _stays_near(run: Run, loss: LossCurve, onset: int, meaning: str = "", is_uns
     "loss is 1% below its start, beyond noise. While the learning rate is still warming up, the rule waits, up to "
     "step 2,000. It is a note where noise could hide a fall of 5%, where a fall of 0.1% is real, or before 5% of the "
     "total steps. A guess among K classes has the loss ln K: the later half of the losses must have its median within "
-    "0.15% of that, for K up to 10, 100 or 1,000, and four in five within 0.75%. Only supervised losses are judged.",
+    "0.15% of that, for K up to 10, 100 or 1,000, and four in five within 0.75%, with no further fall. That counts "
+    "even after an earlier fall, but is a note if the loss began above 1.5 ln K. Only supervised losses are judged.",
     false_alarms="A converged model that continues training with a new step counter; a policy or adversarial loss "
     "that the log's keys do not identify as one.",
     live="once",
@@ -180,9 +186,11 @@ def no_learning(context: Context) -> Iterator[Defect]:
     if loss.kind == "preference":
         raise Skipped("a preference loss may hardly move")
     _check_it_has_had_time(context, loss)
-    if guessing := _at_chance(loss):
+    if guessing := _at_chance(run, loss):
         classes, onset = guessing
-        yield _stays_near(run, loss, onset, f", the loss of a guess among {classes:,} classes")
+        # A classifier begins near a guess. A loss that came from far above may have converged there by luck.
+        is_unsure = loss.values[0] > _UNTRAINED * math.log(classes)
+        yield _stays_near(run, loss, onset, is_unsure, f", the loss of a guess among {classes:,} classes")
         return
     is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs
     if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run) or _climb(loss):
@@ -190,7 +198,7 @@ def no_learning(context: Context) -> Iterator[Defect]:
     (whole_fall, _), _, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
     if fall < _HIDDEN_FALL:
         falls_slowly = slow_fall > 4 * slow_error and max(whole_fall, slow_fall) > _LEAST_SLOW_FALL
-        yield _stays_near(run, loss, 0, is_unsure=falls_slowly or fall + 2 * error > _HIDDEN_FALL)
+        yield _stays_near(run, loss, 0, falls_slowly or fall + 2 * error > _HIDDEN_FALL or bool(run.trainings))
 
 
 def _score_that_held(run: Run, best_step: int) -> str | None:

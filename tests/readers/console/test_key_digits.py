@@ -62,3 +62,15 @@ def test_a_fold_in_a_key_makes_no_series():
     lines = (f"Epoch {epoch} model{fold}_loss {fold / epoch:.4f}\n" for fold in (1, 2, 3) for epoch in EPOCHS)
     report = summary("".join(lines))
     assert (len(report.trainings), report.metrics["loss/last"]) == (3, 0.25)
+
+
+def test_a_numbered_label_before_the_loss_makes_no_series():
+    text = "".join(f"step {step} shard{step % 5} loss: {9 / step if step < 90 else 700:.4f}\n" for step in range(1, 99))
+    report = summary(text)
+    has(report, {"steps/count": 98, "loss/last": 700})
+    finding(report, "loss-spike", step=90)
+
+
+def test_a_numbered_checkpoint_before_the_score_makes_no_series():
+    text = "".join(f"Epoch {n} loss {2 / n:.4f}\nval ckpt{n} accuracy: {0.5 + n / 50:.2f}\n" for n in range(1, 7))
+    has(summary(text), {"score/last": 0.62})

@@ -78,3 +78,24 @@ def test_a_row_that_names_no_run_goes_with_the_one_above():
     rows = "".join(f"{run if step == 1 else ''},{step},{1 / step}\n" for run in "ab" for step in range(1, 6))
     runs = runlog.load_all(write("run,step,loss\n" + rows, "merged.csv"))
     assert [(run.name, runlog.summarize(run).metrics["steps/count"]) for run in runs] == [("a", 5), ("b", 5)]
+
+
+def test_an_evaluation_before_a_runs_first_step_is_that_runs():
+    text = "".join(
+        jsonl([{"step": 0, "val_loss": loss}]) + printed_records("jsonl", run=run) for run, loss in (("a", 3), ("b", 4))
+    )
+    runs = runlog.load_all(write(text))
+    assert [(run.name, runlog.summarize(run).metrics["loss/val_last"]) for run in runs] == [("a", 3), ("b", 4)]
+
+
+def test_a_row_that_names_none_of_the_runs_that_take_turns_counts_for_none():
+    text = "".join(printed_records("jsonl", step, step, run) for step in range(1, 21) for run in "ab")
+    reports = list(map(runlog.summarize, runlog.load_all(write(text + jsonl([{"step": 20, "val_loss": 5}])))))
+    assert [each.metrics["loss/val_last"] for each in reports] == [None, None]
+    assert all("at line 41" in " ".join(each.notes) for each in reports)
+
+
+def test_a_run_that_lags_by_a_few_rows_dies_with_the_job():
+    text = "".join(printed_records("jsonl", step, step, run) for step in range(1, 21) for run in "ab")
+    text += printed_records("jsonl", 21, 24, "a") + traceback(OOM)
+    assert statuses(text) == {"a": ("failed", 0), "b": ("failed", 0)}

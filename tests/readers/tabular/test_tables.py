@@ -110,3 +110,45 @@ def test_a_table_of_classes_among_printed_losses_is_not_the_log():
     matrix = "bos\tcat\tdog\n" + "cat\t0\t0\n" * 3 + "dog\t4\t51\n" * 3
     report = summary("".join(f"Epoch: {epoch} Loss: {1 / epoch:.4f}\n{matrix}" for epoch in range(1, 9)))
     assert (report.format, report.metrics["loss/last"]) == ("console", 0.125)
+
+
+def rows_of(form, count=100):
+    return [form.format(step=step, loss=4 - step / 10_000) + "\n" for step in range(1, count + 1)]
+
+
+def test_stray_quotes_far_apart_cost_only_their_own_rows():
+    rows = rows_of("2026-03-04,{step},{loss},the")
+    rows[54], rows[79] = rows[54].replace("the", '"hm'), rows[79].replace("the", '"so')
+    has(summary("day,step,loss,sample\n" + "".join(rows)), {"steps/count": 98})
+
+
+@pytest.mark.parametrize("message", ["Saving model, optimizer, step", "Now tracking: step and, loss"])
+def test_a_message_that_shares_a_word_with_the_header_is_none(message):
+    rows = rows_of("{step},{loss}")
+    has(summary("".join(["step,loss\n", *rows[:50], message + "\n", *rows[50:]])), {"steps/count": 100})
+
+
+def test_a_loss_with_a_point_shows_that_commas_group_thousands():
+    text = "step;loss;tokens\n" + "".join(f"{n};{4 - n / 100:.3f};{4096 * n:,}\n" for n in range(1, 101))
+    has(summary(text), {"loss/last": 3, "throughput/tokens": 409_600})
+
+
+@pytest.mark.parametrize("count", [100, 6000])
+def test_an_error_with_as_many_commas_as_a_row_is_a_death(count):
+    text = "".join(
+        ["step,loss,lr\n", *rows_of("{step},{loss},0.001", count), "RuntimeError: CUDA out of memory, 0, 1\n"]
+    )
+    assert summary(text).ending.cause == "gpu-oom"
+
+
+def test_an_empty_first_cell_between_bars():
+    has(summary("".join(["|epoch|step|loss|\n|1|0|4|\n", *rows_of("||{step}|{loss}|")])), {"steps/last": 100})
+
+
+def test_a_long_table_below_a_few_printed_losses():
+    text = "".join(["Best loss 0.312\nFinal loss 0.350\nt,nll_a,foo\n", *rows_of("{step},{loss},1")])
+    has(summary(text), {"loss/last": 3.99})
+
+
+def test_a_tensor_of_one_value_in_a_cell():
+    has(summary("".join(["step,loss\n", *rows_of("{step},tensor([{loss}])")])), {"loss/last": 3.99})

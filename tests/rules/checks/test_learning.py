@@ -198,9 +198,9 @@ def test_a_loss_in_bfloat16_may_rest_on_its_grid(last, rules):
 
 
 def settling(level, noise=0.001, last=None):
-    """A loss that falls from far above to a level in 100 steps, and stays there for 500."""
+    """A loss that falls from above to a level in 100 steps, and stays there for 500."""
     rng = random.Random(0)
-    losses = [level * (3 - step / 50) for step in range(100)] + [level * rng.gauss(1, noise) for _ in range(500)]
+    losses = [level * (1.4 - step / 300) for step in range(100)] + [level * rng.gauss(1, noise) for _ in range(500)]
     return [{"step": step, "loss": loss} for step, loss in enumerate(losses + (last or []))]
 
 
@@ -235,3 +235,16 @@ def test_a_loss_with_one_decimal_may_settle_but_not_leap_and_freeze(end, is_dead
     losses = [2.0, 1.6, 1.4, 1.3, 1.2, 1.2] + [1.1] * 5 + [1.0] * 6 + [end] * 60
     report = summary([{"step": 100 * (1 + row), "loss": loss} for row, loss in enumerate(losses)])
     assert ("dead-loss" in alarms(report)) is is_dead
+
+
+@pytest.mark.parametrize(
+    "loss_at",
+    [
+        lambda step: {"loss": 2.295 + 80 / (step + 9)},
+        lambda step: {"loss": math.log(10) + 8 * 0.99**step},
+        lambda step: {"loss": math.log(10) + 0.5 * 0.99**step, "val_loss": 1.9},
+    ],
+    ids=["still falling", "from far above", "better on held-out data"],
+)
+def test_a_model_that_learnt_its_way_to_the_loss_of_a_guess(loss_at):
+    assert "no-learning" not in alarms(summary([{"step": step} | loss_at(step) for step in range(1, 15_000, 10)]))
