@@ -10,6 +10,7 @@ from runlog.records.vocabulary import term
 Count = TypeVar("Count", float, Array)
 
 SMALLEST_BATCH = 8  # of samples, where a count may be of samples or of steps
+_LEVELS = 8
 
 
 def first_epoch(epochs: Array) -> int:
@@ -29,7 +30,11 @@ def falls_like_a_loss(values: Array) -> bool:
         return False
     width = max(1, len(values) // 10)
     first, last = np.median(values[:width]), np.median(values[-width:])
-    return bool(last < first - 0.05 * abs(first))
+    if last < first - 0.05 * abs(first):
+        return True
+    # Most of the fall may lie within the first rows. A slow first step is no such fall, since the rest is level.
+    levels = [np.median(part) for part in np.array_split(values, min(len(values), _LEVELS))]
+    return bool(len(values) >= _LEVELS and last < 0.95 * values[0] and (np.diff(levels) < 0).all())
 
 
 def goes_wrong(losses: Array) -> bool:

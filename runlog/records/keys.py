@@ -15,6 +15,7 @@ RENAMED_GROUP = "original"  # keys are put under this so that they are not taken
 IS_STEP_KEY = "_is_step"  # 1 or 0, where a reader knows whether a row is a training step
 MEAN_TIME_KEY = "overall_mean_step_time(ms)"  # one figure for a whole training, which a reader puts on each row
 RESUMES_KEY = "_resumes_told"  # it rises where a console log says that the job resumed
+STARTS_KEY = "_starts_seen"  # it rises where a console log prints its opening lines again
 TRAINING_KEY = "_training_number"  # it changes where a reader or an export knows that another training begins
 
 

@@ -53,6 +53,7 @@ class Course:
     is_new_fold: Array
     follows_a_death: Array  # under `runlog run`, which saw the job die and start again
     follows_a_notice: Array  # in which the job says that it resumes
+    follows_a_start: Array  # the job has printed its opening lines again
 
     @cached_property
     def noise(self) -> float:
@@ -266,7 +267,7 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
     added = fall.reached + (course.steps[row] == 0)
     is_whole = fall.reached_its_total or (passes_alike > 1 and row - fall.begun > 1)
     has_same_total = not abs(course.totals[row] - course.totals[row - 1]) > 0
-    if is_whole and has_same_total and not fall.unlearns_many_passes:
+    if is_whole and has_same_total and not (fall.unlearns_many_passes or course.follows_a_start[row]):
         # Where the log names its epochs, only an outer loop, such as federated rounds, repeats them many times.
         may_be_a_loop = not course.has_epochs or (passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on)
         has_evidence = fall.reached_its_total or is_number(course.losses[fall.begun : row]).any()
@@ -290,6 +291,7 @@ def _candidate_rows(course: Course) -> Array:
     """Find the rows at which something goes back, or a new fold begins."""
     steps, epochs = course.steps, course.epochs
     is_candidate = (steps[1:] < steps[:-1]) | course.is_new_fold[1:] | ((epochs[1:] < epochs[:-1]) & (epochs[1:] <= 1))
+    is_candidate |= (course.follows_a_start & ~np.isfinite(course.logged_steps) & ~np.isfinite(epochs))[1:]
     is_repeat, rises = steps[1:] == steps[:-1], steps[1:] > steps[:-1]
     is_first_step = steps[1:] == steps.min()
     if is_repeat.any() and rises.any() and np.mean(is_repeat & ~is_first_step) < _RARE_REPEATS:
@@ -337,9 +339,11 @@ def boundaries(course: Course) -> list[Boundary]:
         if course.is_new_fold[row] or (course.is_relabelled[row] and (fall.is_at_the_beginning or not goes_back)):
             boundary = Boundary(row, "training", "a logged label, such as the fold, changes")
         elif not goes_back:
-            if (fall.loss_is_back_by or 0) < 0.7:
-                continue  # an inner loop of epochs
-            boundary = Boundary(row, "training", "the epoch and the loss start again")
+            is_launched = course.follows_a_start[row]
+            if (is_launched if fall.loss_is_back_by is None else fall.loss_is_back_by) < 0.7:
+                continue  # an inner loop of epochs, or a resume
+            why = "the job is started again" if is_launched else "the epoch and the loss start again"
+            boundary = Boundary(row, "training", why)
         elif fall.is_at_the_beginning:
             boundary = _start_again(fall, ends[fall.reached], go_on.get(fall.reached))
         else:

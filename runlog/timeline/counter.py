@@ -37,6 +37,13 @@ def _epoch_lengths(steps: Array, epochs: Array) -> Array:
     return np.asarray(lengths + (steps.min() == 0))
 
 
+def _carried_steps(epochs_before: Array, totals: Array) -> Array:
+    """Count the steps by which earlier epochs were longer than a row's own, as before a change of batch size."""
+    carried = np.cumsum(-np.diff(totals, prepend=totals[0]) * epochs_before)
+    begins = np.maximum.accumulate(np.where(epochs_before == 0, np.arange(len(totals)), 0))
+    return np.asarray(carried - carried[begins])
+
+
 def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
     """Add the earlier epochs to a counter that starts again in each. Return their length, and whether it is exact."""
     leading = leading_steps(rows)
@@ -47,14 +54,16 @@ def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
     is_stated = bool((steps <= totals).all() and (totals[-1] <= 4 * steps.max() + 4 or (steps == steps[0]).all()))
     first_epoch = counting.first_epoch(epochs)
     if is_stated:
-        per_epoch = totals[np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)]
-        _add(rows, (rows["epoch"] - first_epoch) * per_epoch)
+        latest = np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)
+        per_epoch = totals[latest]
+        carried = _carried_steps(epochs - first_epoch, totals)[latest]
+        _add(rows, (rows["epoch"] - first_epoch) * per_epoch + carried)
     else:
         lengths = _epoch_lengths(steps, epochs - first_epoch)
         per_epoch = np.full(rows.size, np.median(lengths))
         _add(rows, np.interp(rows["epoch"] - first_epoch, np.arange(len(lengths) + 1), np.cumsum([0, *lengths])))
     epoch_counts = counting.epoch_count(epochs, rows.get("total_epochs"))
-    rows["total_steps"] = per_epoch * epoch_counts if is_stated else np.full(rows.size, np.nan)
+    rows["total_steps"] = per_epoch * epoch_counts + carried if is_stated else np.full(rows.size, np.nan)
     return per_epoch[-1], is_stated or _has_every_step(steps)
 
 

@@ -169,7 +169,7 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
         derived.is_checked_by_clock = bool(clock) and by_clock_s is None and not is_constant(rows[SPAN])
         durations.add(rows, clock if derived.is_checked_by_clock else None)
         durations.cover(rows, clock, is_by_clock="wall_ms" in derived.origins and derived.averaged_rows == 1)
-    rows[OVERSAMPLED] = gaps.oversampled(rows)
+    rows[OVERSAMPLED] = gaps.oversampled(rows, are_samples=logged is not None and not logged.per_row)
     _derive_rate(rows, origins, derived, by_clock_s, clock)
     if step_unit == "row" and "tokens_per_sec" in derived.origins and by_clock_s is not None:
         rows[ROW_MS] = finite_or_absent(by_clock_s * 1000)

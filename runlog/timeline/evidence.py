@@ -105,11 +105,13 @@ def pace(table: Table, step_key: str, clock_key: str) -> float | None:
     if len(steps) and (steps == steps[0]).all() and steps[0] >= _FEWEST_STEPS_AN_EPOCH:  # one row for each epoch
         steps = np.cumsum(steps)
     gaps, rises = np.diff(steps), np.diff(clock)
+    if 3 * np.count_nonzero(gaps < 0) > len(gaps):  # each epoch has so few rows that most steps lie before its first
+        gaps = np.where(gaps < 0, steps[1:], gaps)
     follows = (gaps > 0) & (rises >= 0)
     if np.count_nonzero(follows) < 2:
         return None
     # Between two stretches of the sample, a counter may have started again unseen.
-    follows &= gaps <= 20 * np.median(gaps[follows])
+    follows &= gaps <= 20 * np.quantile(gaps[follows], 0.75)
     parts = np.array_split(np.flatnonzero(follows), min(9, int(follows.sum())))
     return float(np.median([rises[each].sum() / gaps[each].sum() for each in parts])) or None
 

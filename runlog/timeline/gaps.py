@@ -3,7 +3,7 @@
 import numpy as np
 
 from runlog.records.markers import Array
-from runlog.timeline.columns import ATTEMPT, SPAN, SURVIVES, UNCOUNTED
+from runlog.timeline.columns import ATTEMPT, SPAN, STEP_CELL, SURVIVES, UNCOUNTED
 from runlog.timeline.rows import Rows, constant, is_constant
 
 _LEAP = 10  # times the gaps around it
@@ -92,10 +92,11 @@ def most_uncounted_steps(rows: Rows) -> Array:
     return np.where(starts, _stride(rows, starts) - 1, 0)
 
 
-def oversampled(rows: Rows) -> Array:
+def oversampled(rows: Rows, are_samples: bool) -> Array:
     """Mark the rows to leave out of percentiles, so that an epoch's first step counts only for its share.
 
     A loop that prints every 50th batch and also each epoch's first shows that slow step 50 times too often.
+    `are_samples` says that a row's time is that of its own step, and no mean since the row before.
     """
     if is_constant(rows[SPAN]):
         return constant(False, rows.size)
@@ -104,4 +105,5 @@ def oversampled(rows: Rows) -> Array:
         return constant(False, rows.size)
     stride = int(_stride(rows, starts))
     is_kept = np.floor(rows.get("epoch")) % stride == stride - 1
-    return np.asarray(starts & (rows[SPAN] == 1) & ~is_kept & (stride >= _FEWEST_STEPS_OF_A_SAMPLE))
+    is_first = (rows[SPAN] == 1) | (are_samples & (rows.get(STEP_CELL) <= 1))
+    return np.asarray(starts & is_first & ~is_kept & (stride >= _FEWEST_STEPS_OF_A_SAMPLE))

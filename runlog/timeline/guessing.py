@@ -33,6 +33,7 @@ _UNIX_TIME_FROM_S = 1e8
 _SURE_COUNTERS = 12  # the first so many of the step's keys count nothing but steps
 _ANOTHER_SCALE = 4  # a validation loss that is this many times off the training loss measures something else
 _MOST_RIVALS_SHOWN = 3
+_LONGEST_SAMPLE = 512  # tokens, where samples differ in length
 
 
 class Merit(NamedTuple):
@@ -135,7 +136,9 @@ class Guesser:
             values = self._sample(key)
             if evidence.accumulates(values) and (len(values) > 1 or name == "tokens_seen"):
                 return replace(each, field="tokens_seen")
-            return replace(each, field="step_tokens") if name == SOME_TOKENS else None
+            # A count with a fraction is a mean, which may be that of a sample.
+            is_a_count = name == SOME_TOKENS and (evidence.are_whole(values) or np.median(values) > _LONGEST_SAMPLE)
+            return replace(each, field="step_tokens") if is_a_count else None
         return each if self._has_its_values(each) else None
 
     def _named_losses(self) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from runlog.model.step import VALUE_FIELDS
 from runlog.records import clocks, counting
 from runlog.records.host import LAUNCH_KEY
-from runlog.records.keys import IS_STEP_KEY, RESUMES_KEY, is_held_out, says
+from runlog.records.keys import IS_STEP_KEY, RESUMES_KEY, STARTS_KEY, is_held_out, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_given, is_null, is_number
 from runlog.records.series import STEP_KEY
@@ -196,7 +196,8 @@ def _repair(records: Records, log: Log, may_be_several: bool) -> None:
             records.notes += writers.drop_placeholders(rows, name)
     if (steps[1:] > steps[:-1]).all():
         epochs = rows["epoch"] if "epoch" in rows else steps[:0]
-        if not (epochs[1:] < epochs[:-1]).any() and not trainings.label_keys(log.table):
+        may_start_again = STARTS_KEY in log.table.numbers or trainings.label_keys(log.table)
+        if not (epochs[1:] < epochs[:-1]).any() and not may_start_again:
             return
     elif may_be_several and (found := trainings.side_by_side(log.table, rows)):
         records.trainings = found
@@ -271,7 +272,7 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
         _unplace_batch_counts(rows, held_out)
     if (training & rows[HAS_STEP]).any():
         _repair(records, log, may_be_several)
-    for key in sorted(table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY}):
+    for key in sorted(table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY, STARTS_KEY}):
         counter.mark_launches(rows, table.dense(key))
     _find_total(records, log)
     return records

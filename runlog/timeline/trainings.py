@@ -9,7 +9,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.records import segments
 from runlog.records.host import LAUNCH_KEY
-from runlog.records.keys import RESUMES_KEY, TRAINING_KEY, normalise, says
+from runlog.records.keys import RESUMES_KEY, STARTS_KEY, TRAINING_KEY, normalise, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import Array, is_given
 from runlog.records.segments import Boundary, Course
@@ -70,7 +70,7 @@ def _course(log: Log, rows: Rows, labels: list[str], step_unit: str) -> Course:
     changes = {key: _changes(rows[key]) for key in labels}
     return Course(
         steps=steps,
-        logged_steps=rows[STEP_CELL],
+        logged_steps=np.full(rows.size, np.nan) if step_unit == "row" else rows[STEP_CELL],
         totals=rows.get("total_steps" if step_unit == "step" else "total_epochs"),
         epochs=epochs,
         losses=rows.get("train_loss"),
@@ -79,6 +79,7 @@ def _course(log: Log, rows: Rows, labels: list[str], step_unit: str) -> Course:
         is_new_fold=np.any([nothing, *(each for key, each in changes.items() if says(key, "fold_label"))], axis=0),
         follows_a_death=_follows_a_death(log, rows) if LAUNCH_KEY in rows else nothing,
         follows_a_notice=_changes(rows[RESUMES_KEY]) if RESUMES_KEY in rows else nothing,
+        follows_a_start=_changes(rows[STARTS_KEY]) if STARTS_KEY in rows else nothing,
     )
 
 
@@ -86,7 +87,7 @@ def boundaries_by_rank(log: Log, rows: Rows, step_unit: str) -> list[tuple[Array
     """Find the boundaries of each rank that has any, with the places of all its rows."""
     labels = label_keys(log.table)
     rows = rows.take(slice(None))
-    for key in (*labels, *log.table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY}):
+    for key in (*labels, *log.table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY, STARTS_KEY}):
         rows[key] = _codes(log.table, key)
     is_step, found = rows[TRAINING] & rows[HAS_STEP], []
     every_row = np.arange(rows.size)

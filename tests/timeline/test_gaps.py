@@ -117,3 +117,17 @@ def test_goodput_is_unknown_where_a_pause_may_as_well_be_unseen_steps(has_total,
 def test_a_gap_far_longer_than_its_missing_steps_does_not_show_that_they_ran():
     report = summary([timed(step, step) for step in range(1, 41)] + [timed(step, step + 9000) for step in (501, 502)])
     has(report, {"time/productive_s": 42})
+
+
+def test_a_slow_first_batch_is_no_half_of_the_steps_where_each_epoch_prints_two():
+    text = epochs(432, (0, 300), 40, first_ms=200, has_total=True)
+    has(summary(text), {"latency/p50_ms": 40, "latency/max_ms": 200})
+
+
+def test_the_clock_is_held_against_all_of_an_epochs_steps():
+    rows = [
+        {"epoch": epoch, "step": batch, "loss": 5 / epoch, "it/s": 8, "elapsed": 30 * epoch + late_s}
+        for epoch in range(1, 21)
+        for batch, late_s in ((182, 23), (183, 30))
+    ]
+    has(summary(rows), {"latency/p50_ms": 125})

@@ -57,11 +57,13 @@ _BOTH = re.compile(
 )
 # `Train 3, loss: 0.5` and `Train loss 300 0.5`, where a count stands as if it were the value of the words before it.
 _AFTER_A_SPLIT = re.compile(
-    rf"^[\W_]*{term('split').pattern} (?P<count>\d{{1,9}})(?=[,:]? +{term('loss').pattern})", re.IGNORECASE
+    rf"^[\W_]*{term('split').pattern}(?: set)?(?P<place>(?: | ?[-_/@#(\[]|: ?\[?) *(?P<count>\d{{1,9}})[\])]?)"
+    rf"(?=[,:| ]+(?:{term('mean').pattern} )?{term('loss').pattern})",
+    re.IGNORECASE,
 )
 _BEFORE_A_LOSS = re.compile(
     rf"(?:{term('split').pattern} {term('loss').pattern}|(?<![a-z]){term('loss').pattern}(?= \d+:))"
-    rf" (?P<count>\d{{1,12}}):?(?= +(?:-?\d+\.\d|nan))",
+    rf" (?P<place>(?P<count>\d{{1,12}})):?(?= +(?:-?\d+\.\d|nan))",
     re.I,
 )
 _ORDINAL_EPOCH = re.compile(rf"\u7b2c ?(?P<count>\d{{1,9}}) ?\u4e2a? ?{_EPOCH_WORD}", re.IGNORECASE)  # in Chinese
@@ -152,7 +154,7 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         cells |= _take(sample, match, "#step", "#step/")
     if not cells and (match := _AFTER_A_SPLIT.search(sample.text) or _BEFORE_A_LOSS.search(sample.text)):
         cells[BARE] = sample.number(*match.span("count"))
-        sample.blank(*match.span("count"), " " if match.re is _BEFORE_A_LOSS else "|")
+        sample.blank(*match.span("place"), " " if match.re is _BEFORE_A_LOSS else "|")
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
     match = _ANY_FRACTION.search(sample.text) if cells.keys().isdisjoint(_COUNTERS) else None

@@ -12,6 +12,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, GrowingColumns, 
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import Kind
+from runlog.readers.console.relaunches import Openings
 from runlog.readers.console.shapes import unglued
 from runlog.readers.endings.signatures import Scanner
 from runlog.readers.endings.verdict import with_verdict
@@ -58,7 +59,7 @@ class ConsoleDecoder(LineDecoder):
         self._planner, self._scanner = Planner(dialects_in(head.dialects)), Scanner()
         self._columns: dict[Kind, GrowingColumns] = {}
         self._table_widths: set[int] = set()
-        self._memory = memory.PrintedTable()
+        self._memory, self._openings = memory.PrintedTable(), Openings()
         self._offset, self._recent = 0, b""
 
     def whole_bytes(self, data: bytes) -> int:
@@ -86,6 +87,7 @@ class ConsoleDecoder(LineDecoder):
             elif kind.role != "table row" or tables.width_of(kind.keys) in self._table_widths:
                 self._columns[kind] = GrowingColumns(LineColumns.stacked(parts))
         self._scanner.take(pieces)
+        self._openings.take(pieces)
         self._memory.take(block)
         self._offset += len(block)
         self._recent = (self._recent + block[-_RECENT_BYTES:])[-_RECENT_BYTES:]
@@ -165,6 +167,7 @@ class ConsoleDecoder(LineDecoder):
         )
         log.tags = next(({"dialect": each.dialect} for each in kinds if each.use == "steps" and each.dialect), {})
         if steps.rows:
+            self._openings.count_starts(steps.rows)
             log.table, log.row_bytes = steps.rows.as_table(), steps.rows[POSITION]
         log = with_verdict(log, self._scanner, steps.new_step_lines, steps.restart_lines)
         if self._memory.counts:

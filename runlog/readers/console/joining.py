@@ -172,15 +172,20 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
 
 
 def _clock_by_epoch(bar: Bar, records: LineColumns) -> Array | None:
-    """Time a record for each epoch by a bar that counts the same epochs, wherever a buffer let the records out."""
-    epochs, counts = records.column(EPOCH), bar.rows[COUNT]
-    is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1] and bar.rows.size >= _FEWEST_EPOCHS_APART
-    if STEP in records or not is_one_bar or not (np.diff(epochs) == 1).all() or epochs[0] not in (0, 1):
+    """Time a record for each epoch by a bar that counts the same epochs, wherever a buffer let the records out.
+
+    Each of several trainings must have a bar of its own.
+    """
+    epochs, counts = records.column(EPOCH), bar.rows[COUNT].astype(int)
+    firsts = np.flatnonzero(np.diff(epochs, prepend=np.nan) != 1)
+    is_last = np.diff(bar.rows[LIFE], append=np.inf) > 0
+    if STEP in records or not np.isin(epochs[firsts], (0, 1)).all() or bar.rows.size < _FEWEST_EPOCHS_APART:
         return None
-    if records.size != counts[-1] or bar.redraws[POSITION][0] > records[POSITION][0]:  # a later bar is other work
+    is_later_work = bar.redraws[POSITION][0] > records[POSITION][0]
+    if is_later_work or not np.array_equal(np.diff(firsts, append=records.size), counts[is_last]):
         return None
     clock_s = np.full(records.size, ABSENT)
-    clock_s[counts.astype(int) - 1] = bar.rows[BAR_CLOCK_KEY]
+    clock_s[firsts[np.cumsum(is_last) - is_last] + counts - 1] = bar.rows[BAR_CLOCK_KEY]
     return clock_s
 
 

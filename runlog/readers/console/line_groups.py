@@ -97,11 +97,12 @@ class LineGroup:
         return any(says(key, "optimizer_state") for key in self.measures)
 
     def has_falling(self, key: str) -> bool:
-        """Tell whether a key falls like a loss, over all the lines or over their longest training."""
+        """Tell whether a key falls like a loss, over all the lines, or over their longest or their last training."""
         starts = np.flatnonzero(np.diff(self.lines.epochs_or_steps()) < 0) + 1
         edges = np.concatenate(([0], starts, [self.lines.size]))
         longest = int(np.diff(edges).argmax())
-        stretches = self.lines[key], self.lines[key][edges[longest] : edges[longest + 1]]
+        values = self.lines[key]
+        stretches = values, values[edges[longest] : edges[longest + 1]], values[edges[-2] :]
         return any(falls_like_a_loss(each[np.isfinite(each)]) for each in stretches)
 
     @cached_property
@@ -122,6 +123,12 @@ class LineGroup:
     @property
     def is_evaluation(self) -> bool:
         return self.split in ("val", "test") and "train" not in map(split_of, self.losses)
+
+    @property
+    def heads_evaluations(self) -> bool:
+        """Whether its lines are like `Evaluating at step 500`, with a count that rises from each to the next."""
+        is_a_heading = self.kind.role == "heading" and self.is_evaluation and self.lines.size > 1
+        return is_a_heading and bool((np.diff(self.lines.column(STEP)) > 1).all())
 
     @property
     def is_a_closing_summary(self) -> bool:

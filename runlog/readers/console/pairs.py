@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from runlog.readers.console import counters
+from runlog.readers.console import counters, name_lists
 from runlog.readers.console.values import MIB_PER_COUNT, NO_VALUE, Formula, SampleLine, Value, value_at, values_in
 from runlog.records.keys import (
     is_held_out,
@@ -33,6 +33,8 @@ _AFTER_KEY = re.compile(
     r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|(?<=\w),$|\b(?:is|was|of|tensor|tf\.Tensor|array|np\.float\d+)\b)+$"
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
+_OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
+_ANY_SPLIT = re.compile(rf"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(r"""\[?(?:(?:np\.\w+|tensor|array)\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
@@ -156,6 +158,21 @@ def _past_its_count(start: str, rest: str) -> str:
     return f"{start} {term('counter').regex.sub('', rest)}".strip()
 
 
+def _opening_split(sample: SampleLine) -> str | None:
+    """Find a split that opens a line and is taken for a number's name, as in `Validation took 5s, loss 0.3`.
+
+    It names the whole line, unless that number is a result or the line names another split.
+    """
+    opening = _OPENING_SPLIT.match(sample.text)
+    if opening is None or len(set(map(split_of, _ANY_SPLIT.findall(sample.text)))) > 1:
+        return None
+    first = next(values_in(sample), None)
+    if first is None or _is_a_result(sample.text[: first.start]):
+        return None
+    is_a_count = sample.text[first.start : first.end].isdigit()
+    return split_of(opening["split"]) if is_a_count or first.unit == "ms" else None
+
+
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
     """Yield each value with its label and its name. A name goes on past a number in prose."""
     position, earlier_label, unfinished = 0, "", ""
@@ -174,7 +191,7 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
 
 def in_text(sample: SampleLine) -> Pairs:
     """Read the pairs of a line of text."""
-    pairs, split, unit = Pairs(), None, _shared_unit(sample.text)
+    pairs, split, unit = Pairs(), _opening_split(sample), _shared_unit(sample.text)
     quantity = ""
     for label, name, value in _named_values(sample):
         split = split_named(label) or split
@@ -228,6 +245,19 @@ def in_dictionary(sample: SampleLine, start: int) -> Pairs:
                 _add_item(pairs, key, value)
         else:
             key = item["key"]
+    return pairs
+
+
+def in_lists(sample: SampleLine) -> Pairs | None:
+    """Read names that are listed before their values. A split before the first is that of them all."""
+    if not (listed := name_lists.peel(sample)):
+        return None
+    splits = {split_of(name) for name, _ in listed} - {None}
+    pairs = Pairs(split=split_named(sample.text) if len(splits) < 2 else None)
+    for name, value in listed:
+        last_word = name.rpartition(" ")[2]
+        key = last_word if counters.counter_named(last_word) else _under_split(name, pairs.split, pairs.cells)
+        _add_item(pairs, key, value)
     return pairs
 
 

@@ -149,11 +149,13 @@ def _starts_again(group: LineGroup) -> bool:
     return EPOCH not in group.lines and int(np.count_nonzero(2 * steps[1:] < steps[:-1])) > _MOST_TRAININGS
 
 
-def with_steps_from_above(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
+def with_steps_from_above(lines: LineColumns, groups: list[LineGroup], are_evaluations: bool) -> LineColumns:
     """Give values on lines of their own the step of the line that heads or closes their block."""
     if STEP in lines:
         return lines
-    others = [each for each in groups if STEP in each.lines and each.kind.role != "bar" and not each.is_evaluation]
+    others = [each for each in groups if STEP in each.lines and each.kind.role != "bar"]
+    others = [each for each in others if not each.is_evaluation or (are_evaluations and each.heads_evaluations)]
+    others.sort(key=lambda each: each.counter != "#step")
     if lines.size == 1:  # any counter stands near enough to one line
         others.sort(key=lambda each: np.abs(each.lines[LINE] - float(lines[LINE][0])).min())
     for group in sorted(others, key=lambda each: (each.counter != "#global", lines.size > 1 and _starts_again(each))):

@@ -16,7 +16,8 @@ from runlog.records.vocabulary import term
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
 _CODE = re.compile(
-    r"^[\s|]*(?:#(?!##|\d)|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
+    rf"^[\s|]*(?:#(?!##|\d|(?:# ?)?(?i:{term('counter').pattern})\W*\d)"
+    r"|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
     r"|^ +\w+ = \(?\d ?[-+*/] ?[a-z(]"  # as a warning quotes it
@@ -89,7 +90,7 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     row = pairs.in_table_row(sample)
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
-    found = row or pairs.in_text(sample)
+    found = row or pairs.in_lists(sample) or pairs.in_text(sample)
     cells |= found.cells | (inside.cells if inside else {})
     split = (inside and inside.split) or found.split
     plan = _judged(sample, cells, split, bool(inside))

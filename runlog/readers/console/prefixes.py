@@ -36,8 +36,10 @@ _RANK = re.compile(
     re.IGNORECASE,
 )
 _BARE_RANK = 3  # the group of `srun --label`
+_A_KEY = rf"(?i:(?:\w+_)?{term('loss').pattern}|{term('counter').pattern}): *(?:-?\d|nan)"  # and no logger's name
 _LOGGER = re.compile(
-    r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b(?::[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
+    r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b"
+    rf"(?::(?!{_A_KEY})[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
     r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
     r"|(?<=- )\d+:\d\d:\d\d - "  # a time since the start
     rf"|^(?!(?i:{term('counter').pattern}|{term('training_label').pattern})[-_]\d)[\w.-]+[-_]\d+  +\|"  # Docker Compose

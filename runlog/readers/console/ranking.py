@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
+from runlog.readers.console.line_columns import LINE
 from runlog.readers.console.line_groups import LineGroup
-from runlog.records.counting import goes_wrong
-from runlog.records.keys import is_loss, loss_kind, normalise, says, split_of
+from runlog.records.counting import falls_like_a_loss, goes_wrong
+from runlog.records.keys import higher_is_better, is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
 
 # A weight of 1 counts as much as having twice the lines.
@@ -20,7 +21,7 @@ _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
 _FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
-_FEWEST_UNCOUNTED = 50
+_FEWEST_UNCOUNTED, _FEWEST_UNCOUNTED_RESULTS = 50, 10
 _FEWEST_BARE_ITERATIONS = 200
 _LOOP_LINES_A_REMARK = 1000
 
@@ -104,13 +105,24 @@ def close_rival(ranked: list[LineGroup]) -> LineGroup | None:
     return other if abs(ours - theirs) > 0.01 * abs(ours) else None
 
 
+def _shows_learning(group: LineGroup) -> bool:
+    """Tell uncounted results that get better, and that have other output between them, unlike one pass's batches."""
+    if group.lines.size < _FEWEST_UNCOUNTED_RESULTS or np.median(np.diff(group.lines[LINE])) < 2:
+        return False
+    key = (group.losses or group.scores)[0]
+    values = group.lines[key][np.isfinite(group.lines[key])]
+    return falls_like_a_loss(-values if higher_is_better(key) else values)
+
+
 def evaluates_as_it_trains(group: LineGroup) -> bool:
     """Tell evaluations that show how far training came from the batches of a lone evaluation."""
     lines = group.lines
     if not (group.is_record and group.is_evaluation and (group.losses or group.scores)):
         return False
     if STEP not in lines:
-        return EPOCH in lines and bool(np.diff(lines[EPOCH]).any())
+        return bool(np.diff(lines[EPOCH]).any()) if EPOCH in lines else _shows_learning(group)
+    if group.counter == BARE and TOTAL_STEPS not in lines:  # as in `Test 7: loss 0.3`
+        return group.moves >= _FEWEST_WITHOUT_A_SIGN and any(map(group.has_falling, group.losses))
     if group.counter not in ("#global", "#step", "#iter") or group.moves < 2:
         return False
     # An evaluation's own batches have a total, or come close together.

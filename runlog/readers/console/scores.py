@@ -39,10 +39,12 @@ def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
     return group.kind.role == "bar" or bool(shows_one_batch or shows_each_batch)
 
 
-def _results(group: LineGroup, steps: LineColumns) -> LineColumns:
+def _results(group: LineGroup, steps: LineColumns, headings: LineColumns | None) -> LineColumns:
     """Keep the line that has each evaluation's result."""
     lines = group.lines
     starts = _evaluation_starts(lines, steps)
+    if headings and not _counts_batches(group, steps):
+        starts = np.union1d(starts, np.flatnonzero(np.diff(headings.before(lines[POSITION]))) + 1)
     sizes = np.diff(starts, append=lines.size)
     if _counts_batches(group, steps):  # only the running mean on the last batch is the result
         last = lines.take(starts + sizes - 1)
@@ -57,7 +59,7 @@ def _results(group: LineGroup, steps: LineColumns) -> LineColumns:
 def _ends_in_an_evaluation(group: LineGroup) -> bool:
     """Tell a line such as `Train loss 0.5, Val loss 0.6, Dice 0.9`, whose scores all follow its held-out loss."""
     places = [group.measures.index(key) for key in group.losses]
-    if group.use != "evaluations" or not places or not is_held_out(group.measures[max(places)]):
+    if group.use not in ("evaluations", "steps") or not places or not is_held_out(group.measures[max(places)]):
         return False
     return all(group.measures.index(key) > max(places) for key in group.scores)
 
@@ -73,7 +75,8 @@ def _are_measured_on(group: LineGroup, what: str) -> bool:
 def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> int | None:
     """Tell how sure it is that a group's scores are held-out results, or None if they are training's."""
     if group.use == "steps" and not group.is_evaluation:
-        return _SAYS_SO if any(map(is_held_out, group.scores)) else None
+        is_off_the_steps = steps.keys().isdisjoint(group.scores) and _ends_in_an_evaluation(group)  # a bar has those
+        return _SAYS_SO if any(map(is_held_out, group.scores)) or is_off_the_steps else None
     if _says_held_out(group):
         return _HAS_BATCHES if _counts_batches(group, steps) else _SAYS_SO
     if group.split == "train" or group.training_losses or not group.is_record or _counts_batches(group, steps):
@@ -125,13 +128,13 @@ def _without_prose(groups: list[LineGroup], steps: LineColumns) -> list[LineGrou
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     """Gather the held-out scores. Of two groups that give the same one, the surer and then the larger counts."""
     batches = [each for each in groups if each.is_evaluation and _counts_batches(each, steps)]
-    found = []
+    headings, found = next((each.lines for each in groups if each.heads_evaluations), None), []
     scored = [each for each in groups if each.scores and each.use != "training bar"]
     for group in _without_prose(scored, steps)[:_MOST_GROUPS]:
         has_evaluations = any(not set(each.scores).isdisjoint(group.scores) for each in batches)
         is_trainings = _are_measured_on(group, "episodes") and group.use == "goes with the steps"
         if not is_trainings and (sureness := _sureness(group, steps, has_evaluations)) is not None:
-            lines = group.lines if group.use == "steps" else _results(group, steps)
+            lines = group.lines if group.use == "steps" else _results(group, steps, headings)
             lines = lines.take(lines[POSITION] >= steps[POSITION][0])  # above the first step stand settings
             if lines.size and (scores := _held_out_scores(group, lines)):
                 found.append((lines.size > 1, sureness, lines.size, group, LineColumns(lines.only([]) | scores)))

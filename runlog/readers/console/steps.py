@@ -70,7 +70,7 @@ def _in_test_passes(lines: LineColumns) -> Array:
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
     lines = placing.with_gaps_filled(group, groups)
-    lines = placing.with_epochs(placing.with_steps_from_above(lines, groups), groups)
+    lines = placing.with_epochs(placing.with_steps_from_above(lines, groups, group.is_evaluation), groups)
     if STEP in lines:
         if (is_tested := _in_test_passes(lines)).any():
             group.test_passes = LineGroup(group.kind, lines.take(is_tested), "val", group.counter)

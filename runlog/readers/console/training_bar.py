@@ -54,6 +54,7 @@ def _course(lines: LineColumns, losses: list[str]) -> segments.Course:
         is_new_fold=never,
         follows_a_death=never,
         follows_a_notice=never,
+        follows_a_start=never,
     )
 
 
@@ -94,7 +95,8 @@ def _without_validation(lines: LineColumns, groups: list[LineGroup]) -> LineColu
             continue
         batches, counts = np.median(group.lines[TOTAL][is_inside]), lines[COUNT][at[is_inside]]
         is_among_the_last = (counts > total - batches) & (counts < total)
-        if batches < total and is_among_the_last.mean() >= _VALIDATION_INSIDE and np.ptp(counts) > 0:
+        goes_on = ((np.diff(counts) > 0) & (np.diff(lines[EPOCH][at[is_inside]]) == 0)).any()
+        if batches < total and is_among_the_last.mean() >= _VALIDATION_INSIDE and goes_on:
             own = np.full(lines.size, total - batches)
             return LineColumns(lines | {COUNT: np.minimum(lines[COUNT], own), TOTAL: own})
     return lines

@@ -96,6 +96,16 @@ class Pieces:
     def at(self, index: int) -> bytes:
         return self._block[self.starts[index] : self._ends[index]]
 
+    def first_layouts(self, count: int) -> list[bytes]:
+        return [self._zeroed[start:end] for start, end in zip(self.starts[:count], self._ends[:count])] if count else []
+
+    def lines_with(self, layout: bytes, most: int) -> list[int]:
+        """Find the first lines that end in a layout."""
+        found, at = list[int](), -1
+        while len(found) < most and (at := self._zeroed.find(layout + b"\n", at + 1)) >= 0:
+            found.append(int(self.lines[np.searchsorted(self._ends, at)]))
+        return found
+
     @cached_property
     def _groups(self) -> "pl.DataFrame":
         import polars as pl

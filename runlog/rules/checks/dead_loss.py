@@ -53,6 +53,15 @@ def _fewest_dead_zeros(losses: Array, is_margin_loss: bool) -> int:
     return max(_HABITUAL_ZEROS, _LONGER_THAN_HABIT * int(habitual.max(initial=0)))
 
 
+def _is_too_small_to_print(context: Context, rows: Rows) -> bool:
+    """Tell a loss that only ever rounds to 0, since the validation loss too is within a few of its last digits."""
+    held_out = context.run.validation_loss.standing.get("val_loss")
+    held_out = held_out[is_number(held_out)]
+    if rows["train_loss"].any() or not (held_out > 0).any() or not np.isfinite(held_out).all():
+        return False
+    return bool(np.median(held_out) <= 5 * resolution_of(held_out) <= 0.05)
+
+
 def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
     losses, norms = rows["train_loss"], rows["grad_norm"][start:stop] if "grad_norm" in rows else np.empty(0)
     if losses[start] == 0:
@@ -61,6 +70,8 @@ def _is_dead(context: Context, rows: Rows, start: int, stop: int) -> bool:
             return stop == rows.size and len(norms) >= _IDLE_POLICY_ROWS and not norms[-_IDLE_POLICY_ROWS:].any()
         if not start and context.is_whole and (norms > 0).any() and np.isfinite(norms).all():
             return False  # a policy's loss, with no key to say so
+        if _is_too_small_to_print(context, rows) and np.isfinite(norms[is_number(norms)]).all():
+            return False
     return not _is_rounding(losses, start, stop)
 
 

@@ -13,7 +13,7 @@ from runlog.model.units import number, plural
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, Episodes
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.detectors.loss_curve import MAD_PER_SIGMA
+from runlog.rules.detectors.loss_curve import MAD_PER_SIGMA, resolution_of
 from runlog.timeline.rows import Rows
 
 _FEWEST_ROWS = 20
@@ -25,6 +25,7 @@ _SCALE_FLOOR = 0.01
 _CHUNK_ROWS = 2**14
 _MOST_CANDIDATES = 50_000
 _BRIDGE_ROWS = 5
+_ROUNDING_DIGITS = 2.5  # a smaller rise of the last printed digit is no spike
 _LASTING_ROWS = 10
 _LASTING_ROWS_AT_THE_END = 3  # of a log that is over
 _LASTING_SHARE = 0.01
@@ -114,7 +115,8 @@ _METHOD = (
     "A spike has a robust z-score over {0.z}: its distance above the median of the previous 128 rows (at least 20), "
     "scaled by their median absolute deviation. Positive series are taken as logarithms. The window is shorter while "
     "a series falls steeply, and a noisy series is smoothed as well. Spikes within 5 rows are one episode, which must "
-    "reach {0.least} times the usual level. It is a note, unless it stays over {0.high} times that level for 10 rows "
+    "reach {0.least} times the usual level, by more than rounding. "
+    "It is a note, unless it stays over {0.high} times that level for 10 rows "
     "(3 at the end of a log) and never recovers; {1}or 5 spikes of {0.large} times the level fall in the run's last "
     "fifth, and at most half as many before."
 )
@@ -135,7 +137,9 @@ class _SpikeEpisodes:
         self.first, self.last = found.rows[begins], found.rows[np.append(begins, len(found.rows))[1:] - 1]
         self._usual, self._calm = found.usual[begins], found.calm_below[begins]
         self._peak = np.maximum.reduceat(self._values[found.rows], begins)
-        self.is_visible = self._peak >= self._usual + (thresholds.least - 1) * np.abs(self._usual)
+        last_digit = resolution_of(self._values[:: 1 + rows.size // _EARLY_ROWS])
+        rounding = _ROUNDING_DIGITS * last_digit if last_digit < 0.1 else 0
+        self.is_visible = self._peak >= self._usual + np.maximum((thresholds.least - 1) * np.abs(self._usual), rounding)
 
     def _level_at(self, factor: float) -> Array:
         rise = np.maximum((factor - 1) * np.abs(self._usual), _UNDONE_SHARE * (self._start - self._usual))

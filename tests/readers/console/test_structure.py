@@ -355,3 +355,79 @@ def test_a_row_with_any_of_several_losses_is_a_step():
     rows = ({"step": n, "critic_a_loss": 0.5} if n % 5 == 0 else {"step": n} for n in range(30))
     text = "".join(json.dumps(row | {"critic_b_loss": 0.25}) + "\n" for row in rows)
     has(summary(text), {"steps/last": 29, "loss/last": None})
+
+
+def test_epochs_that_become_shorter_keep_their_own_lengths():
+    lengths = {1: 98, 2: 98, 3: 50, 4: 50}
+    text = "".join(
+        f"Epoch {epoch}/4 iter {batch}/{length} loss {loss_at(100 * epoch + batch)}\n"
+        for epoch, length in lengths.items()
+        for batch in (*range(10, length, 10), length)
+    )
+    report = summary(text)
+    assert (report.metrics["steps/last"], report.total_steps) == (296, 296)
+
+
+def test_steps_count_before_episodes():
+    row = "| episodes | {} |\n| mean 100 episode reward | {}.5 |\n| steps | {} |\n-----\n"
+    has(summary(lines(lambda n: row.format(100 * n, n, 1130 * n + n * n), 60)), {"steps/last": 71_400})
+
+
+def test_each_of_several_trainings_is_timed_by_its_own_bar_of_epochs():
+    def training(epoch_s):
+        records = lines(lambda n: f"epoch: {n - 1}, loss: {loss_at(n)}", 20)
+        return lines(lambda n: bar(n, 20, epoch_s), 20) + records
+
+    has(summary(training(180.0) + training(40.0)), {"steps/last": 19, "latency/p50_ms": 40_000})
+
+
+def test_evaluations_within_an_epoch_are_told_apart_by_their_headings():
+    block = "Evaluating at step {}...\nDev NLL: 3.10, F1: {}.50\n"
+    text = lines(
+        lambda n: f"Starting epoch {n}...\n" + block.format(100 * n, 10 * n) + block.format(100 * n + 50, 10 * n + 5), 8
+    )
+    has(summary(text), {"score/last": 85.5})
+
+
+def test_a_score_beside_the_losses_of_an_epoch_that_has_a_bar():
+    closing = "Epoch [{0}/6], Training Loss: 1.2000, Validation Loss: 1.3000, Accuracy: {0}0.50%\n"
+    text = each_batch(
+        lambda epoch, batch, loss: bar(batch, 100, 2.0, f"Epoch {epoch}/6: ", f", loss={loss}"),
+        range(1, 101),
+        closing=closing,
+    )
+    has(summary(text), {"score/last": 60.5, "steps/last": 600})
+
+
+def test_a_bar_that_is_cleared_before_its_end_counts_no_validation_batches():
+    def epoch(n):
+        training = (
+            bar(batch, 32, 2.0, f"Epoch {n}: ", f", loss={loss_at(32 * n + batch)}") for batch in range(1, 30 + n % 3)
+        )
+        return "\n".join([*training, *(bar(batch, 4, 2.0, "Validating: ") for batch in range(1, 5))])
+
+    has(summary(lines(epoch, 6)), {"steps/last": 5 * 32 + 29})
+
+
+def test_a_mean_length_of_the_samples_is_no_count_of_tokens():
+    has(summary(lines(lambda n: f"step {n} loss {loss_at(n)} num_tokens 29.49", 20)), {"throughput/tokens": None})
+
+
+def test_a_loss_without_a_name_that_falls_mostly_in_its_first_epoch():
+    text = lines(lambda n: f"Epoch {n}: train==[{9.8 + 1 / n**2 + 0.1 / n:.5f}=0.3 + 9.5]", 100)
+    has(summary(text), {"loss/last": 9.8011})
+
+
+def test_numbered_tests_show_how_far_training_came():
+    report = summary(lines(lambda n: f"Test set: [{n:3}] Average loss: {2 / n:.4f}", 20))
+    has(report, {"steps/last": 20, "loss/last": None, "loss/val_last": 0.1})
+
+
+def test_results_that_get_better_are_a_run_though_nothing_counts_them():
+    report = summary(lines(lambda n: f"sampling\nvalid: recall {0.3 - 0.2 / n:.4f}", 20))
+    has(report, {"score/last": 0.29, "steps/last": None})
+
+
+def test_evaluations_take_the_steps_of_their_headings():
+    text = lines(lambda n: f"Evaluating at step {500 * n}...\nDev NLL: {3 + 2 / n:.2f}, F1: 52.19", 20)
+    has(summary(text), {"steps/last": 10_000, "loss/val_last": 3.1, "loss/last": None})

@@ -248,3 +248,15 @@ def test_a_loss_with_one_decimal_may_settle_but_not_leap_and_freeze(end, is_dead
 )
 def test_a_model_that_learnt_its_way_to_the_loss_of_a_guess(loss_at):
     assert "no-learning" not in alarms(summary([{"step": step} | loss_at(step) for step in range(1, 15_000, 10)]))
+
+
+@pytest.mark.parametrize(("val_losses", "is_dead"), [((0.01, 0.02, 0.03), False), ((2.31, 2.3, 2.32), True)])
+def test_a_loss_that_is_too_small_for_its_digits(val_losses, is_dead):
+    rows = [{"epoch": epoch, "loss": 0.0, "val_loss": val_losses[epoch % 3]} for epoch in range(1, 13)]
+    assert ("dead-loss" in alarms(summary(rows))) is is_dead
+
+
+@pytest.mark.parametrize(("peak", "count"), [(0.002, 0), (0.009, 1)])
+def test_a_rise_of_the_last_digit_is_no_spike(peak, count):
+    rows = [{"step": step, "loss": peak if step == 150 else max(0.001, round(0.9**step, 3))} for step in range(200)]
+    assert [each.rule for each in summary(rows).findings].count("loss-spike") == count

@@ -1,0 +1,67 @@
+"""Jobs that were started again in the same file, and that show it only by their opening lines."""
+
+import datetime
+
+import pytest
+
+from tests.support import has, summary
+
+OPENING = "Using device: cuda\nBuilding the model\nParameters: 1200000\n"
+
+
+def steps(first, last, start_s=0):
+    def stamp(step):
+        return datetime.datetime(2026, 3, 1) + datetime.timedelta(seconds=start_s + step - first)
+
+    return "".join(f"{stamp(step)} step {step} loss {9 / step**0.1:.4f} time 1.0s\n" for step in range(first, last + 1))
+
+
+def epochs(numbers, between=""):
+    return "".join(f"{between}Epoch {n} loss {9 / n**0.1:.4f}\n" for n in numbers)
+
+
+@pytest.mark.parametrize("resumed_at", [101, 100, 91], ids=["goes on", "repeats a step", "goes back"])
+def test_a_launch_is_one_resume_and_its_downtime_is_no_time_between_steps(resumed_at):
+    report = summary(OPENING + steps(1, 100) + OPENING + steps(resumed_at, 200, start_s=5000))
+    has(report, {"steps/resumes": 1, "steps/last": 200, "time/restart_s": 4900, "time/between_steps_s": 0})
+
+
+def test_launches_that_made_no_step_are_no_resumes():
+    has(summary(OPENING * 2 + epochs(range(1, 9)) + OPENING * 3 + epochs(range(9, 20)) + OPENING), {"steps/resumes": 1})
+
+
+def test_one_long_line_of_settings_is_enough():
+    settings = "Configs: " + ", ".join(f"option_{letter}: none" for letter in "abcdefghijklmnopqrst") + "\n"
+    has(summary(settings + epochs(range(1, 9)) + settings + epochs(range(9, 20))), {"steps/resumes": 1})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        epochs(range(1, 20), between=OPENING),
+        epochs(range(1, 3), between=OPENING),
+        "".join(OPENING + steps(first, first + 49, first) for first in range(1, 300, 50)),
+        OPENING + epochs(range(1, 9)) + "Using device: cuda\n" + epochs(range(9, 20)),
+        "".join(
+            "a.py:3: UserWarning: old\nb.py:4: FutureWarning: new\n" + epochs(each)
+            for each in (range(1, 4), range(4, 20))
+        ),
+    ],
+    ids=["workers in each epoch", "of two epochs", "at each evaluation", "one line alone", "warnings"],
+)
+def test_opening_lines_that_come_again_within_one_launch(text):
+    has(summary(text), {"steps/resumes": 0})
+
+
+def test_losses_without_a_counter_start_again_with_a_launch():
+    launch = OPENING + "".join(f"loss {5 / n**0.5:.4f}\n" for n in range(1, 200))
+    report = summary(launch + launch[: len(launch) // 2].rpartition("\n")[0] + "\n")
+    assert len(report.trainings) == 2
+
+
+def test_many_short_trainings_are_no_outer_loop_across_launches():
+    def launch(number):
+        opening = OPENING if number in (1, 8, 20) else ""  # as a buffer may have lost the others'
+        return opening + "".join(f"Epoch {n} loss {1 / (number + n / 100):.5f}\n" for n in range(1, 6))
+
+    assert len(summary("".join(map(launch, range(1, 31))) + "Done\n").trainings) == 30
