@@ -25,10 +25,12 @@ FRACTION, NAMELESS = "@fraction", "@nameless"
 _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
-_LINK = r"(?:\(\w+\))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
+_LINK = r"(?:\(\w+\))?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
+_FROM = r"(?:\d{1,12}(?:-| to ))?"  # where the line is of a range of steps
 _STEPS = {
     key: re.compile(
-        rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}(?P<count>{_COUNT}){_ENDS}{_OF}(?:\]|\)(?=:))?",
+        rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}{_FROM}"
+        rf"(?P<count>{_COUNT}){_ENDS}{_OF}(?:\]|\)(?=:))?",
         re.IGNORECASE,
     )
     for key, name in _COUNTERS.items()
@@ -49,11 +51,15 @@ _BEFORE_ITS_WORD = {
     )
     for key, word in ((EPOCH, _EPOCH_WORD), ("#step", f"(?:mini-?)?{term('step').pattern}"))
 }
-# `Epoch and iter 3 200`, or `epoch/step: 3/200`.
+# `Epoch and iter 3 200`, `epoch/step: 3/200`, or `Epoch 3-200` before a loss.
 _BOTH = re.compile(
-    rf"(?<![a-z]){_EPOCH_WORD}(?: and |/|, ?){term('step').pattern}[\s:=\[(]+"
-    r"(?P<epoch>\d{1,9})[ /,]+(?P<count>\d{1,20})(?![\w.])",
+    rf"(?<![a-z]){_EPOCH_WORD}(?:(?P<named>(?: and |/|, ?){term('step').pattern})[\s:=\[(]+|:? \[?)"
+    r"(?P<epoch>\d{1,9})(?(named)[ /,]+|[-_:])(?P<count>\d{1,20})(?![\w.])"
+    rf"(?(named)|\]?(?=[\s,:|]+(?:\w+ )?{term('loss').pattern}))",
     re.IGNORECASE,
+)
+_INDEX_OF_A_LOSS = re.compile(
+    rf"{term('loss').pattern}(?P<place> ?[\[(@](?P<count>\d{{1,12}})[\])]?)(?= ?[:=] *(?:-?\d|nan))", re.IGNORECASE
 )
 # `Train 3, loss: 0.5` and `Train loss 300 0.5`, where a count stands as if it were the value of the words before it.
 _AFTER_A_SPLIT = re.compile(
@@ -152,9 +158,10 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
         cells |= _take(sample, bare, BARE, f"{BARE}/")
     if cells.keys() <= {EPOCH} and (match := _BEFORE_ITS_WORD["#step"].search(sample.text)):
         cells |= _take(sample, match, "#step", "#step/")
-    if not cells and (match := _AFTER_A_SPLIT.search(sample.text) or _BEFORE_A_LOSS.search(sample.text)):
+    beside_a_loss = (each.search(sample.text) for each in (_AFTER_A_SPLIT, _BEFORE_A_LOSS, _INDEX_OF_A_LOSS))
+    if not cells and (match := next(filter(None, beside_a_loss), None)):
         cells[BARE] = sample.number(*match.span("count"))
-        sample.blank(*match.span("place"), " " if match.re is _BEFORE_A_LOSS else "|")
+        sample.blank(*match.span("place"), "|" if match.re is _AFTER_A_SPLIT else " ")
     if not cells and (match := _LEADING.match(sample.text)):
         cells |= _take(sample, match, LEADING, "")
     match = _ANY_FRACTION.search(sample.text) if cells.keys().isdisjoint(_COUNTERS) else None

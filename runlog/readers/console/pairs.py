@@ -29,14 +29,16 @@ _BEFORE_KEY = re.compile(
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )
+_WRAPPER = r"(?:[a-zA-Z.]*(?:[tT]ensor|[aA]rray)|variable|np\.\w+)"  # what a framework prints around one number
 _AFTER_KEY = re.compile(
-    r"(?:[\s:=\[('\"~\u2248\uff1a]|-+>|\s-\s|(?<=['\"]),|(?<=\w),$|\b(?:is|was|of|tensor|tf\.Tensor|array|np\.float\d+)\b)+$"
+    r"(?:[\s:=\[('\"~\u2248\uff1a]|[-=]+>|\s--?\s|(?<=['\"]),|(?<=\w),$"
+    rf"|\b(?:is|was|of|tensor|array)\b|\b{_WRAPPER}(?=\())+$"
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
 _ANY_SPLIT = re.compile(rf"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
-_ITEM_VALUE = re.compile(r"""\[?(?:(?:np\.\w+|tensor|array)\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
+_ITEM_VALUE = re.compile(rf"""\[?(?:{_WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.

@@ -23,6 +23,7 @@ _CODE = re.compile(
     r"|^ +\w+ = \(?\d ?[-+*/] ?[a-z(]"  # as a warning quotes it
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
+_BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
@@ -76,6 +77,8 @@ def _bar(sample: SampleLine, bar: re.Match[str], cells: dict[str, Formula]) -> L
 
 
 def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
+    for opening in _BEFORE_ITS_VALUE.finditer(sample.text):
+        sample.blank(*opening.span(), " ")
     dictionary = re.search(r"""\{\s*['"][^'"]+['"]:""", sample.text)
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:
