@@ -13,7 +13,7 @@ Cell = float | str
 LIST_CELL = "[...]"
 EXACT_BELOW = 2**53
 _WRAPPED_NUMBER = re.compile(
-    r"(?:tensor|tf\.Tensor|np\.float\d+)\(\[?([^,()\[\]]+)\]?(?:, [^()]*(?:\(\))?[^()]*)?\)"
+    r"(?:tensor|tf\.Tensor|np\.float\d+)\((\[)?([^,()\[\]]+)(?(1)\])(?:, [^()]*(?:\(\))?[^()]*)?\)"
 )  # as `str` gives it
 
 
@@ -39,7 +39,7 @@ def to_number(text: str) -> float | None:
 def text_cell(key: str, text: str) -> Cell:
     number = to_number(text)
     if number is None and (wrapped := _WRAPPED_NUMBER.fullmatch(text)):
-        number = to_number(wrapped[1])
+        number = to_number(wrapped[2])
     if text.startswith("[") and says(key, "listed_scores"):
         number = to_number(text[1:].partition(",")[0].rstrip("]"))
     if number is None:

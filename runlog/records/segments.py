@@ -23,6 +23,7 @@ _MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
 _SEVERAL_TIMES, _LEAP = 3, 1.5
+_MOSTLY_BACK = 0.7
 _TRAININGS_PER_DOUBTFUL_RESTART = 3
 _FEWEST_PASSES = 3
 _MOST_RESUMES = 100
@@ -161,6 +162,12 @@ class _Fall:
                 return float(np.median(gaps[gaps > 0]))
         return 1.0
 
+    @cached_property
+    def _first_loss(self) -> int:
+        """The training's first row with a loss. A launch that died at once may have left a step without one."""
+        losses = self.course.losses[self.first : min(self.row, self.first + _LEVEL_ROWS)]
+        return self.first + int(is_number(losses).argmax())
+
     @property
     def reached(self) -> float:
         return float(self.course.steps[self.row - 1])
@@ -168,7 +175,7 @@ class _Fall:
     @property
     def is_at_the_beginning(self) -> bool:
         course, row = self.course, self.row
-        step, first_step = course.steps[row], course.steps[self.first]
+        step, first_step = course.steps[row], course.steps[self._first_loss]
         # A short way back to the second step may be a resume from the first.
         is_far_back = self.reached >= 10 * step
         if step <= self.cadence * _JITTER:
@@ -217,7 +224,7 @@ class _Fall:
     def _levels(self) -> list[float]:
         """The loss at the training's start, before the fall, and after it."""
         width = self._level_rows
-        return [_level(self.course.losses[at : at + width]) for at in (self.first, self.row - width, self.row)]
+        return [_level(self.course.losses[at : at + width]) for at in (self._first_loss, self.row - width, self.row)]
 
     @property
     def loss_has_multiplied(self) -> bool:
@@ -240,6 +247,15 @@ class _Fall:
         # A blow-up comes within a pass, or goes far beyond the start.
         opens_high = bool((self.course.losses[self.row : self.row + 2] > (start + before) / 2).all())
         return follows_many and has_learnt and opens_high and 0.8 < (self.loss_is_back_by or 0) < 1.3
+
+    @property
+    def begins_anew(self) -> bool:
+        """Whether the loss shows a new training, where no step goes back."""
+        back_by, (start, _, after) = self.loss_is_back_by, self._levels
+        if np.isfinite(self.course.epochs[self.row]):
+            return bool(self.course.follows_a_start[self.row]) if back_by is None else back_by >= _MOSTLY_BACK
+        # With no counter at all, a loss far beyond its start may be a blow-up.
+        return (back_by or 0) >= _MOSTLY_BACK and after < _LEAP * start
 
     @cached_property
     def loss_is_back_by(self) -> float | None:
@@ -267,9 +283,10 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
     added = fall.reached + (course.steps[row] == 0)
     is_whole = fall.reached_its_total or (passes_alike > 1 and row - fall.begun > 1)
     has_same_total = not abs(course.totals[row] - course.totals[row - 1]) > 0
-    if is_whole and has_same_total and not (fall.unlearns_many_passes or course.follows_a_start[row]):
+    if is_whole and has_same_total and not fall.unlearns_many_passes:
         # Where the log names its epochs, only an outer loop, such as federated rounds, repeats them many times.
-        may_be_a_loop = not course.has_epochs or (passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on)
+        is_an_outer_loop = passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on and not course.follows_a_start[row]
+        may_be_a_loop = not course.has_epochs or is_an_outer_loop
         has_evidence = fall.reached_its_total or is_number(course.losses[fall.begun : row]).any()
         if may_be_a_loop and (passes_go_on or (passes_go_on is None and passes_alike > 2 and has_evidence)):
             return Boundary(
@@ -339,10 +356,9 @@ def boundaries(course: Course) -> list[Boundary]:
         if course.is_new_fold[row] or (course.is_relabelled[row] and (fall.is_at_the_beginning or not goes_back)):
             boundary = Boundary(row, "training", "a logged label, such as the fold, changes")
         elif not goes_back:
-            is_launched = course.follows_a_start[row]
-            if (is_launched if fall.loss_is_back_by is None else fall.loss_is_back_by) < 0.7:
+            if not fall.begins_anew:
                 continue  # an inner loop of epochs, or a resume
-            why = "the job is started again" if is_launched else "the epoch and the loss start again"
+            why = "the job is started again" if course.follows_a_start[row] else "the epoch and the loss start again"
             boundary = Boundary(row, "training", why)
         elif fall.is_at_the_beginning:
             boundary = _start_again(fall, ends[fall.reached], go_on.get(fall.reached))

@@ -272,7 +272,9 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
         _unplace_batch_counts(rows, held_out)
     if (training & rows[HAS_STEP]).any():
         _repair(records, log, may_be_several)
-    for key in sorted(table.numbers.keys() & {LAUNCH_KEY, RESUMES_KEY, STARTS_KEY}):
+    # Opening lines alone show no resume where nothing counts the steps, since a loop may print them in each pass.
+    launch_keys = {LAUNCH_KEY, RESUMES_KEY} if records.step_unit == "row" else {LAUNCH_KEY, RESUMES_KEY, STARTS_KEY}
+    for key in sorted(table.numbers.keys() & launch_keys):
         counter.mark_launches(rows, table.dense(key))
     _find_total(records, log)
     return records

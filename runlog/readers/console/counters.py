@@ -26,7 +26,7 @@ _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
 _LINK = r"(?:\(\w+\))?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
-_FROM = r"(?:\d{1,12}(?:-| to ))?"  # where the line is of a range of steps
+_FROM = r"(?:\d{1,12}-|(?<=s )\d{1,12} to )?"  # of a range, as in `step 10-20` and `steps 10 to 20`
 _STEPS = {
     key: re.compile(
         rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}{_FROM}"
@@ -52,10 +52,14 @@ _BEFORE_ITS_WORD = {
     for key, word in ((EPOCH, _EPOCH_WORD), ("#step", f"(?:mini-?)?{term('step').pattern}"))
 }
 # `Epoch and iter 3 200`, `epoch/step: 3/200`, or `Epoch 3-200` before a loss.
-_BOTH = re.compile(
-    rf"(?<![a-z]){_EPOCH_WORD}(?:(?P<named>(?: and |/|, ?){term('step').pattern})[\s:=\[(]+|:? \[?)"
-    r"(?P<epoch>\d{1,9})(?(named)[ /,]+|[-_:])(?P<count>\d{1,20})(?![\w.])"
-    rf"(?(named)|\]?(?=[\s,:|]+(?:\w+ )?{term('loss').pattern}))",
+_BOTH_NAMED = re.compile(
+    rf"(?<![a-z]){_EPOCH_WORD}(?: and |/|, ?){term('step').pattern}[\s:=\[(]+"
+    r"(?P<epoch>\d{1,9})[ /,]+(?P<count>\d{1,20})(?![\w.])",
+    re.IGNORECASE,
+)
+_BOTH_JOINED = re.compile(
+    rf"(?<![a-z]){_EPOCH_WORD}:? \[?(?P<epoch>\d{{1,9}})[-_:](?P<count>\d{{1,20}})"
+    rf"\]?(?=[\s,:|]+(?:\w+ )?{term('loss').pattern})",
     re.IGNORECASE,
 )
 _INDEX_OF_A_LOSS = re.compile(
@@ -140,15 +144,18 @@ def _bare_epoch(text: str) -> re.Match[str] | None:
     return match if is_alone or _A_FIGURE.search(text, match.end()) else None
 
 
+def _epoch_in(text: str) -> re.Match[str] | None:
+    named = _ORDINAL_EPOCH.search(text) or _position(_EPOCH, text) or _BEFORE_ITS_WORD[EPOCH].search(text)
+    return named or _bare_epoch(text)
+
+
 def peel(sample: SampleLine) -> dict[str, Formula]:
     """Read a line's counters, and blank them out."""
     cells: dict[str, Formula] = {}
-    if both := _BOTH.search(sample.text):
+    if both := _BOTH_NAMED.search(sample.text) or _BOTH_JOINED.search(sample.text):
+        cells |= {EPOCH: sample.number(*both.span("epoch")), "#iter": sample.number(*both.span("count"))}
         sample.blank(*both.span())
-        return {EPOCH: sample.number(*both.span("epoch")), "#iter": sample.number(*both.span("count"))}
-    epoch = _position(_EPOCH, sample.text) or _BEFORE_ITS_WORD[EPOCH].search(sample.text)
-    epoch = _ORDINAL_EPOCH.search(sample.text) or epoch
-    if epoch := epoch or _bare_epoch(sample.text):
+    elif epoch := _epoch_in(sample.text):
         cells |= _take(sample, epoch, EPOCH, EPOCHS)
     for key, pattern in _STEPS.items():
         if match := _position(pattern, sample.text):

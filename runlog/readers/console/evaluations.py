@@ -79,9 +79,13 @@ def _closing_evaluations(
 
 
 def _lag_behind(lines: LineColumns, steps: LineColumns) -> bool:
-    """Tell evaluations whose count starts again in each epoch, where training's goes on."""
-    is_behind = 2 * lines.column(STEP) < steps[STEP][np.maximum(steps.before(lines[POSITION]), 0)]
-    return bool(is_behind.mean() > 0.5 and (np.diff(lines[STEP]) <= 0).any())
+    """Tell evaluations whose count starts again in each epoch, or only numbers them, where training's goes on."""
+    above = steps.before(lines[POSITION])
+    is_behind = 2 * lines.column(STEP) < steps[STEP][np.maximum(above, 0)]
+    if is_behind.mean() <= 0.5:
+        return False
+    rises = np.diff(lines[STEP])
+    return bool((rises <= 0).any() or ((rises == 1) & (np.diff(above) > 0)).all())
 
 
 def _are_of_a_test(keys: list[str]) -> bool:

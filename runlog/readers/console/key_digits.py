@@ -69,8 +69,8 @@ def _split(kind: "Kind", lines: LineColumns) -> Iterator[tuple["Kind", LineColum
     keys = tuple(key for key in kind.keys if key not in marks)
     unmarked = LineColumns({key: values for key, values in lines.items() if key not in marks})
     varying = [key for key in marks if np.ptp(lines[key])]
-    digits = np.column_stack([lines[key] for key in varying]) if varying else np.zeros((1, 1))
-    variants, which = np.unique(digits, axis=0, return_inverse=True)
+    if varying:
+        variants, which = np.unique(np.column_stack([lines[key] for key in varying]), axis=0, return_inverse=True)
     if not varying or not _are_series(which, variants, keys):
         yield replace(kind, keys=keys), unmarked
         return

@@ -37,6 +37,8 @@ _AFTER_KEY = re.compile(
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
 _ANY_SPLIT = re.compile(rf"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
+_SIZE_OF_A_PASS = re.compile(rf"n=\d|\d (?:{term('samples').pattern}|{term('batch_counter').pattern})", re.IGNORECASE)
+_A_COUNTER = re.compile(rf"{term('counter').pattern}[ :=\[]*\d", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(rf"""\[?(?:{_WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
@@ -163,16 +165,18 @@ def _past_its_count(start: str, rest: str) -> str:
 def _opening_split(sample: SampleLine) -> str | None:
     """Find a split that opens a line and is taken for a number's name, as in `Validation took 5s, loss 0.3`.
 
-    It names the whole line, unless that number is a result or the line names another split.
+    It names the whole line if that number is a time or a count, and no split is named again. Beside a step or an
+    epoch, as in `Test 2, epoch 7`, a count numbers an experiment, unless it is the size of the pass.
     """
     opening = _OPENING_SPLIT.match(sample.text)
-    if opening is None or len(set(map(split_of, _ANY_SPLIT.findall(sample.text)))) > 1:
+    if opening is None or len(_ANY_SPLIT.findall(sample.text)) > 1:
         return None
     first = next(values_in(sample), None)
     if first is None or _is_a_result(sample.text[: first.start]):
         return None
     is_a_count = sample.text[first.start : first.end].isdigit()
-    return split_of(opening["split"]) if is_a_count or first.unit == "ms" else None
+    numbers_an_experiment = _A_COUNTER.search(sample.original) and not _SIZE_OF_A_PASS.search(sample.text)
+    return split_of(opening["split"]) if first.unit == "ms" or (is_a_count and not numbers_an_experiment) else None
 
 
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:

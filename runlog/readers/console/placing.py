@@ -155,10 +155,13 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup], are_evalu
         return lines
     others = [each for each in groups if STEP in each.lines and each.kind.role != "bar"]
     others = [each for each in others if not each.is_evaluation or (are_evaluations and each.heads_evaluations)]
-    others.sort(key=lambda each: each.counter != "#step")
-    if lines.size == 1:  # any counter stands near enough to one line
-        others.sort(key=lambda each: np.abs(each.lines[LINE] - float(lines[LINE][0])).min())
-    for group in sorted(others, key=lambda each: (each.counter != "#global", lines.size > 1 and _starts_again(each))):
+
+    def preference(each: LineGroup) -> tuple[float, ...]:
+        # Any counter stands near enough to a lone line, so the nearest is taken.
+        doubt = np.abs(each.lines[LINE] - float(lines[LINE][0])).min() if lines.size == 1 else _starts_again(each)
+        return each.counter != "#global", doubt, each.counter != "#step"
+
+    for group in sorted(others, key=preference):
         at = aligned(group.lines, lines)
         is_near = (at >= 0) & (np.abs(group.lines[LINE][at] - lines[LINE]) <= _LONGEST_BLOCK_LINES)
         if len(np.unique(at[is_near])) >= _MOST * lines.size and group.moves > 1 and not _sums_up(at, group):

@@ -36,7 +36,8 @@ _RANK = re.compile(
     re.IGNORECASE,
 )
 _BARE_RANK = 3  # the group of `srun --label`
-_A_KEY = rf"(?i:(?:\w+_)?{term('loss').pattern}|{term('counter').pattern}): *(?:-?\d|nan)"  # and no logger's name
+# A key with its value, which is no logger's name.
+_A_KEY = rf"(?i:(?:\w+_)?{term('loss').pattern}: *(?:-?\d+[.e]|nan|-?inf)|{term('counter').pattern}: *\d)"
 _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b"
     rf"(?::(?!{_A_KEY})[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"

@@ -100,11 +100,11 @@ class Pieces:
         return [self._zeroed[start:end] for start, end in zip(self.starts[:count], self._ends[:count])] if count else []
 
     def lines_with(self, layout: bytes, most: int) -> list[int]:
-        """Find the first lines that end in a layout."""
-        found, at = list[int](), -1
-        while len(found) < most and (at := self._zeroed.find(layout + b"\n", at + 1)) >= 0:
-            found.append(int(self.lines[np.searchsorted(self._ends, at)]))
-        return found
+        """Find the first lines that have a layout."""
+        starts, at = [0] if self._zeroed.startswith(layout + b"\n") else [], -1
+        while len(starts) < most and (at := self._zeroed.find(b"\n" + layout + b"\n", at + 1)) >= 0:
+            starts.append(at + 1)
+        return [int(self.lines[np.searchsorted(self._ends, start)]) for start in starts[:most]]
 
     @cached_property
     def _groups(self) -> "pl.DataFrame":

@@ -41,6 +41,7 @@ _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3
 _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d+)?")
 _DOT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
+_AN_ERROR = re.compile(r"(?:error|exception)\b.*: ", re.IGNORECASE)
 _TITLE_ROWS = 60
 _MOST_CLASSES_A_LOSS = 30
 _SAMPLE_ROWS = 200
@@ -52,6 +53,8 @@ def split(line: str, separator: str) -> list[str]:
     if separator == " ":
         return line.split()
     if separator == "|":
+        if "|" not in line.replace("||", ""):  # as a wiki marks a header
+            line = line.replace("||", "|")
         line = line.strip().removeprefix("|").removesuffix("|")
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if '"' in line else None
@@ -221,8 +224,8 @@ class DelimitedDecoder(LineDecoder):
             first, parts = self._open_row
             parts.append(line)
             is_full = line.count(self._separator) == len(self._names) - 1
-            cells = split(line, self._separator)
-            is_row = is_full and any(map(_is_numeric, cells[:1] if line.count('"') % 2 else cells))
+            are_numbers = list(map(_is_numeric, split(line, self._separator)))
+            is_row = is_full and (are_numbers[0] or (sum(are_numbers) > 1 and not line.count('"') % 2))
             if is_row or len(parts) > _LINES_IN_A_CELL:
                 yield from self._abandon_open_row()
             elif line.count('"') % 2:
@@ -243,14 +246,14 @@ class DelimitedDecoder(LineDecoder):
         """Tell a line without a number, and a sentence, which may have one and a row's width too."""
         are_numbers = [_is_numeric(cell) or cell[0].isdigit() for cell in cells]
         is_a_sentence = self._separator == " " and not are_numbers[0] and 2 * sum(are_numbers) < len(cells)
-        is_a_sentence |= self._opens_with_a_number and not are_numbers[0] and " " in cells[0]
+        is_a_sentence |= self._opens_with_a_number and _AN_ERROR.search(cells[0]) is not None
         return is_a_sentence or not any(are_numbers)
 
     def _is_a_new_header(self, cells: list[str]) -> bool:
         """Tell the names of columns from a message such as `Saving model, optimizer, step`."""
         if not (_is_header(cells) and (known := set(filter(None, cells)) & set(self._names))):
             return False
-        return 2 * len(known) > len(cells) or cells[0] in known or " " not in cells[0]
+        return 2 * len(known) > min(len(cells), len(self._names)) or cells[0] in known or " " not in cells[0]
 
     def _records(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Cell]]]:
         for number, line in lines:

@@ -26,6 +26,7 @@ _FEWEST_FLAT_STEPS, _FEWEST_LIVE_FLAT_STEPS = 200, 1000
 _LONGEST_WARMUP_STEPS = 2000
 _LEAST_SLOW_FALL, _LEAST_FALL, _HIDDEN_FALL = 0.001, 0.01, 0.05
 _EARLY_SHARE = 0.05
+_QUICK_SHARE = 0.03
 _CLASS_COUNTS = (*range(2, 11), 100, 1000)
 _AT_CHANCE, _AROUND_CHANCE = 0.0015, 0.0075  # so narrow that a converged loss seldom falls there by luck
 _BETTER_THAN_CHANCE, _UNTRAINED = 0.03, 1.5  # a share of the loss of a guess, and a multiple of it
@@ -148,10 +149,10 @@ def _at_chance(run: Run, loss: LossCurve) -> tuple[int, int] | None:
     if resolution_of(late) > 2 * _AT_CHANCE * level or median(late[-3:]) < level * (1 - _AROUND_CHANCE):
         return None  # too few digits to tell, or it has just begun to learn
     still_falls = median(late[: len(late) // 2]) - median(late[len(late) // 2 :]) > _AT_CHANCE * level
-    held_out = run.validation_loss.finite.get("val_loss")[-1:]
-    if still_falls or (held_out < (1 - _BETTER_THAN_CHANCE) * level).any():
-        return None
-    return classes, crossing(np.append(0, np.abs(loss.values / level - 1) < _AROUND_CHANCE), 0.5) - 1
+    onset = crossing(np.append(0, np.abs(loss.values / level - 1) < _AROUND_CHANCE), 0.5) - 1
+    evaluations = run.validation_loss.finite
+    held_out = evaluations.get("val_loss")[evaluations.get("step") >= loss.rows["step"][onset]][-1:]
+    return None if still_falls or (held_out < (1 - _BETTER_THAN_CHANCE) * level).any() else (classes, onset)
 
 
 def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning: str = "") -> Defect:
@@ -174,7 +175,8 @@ def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning:
     "step 2,000. It is a note where noise could hide a fall of 5%, where a fall of 0.1% is real, or before 5% of the "
     "total steps. A guess among K classes has the loss ln K: the later half of the losses must have its median within "
     "0.15% of that, for K up to 10, 100 or 1,000, and four in five within 0.75%, with no further fall. That counts "
-    "even after an earlier fall, but is a note if the loss began above 1.5 ln K. Only supervised losses are judged.",
+    "even after an earlier fall, but is a note if that began above 1.5 ln K and took over 3% of the rows. "
+    "Only supervised losses are judged.",
     false_alarms="A converged model that continues training with a new step counter; a policy or adversarial loss "
     "that the log's keys do not identify as one.",
     live="once",
@@ -188,8 +190,8 @@ def no_learning(context: Context) -> Iterator[Defect]:
     _check_it_has_had_time(context, loss)
     if guessing := _at_chance(run, loss):
         classes, onset = guessing
-        # A classifier begins near a guess. A loss that came from far above may have converged there by luck.
-        is_unsure = loss.values[0] > _UNTRAINED * math.log(classes)
+        # A classifier begins near a guess or soon drops to one. A long descent from far above may end there by luck.
+        is_unsure = loss.values[0] > _UNTRAINED * math.log(classes) and onset > 1 + _QUICK_SHARE * len(loss.values)
         yield _stays_near(run, loss, onset, is_unsure, f", the loss of a guess among {classes:,} classes")
         return
     is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs

@@ -65,3 +65,49 @@ def test_many_short_trainings_are_no_outer_loop_across_launches():
         return opening + "".join(f"Epoch {n} loss {1 / (number + n / 100):.5f}\n" for n in range(1, 6))
 
     assert len(summary("".join(map(launch, range(1, 31))) + "Done\n").trainings) == 30
+
+
+LOADING = "Opening the annotations\nCreating the index\nThe index is ready\n"
+
+
+def passes(losses_of, count=3):
+    return "".join(
+        LOADING + "".join(f"[{batch}/200] loss {losses_of(200 * done + batch):.4f}\n" for batch in range(10, 201, 10))
+        for done in range(count)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LOADING + steps(1, 70) + LOADING + "val loss 2.5\n" + steps(71, 200, start_s=300),
+        OPENING + steps(1, 1) + OPENING + steps(2, 200, start_s=1),
+        OPENING + LOADING + steps(1, 70) + LOADING + steps(71, 200, start_s=70),
+        "".join(f"tensor([{name} 0.5, 0.25], device='cuda')\n" for name in ("", "1.0,", "1.0, 2.0,")).join(
+            ["", steps(1, 70), steps(71, 200, start_s=70)]
+        ),
+    ],
+    ids=["an evaluation loads its data", "a slow rank", "half of the lines", "printed tensors"],
+)
+def test_opening_lines_that_are_no_launch(text):
+    has(summary(text), {"steps/resumes": 0, "steps/last": 200})
+
+
+def test_a_loader_that_speaks_in_each_pass_begins_no_training():
+    report = summary(passes(lambda step: 9 / step**0.3))
+    has(report, {"steps/resumes": 0, "steps/last": 600})
+
+
+def test_a_blow_up_below_the_opening_lines_is_no_new_training():
+    def losses(level):
+        return LOADING + "".join(f"loss {level(n):.4f}\n" for n in range(1, 200))
+
+    report = summary(losses(lambda n: 1 + 2 / n**0.5) + losses(lambda n: 9 + n % 3))
+    assert not report.trainings and "loss-climb" in {each.rule for each in report.findings}
+
+
+def test_launches_from_scratch_after_one_that_died_at_step_0():
+    launch = "".join(f"iter: {step} total_loss: {7 - step / 40:.3f} lr: 0.01\n" for step in range(19, 100, 20))
+    report = summary("iter: 0 lr: 0.01 max_mem: 1241M\n" + launch * 3)
+    has(report, {"steps/resumes": 0, "steps/last": 99})
+    assert len(report.trainings) == 3

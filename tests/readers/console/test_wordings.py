@@ -62,3 +62,34 @@ def test_two_losses_that_are_listed_before_their_values():
     text = lines(lambda n: f"Epoch {n} train loss, val loss: {2 / n:.4f} {'nan' if n > 9 else 3 / n}", 10)
     report = summary(text)
     assert report.metrics["loss/last"] == 0.2 and "divergence" in {each.rule for each in report.findings}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "step {n}, generator, loss: [{loss}, 0.51]",
+        "Epoch {n} finished, loss: {loss}, 27",
+        "CV 3, Epoch {n}, Loss: {loss}",
+        "[Test 3] step {n} loss {loss} lr 0.001",
+        "Eval in 90 steps | step {n} | loss {loss}",
+        "Validation took 12.3s | epoch {n} | loss {loss} | val_loss 0.89",
+        "step {n} l1 {loss} w_perceptual 0.1000",
+        "INFO:loss:39 steps, epoch {n} loss {loss}",
+        "Epoch 1-{n} loss {loss} global_step {n}/10",
+    ],
+)
+def test_words_that_only_look_like_a_list_or_an_evaluation(record):
+    has(summary(lines(lambda n: record.format(n=n, loss=f"{2 / n:.4f}"), 10)), {"steps/last": 10, "loss/last": 0.2})
+
+
+@pytest.mark.parametrize("scores", ["| precision, recall: 0.81, 0.92", "train acc, val acc: 0.81, 0.92"])
+def test_a_nan_before_a_list_of_scores(scores):
+    report = summary(lines(lambda n: f"Epoch {n} loss: {'nan' if n > 6 else round(2 / n, 4)} {scores}", 10))
+    has(report, {"steps/last": 10, "loss/non_finite": 4})
+
+
+def test_the_number_of_an_evaluation_is_not_its_step():
+    def printed(n):
+        return f"step {10 * n} loss {2 / n:.4f}" + ("" if n % 20 else f"\nEval #{n // 20} loss {3 / n:.4f}")
+
+    has(summary(lines(printed, 200)), {"loss/val_best": 0.015, "loss/val_best_step": 2000})

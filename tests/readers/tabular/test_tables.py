@@ -152,3 +152,29 @@ def test_a_long_table_below_a_few_printed_losses():
 
 def test_a_tensor_of_one_value_in_a_cell():
     has(summary("".join(["step,loss\n", *rows_of("{step},tensor([{loss}])")])), {"loss/last": 3.99})
+
+
+def test_a_tensor_of_two_values_is_no_number():
+    report = summary("".join(["step,loss\n", *rows_of('{step},"tensor([{loss}, nan])"')]))
+    assert report.metrics["loss/last"] is None
+
+
+def test_a_first_cell_with_a_space_below_numbers_is_still_a_row():
+    text = "".join(["trial,step,loss\n", *rows_of("1,{step},{loss}", 20), *rows_of("high lr,{step},nan", 20)])
+    assert "non-finite" in {each.rule for each in summary(text).findings}
+
+
+def test_a_wider_header_that_keeps_the_earlier_names():
+    later = [f"5.0,{step},0.1,nan\n" for step in range(21, 41)]
+    text = "".join(["step,loss\n", *rows_of("{step},{loss}", 20), "wall time,step,learning rate,loss\n", *later])
+    has(summary(text), {"steps/last": 40, "loss/non_finite": 20})
+
+
+def test_a_quoted_cell_whose_inner_line_has_a_number():
+    rows = rows_of('{step},{loss},"once\nin the year, 1984, there was\na king"', 30)
+    report = summary("".join(["step,loss,sample\n", *rows]))
+    assert report.metrics["steps/count"] == 30 and not report.findings
+
+
+def test_a_header_between_double_bars():
+    has(summary("".join(["|| step || loss ||\n", *rows_of("| {step} | {loss} |")])), {"steps/last": 100})

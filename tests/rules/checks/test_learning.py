@@ -260,3 +260,9 @@ def test_a_loss_that_is_too_small_for_its_digits(val_losses, is_dead):
 def test_a_rise_of_the_last_digit_is_no_spike(peak, count):
     rows = [{"step": step, "loss": peak if step == 150 else max(0.001, round(0.9**step, 3))} for step in range(200)]
     assert [each.rule for each in summary(rows).findings].count("loss-spike") == count
+
+
+def test_a_loss_that_drops_from_far_above_to_that_of_a_guess_at_once():
+    rows = [{"step": step, "loss": math.log(10) + 4 * 0.6**step} for step in range(1000)]
+    rows[2]["val_loss"] = 1.5  # from before it settled
+    assert finding(summary(rows), "no-learning").severity == "warning"
