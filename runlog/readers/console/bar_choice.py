@@ -59,6 +59,10 @@ class _Candidate:
             return False
         return not np.isclose(self.lines[losses[0]][-1], other.lines[losses[0]][-1], rtol=0.01, equal_nan=True)
 
+    def is_finished_around(self, other: "_Candidate") -> bool:
+        own, its = self.lines[POSITION], other.lines[POSITION]
+        return bool(own[0] < its[0] and its[-1] < own[-1] and self.lines[COUNT][-1] >= self.lines[TOTAL][-1])
+
     def overlaps(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]
         return bool(own[0] <= its[-1] and its[0] <= own[-1])
@@ -177,6 +181,9 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
             candidates += _candidates(group, losses_at)
     if not candidates:
         return None
+    for each in candidates:  # an inner bar clears itself short of its total
+        if each.merit.is_unfinished and any(other.is_finished_around(each) for other in candidates):
+            each.merit = each.merit._replace(is_unfinished=False)
     best = max(candidates, key=lambda each: each.merit)
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 _LONGEST_EVIDENCE = 300
 _MOST_TESTS_A_CELL = 4
 _SHORTEST_TRAINING = 0.2  # of the longest
+_KERAS_LAST_DIGIT = 1e-4
 _WORD = re.compile(r"[A-Za-z]+")
 _NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
 
@@ -133,9 +135,10 @@ def _trains(log: Log) -> bool:
     keys = log.table.key_names()
     has_epochs = EPOCH in keys
     has_loss = any(is_loss(key) and (has_epochs or not is_held_out(key)) for key in keys)
-    results = {float(column.values[-1]) for key, column in log.table.numbers.items() if is_loss(key) and column.size}
+    results = [column.values[-1] for key, column in log.table.numbers.items() if is_loss(key) and column.size]
     # One epoch of Keras has two losses, where a test that prints its result again has one.
-    is_validated = any(is_loss(key) and is_held_out(key) for key in keys) and len(results) > 1
+    has_two_losses = not np.allclose(results, results[:1], rtol=0, atol=_KERAS_LAST_DIGIT)
+    is_validated = any(is_loss(key) and is_held_out(key) for key in keys) and has_two_losses
     return has_loss and (has_epochs or is_validated or _step_count(log) > 1)
 
 
@@ -215,9 +218,16 @@ def _later_error(logs: list[Log], last: Log) -> list[str]:
     return [f"A cell below the training ended with {error.exception or 'an error'} on line {error.line:,}."]
 
 
+def _by_trainer(cell: list[Output]) -> Iterator[list[Output]]:
+    """Cut a cell above each later table of Hugging Face's Trainer, since each call of `train` draws its own."""
+    tables = (html_tables.tables_in(output.parts.get("text/html", [])) for output in cell)
+    starts = [place for place, own in enumerate(tables) if any(each.is_a_trainers for each in own)]
+    return (cell[start:end] for start, end in pairwise([0, *starts[1:], len(cell)]))
+
+
 def _cells(content: Content) -> tuple[list[list[Output]], list[Flaw]]:
     sound, flaws = outputs.sound_part(text.decode(content.whole()), content.name)
-    return outputs.by_cell(sound), flaws
+    return [part for cell in outputs.by_cell(sound) for part in _by_trainer(cell)], flaws
 
 
 def _names_a_loss(cell: list[Output]) -> bool:

@@ -56,6 +56,10 @@ class HtmlTable:
         """Tell pandas' table from a trainer's, by the index that heads each row."""
         return any(row.tags[0] == "th" for row in self.body)
 
+    @property
+    def is_a_trainers(self) -> bool:
+        return bool(self.body and _PROGRESS.search(self.caption))
+
     def _names(self) -> list[str]:
         """Name the columns. pandas puts the name of its index on a row of its own."""
         heads = [row.cells for row in self.rows if "td" not in row.tags]

@@ -431,3 +431,23 @@ def test_results_that_get_better_are_a_run_though_nothing_counts_them():
 def test_evaluations_take_the_steps_of_their_headings():
     text = lines(lambda n: f"Evaluating at step {500 * n}...\nDev NLL: {3 + 2 / n:.2f}, F1: 52.19", 20)
     has(summary(text), {"steps/last": 10_000, "loss/val_last": 3.1, "loss/last": None})
+
+
+def test_an_inner_bar_that_clears_itself_is_no_young_training():
+    def drawn(count, total, seconds):
+        return f"{100 * count // total}%|#| {count}/{total} [{seconds // 60:02}:{seconds % 60:02}<00:00, 1.00it/s]\n"
+
+    inner = "".join(drawn(count, 13, count) for count in range(13))
+    text = drawn(0, 600, 0) + "".join(inner + drawn(count, 600, count) for count in range(100, 601, 100))
+    text += "{'train_runtime': 600.0, 'train_steps_per_second': 1.0, 'train_loss': 0.7, 'epoch': 3.0}\n"
+    has(summary(text), {"steps/last": 600})
+
+
+def test_an_evaluation_that_shows_only_its_batch_0_is_not_the_result():
+    def epoch(n):
+        return (
+            f"epoch {n} train step:0 loss: {3 / n:.4f}\nepoch {n} train step:100 loss: {2.9 / n:.4f}\n"
+            f"epoch {n} val step:0 loss: 1.5 top1: 0.9{n}\nEND epoch:{n} val loss_avg: 1.4 top1_avg: 0.{n}1\n"
+        )
+
+    has(summary("".join(map(epoch, range(1, 7)))), {"score/best": 0.61})

@@ -177,3 +177,18 @@ def test_an_agents_short_test_is_not_its_training():
 
     has(summary(notebook([episodes(100, "Average Reward")], [episodes(10)])), {"steps/last": 100})
     has(summary(notebook([episodes(100)], [episodes(10)])), {"steps/last": 10})
+
+
+def test_each_table_of_the_trainer_in_one_cell_is_a_training():
+    def trained(level):
+        rows = [(step, level - step / 1000) for step in (100, 200, 300)]
+        return html("[300/300 02:30, Epoch 1/1]\n" + table(["Step", "Training Loss"], rows))
+
+    report = summary(notebook([trained(2.0), trained(1.75), trained(1.5)]))
+    has(report, {"steps/last": 300, "loss/last": 1.2})
+    assert len(report.trainings) == 3
+
+
+def test_a_test_that_prints_its_loss_again_with_more_digits():
+    tested = stream("27/27 [======] - 0s 6ms/step - loss: 0.4871 - accuracy: 0.8877\ntest loss: 0.48710784\n")
+    has(summary(notebook([steps(20)], [tested])), {"steps/last": 20})
