@@ -168,6 +168,13 @@ def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool
     return False
 
 
+def _finish_inner_bars(candidates: list[_Candidate]) -> None:
+    """Count a bar as finished if it ran within one that is, since an inner bar clears itself short of its total."""
+    for each in candidates:
+        if each.merit.is_unfinished and any(other.is_finished_around(each) for other in candidates):
+            each.merit = each.merit._replace(is_unfinished=False)
+
+
 def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
     """Weigh the bars. `losses_at` are the positions of the printed losses."""
     candidates = []
@@ -181,9 +188,7 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
             candidates += _candidates(group, losses_at)
     if not candidates:
         return None
-    for each in candidates:  # an inner bar clears itself short of its total
-        if each.merit.is_unfinished and any(other.is_finished_around(each) for other in candidates):
-            each.merit = each.merit._replace(is_unfinished=False)
+    _finish_inner_bars(candidates)
     best = max(candidates, key=lambda each: each.merit)
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None

@@ -76,7 +76,9 @@ _BEFORE_A_LOSS = re.compile(
     rf" (?P<place>(?P<count>\d{{1,12}})):?(?= +(?:-?\d+\.\d|nan))",
     re.I,
 )
-_ORDINAL_EPOCH = re.compile(rf"\u7b2c ?(?P<count>\d{{1,9}}) ?\u4e2a? ?{_EPOCH_WORD}", re.IGNORECASE)  # in Chinese
+_ORDINAL_EPOCH = re.compile(  # in Chinese
+    rf"\u7b2c ?(?P<count>\d{{1,9}})(?:/(?P<total>\d{{1,9}}))? ?\u4e2a? ?{_EPOCH_WORD}", re.IGNORECASE
+)
 _NOT_A_POSITION = re.compile(rf"(?<![a-z]){term('not_a_position').pattern} $", re.IGNORECASE)
 _MEASURED_OVER = re.compile(rf"(?<![a-z]){term('measured_over').pattern} $", re.IGNORECASE)
 _PERCENT = r"(?:\s*\(\s*[\d.]+%\))?"
@@ -96,7 +98,8 @@ _BARE = (
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
 _COUNTS_NO_STEPS = re.compile(rf"(?:{term('filling').pattern}|\b{term('fold_label').pattern})\W*$", re.IGNORECASE)
-_ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}")
+# A sentence goes on after a fraction such as `2/5 checks with no gain`, which counts no steps.
+_ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}(?!(?: [a-z]+){{3}})")
 _LEADING = re.compile(r"[\s|]*(?:[BT#] *)?(?P<count>\d{1,12})(?=[:,)]?\s+(?:[A-Za-z]|[\d.]+%))")
 _LABEL = re.compile(
     rf"(?<![\w/.-])(?P<word>{term('training_label').pattern})[-\s:=#_\[(]*(?P<count>\d{{1,10}})(?![\w%:-]\w|\w|\.\d)",

@@ -19,7 +19,8 @@ _CODE = re.compile(
     rf"^[\s|]*(?:#(?!##|\d|(?:# ?)?(?i:{term('counter').pattern})\W*\d)"
     r"|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
-    r"|\{[a-zA-Z_][\w.]*(?::[^}]*)?\}|File \"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
+    r"|\{[a-zA-Z_][\w.]*(?::[^}\s]{0,12})?\}|File \""
+    r"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
     r"|^ +\w+ = \(?\d ?[-+*/] ?[a-z(]"  # as a warning quotes it
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
@@ -28,6 +29,7 @@ _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
+_INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$", re.IGNORECASE)
 _ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
 _FEWEST_LOGGED_COLUMNS = 3
@@ -85,6 +87,8 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
         sample.blank(dictionary.start(), sample.text.rfind("}", dictionary.start()) + 1 or len(sample.text))
     if _CODE.search(sample.text) or (dictionary and inside is None):
         return None
+    if dictionary and _INTRODUCES_SETTINGS.search(sample.text, 0, dictionary.start()):
+        inside = None
     for remark in _OF_A_TENSOR.finditer(sample.text):
         sample.blank(*remark.span())
     for aside in _ASIDE.finditer(sample.text):

@@ -38,7 +38,8 @@ MAY_MATTER = (
     rf"{_WORD_START}(?:{_SHORT_WORD}|{_SCORE})[^a-z0][^0]{{0,20}}{_VALUE}",
     rf"{_WORD_START}{_SHORT_WORD}0|(?:^|[^a-z0]){_SCORE}0",
     rf"{_NUMBERED_SCORE}(?:[^a-z0]+{_VALUE}|[^a-z0][^0]{{0,20}}(?:0+\.0|nan))",
-    rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})\b|^0+ {_in_a_layout('split')} ",  # a number before its word
+    rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})(?:[^a-z0_]|$)",  # a number before its word
+    rf"^0+ {_in_a_layout('split')} ",
     _BAR,
     rf"^[^a-z]*{_COUNTER}\b|\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
     rf"{_ANY_SCORE}.*{_ANY_SCORE}",

@@ -93,3 +93,39 @@ def test_the_number_of_an_evaluation_is_not_its_step():
         return f"step {10 * n} loss {2 / n:.4f}" + ("" if n % 20 else f"\nEval #{n // 20} loss {3 / n:.4f}")
 
     has(summary(lines(printed, 200)), {"loss/val_best": 0.015, "loss/val_best_step": 2000})
+
+
+def test_a_record_in_braces_is_no_quoted_code():
+    has(summary(lines(lambda n: f"{{train:epoch1,step{n},train_loss: {2 / n:.4f}}}", 10)), {"loss/last": 0.2})
+
+
+def test_a_unit_after_the_bracket_of_its_value():
+    has(
+        summary(lines(lambda n: f"epoch:[{n}/10], loss:[{2 / n:.4f}], time:[1.50] min", 10)), {"latency/p50_ms": 90_000}
+    )
+
+
+def test_an_ordinal_epoch_with_its_total_in_chinese():
+    report = summary(lines(lambda n: f"INFO - \u7b2c {n}/50 \u8f6e\u8bad\u7ec3\ntrain_loss: {2 / n:.4f}", 10))
+    assert (report.metrics["steps/last"], report.total_steps) == (10, 50)
+
+
+def test_a_fraction_in_a_sentence_counts_no_steps():
+    def printed(n):
+        result = f"Eval num_timesteps={1000 * n}, episode_reward={n}.5"
+        return f"{result}\nLearning might be stagnating: {n % 5 + 1}/5 checks with minimal improvement"
+
+    has(summary(lines(printed, 12)), {"steps/last": 12_000})
+
+
+def test_a_dictionary_of_settings_is_no_step():
+    def launch(planned):
+        settings = f"Training parameters: {{'learning_rate': 0.0003, 'total_timesteps': {planned}}}\n"
+        return settings + lines(lambda n: f"Eval num_timesteps={1000 * n}, episode_reward={n}.5", 12)
+
+    has(summary("".join(map(launch, (50_000, 80_000, 90_000)))), {"steps/last": 12_000})
+
+
+def test_a_loss_beside_a_dictionary_of_settings():
+    text = lines(lambda n: f"step {n} loss {2 / n:.4f} params: {{'loss': 7.5, 'step': 900}}", 10)
+    has(summary(text), {"steps/last": 10, "loss/last": 0.2})
