@@ -72,10 +72,8 @@ _NO_WORDING = bytes(set(range(128)) - set(string.ascii_letters.encode()))
 
 # These two see a shape's key, in which each number is a zero byte.
 _SURELY_MATTERS = re.compile(
-    (
-        rf"(?i){_LOSS}[^\0]{{0,20}}(?:\0|\b(?:nan|inf)\b)|it/s|s/it|/step|{_in_a_layout('memory_peak')}"
-        rf"|^\W*{_in_a_layout('epoch_counter')}\W*\0|\b{_COUNTER}\W*\0.*\W{_in_a_layout('measure')}\S* ?[:=]"
-    ).encode()
+    rf"(?i){_LOSS}[^\0]{{0,20}}(?:\0|\b(?:nan|inf)\b)|it/s|s/it|/step|{_in_a_layout('memory_peak')}"
+    rf"|^\W*{_in_a_layout('epoch_counter')}\W*\0|\b{_COUNTER}\W*\0.*\W{_in_a_layout('measure')}\S* ?[:=]"
 )
 _WORD = re.compile(rb"(?:^| )[A-Za-z][a-z]+(?=[ ,.]|$)")
 _BETWEEN_COLUMNS = re.compile(rb" *\| *| {3,}")
@@ -91,4 +89,4 @@ def wording_of(layout: bytes) -> bytes | None:
 def is_worth_planning(key: bytes, shapes_planned: int) -> bool:
     cell_count = key.count(b"\0") + len(_BETWEEN_COLUMNS.findall(key.strip()))
     is_prose = len(_WORD.findall(key)) > _WORDS_OF_A_HEADING + _WORDS_A_NUMBER * cell_count
-    return not (is_prose or shapes_planned > _MOST_SHAPES) or _SURELY_MATTERS.search(key) is not None
+    return not (is_prose or shapes_planned > _MOST_SHAPES) or bool(_SURELY_MATTERS.search(key.decode(errors="replace")))

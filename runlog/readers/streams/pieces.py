@@ -44,7 +44,8 @@ class _Search:
     """Finds the layouts of small blocks that match any pattern, and remembers them for a folder's other logs."""
 
     def __init__(self, patterns: tuple[str, ...]) -> None:
-        self._patterns, self._search = patterns, re.compile("|".join(patterns).encode()).search
+        # As text, and with Polars' word boundary: among bytes, `?` and ignoring case fail on letters beyond ASCII.
+        self._patterns, self._search = patterns, re.compile("|".join(patterns).replace(r"\b", r"(?a:\b)")).search
         self._known: dict[bytes, bool] = {}
         self._bytes_held = self._bytes_searched = 0
 
@@ -52,7 +53,7 @@ class _Search:
         size = sum(map(len, layouts))
         self._bytes_held, self._bytes_searched = self._bytes_held + size, self._bytes_searched + size
         if size < _WORTH_A_QUERY_BYTES or self._bytes_searched < _WORTH_AN_IMPORT_BYTES:
-            return [self._search(layout) is not None for layout in layouts]
+            return [self._search(layout.decode(errors="replace")) is not None for layout in layouts]
         import polars as pl
 
         return list(_matches(pl.Series(layouts, dtype=pl.Binary).cast(pl.String), self._patterns).tolist())

@@ -129,3 +129,10 @@ def test_a_dictionary_of_settings_is_no_step():
 def test_a_loss_beside_a_dictionary_of_settings():
     text = lines(lambda n: f"step {n} loss {2 / n:.4f} params: {{'loss': 7.5, 'step': 900}}", 10)
     has(summary(text), {"steps/last": 10, "loss/last": 0.2})
+
+
+@pytest.mark.parametrize("epoch", ["\u042d\u043f\u043e\u0445\u0430", "\u00c9poque", "\u8f6e"])
+@pytest.mark.parametrize("count", [10, 12_000], ids=["searched by Python", "searched by Polars"])
+def test_a_heading_beyond_ascii_in_a_log_of_any_size(epoch, count):
+    text = lines(lambda n: f"INFO - {epoch} {n}\ntrain_loss: {2 / n:.6f}", count)
+    has(summary(text), {"steps/last": count})
