@@ -13,6 +13,7 @@ from runlog.readers.console import (
     placing,
     ranking,
     running_means,
+    running_sums,
     scores,
 )
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
@@ -151,6 +152,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
         steps.notes.append(closing_summary.NOTE)
     if rival := ranking.close_rival(ranked):
         _leave_the_loss_open(rows, ranked[0].lines[LINE][0], rival)
+    steps.notes += running_sums.keep_totals(rows)
     companions.add_peaks(groups, rows)
     companions.add_values(groups, rows)
     test_passes = [each.test_passes for each in groups if each.test_passes]

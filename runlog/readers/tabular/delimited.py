@@ -42,6 +42,7 @@ _SPACE_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ '\xa0\u202f]\d{3})+(?:[.,]\d
 _DOT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
 _AN_ERROR = re.compile(r"(?:error|exception)\b.*: ", re.IGNORECASE)
+_A_LOGGERS_TIME = re.compile(r":\d\d,\d{3}[\] :]")  # its comma parts no cells
 _TITLE_ROWS = 60
 _MOST_CLASSES_A_LOSS = 30
 _SAMPLE_ROWS = 200
@@ -151,7 +152,7 @@ def _is_mostly_numbers(cells: list[str]) -> bool:
 
 def lacks_header(head: Head) -> bool:
     lines = head.opening[:5]
-    if not lines or "%|" in lines[0]:
+    if not lines or "%|" in lines[0] or _A_LOGGERS_TIME.search(lines[0]):
         return False
     return any(all(_is_mostly_numbers(split(line, separator)) for line in lines) for separator in ",\t;")
 

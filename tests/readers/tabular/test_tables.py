@@ -178,3 +178,8 @@ def test_a_quoted_cell_whose_inner_line_has_a_number():
 
 def test_a_header_between_double_bars():
     has(summary("".join(["|| step || loss ||\n", *rows_of("| {step} | {loss} |")])), {"steps/last": 100})
+
+
+def test_a_loggers_milliseconds_make_no_table():
+    with pytest.raises(runlog.RunlogError, match="no training steps"):
+        summary("2026-03-04 10:00:01,250 - INFO - starting the worker\n" * 9)
