@@ -105,3 +105,7 @@ def higher_is_better(key: str) -> bool | None:
     if kind is None:
         return None
     return kind.higher_is_better and not says(key, "error")
+
+
+def is_a_result(key: str) -> bool:
+    return is_loss(key) or score_named(key) is not None

@@ -61,7 +61,8 @@ class _Candidate:
 
     def is_finished_around(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]
-        return bool(own[0] < its[0] and its[-1] < own[-1] and self.lines[COUNT][-1] >= self.lines[TOTAL][-1])
+        last_began = own[life_starts(self.lines)[-1]]
+        return bool(last_began < its[-1] < own[-1] and self.lines[COUNT][-1] >= self.lines[TOTAL][-1])
 
     def overlaps(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]

@@ -26,7 +26,7 @@ _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
 _LINK = r"(?:\(\w+\))?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
-_FROM = r"(?:\d{1,12}-|(?<=s )\d{1,12} to )?"  # of a range, as in `step 10-20` and `steps 10 to 20`
+_FROM = r"(?:\d{1,12}(?:-| to ))?"  # where the line is of a range of steps
 _STEPS = {
     key: re.compile(
         rf"(?<![a-z\d_/.])(?<![a-z]-){term(name).pattern}{_LINK}{_FROM}"
@@ -99,7 +99,8 @@ _BARE = (
 )
 _COUNTS_NO_STEPS = re.compile(rf"(?:{term('filling').pattern}|\b{term('fold_label').pattern})\W*$", re.IGNORECASE)
 # A sentence goes on after a fraction such as `2/5 checks with no gain`, which counts no steps.
-_ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}(?!(?: [a-z]+){{3}})")
+_SENTENCE = rf"(?! (?:{term('samples').pattern}|{term('counter').pattern})|.*{term('loss').pattern})(?: [a-z]+){{3}}"
+_ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}(?!{_SENTENCE})")
 _LEADING = re.compile(r"[\s|]*(?:[BT#] *)?(?P<count>\d{1,12})(?=[:,)]?\s+(?:[A-Za-z]|[\d.]+%))")
 _LABEL = re.compile(
     rf"(?<![\w/.-])(?P<word>{term('training_label').pattern})[-\s:=#_\[(]*(?P<count>\d{{1,10}})(?![\w%:-]\w|\w|\.\d)",

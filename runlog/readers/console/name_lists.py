@@ -3,7 +3,7 @@
 import re
 
 from runlog.readers.console.values import NUMBER, SampleLine, Value, value_at
-from runlog.records.keys import is_loss, says
+from runlog.records.keys import is_a_result
 from runlog.records.vocabulary import term
 
 _NAME = r"[^\W\d][\w@-]*(?: (?!and\b)[^\W\d][\w@-]*){0,3}"
@@ -13,28 +13,30 @@ _LISTS = re.compile(
     rf"(?P<values>(?:{_VALUE.pattern})(?:(?:, ?| +)(?:{_VALUE.pattern}))+)[\])]?\s*$",
     re.IGNORECASE,
 )
-_A_FIGURE = re.compile(rf"\d\.\d|\b(?:nan|inf)\b|{term('loss').pattern}\W*\d", re.IGNORECASE)
+_OTHER_FIGURE = re.compile(rf"\d\.\d|\b(?:nan|inf)\b|{term('loss').pattern}\W*\d", re.IGNORECASE)
 _LONGEST_LINE = 400
 
 
-def _is_a_result(name: str) -> bool:
-    return is_loss(name) or says(name, "score")
-
-
-def _is_a_quantity(name: str) -> bool:
-    """Tell a key from a word such as `finished`, which may stand before a comma too."""
-    return _is_a_result(name) or term("counter").is_in(name) or term("measure").is_in(name)
+def _are_keys(names: list[str], values: list[str]) -> bool:
+    """Tell keys from prose such as `finished, loss: 1.5, 27`. An unknown word before the first result must count."""
+    for name, value in zip(names, values):
+        if is_a_result(name):
+            return True
+        if not (value.isdigit() or term("counter").is_in(name) or term("measure").is_in(name)):
+            return False
+    return False
 
 
 def peel(sample: SampleLine) -> list[tuple[str, Value]]:
     """Pair the names with their values if there are as many of each and no other figure, and blank them out."""
     found = _LISTS.search(sample.text) if len(sample.text) < _LONGEST_LINE else None
-    if found is None or _A_FIGURE.search(sample.text, 0, found.start("values")):
+    if found is None or _OTHER_FIGURE.search(sample.text, 0, found.start("values")):
         return []
     names = re.split(", ?| and ", found["names"])
-    values = [value_at(sample, *each.span()) for each in _VALUE.finditer(sample.text, *found.span("values"))]
-    if len(names) != len(values) or not all(map(_is_a_quantity, names)) or not any(map(_is_a_result, names)):
+    written = list(_VALUE.finditer(sample.text, *found.span("values")))
+    if len(names) != len(written) or not _are_keys(names, [each[0] for each in written]):
         return []
+    values = [value_at(sample, *each.span()) for each in written]
     split = term("split").regex.match(names[0])
     sample.blank(found.start() + (split.end() if split and " " in names[0] else 0), found.end())
     return [(name, value) for name, value in zip(names, values) if value]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from runlog.readers.console import counters, name_lists
 from runlog.readers.console.values import MIB_PER_COUNT, NO_VALUE, Formula, SampleLine, Value, value_at, values_in
 from runlog.records.keys import (
+    is_a_result,
     is_held_out,
     is_loss,
     loss_kind,
@@ -37,8 +38,13 @@ _AFTER_KEY = re.compile(
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
 _ANY_SPLIT = re.compile(rf"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
-_SIZE_OF_A_PASS = re.compile(rf"n=\d|\d (?:{term('samples').pattern}|{term('batch_counter').pattern})", re.IGNORECASE)
-_A_COUNTER = re.compile(rf"{term('counter').pattern}[ :=\[]*\d", re.IGNORECASE)
+# `Test 2, epoch 7` numbers an experiment, and `Eval in 90 steps, step 10` tells of one to come.
+_OPENS_A_STEP = re.compile(
+    rf"\W*(?:{term('may_name_a_job').pattern}(?:[- ]{term('training_label').pattern})?|\w+ in)\W*\d"
+    rf".*{term('counter').pattern}[ :=\[]*\d",
+    re.IGNORECASE,
+)
+_SPLITS_LOSS = re.compile(rf"(?<![a-z])(?<!best[ _]){term('split').pattern}[ _/]{term('loss').pattern}", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(rf"""\[?(?:{_WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
@@ -120,10 +126,6 @@ def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
     return f"{split}/{key}" if is_a_repeated_score else key
 
 
-def _is_a_result(key: str) -> bool:
-    return is_loss(key) or score_named(key) is not None
-
-
 def _is_a_split(name: str) -> bool:
     return term("split").regex.fullmatch(name) is not None
 
@@ -134,7 +136,7 @@ def _alternatives(key: str) -> tuple[str, str] | None:
         return None
     words = found[0].split("/")[:2]
     are_parts = is_loss(key[: found.start()]) and key[found.start() - 1] == "("
-    if not (all(map(_is_a_split, words)) or _is_a_result(words[0]) or are_parts):
+    if not (all(map(_is_a_split, words)) or is_a_result(words[0]) or are_parts):
         return None
     first, second = (key[: found.start()] + word + key[found.end() :] for word in words)
     return first, second
@@ -154,7 +156,7 @@ def _cells_of(key: str, value: Value, formula: Formula) -> dict[str, Formula]:
 def _quantity_in(label: str) -> str:
     """Find what the bare splits after a label measure, as in `Loss [train: 0.5, val: 0.6]`."""
     words = re.findall(r"\w+", label)
-    return str(words[-1]) if words and _is_a_result(words[-1]) else ""
+    return str(words[-1]) if words and is_a_result(words[-1]) else ""
 
 
 def _past_its_count(start: str, rest: str) -> str:
@@ -165,18 +167,18 @@ def _past_its_count(start: str, rest: str) -> str:
 def _opening_split(sample: SampleLine) -> str | None:
     """Find a split that opens a line and is taken for a number's name, as in `Validation took 5s, loss 0.3`.
 
-    It names the whole line if that number is a time or a count, and no split is named again. Beside a step or an
-    epoch, as in `Test 2, epoch 7`, a count numbers an experiment, unless it is the size of the pass.
+    It names the whole line, unless that number is a result, or another split or a split's own loss follows.
     """
     opening = _OPENING_SPLIT.match(sample.text)
-    if opening is None or len(_ANY_SPLIT.findall(sample.text)) > 1:
+    if opening is None or len(set(map(split_of, _ANY_SPLIT.findall(sample.text)))) > 1:
         return None
     first = next(values_in(sample), None)
-    if first is None or _is_a_result(sample.text[: first.start]):
+    if first is None or is_a_result(sample.text[: first.start]):
+        return None
+    if _OPENS_A_STEP.match(sample.original, opening.start("split")) or _SPLITS_LOSS.search(sample.text, first.end):
         return None
     is_a_count = sample.text[first.start : first.end].isdigit()
-    numbers_an_experiment = _A_COUNTER.search(sample.original) and not _SIZE_OF_A_PASS.search(sample.text)
-    return split_of(opening["split"]) if first.unit == "ms" or (is_a_count and not numbers_an_experiment) else None
+    return split_of(opening["split"]) if is_a_count or first.unit == "ms" else None
 
 
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
@@ -188,7 +190,7 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
             name = f"{unfinished} {name}" if says(unfinished, "time") else _past_its_count(unfinished, name)
         if _is_in_prose(sample.text, value):
             is_one_time = says(name, "time") and sample.text[value.start : value.end] == "1"  # `time for 1 epoch`
-            goes_on = sample.text[value.end + 1 : value.end + 2].isalpha() and (_is_a_result(name) or is_one_time)
+            goes_on = sample.text[value.end + 1 : value.end + 2].isalpha() and (is_a_result(name) or is_one_time)
             earlier_label, unfinished = f"{earlier_label} {label}", name if goes_on else ""
             continue
         yield f"{earlier_label} {label}", name, value

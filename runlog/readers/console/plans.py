@@ -87,7 +87,8 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
         sample.blank(dictionary.start(), sample.text.rfind("}", dictionary.start()) + 1 or len(sample.text))
     if _CODE.search(sample.text) or (dictionary and inside is None):
         return None
-    if dictionary and _INTRODUCES_SETTINGS.search(sample.text, 0, dictionary.start()):
+    is_of_settings = dictionary and _INTRODUCES_SETTINGS.search(sample.text, 0, dictionary.start())
+    if is_of_settings and inside and not any(map(is_loss, inside.cells)):
         inside = None
     for remark in _OF_A_TENSOR.finditer(sample.text):
         sample.blank(*remark.span())

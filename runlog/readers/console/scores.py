@@ -34,7 +34,8 @@ def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
     has_means = any(key.endswith(MEAN) for key in lines)
     stays_at_one_count = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
     is_short_of_its_total = (lines.column(STEP) + 1 < lines.column(TOTAL_STEPS)).all()
-    shows_one_batch = stays_at_one_count and (has_means or is_short_of_its_total or lines[STEP][0] == 0)
+    may_have_more = TOTAL_STEPS not in lines and (lines.column(STEP) == 0).all()
+    shows_one_batch = stays_at_one_count and (has_means or is_short_of_its_total or may_have_more)
     shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and group.counter != "#global"
     return group.kind.role == "bar" or bool(shows_one_batch or shows_each_batch)
 

@@ -30,7 +30,7 @@ _VALUE = re.compile(
     rf"(?:(?P<clock>{CLOCK_FACE})(?:s|(?P<half_of_day> ?[ap]m))?"
     rf"|(?P<compound>{COMPOUND_TIME})"
     rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?{_NOT_IN_PROSE})"
-    rf"(?:(?:\](?= (?:ms|sec|min)\b))?(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
+    rf"(?:(?:\](?= (?:ms|sec|min) *(?:[,|;]|$)))?(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
     rf"(?![\w]|\.\d|:\d|-\w|/(?!(?P=word))[a-z_])"

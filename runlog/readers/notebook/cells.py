@@ -130,16 +130,30 @@ def _step_count(log: Log) -> int:
     return int(np.sum(log.table.dense(IS_STEP_KEY) == 1)) if IS_STEP_KEY in log.table.numbers else log.table.size
 
 
+def _is_rounded_from(loss: float, other: float) -> bool:
+    """Tell two prints of one loss. Keras gives a very small one more digits."""
+    return abs(loss - other) <= min(_KERAS_LAST_DIGIT, 0.05 * abs(other))
+
+
 def _trains(log: Log) -> bool:
     """Tell a training from a cell that loads data under a bar, or that prints one test's loss."""
     keys = log.table.key_names()
     has_epochs = EPOCH in keys
     has_loss = any(is_loss(key) and (has_epochs or not is_held_out(key)) for key in keys)
-    results = [column.values[-1] for key, column in log.table.numbers.items() if is_loss(key) and column.size]
+    results = [float(column.values[-1]) for key, column in log.table.numbers.items() if is_loss(key) and column.size]
     # One epoch of Keras has two losses, where a test that prints its result again has one.
-    has_two_losses = not np.allclose(results, results[:1], rtol=0, atol=_KERAS_LAST_DIGIT)
+    has_two_losses = not all(_is_rounded_from(results[0], each) for each in results[1:])
     is_validated = any(is_loss(key) and is_held_out(key) for key in keys) and has_two_losses
     return has_loss and (has_epochs or is_validated or _step_count(log) > 1)
+
+
+def _is_a_trainers_table(output: Output) -> bool:
+    return any(each.is_a_trainers for each in html_tables.tables_in(output.parts.get("text/html", [])))
+
+
+def _is_a_training(cell: list[Output], log: Log) -> bool:
+    """Take a Trainer's table for a training even if it has only one row."""
+    return _trains(log) or (log.table.size > 0 and any(map(_is_a_trainers_table, cell)))
 
 
 def _is_counted(log: Log) -> bool:
@@ -220,8 +234,7 @@ def _later_error(logs: list[Log], last: Log) -> list[str]:
 
 def _by_trainer(cell: list[Output]) -> Iterator[list[Output]]:
     """Cut a cell above each later table of Hugging Face's Trainer, since each call of `train` draws its own."""
-    tables = (html_tables.tables_in(output.parts.get("text/html", [])) for output in cell)
-    starts = [place for place, own in enumerate(tables) if any(each.is_a_trainers for each in own)]
+    starts = [place for place, output in enumerate(cell) if _is_a_trainers_table(output)]
     return (cell[start:end] for start, end in pairwise([0, *starts[1:], len(cell)]))
 
 
@@ -238,7 +251,7 @@ def _names_a_loss(cell: list[Output]) -> bool:
 def holds_a_training(content: Content) -> bool:
     """Tell whether a notebook in a folder is a run. One that only shows a data frame of some run's losses is not."""
     cells = (cell for cell in _cells(content)[0] if content.head.dialects or _names_a_loss(cell))
-    return any(_trains(_as_console(_shown(cell), content.head)) for cell in cells)
+    return any(_is_a_training(cell, _as_console(_shown(cell), content.head)) for cell in cells)
 
 
 def read(content: Content) -> list[Log]:
@@ -246,7 +259,7 @@ def read(content: Content) -> list[Log]:
     logs = [_log_of(cell, content.head) for cell in cells]
     # A data frame mostly shows again what a cell above it printed, or only the head of that.
     frames = (_as_console(_data_frames(cell), content.head) for cell in cells)
-    trainings = _without_closing_tests(list(filter(_trains, logs)))
+    trainings = _without_closing_tests([log for cell, log in zip(cells, logs) if _is_a_training(cell, log)])
     trainings = trainings or list(filter(_trains, frames)) or _last_without_a_loss(logs)
     if not trainings and flaws:
         raise RunlogError(

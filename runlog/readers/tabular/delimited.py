@@ -54,7 +54,7 @@ def split(line: str, separator: str) -> list[str]:
     if separator == " ":
         return line.split()
     if separator == "|":
-        if "|" not in line.replace("||", ""):  # as a wiki marks a header
+        if line.startswith("||") and "|" not in line.replace("||", ""):  # as a wiki marks a header
             line = line.replace("||", "|")
         line = line.strip().removeprefix("|").removesuffix("|")
     try:
@@ -247,7 +247,10 @@ class DelimitedDecoder(LineDecoder):
         """Tell a line without a number, and a sentence, which may have one and a row's width too."""
         are_numbers = [_is_numeric(cell) or cell[0].isdigit() for cell in cells]
         is_a_sentence = self._separator == " " and not are_numbers[0] and 2 * sum(are_numbers) < len(cells)
-        is_a_sentence |= self._opens_with_a_number and _AN_ERROR.search(cells[0]) is not None
+        if self._opens_with_a_number and not are_numbers[0] and " " in cells[0]:
+            # A column of names may begin with numbers, but one of steps holds no words. A NaN is never passed over.
+            is_a_remark = term("counter").is_in(self._names[0]) and "nan" not in map(str.lower, cells)
+            is_a_sentence |= is_a_remark or _AN_ERROR.search(cells[0]) is not None
         return is_a_sentence or not any(are_numbers)
 
     def _is_a_new_header(self, cells: list[str]) -> bool:

@@ -21,6 +21,10 @@ from tests.support import has, summary
         "valset loss: {loss}",
         "test loss, test acc: [{loss}, 0.87]",
         "Validation loss and acc: {loss} 0.87",
+        "Evaluation {n}, epoch {n}, loss: {loss}",
+        "Validation on 500 sentences at epoch {n}: loss {loss}",
+        "Test on 500 samples, epoch {n}, loss {loss}",
+        "Eval time: 1.2s, loss: {loss}, val_acc: 0.87",
     ],
 )
 def test_an_evaluation(evaluation):
@@ -51,6 +55,11 @@ def test_an_evaluation(evaluation):
         "Step 0-{n} loss {loss}",
         "Epoch 1-{n} loss {loss}",
         "Epoch 1:{n} loss {loss}",
+        "fold, epoch, loss: 1, {n}, {loss}",
+        "Epoch {n} loss, recon, kld: {loss}, 0.1, 0.01",
+        "epoch [{n}] loss [{loss}] min loss [0.1]",
+        "Iteration 0 to {n}: loss {loss}",
+        "Epoch {n} results for config: {{'loss': {loss}}}",
         "Test time 2s, train time 9s, epoch {n}, loss {loss}",
     ],
 )
@@ -127,7 +136,7 @@ def test_a_dictionary_of_settings_is_no_step():
 
 
 def test_a_loss_beside_a_dictionary_of_settings():
-    text = lines(lambda n: f"step {n} loss {2 / n:.4f} params: {{'loss': 7.5, 'step': 900}}", 10)
+    text = lines(lambda n: f"step {n} loss {2 / n:.4f} params: {{'lr': 0.1, 'step': 900}}", 10)
     has(summary(text), {"steps/last": 10, "loss/last": 0.2})
 
 

@@ -192,3 +192,12 @@ def test_each_table_of_the_trainer_in_one_cell_is_a_training():
 def test_a_test_that_prints_its_loss_again_with_more_digits():
     tested = stream("27/27 [======] - 0s 6ms/step - loss: 0.4871 - accuracy: 0.8877\ntest loss: 0.48710784\n")
     has(summary(notebook([steps(20)], [tested])), {"steps/last": 20})
+
+
+def test_a_later_table_of_one_row_keeps_its_nan_and_its_death():
+    def trained(*rows):
+        return html("[ 600/3000 02:30 < 10:00, Epoch 0.2/1]\n" + table(["Step", "Training Loss"], rows))
+
+    cell = [trained((500, 2.0), (1000, 1.5)), trained((500, "nan")), error("OutOfMemoryError", "CUDA out of memory.")]
+    report = summary(notebook(cell))
+    assert report.ending.cause == "gpu-oom" and finding(report, "non-finite")

@@ -183,3 +183,13 @@ def test_a_header_between_double_bars():
 def test_a_loggers_milliseconds_make_no_table():
     with pytest.raises(runlog.RunlogError, match="no training steps"):
         summary("2026-03-04 10:00:01,250 - INFO - starting the worker\n" * 9)
+
+
+def test_a_footer_in_the_column_of_epochs_is_no_row():
+    text = "".join(["epoch,loss,val_loss\n", *rows_of("{step},{loss},{loss}"), "Std dev,0.21,0.20\n"])
+    has(summary(text), {"loss/last": 3.99, "loss/val_best": 3.99})
+
+
+def test_an_empty_middle_cell_between_bars():
+    text = "".join(["step|loss|val_loss\n", *rows_of("{step}|{loss}|4.5"), "101||1.5\n"])
+    has(summary(text), {"loss/last": 3.99, "loss/val_last": 1.5})
