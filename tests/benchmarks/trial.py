@@ -75,7 +75,7 @@ def verdicts(entry, run) -> Iterator[Verdict]:
     if entry["figures"]:
         yield _of_figures("figures", entry["figures"], run)
     if score := entry.get("score"):
-        yield _of_figures("score", {f"score/{key}": score[key] for key in ("best", "last")}, run)
+        yield _of_figures("score", {f"score/{key}": score[key] for key in ("best", "last") if key in score}, run)
     if (wanted := entry.get("trainings")) and (run or wanted > 1):
         count = len(run.get("trainings") or [run]) if run else 0
         question = "several trainings" if wanted > 1 else "one training"
