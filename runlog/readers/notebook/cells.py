@@ -266,6 +266,11 @@ def read(content: Content) -> list[Log]:
             f"{content.name}:{flaws[0].line}: {flaws[0].reason}. No training's output comes before that. "
             "Copy it again, or save it again from Jupyter."
         )
+    if not trainings and (error := next(filter(None, (each.ending for each in logs)), None)):
+        raise RunlogError(
+            f"{content.name}:{error.line}: no cell of this notebook has the output of a training, and one ended with "
+            f"{excerpt(error.quotation)}. Mend that, run the notebook again, and save it."
+        )
     if not trainings:
         raise RunlogError(
             f"{content.name}: no cell of this notebook has the output of a training. runlog reads saved outputs and "

@@ -145,3 +145,17 @@ def test_a_loss_beside_a_dictionary_of_settings():
 def test_a_heading_beyond_ascii_in_a_log_of_any_size(epoch, count):
     text = lines(lambda n: f"INFO - {epoch} {n}\ntrain_loss: {2 / n:.6f}", count)
     has(summary(text), {"steps/last": count})
+
+
+def test_a_nan_in_the_unnamed_list_of_vits():
+    def printed(n):
+        losses = f"2.5, {'nan' if n > 8 else 2 + n / 100}, 7.5, {30 - n}.5, 1.5, 1.75"
+        return f"2026-03-04 10:{n:02}:00,250\tbase\tINFO\t[{losses}, {200 * n}, 0.0002]"
+
+    report = summary(lines(printed, 10))
+    assert report.metrics["steps/last"] == 2000 and "non-finite" in {each.rule for each in report.findings}
+
+
+def test_a_loop_that_says_it_exits_early_was_interrupted():
+    text = lines(lambda n: f"epoch {n} loss {2 / n:.4f}", 5) + "Exiting from training early\nSaving model ...\n"
+    assert summary(text).ending.cause == "cancelled"

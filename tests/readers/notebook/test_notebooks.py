@@ -201,3 +201,8 @@ def test_a_later_table_of_one_row_keeps_its_nan_and_its_death():
     cell = [trained((500, 2.0), (1000, 1.5)), trained((500, "nan")), error("OutOfMemoryError", "CUDA out of memory.")]
     report = summary(notebook(cell))
     assert report.ending.cause == "gpu-oom" and finding(report, "non-finite")
+
+
+def test_a_notebook_that_failed_before_it_trained_names_its_error():
+    with pytest.raises(runlog.RunlogError, match=r"one ended with .*OSError: gated"):
+        summary(notebook([error("OSError", "gated")]))
