@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from runlog.readers.console import key_digits, prefixes, tables
+from runlog.readers.console import key_series, prefixes, tables
 from runlog.readers.console.counters import BARE, COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF
@@ -184,7 +184,7 @@ def _are_alike(ours: set[str], theirs: set[str]) -> bool:
 def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineColumns]]:
     """Turn a table's rows into records. Those without a header are dropped, unless they are on a bar."""
     headers = [(kind.keys, lines) for kind, lines in parts.items() if kind.role == "header"]
-    for kind, lines in key_digits.told_apart(parts):
+    for kind, lines in key_series.told_apart(parts):
         named = tables.named(lines, headers) if tables.width_of(kind.keys) else None
         if named and named.size and kind.role == "bar":
             yield Kind("bar", tuple(named), "train", kind.label), named
