@@ -108,4 +108,5 @@ def higher_is_better(key: str) -> bool | None:
 
 
 def is_a_result(key: str) -> bool:
+    """Tell whether a key is a loss or a score."""
     return is_loss(key) or score_named(key) is not None

@@ -90,10 +90,10 @@ _BARE_EPOCH = re.compile(
 )
 _KEY_OF_A_LIST = re.compile(r"\w+['\"]? ?[:=(] ?\[$")
 _A_FIGURE = re.compile(r"\d\.\d|\b(?:nan|inf)\b", re.IGNORECASE)
-_SPLIT = re.compile(f"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
+ANY_SPLIT = re.compile(f"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 _BARE = (
     re.compile(rf"\[\s*{_FRACTION}\s*\]|(?<![\w/.]){_FRACTION.replace('P<', 'P<other_')} batches"),
-    re.compile(rf"^(?:[\W_]|{_SPLIT.pattern}|{term('progress').pattern})*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
+    re.compile(rf"^(?:[\W_]|{ANY_SPLIT.pattern}|{term('progress').pattern})*(?<![\w/.]){_FRACTION}", re.IGNORECASE),
     re.compile(rf"(?<=\|\|)[\s,]*{_FRACTION}"),  # right after the epoch, which is blanked out by now
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
@@ -120,7 +120,7 @@ def _take(sample: SampleLine, match: re.Match[str], key: str, total_key: str) ->
     start, end = match.span()
     if (before := _KEY_BEFORE.search(sample.text, 0, start)) and _VALUE_AFTER.match(sample.text, end):
         sample.blank(before.start() + 1, end, " ")
-    elif kept := _SPLIT.search(sample.text, start, end):  # a word such as `Train` says what kind of line this is
+    elif kept := ANY_SPLIT.search(sample.text, start, end):  # a word such as `Train` says what kind of line this is
         sample.blank(start, kept.start())
         sample.blank(kept.end(), end)
     else:
@@ -143,7 +143,7 @@ def _bare_epoch(text: str) -> re.Match[str] | None:
     if match is None or not match["first"]:
         return match
     if key := _KEY_OF_A_LIST.search(text, 0, match.start()):
-        return match if _SPLIT.search(key[0]) or term("counter").is_in(key[0]) else None
+        return match if ANY_SPLIT.search(key[0]) or term("counter").is_in(key[0]) else None
     is_alone = not re.search(r"[^\W\d]", text[: match.start()])
     return match if is_alone or _A_FIGURE.search(text, match.end()) else None
 

@@ -15,7 +15,8 @@ DIGITS_OF = "@digits of "  # before the word that they end
 NUMBERED = re.compile(r"([^\W\d]+[-@ ]?)(\d+(?:\.\d+)?)")
 
 
-def _is_a_result(key: str) -> bool:
+def _has_a_results_word(key: str) -> bool:
+    """Tell a key with the word of any loss or score, even one such as `best_top1` that is no result itself."""
     return is_loss(key) or says(key, "score") or says(key, "lesser_score")
 
 
@@ -24,8 +25,8 @@ def cells_of(sample: SampleLine, keys: Iterable[str]) -> dict[str, Formula]:
 
     Where a line has both `top1` and `top5`, they are fixed.
     """
-    numbered = (found for key in keys if _is_a_result(key) for found in NUMBERED.finditer(key))
-    words = {found[0]: found[1] for found in numbered if _is_a_result(found[0]) or "@" in found[0]}
+    numbered = (found for key in keys if _has_a_results_word(key) for found in NUMBERED.finditer(key))
+    words = {found[0]: found[1] for found in numbered if _has_a_results_word(found[0]) or "@" in found[0]}
     stems, cells = Counter(words.values()), {}
     for word, stem in words.items():
         found = re.search(rf"{re.escape(word)}(?!\.?\d)", sample.original)

@@ -37,7 +37,6 @@ _AFTER_KEY = re.compile(
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
-_ANY_SPLIT = re.compile(rf"(?<![a-z]){term('split').pattern}(?![a-z])", re.IGNORECASE)
 # `Test 2, epoch 7` numbers an experiment, and `Eval in 90 steps, step 10` tells of one to come.
 _OPENS_A_STEP = re.compile(
     rf"\W*(?:{term('may_name_a_job').pattern}(?:[- ]{term('training_label').pattern})?|\w+ in)\W*\d"
@@ -170,7 +169,7 @@ def _opening_split(sample: SampleLine) -> str | None:
     It names the whole line, unless that number is a result, or another split or a split's own loss follows.
     """
     opening = _OPENING_SPLIT.match(sample.text)
-    if opening is None or len(set(map(split_of, _ANY_SPLIT.findall(sample.text)))) > 1:
+    if opening is None or len(set(map(split_of, counters.ANY_SPLIT.findall(sample.text)))) > 1:
         return None
     first = next(values_in(sample), None)
     if first is None or is_a_result(sample.text[: first.start]):

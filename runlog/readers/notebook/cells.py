@@ -14,8 +14,8 @@ from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.decoder import ConsoleDecoder
 from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.signatures import cause_of
-from runlog.readers.notebook import html_tables, outputs
-from runlog.readers.notebook.outputs import Output, Piece
+from runlog.readers.notebook import Piece, outputs
+from runlog.readers.notebook.outputs import Output
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.records import segments
@@ -43,8 +43,8 @@ def _shown(cell: list[Output]) -> Iterator[Piece]:
             yield 0, ""
         stream = output.text("name")
         yield from output.parts.get("text", ())
-        if tables := html_tables.tables_in(output.parts.get("text/html", [])):
-            yield from (piece for table in tables if not table.is_data_frame for piece in table.printed())
+        if output.tables:
+            yield from (piece for table in output.tables if not table.is_data_frame for piece in table.printed())
         # A widget's text is its state when it was made, so its bar stands at 0 for ever.
         elif output.text("output_type") == "display_data" and _WIDGET not in output.parts:
             yield from output.parts.get("text/plain", ())
@@ -52,7 +52,7 @@ def _shown(cell: list[Output]) -> Iterator[Piece]:
 
 def _data_frames(cell: list[Output]) -> Iterator[Piece]:
     for output in cell:
-        for table in html_tables.tables_in(output.parts.get("text/html", [])):
+        for table in output.tables:
             yield from table.printed()
 
 
@@ -148,7 +148,7 @@ def _trains(log: Log) -> bool:
 
 
 def _is_a_trainers_table(output: Output) -> bool:
-    return any(each.is_a_trainers for each in html_tables.tables_in(output.parts.get("text/html", [])))
+    return any(each.is_a_trainers for each in output.tables)
 
 
 def _is_a_training(cell: list[Output], log: Log) -> bool:

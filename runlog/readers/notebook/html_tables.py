@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from runlog.readers.console import tables
 from runlog.readers.console.counters import EPOCH, counter_named
-from runlog.readers.notebook.outputs import Piece
+from runlog.readers.notebook import Piece
 from runlog.records import clocks
 from runlog.records.keys import MEAN_TIME_KEY, is_loss
 

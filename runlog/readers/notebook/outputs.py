@@ -7,12 +7,14 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from runlog.readers.notebook import Piece
+from runlog.readers.notebook.html_tables import HtmlTable, tables_in
 from runlog.readers.streams import nesting
 from runlog.records.cells import TooDeep
 from runlog.records.log import Flaw
 
-Piece = tuple[int, str]  # a line of the file, and text that stands on it
 _Path = list[str | int]
 
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[][{},]')
@@ -27,6 +29,10 @@ class Output:
 
     def text(self, key: str) -> str:
         return "".join(text for _, text in self.parts.get(key, ()))
+
+    @cached_property
+    def tables(self) -> list[HtmlTable]:
+        return tables_in(self.parts.get("text/html", []))
 
 
 def sound_part(text: str, file: str) -> tuple[str, list[Flaw]]:
