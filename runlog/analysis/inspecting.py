@@ -15,7 +15,7 @@ from runlog.readers.console.dialect_template import dialect_template
 from runlog.readers.formats import NoRecords
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Progress, opened
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY
+from runlog.records.keys import IS_STEP_KEY, STARTS_KEY, TRAINING_KEY
 from runlog.records.log import FILE_KEY, RANK_KEY, LineKind, Log
 from runlog.records.trace import Trace
 from runlog.timeline.reasons import Reasons
@@ -116,7 +116,7 @@ def _contents(trace: Trace) -> str:
 
 
 def _of_run(run: Run) -> Inspection:
-    used = {each.key for each in run.origins.values()} | {FILE_KEY, RANK_KEY, IS_STEP_KEY, TRAINING_KEY}
+    used = {each.key for each in run.origins.values()} | {FILE_KEY, RANK_KEY, IS_STEP_KEY, STARTS_KEY, TRAINING_KEY}
     fields = {
         name: {"key": each.key, "unit": each.unit, "derived": each.derived, "why": each.why}
         for name, each in run.origins.items()

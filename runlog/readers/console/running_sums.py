@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runlog.readers.console.counters import STEP
+from runlog.readers.console.counters import STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LineColumns
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array
@@ -37,7 +37,8 @@ def keep_totals(rows: LineColumns) -> list[str]:
     if np.diff(starts, append=rows.size).max(initial=0) < _FEWEST_ROWS:
         return []
     ends, notes = np.append(starts[1:], rows.size) - 1, []
-    whole = ends[counts[ends] >= _NEARLY_WHOLE * counts.max()]
+    lengths = np.fmin(rows.column(TOTAL_STEPS)[ends], counts.max())  # another training may have shorter epochs
+    whole = ends[counts[ends] >= _NEARLY_WHOLE * lengths]
     for key in rows.own_keys():
         if is_loss(key) and not is_held_out(key) and _is_a_sum(rows[key], counts, starts):
             totals = np.full(rows.size, ABSENT)

@@ -40,3 +40,8 @@ def test_a_sum_that_goes_wrong_keeps_every_value(late, rule):
 def test_a_loss_that_truly_climbs(loss_at):
     text = "".join(f"step {step} loss {loss_at(step):.4f}\n" for step in range(5, 500, 5))
     assert not any("running sum" in note for note in summary(text).notes)
+
+
+def test_a_later_training_with_shorter_epochs_keeps_its_totals():
+    shorter = printed([[2] * 50, [1] * 50, [0.5] * 50]).replace("/100", "/50")
+    has(summary(printed([[2] * 100, [1] * 100, [0.5] * 100]) + shorter), {"loss/first": 100, "loss/last": 25})
