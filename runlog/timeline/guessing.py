@@ -1,5 +1,6 @@
 """Choosing the key for each field, from the keys' names and their values. A close call leaves the field empty."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -29,6 +30,7 @@ from runlog.timeline.names import (
 from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, map_option
 from runlog.timeline.step_times import StepTimes
 
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d:\d\d(?:\.\d+)?")
 _UNIX_TIME_FROM_S = 1e8
 _SURE_COUNTERS = 12  # the first so many of the step's keys count nothing but steps
 _ANOTHER_SCALE = 4  # a validation loss that is this many times off the training loss measures something else
@@ -132,6 +134,12 @@ class Guesser:
             return replace(each, doubt=0, why="it is the sum of the other losses")
         if name.startswith("memory"):
             return self._as_memory(each)
+        if (
+            name == "timestamp"
+            and key in self._table.texts
+            and _TIME_OF_DAY.fullmatch(self._table.texts[key].values[0])
+        ):
+            return replace(each, field="elapsed_s", unit="s", why="it is a time of day without a date")
         if name in (SOME_TOKENS, "tokens_seen"):
             values = self._sample(key)
             if evidence.accumulates(values) and (len(values) > 1 or name == "tokens_seen"):

@@ -19,6 +19,7 @@ from runlog.timeline.rows import Rows, constant
 
 _FEWEST_UNCOUNTED = 5
 _PAST_ITS_TOTAL = 1.25
+_FEWEST_STEPS_BETWEEN_EVALUATIONS = 100  # a lone evaluation's own batches are logged closer together
 _EPOCHS_OF_A_CURVE = 30
 _MOST_ROWS_AN_EPOCH = 8  # with more, the rows say more than their epochs
 
@@ -149,6 +150,22 @@ def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
     return held_out
 
 
+def _evaluates_as_it_trains(rows: Rows) -> bool:
+    """Tell a log of only evaluations that follows a training, by its epochs or by steps that are far apart."""
+    if np.count_nonzero(rows[HAS_STEP]) < 2:
+        return False
+    epochs, steps = rows.get("epoch")[rows[HAS_STEP]], rows[STEP_CELL][rows[HAS_STEP]]
+    return bool((np.diff(epochs) > 0).any() or np.median(np.diff(steps)) >= _FEWEST_STEPS_BETWEEN_EVALUATIONS)
+
+
+def _steps_without_figures(rows: Rows, held_out: Array | None) -> Array:
+    """Take the counted rows for steps, where none has a training's figure. Evaluations are a last resort."""
+    steps = is_given(rows[STEP_CELL]) & ~is_given(rows.get("val_loss"))
+    if held_out is not None:
+        steps &= ~held_out
+    return rows[HAS_STEP] if not steps.any() and _evaluates_as_it_trains(rows) else steps
+
+
 def _unplace_batch_counts(rows: Rows, held_out: Array) -> None:
     """Let evaluations go with the step above them where their own counts their batches, and so never changes."""
     own = rows["step"][held_out & rows[HAS_STEP]]
@@ -264,10 +281,7 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
     if held_out is not None:
         training &= ~held_out
     _place_steps(records, table, choices, training)
-    if not training.any():
-        training = is_given(rows[STEP_CELL]) & ~is_given(rows.get("val_loss"))
-        training &= True if held_out is None else ~held_out
-    rows[TRAINING] = training
+    rows[TRAINING] = training = training if training.any() else _steps_without_figures(rows, held_out)
     if held_out is not None:
         _unplace_batch_counts(rows, held_out)
     if (training & rows[HAS_STEP]).any():

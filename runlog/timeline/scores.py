@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from runlog.model.errors import RunlogError, suggest
+from runlog.records.counting import falls_like_a_loss
 from runlog.records.keys import RENAMED_GROUP, higher_is_better, normalise, says, score_named, split_of
 from runlog.records.markers import ABSENT, UNREADABLE, Array, is_given, is_number
 from runlog.records.table import Table
@@ -119,6 +120,21 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, va
     return None
 
 
+def _rises(values: Array) -> bool:
+    return falls_like_a_loss(-values[np.isfinite(values)])
+
+
+def _only_named_for_a_split(table: Table, taken: set[str | None], loss_key: str) -> list[Score]:
+    """Find an accuracy without a name, as in `loss 0.3, train 0.95, val 0.8`. Training's rises as its loss falls."""
+    bare = [key for key in table.numbers if key not in taken and term("split").regex.fullmatch(key.removesuffix("%"))]
+    shares = [key for key in bare if not _is_mostly_above(np.abs(table.numbers[key].values), _LARGEST_SHARE)]
+    by_split = {split_of(key): key for key in shares}
+    if "train" not in by_split or not _rises(table.dense(by_split["train"])) or not _rises(-table.dense(loss_key)):
+        return []
+    why = "it is held out, and its twin for training rises as the loss falls"
+    return [Score(by_split[split], True, why=why) for split in ("val", "test") if split in by_split]
+
+
 def _is_of_the_batches(bare: _Candidate, others: list[_Candidate], loss_count: int) -> bool:
     """Tell a score that comes with every loss, in a log whose evaluations give the same one."""
     twins = [each for each in others if each.sureness == _SAYS_SO and each.name == bare.name]
@@ -149,13 +165,13 @@ def _without_classes(ranked: list[_Candidate]) -> list[_Candidate]:
 def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     """List a log's held-out results, the likeliest to be quoted first."""
     keys = [key for key in list(table.numbers)[:_MOST_KEYS_TRIED] if score_named(key)]
-    if not keys:
-        return []
     taken = {each.key for each in choices.origins.values()}
+    loss_key, val_key = (choices.origins.get(name, Origin("")).key or "" for name in ("train_loss", "val_loss"))
+    if not keys:
+        return _only_named_for_a_split(table, taken, loss_key)
     if "val_loss" in choices.origins:  # no agent has one, so a bare "score" may as well be an error
         keys = [key for key in keys if not says(key, "score_of_any_kind") or _kind_of(key) != "episodes"]
     held_out = evidence.held_out_rows(table)
-    loss_key, val_key = (choices.origins.get(name, Origin("")).key or "" for name in ("train_loss", "val_loss"))
     found = (_candidate(table, key, held_out, loss_key, val_key) for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)
     ranked = _without_classes(ranked)

@@ -29,6 +29,7 @@ _CONTRADICTS = 30
 _LEAST_TRUE_PACE_MS = 20  # a faster clock may show only how fast the rows were written out afterwards
 _COARSE = 0.02  # two figures that may each be this far off can hardly be held against the usual tolerance of 5%
 _FEWEST_STEPS_APART = 20  # between rows, so that one slow step cannot pass for all of them
+_FEWEST_EPOCHS_APART = 5
 _FEWEST_CLOCK_S = 50  # over which a clock that ticks in seconds is finer than that
 
 
@@ -77,9 +78,12 @@ class StepTimes:
 
     def _is_as_long_after_one_step(self, key: str, spacing: float) -> bool:
         """Tell whether a time stays much the same on rows that stand for one step, so that it is always one step's."""
-        if spacing < _FEWEST_STEPS_APART:
+        counts_epochs = "step" not in self.choices.origins  # a slow start hardly shows in the time of a whole epoch
+        if spacing < (_FEWEST_EPOCHS_APART if counts_epochs else _FEWEST_STEPS_APART):
             return spacing == 1
         single = evidence.after_one_step(self._table, self._counter_key or "", key)
+        if counts_epochs and len(single):
+            return bool(0.5 < np.median(single) / np.median(self._sample(key)) < 2)
         return len(single) > 2 and bool(0.5 < np.median(single) / np.median(self._sample(key)) < 5)
 
     def _is_of_all_steps_since_the_last_row(self, each: Candidate, spacing: float) -> bool:

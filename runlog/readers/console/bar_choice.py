@@ -169,6 +169,27 @@ def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool
     return False
 
 
+def _is_an_evaluations(bar: _Candidate, losses_at: Array, results_at: Array) -> bool:
+    """Tell a bare bar that only ever runs between a training's printed loss and an evaluation's result."""
+    if any(bar.merit.evidence) or not len(losses_at) or not len(results_at):
+        return False
+    starts = bar.lines[POSITION][life_starts(bar.lines)]
+
+    def last_above(positions: Array) -> Array:
+        return np.append(-1, positions)[np.searchsorted(positions, starts)]
+
+    def first_below(positions: Array) -> Array:
+        return np.append(positions, np.inf)[np.searchsorted(positions, starts)]
+
+    follows_a_loss = last_above(losses_at) > np.maximum(last_above(results_at), last_above(starts))
+    return bool(follows_a_loss.all() and (first_below(results_at) <= first_below(losses_at)).all())
+
+
+def _results_at(groups: list[LineGroup]) -> Array:
+    results = [each for each in groups if each.is_record and each.is_evaluation and (each.losses or each.scores)]
+    return np.sort(np.concatenate([[], *(each.lines[POSITION] for each in results)]))
+
+
 def _finish_inner_bars(candidates: list[_Candidate]) -> None:
     """Count a bar as finished if it ran within one that is, since an inner bar clears itself short of its total."""
     for each in candidates:
@@ -187,6 +208,8 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
         group.lines[TOTAL] = _totals(group.lines)
         if _may_be_training(group):
             candidates += _candidates(group, losses_at)
+    results_at = _results_at(groups)
+    candidates = [each for each in candidates if not _is_an_evaluations(each, losses_at, results_at)]
     if not candidates:
         return None
     _finish_inner_bars(candidates)

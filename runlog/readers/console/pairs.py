@@ -26,7 +26,7 @@ DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for tha
 
 # What ends before a key: a separator, or another key's value that is no number.
 _BEFORE_KEY = re.compile(
-    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\(\[\(|\s-+\s|--|[.!)]\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
+    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\(\[\(|\s-+\s|--|(?:[!)]|(?<![Vv]al)(?<![Vv]alid)\.)\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )
@@ -37,6 +37,8 @@ _AFTER_KEY = re.compile(
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
+# `val_set_a   loss=0.3`. On a line with a counter, such a word may name the experiment.
+_NAMES_ITS_DATA = re.compile(rf"\W*(?P<split>{term('held_out').pattern})_\w+(?:\s{{3,}}|\t)[a-z]", re.IGNORECASE)
 # `Test 2, epoch 7` numbers an experiment, and `Eval in 90 steps, step 10` tells of one to come.
 _OPENS_A_STEP = re.compile(
     rf"\W*(?:{term('may_name_a_job').pattern}(?:[- ]{term('training_label').pattern})?|\w+ in)\W*\d"
@@ -168,6 +170,8 @@ def _opening_split(sample: SampleLine) -> str | None:
 
     It names the whole line, unless that number is a result, or another split or a split's own loss follows.
     """
+    if (data := _NAMES_ITS_DATA.match(sample.text)) and not term("counter").is_in(sample.original):
+        return split_of(data["split"])
     opening = _OPENING_SPLIT.match(sample.text)
     if opening is None or len(set(map(split_of, counters.ANY_SPLIT.findall(sample.text)))) > 1:
         return None

@@ -30,6 +30,7 @@ _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNOREC
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$", re.IGNORECASE)
+_OF_LOSSES = re.compile(r"\blosses\b", re.IGNORECASE)
 _ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
 _FEWEST_LOGGED_COLUMNS = 3
@@ -78,6 +79,17 @@ def _bar(sample: SampleLine, bar: re.Match[str], cells: dict[str, Formula]) -> L
     return _plan("bar", own | cells | found.cells, split, label)
 
 
+def _named_by_its_label(cells: dict[str, Formula], label: str) -> dict[str, Formula]:
+    """Call a dictionary's items losses where its label does, as in `Losses {'ner': 12.5}`."""
+    if not _OF_LOSSES.search(label) or not is_loss(label):
+        return cells
+    return {f"{key}_loss" if key.isidentifier() and not _is_known(key) else key: each for key, each in cells.items()}
+
+
+def _is_known(key: str) -> bool:
+    return key == counters.EPOCH or term("measure").is_in(key) or says(key, "score")
+
+
 def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     for opening in _BEFORE_ITS_VALUE.finditer(sample.text):
         sample.blank(*opening.span(), " ")
@@ -99,6 +111,8 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
     found = row or pairs.in_lists(sample) or pairs.in_text(sample)
+    if inside and dictionary and not any(map(is_loss, found.cells | inside.cells)):
+        inside.cells = _named_by_its_label(inside.cells, sample.text[: dictionary.start()])
     cells |= found.cells | (inside.cells if inside else {})
     split = (inside and inside.split) or found.split
     plan = _judged(sample, cells, split, bool(inside))

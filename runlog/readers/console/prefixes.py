@@ -37,7 +37,10 @@ _RANK = re.compile(
 )
 _BARE_RANK = 3  # the group of `srun --label`
 # A key with its value, which is no logger's name.
-_A_KEY = rf"(?i:(?:\w+_)?{term('loss').pattern}: *(?:-?\d+[.e]|nan|-?inf)|{term('counter').pattern}: *\d)"
+_A_KEY = (
+    rf"(?i:\w*(?:{term('loss').pattern}|{term('split').pattern}_?{term('score').pattern})\w*:\s*(?:-?\d+[.e]|nan|-?inf)"
+    rf"|{term('counter').pattern}: *\d)"
+)
 _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b"
     rf"(?::(?!{_A_KEY})[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"

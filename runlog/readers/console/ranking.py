@@ -25,6 +25,7 @@ _FEWEST_UNCOUNTED = 50
 _FEWEST_UNCOUNTED_RESULTS = 10
 _FEWEST_BARE_ITERATIONS = 200
 _LOOP_LINES_A_REMARK = 1000
+_COARSEST_CADENCE = 0.3  # of an epoch's last printed batch; so many more may have followed it
 
 
 def _weight_of_loss(key: str) -> float:
@@ -72,6 +73,17 @@ def _is_a_metric_of_a_bar(group: LineGroup, groups: list[LineGroup]) -> bool:
     return is_within and not any(map(is_loss, group.training_losses))
 
 
+def _shows_little_of_each_epoch(group: LineGroup, summary: LineGroup) -> bool:
+    """Tell a few batches an epoch, which leave its length far from known, where other lines sum up each epoch."""
+    if STEP not in group.lines or TOTAL_STEPS in group.lines or STEP in summary.lines or EPOCH not in summary.lines:
+        return False
+    gaps = np.diff(group.lines[STEP])
+    later_epochs, cadence = np.count_nonzero(gaps < 0), gaps.max(initial=0)
+    is_coarse = cadence > max(1, _COARSEST_CADENCE * np.nanmax(group.lines[STEP]))
+    has_the_loss = "plain" in map(loss_kind, summary.training_losses)
+    return bool(is_coarse and has_the_loss and 0 < later_epochs <= summary.lines.size)
+
+
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     """List the groups that may be the training steps, the likeliest first."""
     counted = [each for each in groups if each.counter and each.moves >= _FEWEST_UNCOUNTED and not each.is_evaluation]
@@ -82,7 +94,8 @@ def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
     lesser = [
         each
         for each in candidates
-        if any(_has_only_parts_of(other, each) for other in candidates) or _is_a_metric_of_a_bar(each, groups)
+        if any(_has_only_parts_of(other, each) or _shows_little_of_each_epoch(each, other) for other in candidates)
+        or _is_a_metric_of_a_bar(each, groups)
     ]
     # Lines that show a NaN or a blow-up are always weighed, since the others may not show it.
     candidates = [
@@ -143,8 +156,8 @@ def _tells_of_training(group: LineGroup) -> bool:
     if any(map(term("sign_of_training").is_in, group.measures)):
         return True
     has_figures = any((group.lines[key] % 1 > 0).any() and not says(key, "timing") for key in group.measures)
-    counts_training = EPOCH in group.lines or group.counter in ("#global", "#step", "#iter")
-    return counts_training and has_figures and group.moves >= _FEWEST_WITHOUT_A_SIGN
+    signs = (EPOCH in group.lines) + (group.counter in ("#global", "#step", "#iter"))
+    return has_figures and (signs > 1 or (signs > 0 and group.moves >= _FEWEST_WITHOUT_A_SIGN))
 
 
 def _counts_epochs(group: LineGroup) -> bool:
@@ -164,6 +177,14 @@ def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
     return group.moves >= fewest and STEP in group.lines and (has_a_sign or group.counter in ("#global", "#iter"))
 
 
+def _has_a_heading_with_the_step(group: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell results that each stand below a line such as `Evaluating at step 500`."""
+    has_results = group.is_record and group.is_evaluation and bool(group.losses or group.scores)
+    return has_results and any(
+        each.heads_evaluations and 0 <= each.lines.size - group.lines.size <= 1 for each in groups
+    )
+
+
 def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     """Find the steps of a log that prints no training loss. At the least, it may say which epoch it has reached."""
 
@@ -176,6 +197,8 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
 
     training = [each for each in groups if not each.is_evaluation]
     candidates = [each for each in training if (each.is_record and each.is_users) or _tells_of_training(each)]
-    candidates = candidates or list(filter(evaluates_as_it_trains, groups))
-    candidates = candidates or [each for each in training if _heads_blocks(each, groups)]
+    candidates = candidates or [each for each in groups if _has_a_heading_with_the_step(each, groups)]
+    if not candidates:
+        candidates = list(filter(evaluates_as_it_trains, groups))
+        candidates += [each for each in training if _heads_blocks(each, groups)]
     return max(candidates or list(filter(_counts_epochs, groups)), key=merit, default=None)

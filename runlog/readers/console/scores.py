@@ -16,6 +16,7 @@ EVALUATED_KEY = "_evaluated"  # marks an evaluation that gave no figure
 _MOST_GROUPS = 20
 _MOST_LINES_OF_A_RESULT = 6  # such as top-1 and top-5, or a few data sets; more are an evaluation's batches
 _MOST_RESULTS_AN_EPOCH = 2
+_FEWEST_BATCHES_SHARE = 0.75  # a running mean over fewer of an evaluation's batches is not its result
 _MOST_LONE_REPORTS = 3  # such as one before training, one at its best, and a closing test
 # How sure it is that a group's lines are an evaluation's result.
 _SAYS_SO, _HAS_BATCHES, _BY_ITS_KIND, _STANDS_APART = 3, 2, 1, 0
@@ -49,6 +50,7 @@ def _results(group: LineGroup, steps: LineColumns, headings: LineColumns | None)
     sizes = np.diff(starts, append=lines.size)
     if _counts_batches(group, steps):  # only the running mean on the last batch is the result
         last = lines.take(starts + sizes - 1)
+        last = last.take(~(last.column(STEP) + 1 < _FEWEST_BATCHES_SHARE * last.column(TOTAL_STEPS)))
         means = {key.removesuffix(MEAN): last[key] for key in last if key.endswith(MEAN) or says(key, "mean")}
         return LineColumns(last.only([]) | means)
     if np.median(sizes) <= _MOST_LINES_OF_A_RESULT:
@@ -73,6 +75,12 @@ def _are_measured_on(group: LineGroup, what: str) -> bool:
     return all((kind := score_named(key)) and kind.measured_on == what for key in group.scores)
 
 
+def _adds_an_evaluation(group: LineGroup, steps: LineColumns) -> bool:
+    """Tell a rare kind of step's line, which also has a score that is measured only on held-out data."""
+    is_rare = group.use == "goes with the steps" and 2 * group.lines.size <= steps.size
+    return is_rare and any((kind := score_named(key)) and kind.measured_on == "held-out data" for key in group.scores)
+
+
 def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> int | None:
     """Tell how sure it is that a group's scores are held-out results, or None if they are training's."""
     if group.use == "steps" and not group.is_evaluation:
@@ -80,7 +88,8 @@ def _sureness(group: LineGroup, steps: LineColumns, has_evaluations: bool) -> in
         return _SAYS_SO if any(map(is_held_out, group.scores)) or is_off_the_steps else None
     if _says_held_out(group):
         return _HAS_BATCHES if _counts_batches(group, steps) else _SAYS_SO
-    if group.split == "train" or group.training_losses or not group.is_record or _counts_batches(group, steps):
+    is_trainings = group.split == "train" or (group.training_losses and not _adds_an_evaluation(group, steps))
+    if is_trainings or not group.is_record or _counts_batches(group, steps):
         return None
     count = len(_evaluation_starts(group.lines, steps))
     epoch_count = 1 + np.count_nonzero(np.diff(steps.column(EPOCH)) > 0)

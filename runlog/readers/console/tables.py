@@ -6,7 +6,7 @@ import numpy as np
 
 from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, Formula, SampleLine, value_at
+from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, NUMBER, Formula, SampleLine, value_at
 from runlog.records.keys import is_loss, says, score_named, split_of
 from runlog.records.markers import Array
 from runlog.records.vocabulary import term
@@ -16,13 +16,18 @@ COLUMN = "@column "  # before the place of a value that only a table's header na
 _WIDEST = 24
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
-_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*|\[[-+\d.e ,]* [-+\d.e ,]*\]", re.IGNORECASE)  # a list is not read
+_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
+_FIRST_OF_A_LIST = re.compile(rf"(?<=[ |])\[ *({NUMBER})[.,]* [-+\d.e ,]*\]$")
+_LIST = "[]"  # stands for the unit of a list's first item
 
 
 def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]:
     """Read a line that holds nothing but values, from `start` to `end`."""
     cells = {}
     for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"), start)):
+        if first := _FIRST_OF_A_LIST.match(sample.original, *cell.span()):
+            cells[f"{COLUMN}{place} {_LIST}"] = sample.number(*first.span(1))
+            continue
         value = value_at(sample, *cell.span())
         may_lack_a_value = _EMPTY_CELL.fullmatch(cell[0]) if place else term("all_classes").is_in(cell[0])
         if place >= _WIDEST or not (value or may_lack_a_value):
@@ -38,7 +43,7 @@ def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]
 
 def names_of(text: str) -> tuple[str, ...] | None:
     """Read a header: names alone, of which the first is a counter, or which has a loss beside one, or has scores."""
-    if re.search(r"=|:(?![.\d])|(?<![\w@.:-])\d", text):
+    if re.search(r"=|:(?!0?\.?95\b)|(?<![\w@.:-])\d", text):  # of names, only `mAP@.5:.95` has a colon
         return None
     if text.rstrip().endswith("\\"):  # a pandas frame that wraps, whose rows have an index that the header lacks
         return None
@@ -68,7 +73,7 @@ def width_of(keys: tuple[str, ...]) -> int:
 
 def _named_cell(name: str, unit: str, values: Array) -> dict[str, Array]:
     counter = _counter_of(name)
-    if unit == "-":
+    if unit == "-" or (unit == _LIST and not score_named(name)):  # of recalls at several ranks, authors quote the first
         return {}
     if unit == "/":
         return {EPOCHS if counter == EPOCH else f"{counter or '@' + name}/": values}

@@ -22,22 +22,42 @@ def has_reached_total(log: Log) -> bool:
     return not log.total_may_be_an_epoch and (share_done(log) or 0) >= 1
 
 
-def _has_done_every_epoch(log: Log) -> bool:
+def _share_of_epochs_done(log: Log) -> float | None:
     epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
-    if not (len(epochs) and len(totals)):
+    return float(epochs[-1] / totals[-1]) if len(epochs) and len(totals) and totals[-1] else None
+
+
+def stops_short(log: Log) -> bool:
+    """Tell whether the log ends well before the epochs or the steps that it states."""
+    share = _share_of_epochs_done(log) or share_done(log)
+    return share is not None and share < NEARLY_ALL
+
+
+def _has_done_every_epoch(log: Log) -> bool:
+    if (share := _share_of_epochs_done(log)) is None:
         return has_reached_total(log)
     is_whole = (share_done(log) or 0) >= 1 or "step" not in log.table.numbers
-    return bool(is_whole and epochs[-1] >= totals[-1])
+    return is_whole and share >= 1
+
+
+def _said_since_a_start(scanner: Scanner, first_line: int, end_line: int) -> set[str]:
+    """Give the roles of the events in a stretch of lines. A new start takes back those above it."""
+    said: set[str] = set()
+    for event in scanner.events:
+        if first_line <= event.line < end_line:
+            said = {"opening"} if event.signature.role == "opening" else said | {event.signature.role}
+    return said
 
 
 def was_over_before(ending: Ending, log: Log, scanner: Scanner, step_lines: Indices) -> bool:
     """Tell whether training had ended above this line. A script may also say so in answer to an interrupt."""
     first, last = step_lines.max(initial=0), ending.line or 0
-    said = {event.signature.role for event in scanner.events if first <= event.line < last}
+    said = _said_since_a_start(scanner, first, last)
     if said & {"closing", "farewell"}:
         return True
     # A traceback after those other ends may be the next fold's, or the last save's.
-    return ending.cause == "cancelled" and ("early-stop" in said or _has_done_every_epoch(log))
+    is_done = "early-stop" in said or ("opening" not in said and _has_done_every_epoch(log))
+    return ending.cause == "cancelled" and is_done
 
 
 def says_it_is_over(log: Log, scanner: Scanner, step_lines: Indices) -> bool:
@@ -48,10 +68,7 @@ def says_it_is_over(log: Log, scanner: Scanner, step_lines: Indices) -> bool:
     if not len(step_lines):
         return False
     since_line = max(int(step_lines[-1]), scanner.last_line - _EPILOGUE_LINES)
-    said: set[str] = set()
-    for event in scanner.events:
-        if event.line >= since_line:
-            said = set() if event.signature.role == "opening" else said | {event.signature.role}
+    said = _said_since_a_start(scanner, since_line, scanner.last_line + 1)
     if "early-stop" in said:
         return True
     # A job script prints its farewell after a silent death too, which the steps then give away.

@@ -31,6 +31,7 @@ _LONGEST_EVIDENCE = 300
 _MOST_TESTS_A_CELL = 4
 _SHORTEST_TRAINING = 0.2  # of the longest
 _KERAS_LAST_DIGIT = 1e-4
+_DIED_BEFORE_TRAINING = "No cell has the output of a training, so the first cell that failed gives the ending."
 _WORD = re.compile(r"[A-Za-z]+")
 _NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
 
@@ -267,10 +268,7 @@ def read(content: Content) -> list[Log]:
             "Copy it again, or save it again from Jupyter."
         )
     if not trainings and (error := next(filter(None, (each.ending for each in logs)), None)):
-        raise RunlogError(
-            f"{content.name}:{error.line}: no cell of this notebook has the output of a training, and one ended with "
-            f"{excerpt(error.quotation)}. Mend that, run the notebook again, and save it."
-        )
+        return [Log(content.name, FORMAT, ending=error, status=error.status, notes=[_DIED_BEFORE_TRAINING])]
     if not trainings:
         raise RunlogError(
             f"{content.name}: no cell of this notebook has the output of a training. runlog reads saved outputs and "

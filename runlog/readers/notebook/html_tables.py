@@ -13,14 +13,26 @@ from runlog.readers.notebook import Piece
 from runlog.records import clocks
 from runlog.records.keys import MEAN_TIME_KEY, is_loss
 
-_MOST_COLUMNS = 24
+_MOST_COLUMNS = 22  # a printed table's limit, less the two that the bar may add
 _RATE_SHARE_ERROR, _RATE_ERROR = 0.03, 0.006  # from whole seconds, and from two decimals
+_EPOCH_ERROR = 0.011  # it has two decimals
+_STEPS_AHEAD = 1  # while it trains, the bar shows the step that is under way
 _VALUE = re.compile(r"[-+]?(\d[\d.:]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 # Hugging Face's, as in `[ 120/500 01:02 < 03:17, 1.92 it/s, Epoch 0.72/3]`. An evaluation's names no epoch.
 _PROGRESS = re.compile(
     r"\[ *(?P<step>\d+)/(?P<steps>\d+) (?P<elapsed>[\d:]*)(?: ?< ?[\d:]+, (?P<rate>\d+\.\d+) it/s)?"
     r"[^\]]*Epoch (?P<epoch>\d+(?:\.\d+)?)/(?P<epochs>\d+)\]"
 )
+
+
+def _steps_an_epoch(progress: re.Match[str], epochs: list[str]) -> int | None:
+    """Work out an epoch's length, if each epoch has a row and no limit on the steps cuts the last one short."""
+    length, rest = divmod(int(progress["steps"]), max(1, int(progress["epochs"])))
+    if rest or not length or epochs != [str(each + 1) for each in range(len(epochs))]:
+        return None
+    step = int(progress["step"])
+    agrees = abs(step - length * float(progress["epoch"])) <= _STEPS_AHEAD + _EPOCH_ERROR * length
+    return length if agrees and length * len(epochs) <= step else None
 
 
 def _mean_ms(progress: re.Match[str], counts_epochs: bool, counts: list[str]) -> float | None:
@@ -40,6 +52,28 @@ class _Row:
     line: int
     cells: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
+
+
+def _add_progress(progress: re.Match[str], names: list[str], rows: list[_Row]) -> None:
+    """Add what the bar above a Trainer's table tells: the steps of its epochs, the totals, and the mean time."""
+    counts = [row.cells[0] for row in rows]
+    counts_epochs = counter_named(names[0]) == EPOCH
+    for row in rows:
+        row.cells[0] += "/" + progress["epochs" if counts_epochs else "steps"]
+    if counts_epochs and (length := _steps_an_epoch(progress, counts)):
+        names.insert(0, "Step")
+        for number, row in enumerate(rows, 1):
+            row.cells.insert(0, f"{number * length}/{progress['steps']}")
+        counts_epochs = False
+    last = rows[-1].cells[0].partition("/")[0]
+    ahead = 0 if progress["step"] == progress["steps"] else _STEPS_AHEAD
+    if not counts_epochs and last.isdigit() and int(progress["step"]) > int(last) + ahead:
+        cells = (progress["epoch"] if counter_named(name) == EPOCH else "-" for name in names[1:])
+        rows.append(_Row(rows[-1].line, [f"{progress['step']}/{progress['steps']}", *cells]))
+    if mean_ms := _mean_ms(progress, counts_epochs, counts):
+        names.append(MEAN_TIME_KEY)
+        for row in rows:
+            row.cells.append(f"{mean_ms:.3f}")
 
 
 @dataclass
@@ -72,29 +106,30 @@ class HtmlTable:
         pairs = (pair for column in columns for pair in pairwise(column))
         return self.is_data_frame and any(above == "NaN" and below[-1:].isdigit() for above, below in pairs)
 
-    def printed(self) -> Iterator[Piece]:
-        """Yield the header and the rows, if this is a table of losses by step or epoch."""
+    def _figures(self) -> tuple[list[str], list[_Row]]:
+        """Give the named columns, with the counter first, and their rows. A cell without a number is a dash."""
         names = self._names()
         places = [at for at, name in enumerate(names) if name and not name[0].isdigit()]
         places = sorted(places, key=lambda at: counter_named(names[at]) is None)[:_MOST_COLUMNS]
-        header = " | ".join(names[at] for at in places)
-        if not tables.names_of(header) or not any(map(is_loss, names)):
+        empty = "NaN" if self._has_gaps() else ""
+        rows = []
+        for row in self.body:
+            if len(row.cells) == len(names):
+                cells = (row.cells[at] for at in places)
+                rows.append(
+                    _Row(row.line, [each if _VALUE.fullmatch(each) and each != empty else "-" for each in cells])
+                )
+        return [names[at] for at in places], rows
+
+    def printed(self) -> Iterator[Piece]:
+        """Yield the header and the rows, if this is a table of losses by step or epoch."""
+        names, rows = self._figures()
+        if not tables.names_of(" | ".join(names)) or not any(map(is_loss, names)):
             return
-        progress, empty = _PROGRESS.search(self.caption), "NaN" if self._has_gaps() else ""
-        counts_epochs = counter_named(names[places[0]]) == EPOCH
-        rows = [row for row in self.body if len(row.cells) == len(names)]
-        counts = [row.cells[places[0]] for row in rows]
-        mean_ms = _mean_ms(progress, counts_epochs, counts) if progress and len(places) < _MOST_COLUMNS else None
-        yield self.rows[0].line, f"{header} | {MEAN_TIME_KEY}\n" if mean_ms else f"{header}\n"
-        for row in rows:
-            cells = [
-                row.cells[at] if _VALUE.fullmatch(row.cells[at]) and row.cells[at] != empty else "-" for at in places
-            ]
-            if progress:
-                cells[0] += "/" + progress["epochs" if counts_epochs else "steps"]
-            if mean_ms:
-                cells.append(f"{mean_ms:.3f}")
-            yield row.line, " | ".join(cells) + "\n"
+        if rows and (progress := _PROGRESS.search(self.caption)):
+            _add_progress(progress, names, rows)
+        yield self.rows[0].line, " | ".join(names) + "\n"
+        yield from ((row.line, " | ".join(row.cells) + "\n") for row in rows)
 
 
 class _Parser(HTMLParser):

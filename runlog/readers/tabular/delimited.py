@@ -25,10 +25,11 @@ from runlog.records.table import Table, check_key_count
 from runlog.records.vocabulary import term
 
 SEPARATORS = (",", "\t", ";", "|", " ")
-_EMPTY = frozenset({"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"})
+_EMPTY = frozenset({"", "-", "--", "_", "na", "n/a", "#n/a", "<na>", "null", "none"})
 _NOT_A_NAME = re.compile(
     r"[{}]|(?<!\.\d)[:=] ?\d*\.\d|(?<!\w)(step|iter|epoch)[ :=]+\d+$|loss +\d+\.|(?: [a-z]+){10}"
-    r"|(?:loss|acc\w*):$|^\[\w+\]:|^(?=.*\d\d:\d\d:\d\d).*\b(?:info|debug)\b"  # a printed key, or a logger's prefix
+    r"|(?:loss|acc\w*|\d\W.*):$"  # a printed key
+    r"|^\[\w+\]:|^(?=.*\d\d:\d\d:\d\d).*\b(?:info|debug)\b"  # a logger's prefix
     r"|^[\[(]['\"]"  # a printed list
     r"|^\W*[\d/-]+ \d\d:\d\d:\d\d$",  # a logger's time, up to the comma before its milliseconds
     re.IGNORECASE,
@@ -271,6 +272,8 @@ class DelimitedDecoder(LineDecoder):
             filled = [cell for cell in cells if cell.strip("-:=+")]
             if not filled:
                 continue
+            if len(cells) > len(self._names) == sum(map(bool, cells)):  # a separator was written twice
+                cells = list(filter(None, cells))
             if number == self._header_line or self._is_a_new_header(cells):
                 self._set_names(line)
             elif not self._names or self._is_a_message(filled):

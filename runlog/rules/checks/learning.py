@@ -76,6 +76,11 @@ def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
     return bool(is_habit or (now < loss.start and (is_returning or loss.is_restarted_at(onset))))
 
 
+def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -> bool:
+    """Tell a leap in a log without a counter, where nothing else would show that another training began."""
+    return run.step_unit == "row" and bool(np.diff(loss.values[max(0, onset - 1) :]).max(initial=0) > rise / 2)
+
+
 @rule(
     "loss-climb",
     finds="A training loss that rose well above its best and stayed there. The reported step is where the rise began.",
@@ -101,6 +106,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
         yield replace(
             single(place, message, "train_loss"),
             is_mild=_is_a_swing(loss, onset, best, now),
+            may_pass=_may_be_another_launch(run, loss, onset, now - best),
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )
@@ -192,7 +198,8 @@ def no_learning(context: Context) -> Iterator[Defect]:
         classes, onset = guessing
         # A classifier begins near a guess or soon drops to one. A long descent from far above may end there by luck.
         is_unsure = loss.values[0] > _UNTRAINED * math.log(classes) and onset > 1 + _QUICK_SHARE * len(loss.values)
-        yield _stays_near(run, loss, onset, is_unsure, f", the loss of a guess among {classes:,} classes")
+        defect = _stays_near(run, loss, onset, is_unsure, f", the loss of a guess among {classes:,} classes")
+        yield replace(defect, may_pass=has_fallen(loss))  # a regression may have converged there
         return
     is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs
     if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run) or _climb(loss):

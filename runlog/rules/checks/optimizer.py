@@ -18,6 +18,7 @@ from runlog.timeline.run import Run
 
 _ZERO_ROWS, _ZERO_STEPS, _ZERO_STEPS_FROM_THE_START = 3, 20, 200
 _DECAYED_SHARE, _IDLE_SHARE = 0.02, 0.05
+_FEWEST_ROUNDED_RATES = 4
 _DEAD_ROWS, _DEAD_STEPS, _DEAD_LIVE_STEPS = 10, 20, 100
 _COLLAPSE_FACTOR, _HIGHEST_COLLAPSED_SCALE, _COLLAPSED_ROWS = 1000, 128, 3
 SEARCH_STEPS = 50  # a loss scale that starts at 2^32 skips some 30 steps to find its level
@@ -34,7 +35,8 @@ def _may_be_rounded(context: Context, rates: Array) -> bool:
     if not len(rates):
         return is_rounded
     last_digit = resolution_of(rates[-1000:], most_digits=8)
-    if rates[-1] > min(5 * last_digit, 1e-3):
+    shows_its_digits = rates[-1] <= 1e-3 or len(np.unique(rates)) >= _FEWEST_ROUNDED_RATES  # 0.01 may be exact
+    if rates[-1] > 5 * last_digit or not shows_its_digits:
         return False
     # A rate that ran down to its own last digit is rounded, whatever the loss is. A tiny constant one is not.
     return bool(rates.max() >= 100 * last_digit or (is_rounded and rates.max() >= 1e-5))
