@@ -17,16 +17,19 @@ PERCENT_PER = {"pct": 1.0, "fraction": 100.0}
 
 _SPELLINGS = {
     "us": "µs usec micros microseconds",
-    "ms": "msec msecs millis milliseconds",
+    "ms": "msec msecs millis millisecond milliseconds \u6beb\u79d2",
     "s": "sec secs second seconds \u79d2",
-    "min": "m mins minute minutes",
-    "h": "hr hrs hour hours",
+    "min": "m mins minute minutes \u5206\u949f \u5206",
+    "h": "hr hrs hour hours \u5c0f\u65f6",
     "bytes": "b byte",
     "pct": "% percent percentage",
 }
 _UNITS = {unit: unit for unit in MS_PER | BYTES_PER | PERCENT_PER} | {
     spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split()
 }
+
+# The longest first, as a pattern needs them.
+TIME_SPELLINGS = sorted((each for each, unit in _UNITS.items() if unit in MS_PER), key=len, reverse=True)
 
 
 def unit_named(text: str) -> str | None:

@@ -20,6 +20,7 @@ from runlog.timeline.origin import PER_SECOND, Origin
 _DAYS_TO_1970 = 25_569
 _LEAST_STEPS_A_SECOND = 1e-7  # a step in four months; before its first step, a job may print a rate that it never set
 _WITH_UNIT = re.compile(r"\s*([-+\d.eE]+)\s*([^\d\s]+)\s*")
+_EPOCH_OF_TOTAL = re.compile(r"\s*(?:epoch\W*)?(\d{1,9})(?: ?/ ?\d+)?\s*", re.IGNORECASE)
 _STEP_OF_TOTAL = re.compile(r"\s*([\d.]{1,30})\s*(?:/\s*(\d{1,19})\s*)?")
 
 
@@ -30,6 +31,8 @@ def _text_reader(name: str, texts: Array) -> Callable[[str], float | None]:
         return lambda text: None if day_first is None else clocks.timestamp_s(text, day_first)
 
     def read(text: str) -> float | None:
+        if name == "epoch":
+            return float(count[1]) if (count := _EPOCH_OF_TOTAL.fullmatch(text)) else None
         if "s" in units:
             seconds = clocks.duration_s(text)
             return None if seconds is None else seconds * units["s"]

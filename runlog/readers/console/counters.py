@@ -25,7 +25,7 @@ FRACTION, NAMELESS = "@fraction", "@nameless"
 _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
 _ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
-_LINK = r"(?:\(\w+\)|(?<=no)\.)?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?|,(?=\d))?[\[(]?\s*"
+_LINK = r"(?:\(\w+\)|(?<=no)\.)?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?['\"]?|,(?=\d))?[\[(]?\s*"
 _FROM = r"(?:\d{1,12}(?:-| to ))?"  # where the line is of a range of steps
 _STEPS = {
     key: re.compile(
@@ -43,11 +43,11 @@ _EPOCH = re.compile(
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
 )
-# `7 epoch,` and `the 7-th epoch`. The singular shows that it is no count of several.
+# `7 epoch,`, `the 7-th epoch` and `after 7 epochs`. Any other plural is a count of several.
 _BEFORE_ITS_WORD = {
     key: re.compile(
-        rf"(?:^[\W_]*|(?<=the )|(?<=after )|\b(?=\d+-?(?:th|st|nd|rd)))(?P<count>\d{{1,9}})"
-        rf"(?:-?(?:th|st|nd|rd))?[ -]?{word}(?![\w/])",
+        rf"(?:^[\W_]*|(?<=the )|(?<=after )()|\b(?=\d+-?(?:th|st|nd|rd)))(?P<count>\d{{1,9}})"
+        rf"(?:-?(?:th|st|nd|rd))?[ -]?(?:training )?{word}(?(1)s?)(?![\w/])",
         re.IGNORECASE,
     )
     for key, word in ((EPOCH, _EPOCH_WORD), ("#step", f"(?:mini-?)?{term('step').pattern}"))

@@ -9,11 +9,12 @@ from runlog.records.vocabulary import term
 _NAME = r"[^\W\d][\w@-]*(?: (?!and\b)[^\W\d][\w@-]*){0,3}"
 _VALUE = re.compile(rf"{NUMBER}(?![\w:]|\.\d)|\b(?:nan|inf)\b", re.IGNORECASE)
 _LISTS = re.compile(
-    rf"(?<![\w@.-])(?P<names>{_NAME}(?:(?:, ?| and ){_NAME})+)\)? ?[:=] *[\[(]?"
-    rf"(?P<values>(?:{_VALUE.pattern})(?:(?:, ?| +)(?:{_VALUE.pattern}))+)[\])]?\s*$",
+    rf"(?<![\w@.-])(?P<names>{_NAME}(?:(?:(?:, ?| and ){_NAME})+|(?:/{_NAME}){{2,}}))\)? ?[:=] *[\[(]?"
+    rf"(?P<values>(?:{_VALUE.pattern})(?:(?:, ?| +|/)(?:{_VALUE.pattern}))+)[\])]?\s*$",
     re.IGNORECASE,
 )
 _OTHER_FIGURE = re.compile(rf"\d\.\d|\b(?:nan|inf)\b|{term('loss').pattern}\W*\d", re.IGNORECASE)
+_BEFORE_ITS_SPLITS = re.compile(r"(\w+) ?\($")  # as in `loss (train, val): 0.3, 0.4`
 _LONGEST_LINE = 400
 
 
@@ -22,7 +23,8 @@ def _are_keys(names: list[str], values: list[str]) -> bool:
     for name, value in zip(names, values):
         if is_a_result(name):
             return True
-        if not (value.isdigit() or term("counter").is_in(name) or term("measure").is_in(name)):
+        is_part_of_f1 = name.rpartition(" ")[2].lower() in ("p", "r")
+        if not (is_part_of_f1 or value.isdigit() or term("counter").is_in(name) or term("measure").is_in(name)):
             return False
     return False
 
@@ -32,7 +34,10 @@ def peel(sample: SampleLine) -> list[tuple[str, Value]]:
     found = _LISTS.search(sample.text) if len(sample.text) < _LONGEST_LINE else None
     if found is None or _OTHER_FIGURE.search(sample.text, 0, found.start("values")):
         return []
-    names = re.split(", ?| and ", found["names"])
+    names = re.split(", ?| and |/", found["names"])
+    quantity = _BEFORE_ITS_SPLITS.search(sample.text, 0, found.start())
+    if quantity and all(map(term("split").regex.fullmatch, names)):
+        names = [f"{name} {quantity[1]}" for name in names]
     written = list(_VALUE.finditer(sample.text, *found.span("values")))
     if len(names) != len(written) or not _are_keys(names, [each[0] for each in written]):
         return []

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from runlog.readers.console import counters, name_lists
-from runlog.readers.console.values import MIB_PER_COUNT, NO_VALUE, Formula, SampleLine, Value, value_at, values_in
+from runlog.readers.console.values import (
+    MIB_PER_COUNT,
+    NO_VALUE,
+    NUMBER,
+    Formula,
+    SampleLine,
+    Value,
+    value_at,
+    values_in,
+)
 from runlog.records.keys import (
     is_a_result,
     is_held_out,
@@ -32,7 +41,7 @@ _BEFORE_KEY = re.compile(
 )
 _WRAPPER = r"(?:[a-zA-Z.]*(?:[tT]ensor|[aA]rray)|variable|np\.\w+)"  # what a framework prints around one number
 _AFTER_KEY = re.compile(
-    r"(?:[\s:=\[('\"~\u2248\uff1a]|[-=]+>|\s--?\s|(?<=['\"]),|(?<=\w),$"
+    r"(?:[\s:=\[('\"~\u2248\uff1a]|[-=]+>|\s-+\s|(?<=['\"]),|(?<=\w),$"
     rf"|\b(?:is|was|of|tensor|array)\b|\b{_WRAPPER}(?=\())+$"
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
@@ -48,6 +57,9 @@ _OPENS_A_STEP = re.compile(
 _SPLITS_LOSS = re.compile(rf"(?<![a-z])(?<!best[ _]){term('split').pattern}[ _/]{term('loss').pattern}", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
 _ITEM_VALUE = re.compile(rf"""\[?(?:{_WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
+_LIST_OPENING = re.compile(rf"\[ *(?:{_WRAPPER}\()?$")
+_CURVE = re.compile(r"(?:[^\[\]:]*?\d\.\d[^\[\]:, ]*[, ]){4}[^\[\]:]*\d")  # a total and its parts are fewer
+_OUTCOME = re.compile(rf"(?: ?-+> ?| to |(?: ?\+ ?{NUMBER})+ ?= ?)(?=-?\d+\.|nan)(?P<number>{NUMBER}|nan)(?![\w.%])")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
@@ -113,6 +125,17 @@ def _is_an_empty_setting(key: str, value: Value) -> bool:
     return value.formula is NO_VALUE and not is_loss(key) and not says(key, "optimizer_state")
 
 
+def _opens_a_curve(text: str, start: int) -> bool:
+    """Tell the first of a long list of values, as in a printed history. It is not where the run stands."""
+    return _LIST_OPENING.search(text, max(0, start - 20), start) is not None and _CURVE.match(text, start) is not None
+
+
+def _outcome_after(sample: SampleLine, value: Value) -> Formula | None:
+    """Read the last number of `0.5 -> 0.4` or of `0.3 + 0.1 = 0.4`, which is the result."""
+    outcome = _OUTCOME.match(sample.text, value.end)
+    return outcome and sample.number(*outcome.span("number"))
+
+
 def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
     """Give the label `Val:` to a loss after it. A score that the line gives again is of the split last named."""
     if split_of(key):
@@ -160,9 +183,13 @@ def _quantity_in(label: str) -> str:
     return str(words[-1]) if words and is_a_result(words[-1]) else ""
 
 
-def _past_its_count(start: str, rest: str) -> str:
-    """Join the parts of `loss per 100 steps`, without the word for what was counted."""
-    return f"{start} {term('counter').regex.sub('', rest)}".strip()
+def _past_its_count(start: str, count: str, rest: str) -> str:
+    """Join the parts of a name such as `loss per 100 steps`, `time for 1 epoch` or `time per 100 steps`."""
+    if not says(start, "time"):
+        return f"{start} {term('counter').regex.sub('', rest)}".strip()
+    if count == "1":
+        return f"{start} {rest}"
+    return "interval runtime" if says(rest, "step") else rest
 
 
 def _opening_split(sample: SampleLine) -> str | None:
@@ -186,15 +213,15 @@ def _opening_split(sample: SampleLine) -> str | None:
 
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
     """Yield each value with its label and its name. A name goes on past a number in prose."""
-    position, earlier_label, unfinished = 0, "", ""
+    position, earlier_label, unfinished, count = 0, "", "", ""
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         if unfinished and not label.strip():
-            name = f"{unfinished} {name}" if says(unfinished, "time") else _past_its_count(unfinished, name)
+            name = _past_its_count(unfinished, count, name)
         if _is_in_prose(sample.text, value):
-            is_one_time = says(name, "time") and sample.text[value.start : value.end] == "1"  # `time for 1 epoch`
-            goes_on = sample.text[value.end + 1 : value.end + 2].isalpha() and (is_a_result(name) or is_one_time)
-            earlier_label, unfinished = f"{earlier_label} {label}", name if goes_on else ""
+            has_a_quantity = is_a_result(name) or says(name, "time")
+            unfinished = name if has_a_quantity and sample.text[value.end + 1 : value.end + 2].isalpha() else ""
+            earlier_label, count = f"{earlier_label} {label}", sample.text[value.start : value.end]
             continue
         yield f"{earlier_label} {label}", name, value
         earlier_label = unfinished = ""
@@ -209,6 +236,9 @@ def in_text(sample: SampleLine) -> Pairs:
         quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
         name = f"{name} {quantity}" if quantity else name
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
+        if is_loss(key) and _opens_a_curve(sample.text, value.start):
+            continue
+        formula = (is_a_result(key) and _outcome_after(sample, value)) or formula
         if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
             pairs.cells[DECIMAL_COMMA] = Formula()
             continue
@@ -239,19 +269,27 @@ def in_table_row(sample: SampleLine) -> Pairs | None:
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
 
 
+def _split_of_a_later_one(label: str, pairs: Pairs) -> str:
+    """Find the split of a line's second dictionary, as in `train {'loss': 0.3} val {'loss': 0.4}`."""
+    return (split_named(label) or "") if pairs.cells else ""
+
+
 def in_dictionary(sample: SampleLine, start: int) -> Pairs:
     """Python's or JSON's. Nested keys are joined with `/`."""
-    pairs, path, key, position = Pairs(), list[str](), "", start
+    pairs, path, key = Pairs(), list[str](), ""
+    position = closed = start
     while item := _ITEM.search(sample.original, position):
         position = item.end()
         if item["open"]:
-            path.append(key)
+            path.append(key if path else _split_of_a_later_one(sample.original[closed : item.start()], pairs))
         elif item["close"]:
-            path = path[:-1]
+            path, closed = path[:-1], position
         elif found := _ITEM_VALUE.match(sample.original, position):
             key, position, group = "/".join([*filter(None, path), item["key"]]), found.end(), found.lastgroup or ""
             if says(item["key"], "split_key") and not found[group][:1].isdigit():
                 pairs.split = split_named(found[group].replace("_", " ")) or pairs.split
+            elif _opens_a_curve(sample.original, found.start(group)) and not says(key, "listed_scores"):
+                continue
             elif (value := value_at(sample, *found.span(group))) and not _is_an_empty_setting(key, value):
                 _add_item(pairs, key, value)
         else:

@@ -9,14 +9,14 @@ from typing import Literal
 
 from runlog.readers.console import bars, counters, key_digits, pairs, prefixes, tables
 from runlog.readers.console.dialects import Dialect
-from runlog.readers.console.values import NO_VALUE, Formula, SampleLine
+from runlog.readers.console.values import NO_VALUE, TIME_UNIT, Formula, SampleLine
 from runlog.records.keys import is_loss, loss_kind, says, split_of
 from runlog.records.vocabulary import term
 
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
 _CODE = re.compile(
-    rf"^[\s|]*(?:#(?!##|\d|(?:# ?)?(?i:{term('counter').pattern})\W*\d)"
+    rf"^[\s|]*(?:#(?!##|\d|(?:# ?)?(?i:{term('counter').pattern}\W*\d| ?{term('score').pattern}: \d+\.))"
     r"|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}\s]{0,12})?\}|File \""
@@ -26,6 +26,7 @@ _CODE = re.compile(
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
 _BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
+_UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
@@ -91,6 +92,7 @@ def _is_known(key: str) -> bool:
 
 
 def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
+    sample.text = _UNIT_IN_BRACKETS.sub(r"(\1)", sample.text)
     for opening in _BEFORE_ITS_VALUE.finditer(sample.text):
         sample.blank(*opening.span(), " ")
     dictionary = re.search(r"""\{\s*['"][^'"]+['"]:""", sample.text)

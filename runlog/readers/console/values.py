@@ -8,21 +8,27 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from runlog.model.units import BYTES_PER, MIB, MS_PER, unit_named
+from runlog.model.units import BYTES_PER, MIB, MS_PER, TIME_SPELLINGS, unit_named
 from runlog.readers.streams.pieces import Span
 from runlog.records.markers import NULL, Array
 from runlog.records.vocabulary import term
 
 NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?))"
 CLOCK_FACE = r"(?:(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?|\d\d: \d\d: \d\d)"
-_TIME_UNIT = r"(?:days?|d|hours?|hrs?|h|minutes?|mins?|ms|m|seconds?|secs?|s)"
+# Alone, `m` and `h` may as well stand for millions or open a word.
+TIME_UNIT = "(?:" + "|".join(each for each in TIME_SPELLINGS if each not in ("m", "h")) + ")"
+_PART_OF_A_TIME = rf"\d+(?:\.\d+)? ?(?:days?|d|{TIME_UNIT}|[hm])"
 _STEP_UNIT = term("step").pattern
-COMPOUND_TIME = rf"(?:\d+(?:\.\d+)? ?{_TIME_UNIT}[ :]?){{1,3}}\d+(?:\.\d+)? ?{_TIME_UNIT}"
+# After a comma, only minutes go on in seconds. Other times that stand so are each of their own.
+_MINUTES_AND_SECONDS = r"\d+ ?min(?:ute)?s?(?:,| and) \d\d?(?:\.\d+)? ?sec(?:ond)?s?"
+COMPOUND_TIME = (
+    rf"(?:(?:{_PART_OF_A_TIME}[ :]?){{0,2}}(?:{_MINUTES_AND_SECONDS}|{_PART_OF_A_TIME}[ :]?{_PART_OF_A_TIME}))"
+)
 _UNIT = (
     rf"(?:k ?)?(?:{term('tokens').pattern}|{term('samples').pattern}|{_STEP_UNIT})"
     r"(?: ?/ ?| per )s(?:ec(?:ond)?)?(?:/\w+)?"
-    rf"|(?:[mu]s|s|secs?|seconds)(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
-    r"|[wt]ps|[kmgt]i?b|[mu]s|seconds?|secs?|s|minutes?|mins?|hours?|hrs?|%|\u79d2|\((?:m?s|sec|min)\)"
+    rf"|{TIME_UNIT}(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
+    rf"|[wt]ps|[kmgt]i?b|{TIME_UNIT}|%|\({TIME_UNIT}\)"
 )
 _NOT_IN_PROSE = r"(?! +(?:iterations|count|batches|or|and (?:an? )?(?:inf|nan))\b)"  # as in `NaN or Inf found`
 _VALUE = re.compile(
@@ -33,13 +39,13 @@ _VALUE = re.compile(
     rf"(?:(?:\](?= (?:ms|sec|min) *(?:[,|;]|$)))?(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
-    rf"(?![\w]|\.\d|:\d|-\w|/(?!(?P=word))[a-z_])"
+    rf"(?![\w]|[.:']\d|-\w|/(?!(?P=word))[a-z_])"
     rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s)\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan|inf)(?(unit)\s?m?s?)\)"
     rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",
     re.IGNORECASE,
 )
-_AMOUNT = re.compile(r"([\d.]+) ?([a-z]+)", re.IGNORECASE)
+_AMOUNT = re.compile(r"([\d.]+) ?([^\W\d]+)", re.IGNORECASE)
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9}
 MIB_PER_COUNT = {"M": 1e-6, "G": 1024e-9}  # for a `12G` that was read as a count, and is a size
 

@@ -24,6 +24,10 @@ _PEER_DIED = re.compile(
 )
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
+    "segmentation fault": "SIGSEGV",
+    "\u6bb5\u9519\u8bef": "SIGSEGV",
+    "\u5df2\u6740\u6b7b": "SIGKILL",
+    "Abort trap": "SIGABRT",
     "Bus error": "SIGBUS",
     "Killed": "SIGKILL",
     "killed": "SIGKILL",
@@ -78,7 +82,8 @@ def _group(match: re.Match[str] | None, name: str) -> str | None:
 def _signal_in(match: re.Match[str] | None) -> str | None:
     if named := _group(match, "signal"):
         return _SIGNALS.get(named, named)
-    number = -int(_group(match, "code") or 0) or int(_group(match, "status") or 0) - 128
+    number = int(_group(match, "number") or 0) or -int(_group(match, "code") or 0)
+    number = number or int(_group(match, "status") or 0) - 128
     return signal.Signals(number).name if number in signal.valid_signals() and number < 32 else None
 
 

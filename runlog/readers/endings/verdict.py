@@ -42,6 +42,9 @@ def _is_another_death(episode: list[Failure], failure: Failure, steps_between: i
     if (job := _job_id(failure.ending)) and any(_job_id(each.ending) not in (None, job) for each in episode[-20:]):
         return True
     if not any(each.is_confirmed for each in episode):
+        is_an_interrupt = failure.ending.cause == "cancelled" and not failure.is_confirmed
+        if is_an_interrupt and (failure.ending.line or 0) - (episode[-1].ending.line or 0) > _SURVIVED_LINES:
+            return True
         return (failure.begins_afresh or failure.follows_an_opening) and not explains_nothing
     # A launcher may report a death much later, but a shell reports each one at once.
     is_repeat = failure.weight is Weight.SIGNAL and all(each.weight is Weight.SIGNAL for each in episode)

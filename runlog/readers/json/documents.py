@@ -11,7 +11,7 @@ import numpy as np
 from runlog.model.errors import RunlogError
 from runlog.model.memory import MEMORY_COUNTS
 from runlog.model.shards import best_named_in
-from runlog.model.units import excerpt, plural
+from runlog.readers.json import histories
 from runlog.readers.json.salvage import Document
 from runlog.readers.sidecars import checkpoints, epochs, memory
 from runlog.readers.streams import text
@@ -19,17 +19,15 @@ from runlog.readers.streams.content import Content, Head
 from runlog.readers.streams.json_line import raw_decode
 from runlog.records import reshape
 from runlog.records.cells import to_cell
-from runlog.records.keys import are_of_training, is_a_result, is_held_out, is_loss, says
+from runlog.records.keys import are_of_training, is_loss, says
 from runlog.records.log import Epoch, Flaw, Log, as_params, status_named
 from runlog.records.markers import UNREADABLE
-from runlog.records.reshape import STEP_KEYS
 from runlog.records.series import Series, pivot
 from runlog.records.table import Column, Table
 
 _START = re.compile(r'^[ \t]*(\{(?=\s*")|\[(?=\s*[{\]]|\s*\[\s*\d))', re.MULTILINE)
 _STEP_LIST = re.compile(r'"(per_step_metrics|log_history)"\s*:\s*\[')
 _KNOWN_KEYS = {"per_step_metrics", "log_history", "tensor_specs", "optimizer_state_sha", "val_loss_history"}
-_DEEPEST_CURVE = 3
 _HF_PARAMS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_steps", "eval_steps", "save_steps")
 
 
@@ -97,14 +95,11 @@ def _read_rows(log: Log, document: Document, start: int, value: Any) -> list[Log
         points = (point for point in value if isinstance(point, list))
         log.table = Table.of((0, {key: to_cell(key, each) for key, each in zip(keys, point)}) for point in points)
     elif about and _all_lists(about) and not any(isinstance(x, dict | list) for xs in about.values() for x in xs):
-        _fill_from_columns(log, about, max(map(len, about.values())))
+        histories.fill_from_columns(log, about, max(map(len, about.values())))
     elif listed := _list_of_records(document, start, about):
         log.flaws.clear()
         log.table = Table.of(document.records(listed.end())[0])
-    elif size := _length_of_its_losses(about):
-        curves = {key: values for key, values in _curves_in(about) if len(values) == size or is_a_result(key)}
-        _fill_from_columns(log, _without_their_group(curves), size)
-    else:  # one indented record after another
+    elif not histories.fill(log, about):  # one indented record after another
         log.flaws.clear()
         log.table = Table.of(document.records(start)[0])
         if log.table.size == 1 and not are_of_training(log.table.key_names()):
@@ -122,41 +117,6 @@ def _list_of_records(document: Document, start: int, about: dict[str, Any]) -> r
 
 def _all_lists(mapping: dict[str, Any]) -> bool:
     return all(isinstance(value, list) for value in mapping.values())
-
-
-def _curves_in(about: dict[str, Any], group: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """Yield each list of numbers in a document, under the keys that lead to it."""
-    for key, value in about.items():
-        if isinstance(value, dict) and group.count("/") < _DEEPEST_CURVE:
-            yield from _curves_in(value, f"{group}{key}/")
-        elif isinstance(value, list) and value and all(isinstance(each, int | float | None) for each in value):
-            yield group + key, value
-
-
-def _length_of_its_losses(about: dict[str, Any]) -> int:
-    """Count the rows of a report that holds its curves beside settings and results. It is 0 for one step's record."""
-    if any(isinstance(about.get(key), int | float) for key in STEP_KEYS):
-        return 0
-    return max((len(values) for key, values in _curves_in(about) if is_loss(key.rpartition("/")[2])), default=0)
-
-
-def _without_their_group(curves: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Take a wrapper such as `history` off the keys, if all the losses stand in it and it names no split."""
-    groups = {key.rpartition("/")[0] for key in curves if is_loss(key.rpartition("/")[2])}
-    if len(groups) > 1 or is_held_out(group := groups.pop()):
-        return curves
-    return {key.removeprefix(f"{group}/"): values for key, values in curves.items()}
-
-
-def _fill_from_columns(log: Log, columns: dict[str, list[Any]], size: int) -> None:
-    """Fill the log from the lists of this size that stand side by side, as in a Keras history."""
-    whole = {key: values for key, values in columns.items() if len(values) == size}
-    log.table = Table.of((0, {key: to_cell(key, values[row]) for key, values in whole.items()}) for row in range(size))
-    log.notes += [
-        f"{excerpt(key)} is left out: its {plural(len(values), 'value')} cannot be matched to the {size:,} rows."
-        for key, values in columns.items()
-        if 0 < len(values) != size
-    ]
 
 
 def _fill_report(log: Log, about: dict[str, Any]) -> None:

@@ -26,6 +26,9 @@ _DOCUMENT = re.compile(
     r'|"(?:log_history|per_step_metrics|tensor_specs|num_ranks|weight_map|optimizer_state_sha|artifacts)"'
     r'|"metrics":\s*\{\s*"[^"]*":\s*\['
 )
+# A loss's list or numbered values, or numbered epochs. A record that has such a list also has a loss of its own.
+_HISTORY = re.compile(r'(?i)loss\w*":\s*(?:\[|\{\s*"\w+":\s*\[|\{"0":)|^\s*\{\s*"(?:epoch.?)?\d+":\s*\{')
+_OF_ONE_STEP = re.compile(r'(?i)^[^{]*\{[^{]*"(?:loss|train_loss|epoch)":\s*[-\d]')
 # These two are slow to compile, and most files are told without them.
 _STEP_FIRST = rf'[^{{]*\{{[^{{[]*"(?:{term("step_counter").pattern}|{term("iteration_counter").pattern})":\s*[-\d"]'
 _PRINTED_STEP = rf"(?i){term('counter_stem').pattern}\w*\W{{1,3}}\d.{{0,200}}{term('loss').pattern}\w*\W{{1,3}}[-\dn]"
@@ -39,7 +42,8 @@ def opens_with_records(head: Head) -> bool:
 
 def _is_a_document(line: str) -> bool:
     """Tell whether a file's only line is a whole document, and not the first of many records."""
-    return _DOCUMENT.search(line) is not None and not re.match(_STEP_FIRST, line)
+    is_a_history = _HISTORY.search(line) and not _OF_ONE_STEP.match(line)
+    return bool(is_a_history or _DOCUMENT.search(line)) and not re.match(_STEP_FIRST, line)
 
 
 def _is_console_output(head: Head, json_lines: list[str], records: int) -> bool:

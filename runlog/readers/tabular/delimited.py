@@ -69,6 +69,10 @@ def _is_numeric(cell: str) -> bool:
     return cell[:1] not in _STARTS_NO_NUMBER and to_number(cell.replace(",", "")) is not None
 
 
+def _is_a_bare_cell(cell: str) -> bool:
+    return _is_numeric(cell) or term("split").regex.fullmatch(cell) is not None
+
+
 def _is_header(cells: list[str]) -> bool:
     names = [cell for cell in cells if cell]
     return len(names) >= 2 and not any(_is_numeric(name) or _NOT_A_NAME.search(name) for name in names)
@@ -87,7 +91,7 @@ def _rows_fit(header: str, names: list[str], below: list[list[str]], rows: list[
     fitting = sum(len(cells) == len(names) for cells in rows)
     is_about_steps = are_of_training(names)
     if separator == " ":
-        return min(fitting, sum(all(map(_is_numeric, cells)) for cells in rows)) > 0.8 * len(below)
+        return min(fitting, sum(all(map(_is_a_bare_cell, cells)) for cells in rows)) > 0.8 * len(below)
     if not below:  # a table that has only begun, or a job's only line
         return is_about_steps and signature_of(header) is None
     if separator == "|" and 2 * sum(any(map(_TWO_COLUMNS.match, cells)) for cells in rows) > len(rows):
@@ -109,6 +113,16 @@ def _is_in_a_jobs_output(lines: list[str], place: int, separator: str, row_count
     return printed > max(1, row_count / _MOST_CLASSES_A_LOSS)
 
 
+def _one_column(lines: list[str]) -> TableLayout | None:
+    """Find a loss's name above bare numbers."""
+    name, *cells = [line.strip() for line in lines] or [""]
+    is_a_name = is_loss(name) and not _NOT_A_NAME.search(name) and not re.search(r"[\d,;|\t]", name)
+    rows = [[cell] for cell in cells if cell]
+    if is_a_name and rows and all(to_number(cell) is not None for (cell,) in rows):
+        return TableLayout("\t", 1, [name], rows)
+    return None
+
+
 def find_layout(head: Head) -> TableLayout | None:
     """Find the first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
@@ -119,8 +133,8 @@ def find_layout(head: Head) -> TableLayout | None:
         rows = enumerate(split(line, separator) for line in lines)
         return [(place, cells, any(map(_is_numeric, cells))) for place, cells in rows if any(cells)]
 
-    # Any text has spaces, so they separate cells only where some line begins with a number.
-    has_bare_numbers = any(_is_numeric(cell) for line in lines for cell in line.split(maxsplit=1)[:1])
+    # Any text has spaces, so they separate cells only where some line begins with a number or a split.
+    has_bare_numbers = any(_is_a_bare_cell(cell) for line in lines for cell in line.split(maxsplit=1)[:1])
     separators = [each for each in SEPARATORS if each != " " or has_bare_numbers]
     for index, line in enumerate(lines[:_TITLE_ROWS]):
         if _BAR.search(line):
@@ -140,7 +154,7 @@ def find_layout(head: Head) -> TableLayout | None:
                 return None
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
                 return TableLayout(separator, index + 1, names, rows)
-    return None
+    return _one_column(lines)
 
 
 def detect(head: Head) -> bool:

@@ -132,6 +132,10 @@ LOGS = {
     "a loss that is text": (ending_in("high", 30), None),
     "a broken measurement": (rows(60, gpu_util_pct=140), None),
     "a spike": (ending_in(90, 1, total=200) + rows(200)[-1:], None),
+    "a loss that fell to ln 2": (rows(1200, loss=lambda row: math.log(2) + 2 * 0.5**row + row % 3 / 9000), None),
+    "a loss that never left ln 2": (rows(1200, loss=lambda row: math.log(2) + row % 3 / 9000), "no-learning"),
+    "a leap without a counter": ([{"loss": (1 if row < 100 else 9) + 1 / (1 + row % 100)} for row in range(200)], None),
+    "a rate that is printed as 0": (rows(120, lr=lambda row: round(20 / 4 ** (row // 15), 2)), None),
     "a rate of 0": (rows(90, lr=lambda row: 0.001 if row < 40 else 0), "lr-zero"),
 }
 

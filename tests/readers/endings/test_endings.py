@@ -214,3 +214,39 @@ def test_an_error_that_the_job_has_outlived_before(last, status):
     caught = traceback("ValueError: sample 12 has no answer in it: a") + "sampling\n"
     report = summary(loop(1, 5) + caught + loop(6, 20) + traceback(f"ValueError: {last}") + "sampling\n")
     assert (report.status, list(report.restarts)) == (status, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("Process finished with exit code 1", "exception"),
+        ("Process finished with exit code 139 (interrupted by signal 11: SIGSEGV)", "signal"),
+        ("Command terminated by signal 15", "cancelled"),
+        ("[1]    4242 killed     python train.py", "signal"),
+        ("ERROR Training failed: size mismatch", "exception"),
+        ("train.sh: line 9: syntax error near unexpected token `fi'", "exception"),
+        ("worker received signal SIGTERM!", "cancelled"),
+        ("Process finished with exit code 0", None),
+        ("[2]+  Killed                  nvidia-smi -l 5", None),
+        ("Training failed: False", None),
+    ],
+)
+def test_what_ran_the_job_tells_its_end(line, cause):
+    ending = summary(f"{STEPS}{line}\n").ending
+    assert (ending and ending.cause) == cause
+
+
+@pytest.mark.parametrize(("last", "status"), [(700, "failed"), (1000, "finished")])
+def test_a_large_buffer_comes_out_after_an_uncaught_error(last, status):
+    error = traceback("KeyError: 3").replace("in <module>", "in _run_module_as_main")
+    assert summary(loop(1, 20) + error + loop(21, last)).status == status
+
+
+@pytest.mark.parametrize(("between", "status"), [("", "finished"), ("Beginning training.\n", "killed")])
+def test_an_interrupt_after_a_new_start_is_a_death(between, status):
+    assert summary(f"{loop(1, 20, 20)}{between}Training interrupted by the user.\n").status == status
+
+
+def test_an_interrupt_long_after_a_caught_error_is_the_cause():
+    text = traceback("KeyError: 3") + "fitting another model\n" * 200 + "Received signal 15, exiting\n"
+    assert summary(text).ending.cause == "cancelled"

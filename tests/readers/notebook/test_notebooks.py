@@ -67,7 +67,7 @@ def test_hugging_faces_table_takes_its_total_from_the_progress_line():
     shown = "<div><progress></progress>\n[ 34/200 00:17 < 01:23, 2.00 it/s, Epoch 0.33/2]\n</div>\n"
     shown += table(["Step", "Training Loss", "Validation Loss"], rows)
     report = summary(notebook([html(shown), error("KeyboardInterrupt")]))
-    has(report, {"steps/last": 30, "loss/first": 2.25, "loss/last": 1.5, "loss/val_last": 1.75})
+    has(report, {"steps/last": 34, "loss/first": 2.25, "loss/last": 1.5, "loss/val_last": 1.75})
     assert (report.total_steps, report.ending.cause) == (200, "cancelled")
 
 
@@ -116,12 +116,11 @@ def test_a_damaged_notebook_is_read_up_to_the_damage():
 
 def test_a_notebook_without_a_training_is_no_run():
     idle = notebook([stream("3 files\n"), error("NameError")])
-    with pytest.raises(runlog.RunlogError, match="no cell"):
-        runlog.load(write(idle, "work/plots.ipynb"))
+    write(idle, "work/plots.ipynb")
     write(notebook([steps(20)]), "work/train.ipynb")
     write(notebook([steps(10)]), "work/.ipynb_checkpoints/train-checkpoint.ipynb")
     assert [Path(run.source).name for run in runlog.load_all("work")] == ["train.ipynb"]
-    cli("summarize", "work/plots.ipynb", code=2)
+    assert "no cell" in cli("summarize", write(notebook([stream("3 files\n")]), "plots.ipynb"), code=2).output
 
 
 def test_a_cell_that_counts_on_resumes_the_training_above_it():
@@ -140,7 +139,8 @@ def test_one_validated_epoch_is_a_training_and_a_lone_evaluation_is_not():
     ("counter", "counts", "progress", "expected_ms"),
     [
         ("Step", (10, 20, 30), "[ 34/200 00:17 < 01:23, 2.00 it/s, Epoch 0.33/2]", 500),
-        ("Epoch", (1, 2, 3), "[600/600 1:00:00, Epoch 3/3]", 1_200_000),
+        ("Epoch", (1, 2, 3), "[600/600 1:00:00, Epoch 3/3]", 6000),
+        ("Epoch", (1, 2), "[500/500 1:00:00, Epoch 2/3]", 1_800_000),  # a limit on the steps hides an epoch's length
         ("Step", (180, 190, 200), "[200/200 00:15, Epoch 2/2]", None),  # resumed at step 170
     ],
 )
@@ -203,6 +203,23 @@ def test_a_later_table_of_one_row_keeps_its_nan_and_its_death():
     assert report.ending.cause == "gpu-oom" and finding(report, "non-finite")
 
 
-def test_a_notebook_that_failed_before_it_trained_names_its_error():
-    with pytest.raises(runlog.RunlogError, match=r"one ended with .*OSError: gated"):
-        summary(notebook([error("OSError", "gated")]))
+def test_a_notebook_that_failed_before_it_trained_is_a_dead_run():
+    report = summary(notebook([error("OSError", "gated")]))
+    assert (report.status, report.ending.exception, report.metrics["steps/last"]) == ("failed", "OSError", None)
+
+
+@pytest.mark.parametrize(
+    ("progress", "last", "best"),
+    [
+        ("[600/600 10:00, Epoch 3/3]", 600, 400),
+        ("[651/1000 10:50 < 05:49, 1.00 it/s, Epoch 3.25/5]", 651, 400),
+        ("[601/1000 10:00 < 06:39, 1.00 it/s, Epoch 3/5]", 600, 400),  # the bar shows the step that is under way
+        ("[690/690 10:00, Epoch 3/4]", 3, 2),
+    ],
+)
+def test_a_trainers_epochs_get_their_steps_from_its_bar(progress, last, best):
+    rows = [(1, 2.5, 2.0), (2, 1.5, 1.25), (3, 0.5, 1.75)]
+    report = summary(
+        notebook([html(f"<div>{progress}</div>" + table(["Epoch", "Training Loss", "Validation Loss"], rows))])
+    )
+    has(report, {"steps/last": last, "loss/last": 0.5, "loss/val_last": 1.75, "loss/val_best_step": best})

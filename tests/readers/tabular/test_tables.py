@@ -193,3 +193,32 @@ def test_a_footer_in_the_column_of_epochs_is_no_row():
 def test_an_empty_middle_cell_between_bars():
     text = "".join(["step|loss|val_loss\n", *rows_of("{step}|{loss}|4.5"), "101||1.5\n"])
     has(summary(text), {"loss/last": 3.99, "loss/val_last": 1.5})
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "last"),
+    [
+        ("epoch,loss,val_loss", "{n}/3,{loss},{val}", 3),
+        ("epoch,loss,val_loss", "Epoch {n},{loss},{val}", 3),
+        ("epoch\tloss\tacc\tval_loss", "{n}\t{loss}\t\t_\t{val}", 3),
+        ("set   epoch   loss", "train   {n}   {loss}\nval   {n}   {val}", 3),
+    ],
+)
+def test_a_table_as_people_write_it(header, row, last):
+    rows = (row.format(n=n, loss=1.5 / n, val=3 / n) for n in (1, 2, 3))
+    has(summary("\n".join([header, *rows, ""])), {"steps/last": last, "loss/last": 0.5, "loss/val_last": 1})
+
+
+def test_one_column_of_losses():
+    has(summary("loss\n2.5\n1.5\n0.5\n"), {"steps/count": 3, "loss/last": 0.5})
+
+
+def test_times_of_day_without_a_date():
+    rows = "".join(f"{n},10:{5 * n:02}:00,{1 / n}\n" for n in range(1, 9))
+    has(summary(f"epoch,timestamp,loss\n{rows}"), {"latency/p50_ms": 300_000})
+
+
+@pytest.mark.parametrize(("epochs", "steps", "last"), [((0, 1, 2), (9, 19, 29), 29), ((0, 0, 0), (0, 1, 2), None)])
+def test_a_table_of_evaluations_gives_steps_if_it_follows_a_training(epochs, steps, last):
+    rows = "".join(f"{2 - epoch / 2},{epoch},{step}\n" for epoch, step in zip(epochs, steps))
+    has(summary(f"val_loss,epoch,step\n{rows}"), {"steps/last": last})

@@ -1,0 +1,124 @@
+"""One training of twelve epochs, whose figures are each spelt in many ways."""
+
+import pytest
+
+import runlog
+from tests.printed import bar
+from tests.support import has, summary
+
+
+def printed(line, count=12):
+    def figures(n):
+        loss = 0.25 + 3 / n
+        return {"n": n, "step": 100 * n, "loss": f"{loss:.4f}", "half": f"{loss / 2:.4f}", "val": f"{loss + 0.25:.4f}"}
+
+    return "".join(line.format(acc=f"{1 - 3 / (n + 3):.4f}", **figures(n)) + "\n" for n in range(1, count + 1))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Epoch:{n} loss:{loss} acc:0.95 val_loss:{val} val_acc:{acc}",
+        "Epoch {n}, Train loss: {loss}, Val. loss: {val}, Val. acc: {acc}",
+        "Epoch no. {n} loss {loss}\nvalid_set   loss={val}  acc={acc}",
+        "Epoch-{n}\nloss {loss}, val loss {val}, Val Acc [%]: {acc}",
+        "10:00:{n:02} INFO epoch_{n} loss {loss} val_loss {val} val_kappa {acc}",
+        "10:00:{n:02}:INFO:epoch {n} loss_train:{loss}\n10:00:{n:02}:INFO:loss_val:{val} acc_val:{acc}",
+        "Epoch {n}: train {{'loss': {loss}}} val {{'loss': {val}, 'acc': {acc}}}",
+        "Epoch {n} loss (train, val): ({loss}, {val})\ndev P/R/F1: 0.1/0.2/{acc}",
+        "Epoch {n}: loss 9.9000 -> {loss}, val loss {val}, val acc 0.1000 -> {acc}",
+        "Epoch {n}: loss = {half} + {half} = {loss}, val loss {val}, val R2 {acc}",
+        "Loss after {n} epochs: {loss}\nValidation loss {val}, Hits@10 {acc}",
+        "('Epoch:', '{n:03}', 'loss=', '{loss}')\nValidation loss ---- {val}\n\t # psnr: {acc}\tBest: 99.0",
+        "Epoch: {n}, Loss(train):\t{loss}, Loss(val):\t{val}, Acc(val):\t{acc}",
+        "epoch {n}: loss {loss}, val_loss {val}, train {acc}, test {acc}",
+    ],
+)
+def test_the_losses_and_the_score(line):
+    has(summary(printed(line)), {"steps/last": 12, "loss/last": 0.5, "loss/val_last": 0.75, "score/last": 0.8})
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *("90000 msec", "90000 milliseconds", "90000 [ms]", "[ms]: 90000", "1.5 [min]", "1.5 min/epoch"),
+        *(
+            "1 minutes, 30 seconds",
+            "1 minute and 30 seconds",
+            "0 hours 1 min, 30 sec",
+            "1.5 \u5206\u949f",
+            "1\u520630\u79d2",
+        ),
+    ],
+)
+def test_a_time_keeps_its_unit(time):
+    has(summary(printed(f"Epoch {{n}} loss {{loss}} time {time}")), {"latency/p50_ms": 90_000})
+
+
+def test_minutes_with_a_prime_are_no_seconds():
+    has(summary(printed("Epoch {n} loss {loss} time 1'30\"")), {"latency/p50_ms": None})
+
+
+def test_the_time_of_many_steps_is_shared_among_them():
+    has(summary(printed("step {step} loss {loss} time per 100 steps: 90.0s")), {"latency/p50_ms": 900})
+
+
+@pytest.mark.parametrize(("later_s", "expected_ms"), [(5.5, 5500), (55.0, None)])
+def test_the_first_epoch_shows_whether_a_time_is_one_epochs(later_s, expected_ms):
+    text = "".join(f"Epoch {n} | loss {1 / n:.4f} | {later_s if n > 1 else 5.5}s\n" for n in (1, *range(10, 100, 10)))
+    has(summary(text), {"latency/p50_ms": expected_ms})
+
+
+@pytest.mark.parametrize("line", ["{'loss': [2.5, 2.0, 1.5, 1.0, 0.5]}", "train losses: [2.5 2.0 1.5 1.0 0.5]"])
+def test_a_printed_curve_does_not_give_its_first_value(line):
+    with pytest.raises(runlog.RunlogError):
+        summary(f"Done.\n{line}\n")
+
+
+def test_a_dictionary_of_losses():
+    has(summary(printed("Iteration {n} Losses {{'ner': {loss}}}")), {"steps/last": 12, "loss/last": 0.5})
+
+
+@pytest.mark.parametrize(("values", "score"), [("train {acc}, val {acc}", 0.8), ("train {half}, val 9{half}", None)])
+def test_a_bare_split_is_a_score_only_if_trainings_rises(values, score):
+    has(summary(printed(f"epoch {{n}}: loss {{loss}}, {values}")), {"score/last": score})
+
+
+def test_a_held_out_error_is_a_score_that_should_fall():
+    has(summary(printed("epoch {n} loss {loss} val_loss {val} test error {half}")), {"score/best": 0.25})
+
+
+def test_a_mean_of_the_first_batch_is_not_the_result():
+    text = printed("Epoch {n} loss {loss}\nTest: [0/30] acc1: 0.9900 (0.9900)\n * Acc@1 {acc}")
+    has(summary(text), {"score/best": 0.8})
+
+
+def test_the_first_of_a_cells_list_is_the_score():
+    text = "| Epoch | Loss | ndcg |\n" + printed("| {n} | {loss} | [{acc} 0.95 0.99] |")
+    has(summary(text, {"format": "console"}), {"score/last": 0.8})
+
+
+def test_a_bare_bar_between_the_loss_and_the_validation_is_not_trainings():
+    drawn = (bar(0, 30, 0.2) + bar(30, 30, 0.2)).replace("{", "{{")
+    report = summary(printed(f"Epoch {{n}}: train loss {{loss}}\n{drawn}\nVal loss {{val}}"))
+    has(report, {"steps/last": 12, "loss/val_last": 0.75})
+
+
+def test_a_bare_bar_above_the_loss_is_trainings():
+    drawn = bar(0, 30, 0.2) + bar(30, 30, 0.2)
+    has(summary(printed(f"{drawn}\nVal loss {{val}}\nEpoch {{n}}: train loss {{loss}}")), {"steps/last": 360})
+
+
+@pytest.mark.parametrize(("batches", "last"), [((0, 100), 12), ((20, 40, 60, 80, 100), 1200)])
+def test_a_few_batches_an_epoch_give_way_to_its_summary(batches, last):
+    lines = "".join(f"Epoch {{n}} batch {each} loss {{loss}}\n" for each in batches)
+    has(summary(printed(lines + "Epoch {n} mean loss {loss}")), {"steps/last": last})
+
+
+def test_evaluations_under_headings_with_the_step():
+    report = summary(printed("Evaluating at step {step}...\nDev NLL: {val}, F1: {acc}", 3))
+    has(report, {"steps/last": 300, "loss/val_last": 1.5, "score/last": 0.5})
+
+
+def test_two_counters_show_a_short_training():
+    has(summary(printed("(epoch: 1, iters: {step}) D_A: {loss} G_A: {val}", 3)), {"steps/last": 300})
