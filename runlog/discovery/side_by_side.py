@@ -70,7 +70,11 @@ def _fullest(runs: Sequence[Run]) -> Run:
     """Pick the log that says most, of those that reach the end."""
     end = max(map(_last_step, runs))
     near_the_end = [run for run in runs if _last_step(run) + (run.cadence or 1) * 1.5 >= end] or runs
-    return max(near_the_end, key=lambda run: ("train_loss" in run.origins, run.format != "console", run.surviving.size))
+
+    def merit(run: Run) -> tuple[int, ...]:
+        return "train_loss" in run.origins, run.step_unit != "row", run.format != "console", run.surviving.size
+
+    return max(near_the_end, key=merit)
 
 
 def _is_before_their_steps(death: Ending, runs: Sequence[Run]) -> bool:

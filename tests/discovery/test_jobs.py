@@ -201,3 +201,10 @@ def test_estimated_steps_are_called_so(is_drawn_again):
     if not is_drawn_again:
         write(trainer(60, with_records=False), "job/slurm-7.err")
     assert any("estimated from their epochs" in note for note in only("job").notes) != is_drawn_again
+
+
+def test_a_table_without_a_counter_does_not_displace_the_jobs_output():
+    write("".join(f"Epoch {n} loss {3 / n:.4f}\n" for n in range(1, 9)) + "Epoch 9 loss nan\n", "job/train.log")
+    write("loss,acc\n0.3,0.9\n0.2,0.95\n", "job/results.csv")
+    report = runlog.summarize("job")
+    assert report.metrics["steps/last"] == 9 and "non-finite" in {each.rule for each in report.findings}

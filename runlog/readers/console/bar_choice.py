@@ -18,6 +18,7 @@ _ONLY_LAST_REDRAWS = 0.9  # of the redraws are complete, where a terminal's text
 _OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes draw one bar each
 _SHORTEST_LIFE = 0.2  # of the longest; a shorter one is a straggling process
 _FEWEST_MOVING_VALUES = 6
+_FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
 _MOST_TOTALS = 50
 _FEWEST_EPOCHS = 3
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
@@ -117,7 +118,7 @@ def _totals(lines: LineColumns) -> Array:
     """Give each redraw's total. tqdm stops showing it when the count goes beyond."""
     totals = np.round(lines[TOTAL])
     latest = totals[np.maximum.accumulate(np.where(np.isfinite(totals), np.arange(lines.size), 0))]
-    return np.where(lines[COUNT] > latest, latest, totals)
+    return np.where((lines[COUNT] > latest) & (lines[COUNT] <= _FARTHEST_BEYOND * latest), latest, totals)
 
 
 def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> _Merit:

@@ -39,6 +39,8 @@ def peel(sample: SampleLine) -> list[tuple[str, Value]]:
     if quantity and all(map(term("split").regex.fullmatch, names)):
         names = [f"{name} {quantity[1]}" for name in names]
     written = list(_VALUE.finditer(sample.text, *found.span("values")))
+    if "/" in found["names"] and any(map(term("split").regex.fullmatch, names)):  # as in `acc train/val/test`
+        return []
     if len(names) != len(written) or not _are_keys(names, [each[0] for each in written]):
         return []
     values = [value_at(sample, *each.span()) for each in written]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from runlog.readers.console import counters, name_lists
+from runlog.readers.console import counters, name_lists, several_values
 from runlog.readers.console.values import (
     MIB_PER_COUNT,
     NO_VALUE,
-    NUMBER,
+    WRAPPER,
     Formula,
     SampleLine,
     Value,
@@ -39,10 +39,9 @@ _BEFORE_KEY = re.compile(
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )
-_WRAPPER = r"(?:[a-zA-Z.]*(?:[tT]ensor|[aA]rray)|variable|np\.\w+)"  # what a framework prints around one number
 _AFTER_KEY = re.compile(
     r"(?:[\s:=\[('\"~\u2248\uff1a]|[-=]+>|\s-+\s|(?<=['\"]),|(?<=\w),$"
-    rf"|\b(?:is|was|of|tensor|array)\b|\b{_WRAPPER}(?=\())+$"
+    rf"|\b(?:is|was|of|tensor|array)\b|\b{WRAPPER}(?=\())+$"
 )
 _SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
@@ -56,10 +55,7 @@ _OPENS_A_STEP = re.compile(
 )
 _SPLITS_LOSS = re.compile(rf"(?<![a-z])(?<!best[ _]){term('split').pattern}[ _/]{term('loss').pattern}", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
-_ITEM_VALUE = re.compile(rf"""\[?(?:{_WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
-_LIST_OPENING = re.compile(rf"\[ *(?:{_WRAPPER}\()?$")
-_CURVE = re.compile(r"(?:[^\[\]:]*?\d\.\d[^\[\]:, ]*[, ]){4}[^\[\]:]*\d")  # a total and its parts are fewer
-_OUTCOME = re.compile(rf"(?: ?-+> ?| to |(?: ?\+ ?{NUMBER})+ ?= ?)(?=-?\d+\.|nan)(?P<number>{NUMBER}|nan)(?![\w.%])")
+_ITEM_VALUE = re.compile(rf"""\[?(?:{WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
@@ -125,19 +121,8 @@ def _is_an_empty_setting(key: str, value: Value) -> bool:
     return value.formula is NO_VALUE and not is_loss(key) and not says(key, "optimizer_state")
 
 
-def _opens_a_curve(text: str, start: int) -> bool:
-    """Tell the first of a long list of values, as in a printed history. It is not where the run stands."""
-    return _LIST_OPENING.search(text, max(0, start - 20), start) is not None and _CURVE.match(text, start) is not None
-
-
-def _outcome_after(sample: SampleLine, value: Value) -> Formula | None:
-    """Read the last number of `0.5 -> 0.4` or of `0.3 + 0.1 = 0.4`, which is the result."""
-    outcome = _OUTCOME.match(sample.text, value.end)
-    return outcome and sample.number(*outcome.span("number"))
-
-
-def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
-    """Give the label `Val:` to a loss after it. A score that the line gives again is of the split last named."""
+def _under_split(key: str, split: str | None, cells: dict[str, Formula], has_both: bool = False) -> str:
+    """Give the label `Val:` to a loss after it, and to a score if the line repeats it or `has_both` held-out splits."""
     if split_of(key):
         return key
     is_a_repeated_score = key in cells and score_named(key)
@@ -147,7 +132,7 @@ def _under_split(key: str, split: str | None, cells: dict[str, Formula]) -> str:
         return key
     if is_loss(key):
         return f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
-    return f"{split}/{key}" if is_a_repeated_score else key
+    return f"{split}/{key}" if is_a_repeated_score or (has_both and score_named(key)) else key
 
 
 def _is_a_split(name: str) -> bool:
@@ -189,7 +174,8 @@ def _past_its_count(start: str, count: str, rest: str) -> str:
         return f"{start} {term('counter').regex.sub('', rest)}".strip()
     if count == "1":
         return f"{start} {rest}"
-    return "interval runtime" if says(rest, "step") else rest
+    is_of_one = says(start, "mean") or says(start, "step") or "per" in rest.split()
+    return "interval runtime" if says(rest, "step") and not is_of_one else rest
 
 
 def _opening_split(sample: SampleLine) -> str | None:
@@ -230,15 +216,15 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
 def in_text(sample: SampleLine) -> Pairs:
     """Read the pairs of a line of text."""
     pairs, split, unit = Pairs(), _opening_split(sample), _shared_unit(sample.text)
-    quantity = ""
+    quantity, has_both = "", {"val", "test"} <= set(map(split_of, _SPLIT.findall(sample.text)))
     for label, name, value in _named_values(sample):
         split = split_named(label) or split
         quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
         name = f"{name} {quantity}" if quantity else name
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
-        if is_loss(key) and _opens_a_curve(sample.text, value.start):
+        if several_values.opens_a_curve(key, sample.original, value.start):
             continue
-        formula = (is_a_result(key) and _outcome_after(sample, value)) or formula
+        formula = several_values.result_of(key, sample, value) or formula
         if is_loss(key) and _HAS_A_COMMA.match(sample.text, value.start):
             pairs.cells[DECIMAL_COMMA] = Formula()
             continue
@@ -252,7 +238,7 @@ def in_text(sample: SampleLine) -> Pairs:
         # As in `valid (3 sec): loss 0.3` and `Val Acc 91 Loss 0.3`, after training's loss.
         if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
-        key = _under_split(key, split, pairs.cells) + ("" if value.unit else unit)
+        key = _under_split(key, split, pairs.cells, has_both) + ("" if value.unit else unit)
         if key not in pairs.cells:
             pairs.cells |= _cells_of(key, value, formula)
     splits = set(map(split_of, pairs.cells))
@@ -288,7 +274,7 @@ def in_dictionary(sample: SampleLine, start: int) -> Pairs:
             key, position, group = "/".join([*filter(None, path), item["key"]]), found.end(), found.lastgroup or ""
             if says(item["key"], "split_key") and not found[group][:1].isdigit():
                 pairs.split = split_named(found[group].replace("_", " ")) or pairs.split
-            elif _opens_a_curve(sample.original, found.start(group)) and not says(key, "listed_scores"):
+            elif several_values.opens_a_curve(key, sample.original, found.start(group)):
                 continue
             elif (value := value_at(sample, *found.span(group))) and not _is_an_empty_setting(key, value):
                 _add_item(pairs, key, value)

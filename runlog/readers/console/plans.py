@@ -27,6 +27,8 @@ _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)
 _BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
+_BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: )")  # `AP .5: 0.87`
+_HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP(0.50, 11point) = 39.0`
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
@@ -91,10 +93,17 @@ def _is_known(key: str) -> bool:
     return key == counters.EPOCH or term("measure").is_in(key) or says(key, "score")
 
 
-def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
+def _bring_keys_to_their_values(sample: SampleLine) -> None:
+    """Respell what would end a key too soon, or be taken for its value. The line keeps its length."""
     sample.text = _UNIT_IN_BRACKETS.sub(r"(\1)", sample.text)
-    for opening in _BEFORE_ITS_VALUE.finditer(sample.text):
-        sample.blank(*opening.span(), " ")
+    sample.text = _BEFORE_A_THRESHOLD.sub("@", sample.text)
+    for pattern in (_BEFORE_ITS_VALUE, _HOW_IT_WAS_MEASURED):
+        for between in pattern.finditer(sample.text):
+            sample.blank(*between.span(), " ")
+
+
+def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
+    _bring_keys_to_their_values(sample)
     dictionary = re.search(r"""\{\s*['"][^'"]+['"]:""", sample.text)
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
-from runlog.readers.console.line_columns import LINE
+from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records.counting import falls_like_a_loss, goes_wrong
 from runlog.records.keys import higher_is_better, is_loss, loss_kind, normalise, says, split_of
@@ -25,6 +25,7 @@ _FEWEST_UNCOUNTED = 50
 _FEWEST_UNCOUNTED_RESULTS = 10
 _FEWEST_BARE_ITERATIONS = 200
 _LOOP_LINES_A_REMARK = 1000
+_LEAP = 3  # times the last summary, which a batch below it must show
 _COARSEST_CADENCE = 0.3  # of an epoch's last printed batch; so many more may have followed it
 
 
@@ -80,8 +81,11 @@ def _shows_little_of_each_epoch(group: LineGroup, summary: LineGroup) -> bool:
     gaps = np.diff(group.lines[STEP])
     later_epochs, cadence = np.count_nonzero(gaps < 0), gaps.max(initial=0)
     is_coarse = cadence > max(1, _COARSEST_CADENCE * np.nanmax(group.lines[STEP]))
-    has_the_loss = "plain" in map(loss_kind, summary.training_losses)
-    return bool(is_coarse and has_the_loss and 0 < later_epochs <= summary.lines.size)
+    mean_key = next((key for key in summary.training_losses if loss_kind(key) == "plain"), None)
+    if not (is_coarse and mean_key and 0 < later_epochs <= summary.lines.size):
+        return False
+    since = group.lines[group.training_losses[0]][group.lines[POSITION] > summary.last_position]
+    return not (since[-1:] > _LEAP * abs(summary.lines[mean_key][-1])).any()
 
 
 def with_losses(groups: list[LineGroup]) -> list[LineGroup]:

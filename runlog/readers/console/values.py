@@ -14,6 +14,7 @@ from runlog.records.markers import NULL, Array
 from runlog.records.vocabulary import term
 
 NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?))"
+WRAPPER = r"(?:[a-zA-Z.]*(?:[tT]ensor|[aA]rray)|variable|np\.\w+)"  # what a framework prints around one number
 CLOCK_FACE = r"(?:(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?|\d\d: \d\d: \d\d)"
 # Alone, `m` and `h` may as well stand for millions or open a word.
 TIME_UNIT = "(?:" + "|".join(each for each in TIME_SPELLINGS if each not in ("m", "h")) + ")"
@@ -28,7 +29,7 @@ _UNIT = (
     rf"(?:k ?)?(?:{term('tokens').pattern}|{term('samples').pattern}|{_STEP_UNIT})"
     r"(?: ?/ ?| per )s(?:ec(?:ond)?)?(?:/\w+)?"
     rf"|{TIME_UNIT}(?: ?/ ?| per )(?:{_STEP_UNIT}|epoch|sample)"
-    rf"|[wt]ps|[kmgt]i?b|{TIME_UNIT}|%|\({TIME_UNIT}\)"
+    rf"|[wt]ps|[kmgt]i?b|(?-i:dB)|{TIME_UNIT}|%|\({TIME_UNIT}\)"
 )
 _NOT_IN_PROSE = r"(?! +(?:iterations|count|batches|or|and (?:an? )?(?:inf|nan))\b)"  # as in `NaN or Inf found`
 _VALUE = re.compile(

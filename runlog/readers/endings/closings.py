@@ -22,22 +22,12 @@ def has_reached_total(log: Log) -> bool:
     return not log.total_may_be_an_epoch and (share_done(log) or 0) >= 1
 
 
-def _share_of_epochs_done(log: Log) -> float | None:
-    epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
-    return float(epochs[-1] / totals[-1]) if len(epochs) and len(totals) and totals[-1] else None
-
-
-def stops_short(log: Log) -> bool:
-    """Tell whether the log ends well before the epochs or the steps that it states."""
-    share = _share_of_epochs_done(log) or share_done(log)
-    return share is not None and share < NEARLY_ALL
-
-
 def _has_done_every_epoch(log: Log) -> bool:
-    if (share := _share_of_epochs_done(log)) is None:
+    epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
+    if not (len(epochs) and len(totals)):
         return has_reached_total(log)
     is_whole = (share_done(log) or 0) >= 1 or "step" not in log.table.numbers
-    return is_whole and share >= 1
+    return bool(is_whole and epochs[-1] >= totals[-1])
 
 
 def _said_since_a_start(scanner: Scanner, first_line: int, end_line: int) -> set[str]:

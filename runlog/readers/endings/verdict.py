@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import Ending
-from runlog.readers.endings.closings import has_reached_total, says_it_is_over, stops_short, was_over_before
+from runlog.readers.endings.closings import has_reached_total, says_it_is_over, was_over_before
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.remarks import remarks_of
 from runlog.readers.endings.signatures import Scanner
@@ -17,7 +17,6 @@ from runlog.records.markers import Indices
 _LATE_STEPS = 2  # other ranks, and a bar that is being closed, may show this many steps after a failure
 _SURVIVED_LINES = 150  # a traceback that this many ordinary lines follow, and no word of a death, was caught
 _BUFFERED_LINES = 400  # about what the 8 KiB of a buffer of standard output can hold
-_MOST_BUFFERED_LINES = 3000  # a network file system, or Python 3.14, has a buffer of 128 KiB
 _REPORT_LINES = 200  # torchrun's report of a node's workers ends within this many lines of its last error
 _SIGNALLED = re.compile("CANCELLED|SIGTERM|death signal")
 # The scheduler's reason comes last, yet explains the signal or the error before it.
@@ -131,17 +130,15 @@ def _root(episode: list[Failure]) -> Ending | None:
     return replace(root, rank=named.rank, host=root.host or named.host)
 
 
-def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Indices, end_line: int, log: Log) -> bool:
+def _are_its_last_steps(episode: list[Failure], last_line: int, step_lines: Indices, end_line: int) -> bool:
     """Tell whether the steps after a death are the dying job's.
 
     Steps follow a death at once if a buffer held them back, or if the job caught the scheduler's signal.
     """
     earlier = int(np.searchsorted(step_lines, last_line, "right"))
-    is_uncaught = any(each.is_uncaught for each in episode)
-    most_lines = _MOST_BUFFERED_LINES if is_uncaught and earlier and stops_short(log) else _BUFFERED_LINES
-    if earlier == len(step_lines) or end_line - last_line > most_lines:
+    if earlier == len(step_lines) or end_line - last_line > _BUFFERED_LINES:
         return False
-    if is_uncaught:
+    if any(each.is_uncaught for each in episode):
         return not earlier or step_lines[earlier] - last_line <= 5
     is_signalled = any(each.is_confirmed and each.ending.status == "killed" for each in episode)
     return is_signalled and step_lines[earlier] - last_line <= 2 and len(step_lines) - earlier <= earlier // 4
@@ -220,7 +217,7 @@ class _History:
         if self.ending:
             self.earlier.append(self.ending)
         self.ending = None
-        are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line, self._log)
+        are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
         goes_on = len(later_steps) > _LATE_STEPS and not are_last_steps
         if not (restarted or goes_on or self._is_closed_after(root, last_line)):
             self._end_with(root, last_line, is_confirmed)

@@ -99,9 +99,11 @@ def _read_rows(log: Log, document: Document, start: int, value: Any) -> list[Log
     elif listed := _list_of_records(document, start, about):
         log.flaws.clear()
         log.table = Table.of(document.records(listed.end())[0])
-    elif not histories.fill(log, about):  # one indented record after another
+    else:  # one indented record after another, or one document
         log.flaws.clear()
         log.table = Table.of(document.records(start)[0])
+        if log.table.size <= 1 and histories.fill(log, about):
+            return reshape.runs_in(log)
         if log.table.size == 1 and not are_of_training(log.table.key_names()):
             return []
     return reshape.runs_in(log)

@@ -1,14 +1,15 @@
 """A run's curves in a document of the user's own shape, such as a Keras history beside settings and results."""
 
+import math
 import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from runlog.model.units import excerpt, plural
+from runlog.model.units import excerpt, number, plural
 from runlog.records.cells import flatten, to_cell, to_cells
-from runlog.records.keys import is_a_result, is_loss, split_of
-from runlog.records.log import Log
+from runlog.records.keys import is_a_result, is_held_out, is_loss, loss_kind, split_of
+from runlog.records.log import Flaw, Log
 from runlog.records.reshape import STEP_KEYS
 from runlog.records.table import Table
 from runlog.records.vocabulary import term
@@ -86,15 +87,30 @@ def _without_their_group(curves: dict[str, list[Any]]) -> dict[str, list[Any]]:
     return {key.removeprefix(f"{group}/"): values for key, values in curves.items()}
 
 
+def _is_the_loss(key: str) -> bool:
+    """Tell the loss itself from a list such as `per_class_loss`, which need not be a curve."""
+    return "plain" in map(loss_kind, key.split("/"))
+
+
+def _row_count(curves: dict[str, list[Any]]) -> int:
+    """Give the length of the training loss, or else of a held-out one."""
+    losses = [(not is_held_out(key), len(items)) for key, items in curves.items() if _is_the_loss(key)]
+    return max(losses, default=(False, 0))[1]
+
+
 def fill_from_columns(log: Log, columns: dict[str, list[Any]], size: int) -> None:
     """Fill the log from the lists of this size, which stand side by side."""
     whole = {key: values for key, values in columns.items() if len(values) == size}
     log.table = Table.of((0, {key: to_cell(key, values[row]) for key, values in whole.items()}) for row in range(size))
-    log.notes += [
-        f"{excerpt(key)} is left out: its {plural(len(values), 'value')} cannot be matched to the {size:,} rows."
-        for key, values in columns.items()
-        if 0 < len(values) != size
-    ]
+    for key, values in columns.items():
+        if 0 < len(values) != size:
+            reason = (
+                f"{excerpt(key)} is left out: its {plural(len(values), 'value')} cannot be matched to the {size:,} rows"
+            )
+            if is_loss(key) and isinstance(values[-1], float) and not math.isfinite(values[-1]):
+                log.flaws.append(Flaw("unreadable-line", log.source, f"{reason}, and the last is {number(values[-1])}"))
+            else:
+                log.notes.append(f"{reason}.")
 
 
 def fill(log: Log, document: Record) -> bool:
@@ -103,7 +119,7 @@ def fill(log: Log, document: Record) -> bool:
         return False
     lists = dict(_lists_in(document))
     curves = {key: items for key, items in lists.items() if _are_numbers(items)}
-    if size := max((len(items) for key, items in curves.items() if is_loss(key)), default=0):
+    if size := _row_count(curves):
         wanted = {key: items for key, items in curves.items() if len(items) == size or is_a_result(key)}
         fill_from_columns(log, _without_their_group(wanted), size)
         return True

@@ -202,6 +202,9 @@ class DelimitedDecoder(LineDecoder):
         lengths = sorted(max(at + 1 for at, cell in enumerate(row) if cell) for row in layout.sample[:-1])
         self._fewest_cells = lengths[len(lengths) // 10] if len(lengths) > 1 else None
         self._opens_with_a_number = bool(layout.sample) and all(_is_numeric(row[0]) for row in layout.sample[:10])
+        self._doubles_a_tab = layout.separator == "\t" and all(
+            len(row) > len(layout.names) for row in layout.sample[:1]
+        )
         self._open_row: tuple[int, list[str]] | None = None
         self._printed = BetweenRecords()
 
@@ -286,7 +289,7 @@ class DelimitedDecoder(LineDecoder):
             filled = [cell for cell in cells if cell.strip("-:=+")]
             if not filled:
                 continue
-            if len(cells) > len(self._names) == sum(map(bool, cells)):  # a separator was written twice
+            if self._doubles_a_tab and len(cells) > len(self._names) == sum(map(bool, cells)):
                 cells = list(filter(None, cells))
             if number == self._header_line or self._is_a_new_header(cells):
                 self._set_names(line)

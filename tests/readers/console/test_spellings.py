@@ -122,3 +122,50 @@ def test_evaluations_under_headings_with_the_step():
 
 def test_two_counters_show_a_short_training():
     has(summary(printed("(epoch: 1, iters: {step}) D_A: {loss} G_A: {val}", 3)), {"steps/last": 300})
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "val coco/AP: {acc}  coco/AP .5: 0.9900  coco/AP .75: 0.9500",
+        "mAP(0.50, 11point) = {acc}",
+        "Validation PSNR : {acc}dB",
+        "valid (NDCG@10: {acc}, HR@10: 0.9), test (NDCG@10: 0.1{n}, HR@10: 0.2)",
+        "val dice: [0.7, nan, 0.9]",
+        "val dice [np.float32(0.7), np.float32(0.9)]",
+        "val hits: {step}, val recall: {acc}",
+    ],
+)
+def test_a_score_among_other_numbers(result):
+    has(summary(printed(f"Epoch {{n}} loss {{loss}}\n{result}")), {"score/last": 0.8})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Epoch {n} loss {loss} --> 12.7 sec",
+        "loss in epoch 1 iteration {n}: {loss}",
+        "step {n} g_loss = [{loss}, 0.1, 0.2, 0.3, 0.4]",
+    ],
+)
+def test_a_loss_among_other_numbers(line):
+    has(summary(printed(line)), {"steps/last": 12, "loss/last": 0.5})
+
+
+def test_a_mean_over_many_steps_is_not_shared_again():
+    has(summary(printed("step {step} loss {loss} average time over 100 steps: 0.25s")), {"latency/p50_ms": 250})
+
+
+def test_a_count_that_moves_by_a_batch_is_of_samples():
+    lines = "\n".join(f"Epoch: {{n}} [{128 * each}/640] Loss: {{loss}}" for each in range(1, 6))
+    has(summary(printed(lines)), {"steps/last": 12})
+
+
+def test_a_leap_below_the_last_summary_keeps_the_batches():
+    text = printed("Epoch {n} batch 0 loss {loss}\nEpoch {n} batch 100 loss {loss}\nEpoch {n} mean loss {loss}")
+    has(summary(f"{text}Epoch 13 batch 0 loss 2.3\n"), {"loss/last": 2.3})
+
+
+def test_a_bar_without_a_total_is_not_the_rest_of_one_far_shorter():
+    text = printed(f"Epoch {{n}}\n{bar(50, 50, 2)}\nTrain loss {{loss}}\n900000it [00:00, 4000000.00it/s]")
+    assert summary(text).metrics["steps/last"] in (12, 600)

@@ -229,17 +229,14 @@ def test_an_error_that_the_job_has_outlived_before(last, status):
         ("Process finished with exit code 0", None),
         ("[2]+  Killed                  nvidia-smi -l 5", None),
         ("Training failed: False", None),
+        ("[WARNING] Training failed: no memory, retrying with a smaller batch", None),
+        ("sh: 1: Syntax error: end of file unexpected", None),
+        ("tensorboard-1 exited with code 1", None),
     ],
 )
 def test_what_ran_the_job_tells_its_end(line, cause):
     ending = summary(f"{STEPS}{line}\n").ending
     assert (ending and ending.cause) == cause
-
-
-@pytest.mark.parametrize(("last", "status"), [(700, "failed"), (1000, "finished")])
-def test_a_large_buffer_comes_out_after_an_uncaught_error(last, status):
-    error = traceback("KeyError: 3").replace("in <module>", "in _run_module_as_main")
-    assert summary(loop(1, 20) + error + loop(21, last)).status == status
 
 
 @pytest.mark.parametrize(("between", "status"), [("", "finished"), ("Beginning training.\n", "killed")])

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import runlog
-from tests.support import has, notes, summary
+from tests.support import finding, has, notes, summary
 
 LOSSES, HELD_OUT = [2.5, 1.5, 1.25, 0.75], [2.75, 2.0, 1.5, 1.75]
 ROWS = [{"epoch": n + 1, "loss": LOSSES[n], "val_loss": HELD_OUT[n]} for n in range(4)]
@@ -53,3 +53,17 @@ def test_lists_of_two_models_are_not_spliced():
 
 def test_one_steps_list_is_no_curve():
     has(summary(json.dumps({"step": 7, "loss": 0.5, "layer_losses": LOSSES}, indent=2)), {"loss/last": 0.5})
+
+
+def test_a_list_of_classes_is_no_curve():
+    has(summary(json.dumps({"loss": 0.5, "per_class_loss": LOSSES}, indent=2)), {"loss/last": 0.5})
+
+
+def test_indented_records_with_lists_are_all_read():
+    records = ({"round": n, "loss": 1 / n, "client": {"losses": LOSSES}} for n in range(1, 9))
+    has(summary("\n".join(json.dumps(each, indent=2) for each in records)), {"steps/last": 8, "loss/last": 0.125})
+
+
+def test_a_nan_in_a_curve_that_is_left_out_raises_a_warning():
+    report = summary(json.dumps({"loss": LOSSES, "val_loss": [2.0, float("nan")], "seed": 1}, indent=2))
+    assert "the last is NaN" in finding(report, "unreadable-line").message

@@ -222,3 +222,7 @@ def test_times_of_day_without_a_date():
 def test_a_table_of_evaluations_gives_steps_if_it_follows_a_training(epochs, steps, last):
     rows = "".join(f"{2 - epoch / 2},{epoch},{step}\n" for epoch, step in zip(epochs, steps))
     has(summary(f"val_loss,epoch,step\n{rows}"), {"steps/last": last})
+
+
+def test_an_empty_cell_is_not_closed_up_for_an_extra_one():
+    has(summary("epoch,loss,val_loss\n1,2.5,2.0\n2,1.5,1.75\n3,1.0,,0.001\n"), {"loss/val_last": 1.75})
