@@ -11,11 +11,12 @@ from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.records import clocks
 from runlog.records.log import Log
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_number
 from runlog.timeline.build import build
 from runlog.timeline.run import Run
 
 _PRINTED_PRECISION = 0.006
+_STEP_AND_LOSS = 2  # fields
 _SAME_JOB_S = 3600  # a log without steps that ended this long before another is an earlier job's
 _LATER_S = 120  # a log that was written to for this long after another's death has outlived it
 
@@ -66,13 +67,22 @@ def _has_one_console(runs: Sequence[Run]) -> bool:
     )
 
 
+def _last_loss(run: Run) -> Array:
+    losses = run.surviving.get("train_loss")
+    return losses[is_number(losses)][-1:]
+
+
 def _fullest(runs: Sequence[Run]) -> Run:
     """Pick the log that says most, of those that reach the end."""
-    end = max(map(_last_step, runs))
+    end, are_unaligned = max(map(_last_step, runs)), any(run.step_unit == "row" for run in runs)
     near_the_end = [run for run in runs if _last_step(run) + (run.cadence or 1) * 1.5 >= end] or runs
 
     def merit(run: Run) -> tuple[int, ...]:
-        return "train_loss" in run.origins, run.step_unit != "row", run.format != "console", run.surviving.size
+        # Rows without a counter fit no other log's steps, so one of the two logs gives no values.
+        is_the_longest = run.surviving.size == max(each.surviving.size for each in runs)
+        is_a_steps_log = run.step_unit != "row" or (is_the_longest and len(run.origins) > _STEP_AND_LOSS)
+        shows_ruin = are_unaligned and not np.isfinite(_last_loss(run)).all()
+        return "train_loss" in run.origins, shows_ruin, is_a_steps_log, run.format != "console", run.surviving.size
 
     return max(near_the_end, key=merit)
 

@@ -81,12 +81,19 @@ def _is_mostly_above(values: Array, limit: float) -> bool:
 
 
 def _follows_the_validation_loss(table: Table, key: str, loss_key: str, val_key: str) -> bool:
-    """Tell whether a log that names the split of both losses has the key after them, as fastai's table does."""
+    """Tell a key that comes right with each validation loss, as in fastai's table.
+
+    Where the training loss is on just those rows too, it must name its split and stand before both.
+    """
     keys = list(table.numbers)
-    if split_of(loss_key) != "train" or not {loss_key, val_key} <= set(keys):
+    if val_key not in keys or keys.index(key) < keys.index(val_key):
         return False
-    is_in_order = keys.index(loss_key) < keys.index(val_key) < keys.index(key)
-    return is_in_order and np.array_equal(table.numbers[key].rows, table.numbers[val_key].rows)
+    rows = table.numbers[key].rows
+    if not np.array_equal(rows, table.numbers[val_key].rows):
+        return False
+    if loss_key not in keys or not np.array_equal(rows, table.numbers[loss_key].rows):
+        return True
+    return split_of(loss_key) == "train" and keys.index(loss_key) < keys.index(val_key)
 
 
 def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, val_key: str) -> _Candidate | None:

@@ -64,7 +64,8 @@ _BOTH_JOINED = re.compile(
     re.IGNORECASE,
 )
 _INDEX_OF_A_LOSS = re.compile(
-    rf"{term('loss').pattern}(?P<place> ?[\[(@](?P<count>\d{{1,12}})[\])]?)(?= ?[:=] *(?:-?\d|nan))", re.IGNORECASE
+    rf"{term('loss').pattern}(?P<place>(?: ?[\[(@]| at | @ )(?P<count>\d{{1,12}})[\])]?)(?= ?[:=] *(?:-?\d|nan))",
+    re.IGNORECASE,
 )
 # `Train 3, loss: 0.5` and `Train loss 300 0.5`, where a count stands as if it were the value of the words before it.
 _AFTER_A_SPLIT = re.compile(
@@ -98,7 +99,9 @@ _BARE = (
     re.compile(rf"(?<=\|\|)[\s,]*{_FRACTION}"),  # right after the epoch, which is blanked out by now
     re.compile(r"^[\W_]*(?:\[|\|,|\| :)\s*(?P<count>\d{1,12})\]"),
 )
-_COUNTS_NO_STEPS = re.compile(rf"(?:{term('filling').pattern}|\b{term('fold_label').pattern})\W*$", re.IGNORECASE)
+_COUNTS_NO_STEPS = re.compile(
+    rf"(?:{term('filling').pattern}|\b{term('fold_label').pattern}|\b{term('tokens').pattern})\W*$", re.IGNORECASE
+)
 # A sentence goes on after a fraction such as `2/5 checks with no gain`, which counts no steps.
 _SENTENCE = rf"(?! (?:{term('samples').pattern}|{term('counter').pattern})|.*{term('loss').pattern})(?: [a-z]+){{3}}"
 _ANY_FRACTION = re.compile(rf"(?<![\w/.]){_FRACTION}(?!{_SENTENCE})")

@@ -74,6 +74,12 @@ def split_named(label: str) -> str | None:
     return split_of(words[-1]) if words else None
 
 
+def _split_after(value: str) -> str | None:
+    """Find the split in a value such as `0.31 (valid)`."""
+    remark = value.partition("(")[2].removesuffix(")")
+    return split_of(remark) if _is_a_split(remark) else None
+
+
 def _label_and_key(text: str) -> tuple[str, str]:
     """The text before a value: whatever precedes its key, and the key."""
     key = _AFTER_KEY.sub("", text[-100:])
@@ -94,6 +100,8 @@ def keyed(key: str, value: Value) -> tuple[str, Formula]:
         return f"{key}(MiB)", value.formula * MIB_PER_COUNT[value.unit]
     if value.unit == "ms" and without_idle_words(normalise(key)) in ("", "t"):  # as in `done in 5s`
         return "time(ms)", value.formula
+    if value.unit == "MiB" and term("peak").regex.fullmatch(key):  # as in `mem 4 GB (peak 12 GB)`
+        return "peak memory(MiB)", value.formula
     if value.unit in ("ms", "MiB"):
         return f"{key}({value.unit})", value.formula
     return f"{key}%" if value.unit == "%" else key, value.formula
@@ -113,7 +121,7 @@ def _group_at(text: str, position: int) -> str:
 def _is_in_prose(text: str, value: Value) -> bool:
     """Tell whether a number says what was measured, as in `accuracy of 100 images` or `accuracy of 3: 57%`."""
     around = text[max(0, value.start - 6) : value.end + 2]
-    return re.search(r" (?:of|the|on|for|over|per) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
+    return re.search(r" (?:of|the|on|for|over|per|last) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
 
 
 def _is_an_empty_setting(key: str, value: Value) -> bool:
@@ -218,7 +226,7 @@ def in_text(sample: SampleLine) -> Pairs:
     pairs, split, unit = Pairs(), _opening_split(sample), _shared_unit(sample.text)
     quantity, has_both = "", {"val", "test"} <= set(map(split_of, _SPLIT.findall(sample.text)))
     for label, name, value in _named_values(sample):
-        split = split_named(label) or split
+        split = _split_after(sample.text[value.start : value.end]) or split_named(label) or split
         quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
         name = f"{name} {quantity}" if quantity else name
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)

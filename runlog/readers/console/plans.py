@@ -27,8 +27,10 @@ _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)
 _BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
-_BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: )")  # `AP .5: 0.87`
+_BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: +\d)")  # `AP .5: 0.87`
 _HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP(0.50, 11point) = 39.0`
+# `loss after 98M tokens: 1.5`, once the counters are taken out.
+_HOW_FAR = re.compile(r"(?<=[Ll]oss) (?:after|at|@) \d[\d.,]*[kKMB]?(?: [a-z]+){0,2}(?= ?[:=] *(?:-?\d|nan))")
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
@@ -121,6 +123,7 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     row = pairs.in_table_row(sample)
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
+        sample.text = _HOW_FAR.sub(lambda place: " " * len(place[0]), sample.text)
     found = row or pairs.in_lists(sample) or pairs.in_text(sample)
     if inside and dictionary and not any(map(is_loss, found.cells | inside.cells)):
         inside.cells = _named_by_its_label(inside.cells, sample.text[: dictionary.start()])

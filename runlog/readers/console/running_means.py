@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
-from runlog.readers.console.line_columns import LINE, LineColumns
+from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import STEP_TIME_KEY
-from runlog.records.counting import SMALLEST_BATCH
-from runlog.records.markers import is_number
+from runlog.records.counting import SMALLEST_BATCH, falls_like_a_loss
+from runlog.records.markers import Array, is_number
 
 _PASS_MS, _SAMPLE_MS = "pass_time(ms)", "ms/sample"
 _FASTEST_STEP_MS = 0.3
@@ -15,10 +15,30 @@ _MOST_USUAL_BATCHES = 10_000
 _LAST_BATCH_SHARE = 0.02  # of a running mean
 
 
-def _last_of_each_epoch(lines: LineColumns) -> LineColumns:
+def _follows_a_first_epochs_heading(lines: LineColumns, groups: list[LineGroup]) -> Array:
+    """Mark the lines with which another call of `fit` begins, though the epoch may stay at 1."""
+    headings = next((each.lines for each in groups if each.use == "epoch heading"), None)
+    if headings is None:
+        return np.zeros(lines.size, bool)
+    is_below_another = np.diff(headings.before(lines[POSITION]), prepend=np.inf) > 0
+    follows_an_end = np.append(False, (lines[STEP] >= lines[TOTAL_STEPS])[:-1])
+    return np.asarray(is_below_another & follows_an_end & (lines[EPOCH] <= 1))
+
+
+def _with_calls_as_epochs(lines: LineColumns) -> LineColumns:
+    """Number the epochs of a loop that calls `fit` for one at a time, which shows in a loss that goes on falling."""
+    losses = lines.column("loss")
+    if (lines.column(EPOCHS) == 1).all() and falls_like_a_loss(losses[np.isfinite(losses)]):
+        lines[EPOCH] = np.arange(1.0, lines.size + 1)
+        del lines[EPOCHS]
+    return lines
+
+
+def _last_of_each_epoch(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Keep the last redraw of each epoch. A later line that is as far along is an evaluation's."""
     if EPOCH in lines:
         is_new_epoch = np.diff(lines[EPOCH], prepend=np.nan) != 0
+        is_new_epoch |= _follows_a_first_epochs_heading(lines, groups)
     else:
         is_new_epoch = np.diff(lines[STEP], prepend=np.inf) <= 0
     is_done = lines[STEP] >= lines[TOTAL_STEPS]
@@ -83,7 +103,7 @@ def _with_the_finer_time(lines: LineColumns, group: LineGroup) -> LineColumns:
 
 
 def one_for_each_epoch(redraws: LineColumns, group: LineGroup, groups: list[LineGroup]) -> LineColumns:
-    lines = _last_of_each_epoch(redraws)
+    lines = _with_calls_as_epochs(_last_of_each_epoch(redraws, groups))
     if EPOCH in lines and _may_count_samples(redraws, groups):
         return _as_epochs(lines)
     return _with_the_finer_time(lines, group)

@@ -132,6 +132,21 @@ def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
     return is_marked & (1 < np.count_nonzero(is_marked) < group.lines.size)
 
 
+def _has_only_bare_scores(group: LineGroup) -> bool:
+    is_placed = group.split or group.lines.keys() & {STEP, EPOCH} or any(map(split_of, group.scores))
+    return bool(group.is_record and group.scores and not group.losses and not is_placed)
+
+
+def _second_scores(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the held-out half of a score's lines, where training and evaluation each print it below their own words."""
+    positions = group.lines[POSITION]
+    opens = _positions([each for each in groups if each.is_evaluation])
+    trains = (each for each in groups if each.training_losses or (EPOCH in each.lines and not each.is_evaluation))
+    is_marked = _latest_above(opens, positions) > _latest_above(_positions(list(trains)), positions)
+    take_turns = group.lines.size > 2 and np.mean(np.diff(is_marked.astype(int)) != 0) > _MOST
+    return np.asarray(is_marked & take_turns)
+
+
 def _ends_in_a_test(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell an evaluation whose last line alone follows a test's heading, where one function prints both."""
     if not (group.is_record and group.split == "val" and group.lines.size > 2):
@@ -161,6 +176,11 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
         elif is_marked.any():
             marked.remove(group)
             marked.append(LineGroup(group.kind, group.lines.take(~is_marked), None, group.counter))
+            marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
+    for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _has_only_bare_scores(each)]:
+        if (is_marked := _second_scores(group, marked)).any():
+            marked.remove(group)
+            marked.append(LineGroup(group.kind, group.lines.take(~is_marked), "train", group.counter))
             marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
     for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _ends_in_a_test(each, groups)]:
         marked.remove(group)

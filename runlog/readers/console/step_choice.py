@@ -23,7 +23,8 @@ _FEWEST_LINES = 5
 _FEWEST_FALLS = 4
 _FIRST_KEYS = 2  # a counter opens its line
 _COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
-_SAMPLES_BETWEEN_LINES = 64  # or a multiple of it, as most batch sizes give
+_SAMPLES_BETWEEN_LINES = (256, 320)  # eight or ten batches of 32, of which most batch sizes are multiples
+_ONE_BATCH, _FEWEST_BATCHES = 64, 50  # few epochs are so long that they log every 64th step that often
 
 
 def _gaps(values: Array) -> Array:
@@ -44,7 +45,9 @@ def _counts_samples(values: Array) -> bool:
     """Tell a count that starts again, and moves by 640 or 512 as batches of samples do. Few log at such intervals."""
     gaps = _gaps(values)
     gap = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
-    is_whole_batches = gap % _SAMPLES_BETWEEN_LINES == 0 and len(str(gap).rstrip("0")) > 1
+    is_each_batch = gap % _ONE_BATCH == 0 and np.nanmax(values) >= _FEWEST_BATCHES * gap
+    is_whole_batches = bool(is_each_batch) or any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES)
+    is_whole_batches &= len(str(gap).rstrip("0")) > 1
     # A count of steps begins at 0, at 1 or at its gap. One that begins at 50 and moves by 10,000 counts whole batches.
     first = np.nanmin(values)
     is_offset = SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0

@@ -16,9 +16,9 @@ from runlog.records.vocabulary import term
 NUMBER = r"(?:[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?![\d])(?:\.\d+)?|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?))"
 WRAPPER = r"(?:[a-zA-Z.]*(?:[tT]ensor|[aA]rray)|variable|np\.\w+)"  # what a framework prints around one number
 CLOCK_FACE = r"(?:(?:\d+ days?,? ?)?\d+:\d\d(?::\d\d)?(?:\.\d+)?|\d\d: \d\d: \d\d)"
-# Alone, `m` and `h` may as well stand for millions or open a word.
-TIME_UNIT = "(?:" + "|".join(each for each in TIME_SPELLINGS if each not in ("m", "h")) + ")"
-_PART_OF_A_TIME = rf"\d+(?:\.\d+)? ?(?:days?|d|{TIME_UNIT}|[hm])"
+_ONLY_IN_A_COMPOUND = ("m", "h", "\u5206")  # alone, they may stand for millions, or for points
+TIME_UNIT = "(?:" + "|".join(each for each in TIME_SPELLINGS if each not in _ONLY_IN_A_COMPOUND) + ")"
+_PART_OF_A_TIME = rf"\d+(?:\.\d+)? ?(?:days?|d|{TIME_UNIT}|{'|'.join(_ONLY_IN_A_COMPOUND)})"
 _STEP_UNIT = term("step").pattern
 # After a comma, only minutes go on in seconds. Other times that stand so are each of their own.
 _MINUTES_AND_SECONDS = r"\d+ ?min(?:ute)?s?(?:,| and) \d\d?(?:\.\d+)? ?sec(?:ond)?s?"
@@ -41,9 +41,9 @@ _VALUE = re.compile(
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
     rf"(?![\w]|[.:']\d|-\w|/(?!(?P=word))[a-z_])"
-    rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s)\b)?)?"
+    rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s|min|h)\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan|inf)(?(unit)\s?m?s?)\)"
-    rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]))[^()]{{0,40}}\))?",
+    rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]|(?:peak|max) [\d.]+ ?[mg]i?b))[^()]{{0,40}}\))?",
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"([\d.]+) ?([^\W\d]+)", re.IGNORECASE)

@@ -8,6 +8,8 @@ from runlog.readers.endings.signatures import Event, Scanner
 from runlog.records.log import Log, Remark
 from runlog.records.markers import Indices
 
+_FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
+
 
 def _said(event: Event) -> str:
     """Quote a line from its signature's words on, without the path or the bar before them."""
@@ -20,6 +22,14 @@ def _has_stopped(out_of_data: list[Event], step_lines: Indices) -> bool:
     if not len(step_lines):  # they are in another file, so only the warning's form can tell
         return len(out_of_data) == 1 and "UserWarning" not in out_of_data[0].text
     return bool(np.count_nonzero(step_lines > out_of_data[0].line) <= 1)
+
+
+def _in_place_of_steps(skipped: list[Event], step_lines: Indices) -> Event | None:
+    """Find the first message about a NaN below the last step, if far more of them stand there than below any other."""
+    below = np.searchsorted(step_lines, [each.line for each in skipped]).astype(int)
+    *earlier, last = np.bincount(below, minlength=len(step_lines) + 1).tolist()
+    is_lasting = len(step_lines) and last >= max(_FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE * max(earlier, default=0))
+    return skipped[-last] if is_lasting else None
 
 
 def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Remark]:
@@ -35,5 +45,8 @@ def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Rema
         yield Remark("no-cuda", log.source, no_cuda[0].line, _said(no_cuda[0]))
     elif on_gpu:  # it takes back what the job's other file may say
         yield Remark("on-gpu", log.source, on_gpu[0].line, _said(on_gpu[0]))
+    skipped = [each for each in events if each.signature.cause == "non-finite"]
+    if lasting := _in_place_of_steps(skipped, step_lines):
+        yield Remark("only-nan", log.source, lasting.line, _said(lasting))
     if out_of_data and _has_stopped(out_of_data, step_lines):
         yield Remark("out-of-data", log.source, out_of_data[0].line, _said(out_of_data[0]))

@@ -89,7 +89,7 @@ def _without_their_group(curves: dict[str, list[Any]]) -> dict[str, list[Any]]:
 
 def _is_the_loss(key: str) -> bool:
     """Tell the loss itself from a list such as `per_class_loss`, which need not be a curve."""
-    return "plain" in map(loss_kind, key.split("/"))
+    return is_loss(key) and "plain" in map(loss_kind, key.split("/"))
 
 
 def _row_count(curves: dict[str, list[Any]]) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
-from runlog.readers.console.counters import EPOCH, STEP
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.decoder import ConsoleDecoder
 from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.signatures import cause_of
@@ -19,9 +19,10 @@ from runlog.readers.notebook.outputs import Output
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.records import segments
-from runlog.records.counting import goes_wrong
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, split_of
+from runlog.records.counting import falls_like_a_loss, goes_wrong
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, says, split_of
 from runlog.records.log import Flaw, Log
+from runlog.records.markers import Array
 from runlog.records.table import Column
 
 FORMAT = "notebook"
@@ -168,10 +169,40 @@ def _may_be_a_test(log: Log) -> bool:
     return is_plain and not (_is_counted(log) or log.ending) and _step_count(log) <= _MOST_TESTS_A_CELL
 
 
-def _without_closing_tests(trainings: list[Log]) -> list[Log]:
-    """Leave out what may be tests, below a cell that counts its steps or epochs."""
-    first = next((place for place, each in enumerate(trainings) if _is_counted(each)), len(trainings))
-    return trainings[:first] + [each for each in trainings[first:] if not _may_be_a_test(each)]
+def _training_losses(log: Log) -> Array:
+    keys = (key for key in log.table.numbers if is_loss(key) and not is_held_out(key))
+    return next((log.table.numbers[key].values for key in keys), np.empty(0))
+
+
+def _tests_the_model_of(training: Log, log: Log) -> bool:
+    """Tell a cell that counts only batches and does not learn, below one that counts epochs."""
+    losses, keys = _training_losses(log), log.table.numbers
+    if log.ending or EPOCH not in training.table.numbers or not len(_training_losses(training)):
+        return False
+    is_short = _step_count(log) <= _MOST_TESTS_A_CELL
+    if not len(losses):
+        return is_short
+    says_training = any(split_of(key) == "train" or says(key, "optimizer_state") for key in keys)
+    is_validated = any(is_loss(key) and is_held_out(key) for key in keys) and _step_count(log) > 1
+    is_one_pass = is_short or (TOTAL_STEPS in keys and not falls_like_a_loss(losses))
+    return is_one_pass and not (EPOCH in keys or says_training or is_validated) and bool(np.isfinite(losses).all())
+
+
+def _shows_again(training: Log, log: Log) -> bool:
+    """Tell a cell that prints the losses of the one above it in other words, as a loop over Keras's history does."""
+    earlier, later = _training_losses(training), _training_losses(log)
+    is_reworded = log.table.numbers.keys() != training.table.numbers.keys()
+    return is_reworded and len(earlier) == len(later) > 2 and all(map(_is_rounded_from, earlier, later))
+
+
+def _without_closing_tests(logs: list[Log]) -> list[Log]:
+    """Leave out what may be tests or repeats, below a cell that counts its steps or epochs."""
+    first = next((place for place, each in enumerate(logs) if _is_counted(each)), len(logs))
+    trainings = logs[: first + 1]
+    for log in logs[first + 1 :]:
+        if not (_may_be_a_test(log) or _tests_the_model_of(trainings[-1], log) or _shows_again(trainings[-1], log)):
+            trainings.append(log)
+    return trainings
 
 
 def _may_train(log: Log) -> bool:

@@ -7,8 +7,10 @@ from itertools import islice
 
 import numpy as np
 
+from runlog.model.finding import Place
 from runlog.model.units import excerpt, number
 from runlog.records.keys import is_held_out, is_loss, score_named
+from runlog.records.log import Remark
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
 from runlog.rules.checks.optimizer import SEARCH_STEPS, is_scale_falling
 from runlog.rules.checks.record import every_value
@@ -117,6 +119,11 @@ def _other_keys_lost(run: Run) -> list[Defect]:
     return sorted(found, key=lambda each: each.places[0].step or 0)
 
 
+def _only_nan_since(remark: Remark) -> Defect:
+    message = f"since its last step, the job has only told of NaN, again and again: {excerpt(remark.text, 100)}"
+    return replace(single(Place(remark.file, remark.line), message), at_most="warning", may_pass=True)
+
+
 @rule(
     "non-finite",
     pretrain="error",
@@ -131,7 +138,7 @@ def _other_keys_lost(run: Run) -> list[Defect]:
     "watch. In watch, it is an error after 10 consecutive rows, unless a logged loss scale is still falling, or those "
     "rows began an attempt under 50 steps ago. An attempt that ends while fp16 is still finding its first loss scale "
     "gives a warning. Any other key must be NaN on its last 5 steps (2 for a validation metric), and for 3 times as "
-    "long as any earlier stretch.",
+    "long as any earlier stretch. Twenty messages such as `NaN loss, skipping` below the last step are a warning.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",
     sees_every_training=True,
 )
@@ -160,6 +167,8 @@ def non_finite(context: Context) -> Iterator[Defect]:
             defect.at_most, defect.hint = "warning", "In fp16 this is a skipped step, and harmless if it is rare."
             defect.is_mild = _is_routine_overflow(context)
         yield defect
+    if (remark := run.log.remark("only-nan")) and not defects:
+        yield _only_nan_since(remark)
     if others and all(is_passing for _, is_passing in defects):  # or else they only follow from the fields
         first, *rest = others
         also = f"so {'is' if len(rest) == 1 else 'are'} {excerpt(', '.join(str(each.field) for each in rest), 80)}"

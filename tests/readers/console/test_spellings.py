@@ -157,8 +157,8 @@ def test_a_mean_over_many_steps_is_not_shared_again():
 
 
 def test_a_count_that_moves_by_a_batch_is_of_samples():
-    lines = "\n".join(f"Epoch: {{n}} [{128 * each}/640] Loss: {{loss}}" for each in range(1, 6))
-    has(summary(printed(lines)), {"steps/last": 12})
+    lines = "\n".join(f"Epoch: {{n}} [{128 * each}/6400] Loss: {{loss}}" for each in range(1, 51))
+    has(summary(printed(lines)), {"steps/last": None, "steps/last_epoch": 12})
 
 
 def test_a_leap_below_the_last_summary_keeps_the_batches():
