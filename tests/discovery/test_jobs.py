@@ -208,3 +208,9 @@ def test_a_table_without_a_counter_does_not_displace_the_jobs_output():
     write("loss,acc\n0.3,0.9\n0.2,0.95\n", "job/results.csv")
     report = runlog.summarize("job")
     assert report.metrics["steps/last"] == 9 and "non-finite" in {each.rule for each in report.findings}
+
+
+def test_a_table_without_a_counter_that_ends_in_nan_gives_the_steps():
+    write("".join(f"Epoch {n} loss {3 / n:.4f}\n" for n in range(1, 9)), "job/train.log")
+    write("loss,acc\n3.0,0.5\n1.5,0.6\nnan,0.1\n", "job/history.csv")
+    assert "non-finite" in {each.rule for each in runlog.summarize("job").findings}

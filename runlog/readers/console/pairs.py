@@ -74,10 +74,11 @@ def split_named(label: str) -> str | None:
     return split_of(words[-1]) if words else None
 
 
-def _split_after(value: str) -> str | None:
-    """Find the split in a value such as `0.31 (valid)`."""
-    remark = value.partition("(")[2].removesuffix(")")
-    return split_of(remark) if _is_a_split(remark) else None
+def _split_after(name: str, text: str, value: Value) -> str | None:
+    """Find the split in a result such as `loss 0.31 (valid)`, unless it may belong to a key that follows."""
+    remark = text[value.start : value.end].partition("(")[2].removesuffix(")")
+    is_its_own = is_a_result(name) and text[value.end :].lstrip()[:1] in ("", "|", ",", ";")
+    return split_of(remark) if is_its_own and _is_a_split(remark) else None
 
 
 def _label_and_key(text: str) -> tuple[str, str]:
@@ -100,8 +101,6 @@ def keyed(key: str, value: Value) -> tuple[str, Formula]:
         return f"{key}(MiB)", value.formula * MIB_PER_COUNT[value.unit]
     if value.unit == "ms" and without_idle_words(normalise(key)) in ("", "t"):  # as in `done in 5s`
         return "time(ms)", value.formula
-    if value.unit == "MiB" and term("peak").regex.fullmatch(key):  # as in `mem 4 GB (peak 12 GB)`
-        return "peak memory(MiB)", value.formula
     if value.unit in ("ms", "MiB"):
         return f"{key}({value.unit})", value.formula
     return f"{key}%" if value.unit == "%" else key, value.formula
@@ -207,7 +206,8 @@ def _opening_split(sample: SampleLine) -> str | None:
 
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
     """Yield each value with its label and its name. A name goes on past a number in prose."""
-    position, earlier_label, unfinished, count = 0, "", "", ""
+    position = 0
+    earlier_label = unfinished = count = name_before = ""
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
         if unfinished and not label.strip():
@@ -217,8 +217,10 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
             unfinished = name if has_a_quantity and sample.text[value.end + 1 : value.end + 2].isalpha() else ""
             earlier_label, count = f"{earlier_label} {label}", sample.text[value.start : value.end]
             continue
+        if value.unit == "MiB" and term("true_peak").regex.fullmatch(name):  # as in `mem 4 GB (peak 12 GB)`
+            name = f"{name} {name_before}".strip()
         yield f"{earlier_label} {label}", name, value
-        earlier_label = unfinished = ""
+        earlier_label, unfinished, name_before = "", "", name
 
 
 def in_text(sample: SampleLine) -> Pairs:
@@ -226,7 +228,7 @@ def in_text(sample: SampleLine) -> Pairs:
     pairs, split, unit = Pairs(), _opening_split(sample), _shared_unit(sample.text)
     quantity, has_both = "", {"val", "test"} <= set(map(split_of, _SPLIT.findall(sample.text)))
     for label, name, value in _named_values(sample):
-        split = _split_after(sample.text[value.start : value.end]) or split_named(label) or split
+        split = _split_after(name, sample.text, value) or split_named(label) or split
         quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
         name = f"{name} {quantity}" if quantity else name
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)

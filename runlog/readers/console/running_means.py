@@ -10,6 +10,7 @@ from runlog.records.counting import SMALLEST_BATCH, falls_like_a_loss
 from runlog.records.markers import Array, is_number
 
 _PASS_MS, _SAMPLE_MS = "pass_time(ms)", "ms/sample"
+_FEWEST_CALLS = 5  # so many separate models seldom come in the order of their losses
 _FASTEST_STEP_MS = 0.3
 _MOST_USUAL_BATCHES = 10_000
 _LAST_BATCH_SHARE = 0.02  # of a running mean
@@ -27,8 +28,9 @@ def _follows_a_first_epochs_heading(lines: LineColumns, groups: list[LineGroup])
 
 def _with_calls_as_epochs(lines: LineColumns) -> LineColumns:
     """Number the epochs of a loop that calls `fit` for one at a time, which shows in a loss that goes on falling."""
-    losses = lines.column("loss")
-    if (lines.column(EPOCHS) == 1).all() and falls_like_a_loss(losses[np.isfinite(losses)]):
+    losses = lines.column("loss")[np.isfinite(lines.column("loss"))]
+    firsts_fall = len(losses) >= _FEWEST_CALLS and (np.diff(losses[:_FEWEST_CALLS]) < 0).all()
+    if (lines.column(EPOCHS) == 1).all() and firsts_fall and falls_like_a_loss(losses):
         lines[EPOCH] = np.arange(1.0, lines.size + 1)
         del lines[EPOCHS]
     return lines

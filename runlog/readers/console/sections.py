@@ -142,9 +142,10 @@ def _second_scores(group: LineGroup, groups: list[LineGroup]) -> Array:
     positions = group.lines[POSITION]
     opens = _positions([each for each in groups if each.is_evaluation])
     trains = (each for each in groups if each.training_losses or (EPOCH in each.lines and not each.is_evaluation))
-    is_marked = _latest_above(opens, positions) > _latest_above(_positions(list(trains)), positions)
+    opened, trained = _latest_above(opens, positions), _latest_above(_positions(list(trains)), positions)
+    is_marked, stand_below = opened > trained, max(opened[0], trained[0]) >= 0
     take_turns = group.lines.size > 2 and np.mean(np.diff(is_marked.astype(int)) != 0) > _MOST
-    return np.asarray(is_marked & take_turns)
+    return np.asarray(is_marked & take_turns & stand_below)
 
 
 def _ends_in_a_test(group: LineGroup, groups: list[LineGroup]) -> bool:

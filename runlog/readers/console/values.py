@@ -43,7 +43,7 @@ _VALUE = re.compile(
     rf"(?![\w]|[.:']\d|-\w|/(?!(?P=word))[a-z_])"
     rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s|min|h)\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan|inf)(?(unit)\s?m?s?)\)"
-    rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]|(?:peak|max) [\d.]+ ?[mg]i?b))[^()]{{0,40}}\))?",
+    rf"|\s?\((?![^()]*(?:\d ?(?:m?s|tok|it)|[:=]|peak [\d.]+ ?[mg]i?b))[^()]{{0,40}}\))?",
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"([\d.]+) ?([^\W\d]+)", re.IGNORECASE)

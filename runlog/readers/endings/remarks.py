@@ -1,13 +1,16 @@
 """The warnings of a framework that still hold at the end of a log."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from runlog.readers.endings.signatures import Event, Scanner
+from runlog.readers.endings.whereabouts import rank_in
 from runlog.records.log import Log, Remark
 from runlog.records.markers import Indices
 
+_DENIES = re.compile(r"\b(?:no|not|without) nan", re.IGNORECASE)
 _FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
 
 
@@ -24,8 +27,15 @@ def _has_stopped(out_of_data: list[Event], step_lines: Indices) -> bool:
     return bool(np.count_nonzero(step_lines > out_of_data[0].line) <= 1)
 
 
-def _in_place_of_steps(skipped: list[Event], step_lines: Indices) -> Event | None:
+def _nan_in_place_of_steps(events: list[Event], step_lines: Indices) -> Event | None:
     """Find the first message about a NaN below the last step, if far more of them stand there than below any other."""
+    skipped = [each for each in events if each.signature.cause == "non-finite" and not _DENIES.search(each.text)]
+    if not skipped or any(
+        each.signature.role in ("closing", "farewell") and each.line < skipped[-1].line for each in events
+    ):
+        return None
+    rank = rank_in(skipped[-1].text)
+    skipped = [each for each in skipped if rank_in(each.text) == rank]
     below = np.searchsorted(step_lines, [each.line for each in skipped]).astype(int)
     *earlier, last = np.bincount(below, minlength=len(step_lines) + 1).tolist()
     is_lasting = len(step_lines) and last >= max(_FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE * max(earlier, default=0))
@@ -45,8 +55,7 @@ def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Rema
         yield Remark("no-cuda", log.source, no_cuda[0].line, _said(no_cuda[0]))
     elif on_gpu:  # it takes back what the job's other file may say
         yield Remark("on-gpu", log.source, on_gpu[0].line, _said(on_gpu[0]))
-    skipped = [each for each in events if each.signature.cause == "non-finite"]
-    if lasting := _in_place_of_steps(skipped, step_lines):
+    if lasting := _nan_in_place_of_steps(events, step_lines):
         yield Remark("only-nan", log.source, lasting.line, _said(lasting))
     if out_of_data and _has_stopped(out_of_data, step_lines):
         yield Remark("out-of-data", log.source, out_of_data[0].line, _said(out_of_data[0]))

@@ -10,7 +10,7 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.errors import RunlogError
 from runlog.model.units import excerpt
-from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.decoder import ConsoleDecoder
 from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.signatures import cause_of
@@ -19,8 +19,8 @@ from runlog.readers.notebook.outputs import Output
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.records import segments
-from runlog.records.counting import falls_like_a_loss, goes_wrong
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, says, split_of
+from runlog.records.counting import goes_wrong
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.markers import Array
 from runlog.records.table import Column
@@ -175,17 +175,13 @@ def _training_losses(log: Log) -> Array:
 
 
 def _tests_the_model_of(training: Log, log: Log) -> bool:
-    """Tell a cell that counts only batches and does not learn, below one that counts epochs."""
+    """Tell a few held-out losses, or a few calls of Keras's `evaluate`, below a cell that counts epochs."""
     losses, keys = _training_losses(log), log.table.numbers
-    if log.ending or EPOCH not in training.table.numbers or not len(_training_losses(training)):
+    follows_epochs = EPOCH in training.table.numbers and len(_training_losses(training)) > 0
+    if log.ending or not follows_epochs or _step_count(log) > _MOST_TESTS_A_CELL:
         return False
-    is_short = _step_count(log) <= _MOST_TESTS_A_CELL
-    if not len(losses):
-        return is_short
-    says_training = any(split_of(key) == "train" or says(key, "optimizer_state") for key in keys)
-    is_validated = any(is_loss(key) and is_held_out(key) for key in keys) and _step_count(log) > 1
-    is_one_pass = is_short or (TOTAL_STEPS in keys and not falls_like_a_loss(losses))
-    return is_one_pass and not (EPOCH in keys or says_training or is_validated) and bool(np.isfinite(losses).all())
+    is_a_fit = EPOCH in keys or any(is_loss(key) and is_held_out(key) for key in keys)
+    return not len(losses) or (log.tags.get("dialect") == "keras" and not is_a_fit and not goes_wrong(losses))
 
 
 def _shows_again(training: Log, log: Log) -> bool:

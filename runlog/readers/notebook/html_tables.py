@@ -28,11 +28,12 @@ _PROGRESS = re.compile(
 def _steps_an_epoch(progress: re.Match[str], epochs: list[str]) -> int | None:
     """Work out an epoch's length, if each epoch has a row and no limit on the steps cuts the last one short."""
     length, rest = divmod(int(progress["steps"]), max(1, int(progress["epochs"])))
-    if rest or not length or epochs != [str(each + 1) for each in range(len(epochs))]:
+    first = int(epochs[0]) if epochs[0].isdigit() else 0
+    if rest or not length or not first or epochs != [str(first + each) for each in range(len(epochs))]:
         return None
     step = int(progress["step"])
     agrees = abs(step - length * float(progress["epoch"])) <= _STEPS_AHEAD + _EPOCH_ERROR * length
-    return length if agrees and length * len(epochs) <= step else None
+    return length if agrees and length * int(epochs[-1]) <= step else None
 
 
 def _mean_ms(progress: re.Match[str], counts_epochs: bool, counts: list[str]) -> float | None:
@@ -62,7 +63,7 @@ def _add_progress(progress: re.Match[str], names: list[str], rows: list[_Row]) -
         row.cells[0] += "/" + progress["epochs" if counts_epochs else "steps"]
     if counts_epochs and (length := _steps_an_epoch(progress, counts)):
         names.insert(0, "Step")
-        for number, row in enumerate(rows, 1):
+        for number, row in enumerate(rows, int(counts[0])):
             row.cells.insert(0, f"{number * length}/{progress['steps']}")
         counts_epochs = False
     last = rows[-1].cells[0].partition("/")[0]

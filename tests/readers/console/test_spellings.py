@@ -4,7 +4,7 @@ import pytest
 
 import runlog
 from tests.printed import bar
-from tests.support import has, summary
+from tests.support import alarms, has, summary
 
 
 def printed(line, count=12):
@@ -133,6 +133,7 @@ def test_two_counters_show_a_short_training():
         "valid (NDCG@10: {acc}, HR@10: 0.9), test (NDCG@10: 0.1{n}, HR@10: 0.2)",
         "val dice: [0.7, nan, 0.9]",
         "val dice [np.float32(0.7), np.float32(0.9)]",
+        "val dice: [{acc} \u00b1 0.03]",
         "val hits: {step}, val recall: {acc}",
     ],
 )
@@ -144,6 +145,10 @@ def test_a_score_among_other_numbers(result):
     "line",
     [
         "Epoch {n} loss {loss} --> 12.7 sec",
+        "Epoch {n} loss {loss} --> 88.92 ppl",
+        "Loss at {n}: {loss}",
+        "step {n} loss after 98.3M tokens: {loss}",
+        "step {n} loss {loss}\nstep {n} loss {val} (val)",
         "loss in epoch 1 iteration {n}: {loss}",
         "step {n} g_loss = [{loss}, 0.1, 0.2, 0.3, 0.4]",
     ],
@@ -158,7 +163,7 @@ def test_a_mean_over_many_steps_is_not_shared_again():
 
 def test_a_count_that_moves_by_a_batch_is_of_samples():
     lines = "\n".join(f"Epoch: {{n}} [{128 * each}/6400] Loss: {{loss}}" for each in range(1, 51))
-    has(summary(printed(lines)), {"steps/last": None, "steps/last_epoch": 12})
+    has(summary(printed(lines)), {"steps/last": 12})
 
 
 def test_a_leap_below_the_last_summary_keeps_the_batches():
@@ -169,3 +174,68 @@ def test_a_leap_below_the_last_summary_keeps_the_batches():
 def test_a_bar_without_a_total_is_not_the_rest_of_one_far_shorter():
     text = printed(f"Epoch {{n}}\n{bar(50, 50, 2)}\nTrain loss {{loss}}\n900000it [00:00, 4000000.00it/s]")
     assert summary(text).metrics["steps/last"] in (12, 600)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "Training:\n  Loss: {loss}\n  Accuracy: 0.99{n}\nValidation:\n  Loss: {val}\n  Accuracy: {acc}",
+        "Train Loss: {loss}\nAccuracy: 0.99{n}\nVal Loss: {val}\nAccuracy: {acc}",
+    ],
+)
+def test_of_two_bare_scores_the_one_below_the_validation_counts(block):
+    has(summary(printed(f"Epoch {{n}}/12\n{block}")), {"score/best": 0.8, "loss/last": 0.5, "loss/val_last": 0.75})
+
+
+@pytest.mark.parametrize(
+    "memory", ["mem: 4GB (peak 12GB)", "GPU mem: 4096MB, Peak: 12288MB", "VRAM 12GB | CPU mem 20GB (peak: 31GB)"]
+)
+def test_a_peak_beside_the_memory_in_use(memory):
+    has(summary(printed(f"step {{step}} loss {{loss}} {memory}")), {"memory/peak_bytes": 12 * 2**30})
+
+
+@pytest.mark.parametrize("time", ["time for last 100 steps: 60.0s", "time {n}.0/90.0 min"])
+def test_a_minute_for_a_hundred_steps(time):
+    has(summary(printed(f"step {{step}} loss {{loss}} {time}")), {"latency/p50_ms": 600})
+
+
+def test_a_count_of_tokens_is_no_step():
+    has(summary(printed("tokens {step}000/1200000 | loss {loss}")), {"steps/last": None, "loss/last": 0.5})
+
+
+@pytest.mark.parametrize(("before", "after", "is_found"), [(0, 20, True), (0, 19, False), (10, 25, False)])
+def test_messages_about_a_nan_in_place_of_the_steps(before, after, is_found):
+    message = "NaN loss detected, skipping the batch\n"
+    report = summary(printed(before * message + "step {step} loss {loss}") + after * message)
+    assert ("non-finite" in alarms(report)) == is_found
+
+
+def fitted(loss):
+    return f"Epoch 1/1\n100/100 [====] - 5s 50ms/step - loss: {loss} - val_loss: 0.9\n"
+
+
+def test_a_loop_that_fits_one_epoch_at_a_time():
+    has(summary("".join(map(fitted, (2.0, 1.5, 1.0, 0.75, 0.5)))), {"steps/last": 500, "loss/last": 0.5})
+
+
+def test_a_fit_of_one_epoch_above_a_longer_one_is_a_training():
+    longer = "".join(fitted(2 / n).replace("1/1\n", f"{n}/5\n") for n in range(1, 6))
+    report = summary(f"{fitted(2.25)}Building the model\n{longer}")
+    assert len(report.trainings) == 2
+    has(report, {"steps/last": 500, "loss/first": 2})
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "".join(f"[rank{n}]: NaN loss detected, skipping\n" for n in range(32)),
+        32 * "no NaN detected\n",
+        "Training complete.\n" + 32 * "NaN detected in a sample\n",
+    ],
+)
+def test_other_messages_about_a_nan_raise_no_alarm(tail):
+    assert not alarms(summary(printed("step {step} loss {loss}") + tail))
+
+
+def test_a_split_in_brackets_may_belong_to_the_next_key():
+    has(summary(printed("Epoch {n} (train) loss: {loss} (val) loss: {val}")), {"loss/last": 0.5})

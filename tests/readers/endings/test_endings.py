@@ -231,7 +231,9 @@ def test_an_error_that_the_job_has_outlived_before(last, status):
         ("Training failed: False", None),
         ("[WARNING] Training failed: no memory, retrying with a smaller batch", None),
         ("sh: 1: Syntax error: end of file unexpected", None),
-        ("tensorboard-1 exited with code 1", None),
+        ("llm-training-tensorboard-1 exited with code 1", None),
+        ("[2]+  Exit 1                  tail -f train.log", None),
+        ("Received signal 15, ignoring", None),
     ],
 )
 def test_what_ran_the_job_tells_its_end(line, cause):

@@ -59,6 +59,10 @@ def test_a_list_of_classes_is_no_curve():
     has(summary(json.dumps({"loss": 0.5, "per_class_loss": LOSSES}, indent=2)), {"loss/last": 0.5})
 
 
+def test_the_settings_of_a_loss_are_no_curve():
+    has(summary(json.dumps({"loss": {"name": "ce", "class_weights": LOSSES}}, indent=2)), {"loss/last": None})
+
+
 def test_indented_records_with_lists_are_all_read():
     records = ({"round": n, "loss": 1 / n, "client": {"losses": LOSSES}} for n in range(1, 9))
     has(summary("\n".join(json.dumps(each, indent=2) for each in records)), {"steps/last": 8, "loss/last": 0.125})

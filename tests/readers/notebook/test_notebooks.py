@@ -223,3 +223,38 @@ def test_a_trainers_epochs_get_their_steps_from_its_bar(progress, last, best):
         notebook([html(f"<div>{progress}</div>" + table(["Epoch", "Training Loss", "Validation Loss"], rows))])
     )
     has(report, {"steps/last": last, "loss/last": 0.5, "loss/val_last": 1.75, "loss/val_best_step": best})
+
+
+FIT = "".join(f"Epoch {n}/4\n50/50 [====] - 2s 40ms/step - loss: {2 / n:.4f} - val_loss: 0.9\n" for n in range(1, 5))
+
+
+@pytest.mark.parametrize(
+    ("later", "count"),
+    [
+        ("9/9 [====] - 0s 4ms/step - loss: 0.55\n9/9 [====] - 0s 4ms/step - loss: 0.77\n", 0),
+        ("50/50 [====] - 2s 40ms/step - loss: 8.3 - val_loss: 8.1\n", 2),
+        ("".join(f"Step {n}/8, Loss: 2.30{n}\n" for n in range(1, 9)), 2),
+        ("".join(f"Checkpoint epoch {n}: Test Loss: 0.7{n}\n" for n in (2, 3, 4)), 0),
+        ("".join(f"Epoch {n}: loss = {2 / n:.4f}\n" for n in range(1, 5)), 0),
+        ("".join(f"Batch {n}/8, Loss: {3 / n:.3f}\n" for n in range(1, 9)), 2),
+        ("".join(f"Batch {n}/8, Loss: nan\n" for n in range(1, 9)), 2),
+        (FIT, 2),
+    ],
+)
+def test_a_later_cell_is_a_training_only_if_it_may_learn(later, count):
+    assert len(summary(notebook([stream(FIT)], [stream(later)])).trainings) == count
+
+
+def test_a_trainers_score_stands_without_a_training_loss():
+    rows = [(1, "No log", 1.5, 0.5), (2, "No log", 1.25, 0.75)]
+    shown = table(["Epoch", "Training Loss", "Validation Loss", "Accuracy"], rows)
+    has(summary(notebook([html(f"<div>[200/200 01:00, Epoch 2/2]</div>{shown}")])), {"score/best": 0.75})
+
+
+def test_a_trainer_that_resumes_in_a_later_cell_counts_on():
+    def cell(progress, rows):
+        return [html(f"<div>{progress}</div>" + table(["Epoch", "Training Loss"], rows))]
+
+    first = cell("[200/200 01:00, Epoch 2/2]", [(1, 2.5), (2, 1.5)])
+    second = cell("[400/400 01:00, Epoch 4/4]", [(3, 1.0), (4, 0.5)])
+    has(summary(notebook(first, second)), {"steps/last": 400, "loss/last": 0.5})
