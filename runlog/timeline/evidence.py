@@ -88,7 +88,8 @@ def spacing(table: Table, step_key: str, key: str) -> float | None:
     """Find the usual number of steps between the rows that hold `key`. One that never moves is each epoch's last."""
     steps = _with_steps(table, step_key, key)[0]
     gaps = np.diff(steps)
-    if (gaps > 0).any():
+    hardly_moves = len(steps) >= _FEWEST_STEPS_AN_EPOCH and np.ptp(steps) == 1 < steps[0]
+    if (gaps > 0).any() and not hardly_moves:
         return float(np.median(gaps[gaps > 0]))
     return float(steps[0]) if len(gaps) else None
 

@@ -83,7 +83,8 @@ def life_starts(lines: LineColumns) -> Array:
     """Find the redraws at which a bar starts again."""
     count, elapsed_s, epochs = lines[COUNT], lines[ELAPSED_S], lines.column(EPOCH)
     is_done, falls = count >= lines[TOTAL], count[1:] < count[:-1]
-    if is_done.mean() > _ONLY_LAST_REDRAWS:
+    ends_each_epoch_alike = (count + 1 == lines[TOTAL]).all() and (np.diff(epochs) > 0).all()  # it may stop one short
+    if is_done.mean() > _ONLY_LAST_REDRAWS or ends_each_epoch_alike:
         return np.flatnonzero(np.concatenate(([True], (np.diff(lines[LINE]) > 0) & ~(np.diff(epochs) == 0))))
     begins = falls & ((count[1:] <= count[:-1] / 2) | (elapsed_s[1:] <= elapsed_s[:-1] / 2))
     if np.count_nonzero(falls & ~begins) > _OUT_OF_STEP * lines.size:

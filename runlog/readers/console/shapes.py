@@ -18,6 +18,7 @@ _DRAWING = re.compile(
     ANSI.pattern.encode()
     + rb"|(?<=%\|)[^|a-ln-zA-Z]*(?=\| *\d)|(?:\xe2\x94[\x80\x81]|\xe2\x95[\xb8\xba]|\xe2\x96[\x88-\x93])+"
     rb"|(?<=\[)[=>.]{3,}|=[=>.]{3,}(?=[\] ])"
+    rb"|(?<=\] )- ETA: .*(?=- (?:ETA: |\d+s (?:\d+[mu]?s/|- )))"  # Keras's earlier redraws, which lost their backspaces
     rb"|(?<![\w.])[.~]{0,2}/[\w.+=-]+/[\w.+=/-]+"
 )
 _GLUE = re.compile(

@@ -30,9 +30,8 @@ def _has_stopped(out_of_data: list[Event], step_lines: Indices) -> bool:
 def _nan_in_place_of_steps(events: list[Event], step_lines: Indices) -> Event | None:
     """Find the first message about a NaN below the last step, if far more of them stand there than below any other."""
     skipped = [each for each in events if each.signature.cause == "non-finite" and not _DENIES.search(each.text)]
-    if not skipped or any(
-        each.signature.role in ("closing", "farewell") and each.line < skipped[-1].line for each in events
-    ):
+    ends = (each.line for each in events if each.signature.role in ("closing", "farewell"))
+    if not skipped or any(step_lines.max(initial=0) <= line < skipped[-1].line for line in ends):
         return None
     rank = rank_in(skipped[-1].text)
     skipped = [each for each in skipped if rank_in(each.text) == rank]

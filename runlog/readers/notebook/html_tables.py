@@ -55,6 +55,14 @@ class _Row:
     tags: list[str] = field(default_factory=list)
 
 
+def _as_a_bar(progress: re.Match[str]) -> str:
+    """Write the bar as tqdm would, for a training that has logged no loss yet."""
+    step, steps = int(progress["step"]), int(progress["steps"])
+    mean_ms = _mean_ms(progress, False, ["1"]) if progress["rate"] else None
+    rate = f"{mean_ms / 1000:.4f}s/it" if mean_ms else "?it/s"
+    return f"Training: {100 * step // max(1, steps)}%|#| {step}/{steps} [{progress['elapsed'] or '00:00'}<?, {rate}]\n"
+
+
 def _add_progress(progress: re.Match[str], names: list[str], rows: list[_Row]) -> None:
     """Add what the bar above a Trainer's table tells: the steps of its epochs, the totals, and the mean time."""
     counts = [row.cells[0] for row in rows]
@@ -93,7 +101,7 @@ class HtmlTable:
 
     @property
     def is_a_trainers(self) -> bool:
-        return bool(self.body and _PROGRESS.search(self.caption))
+        return _PROGRESS.search(self.caption) is not None
 
     def _names(self) -> list[str]:
         """Name the columns. pandas puts the name of its index on a row of its own."""
@@ -127,7 +135,10 @@ class HtmlTable:
         names, rows = self._figures()
         if not tables.names_of(" | ".join(names)) or not any(map(is_loss, names)):
             return
-        if rows and (progress := _PROGRESS.search(self.caption)):
+        if progress := _PROGRESS.search(self.caption):
+            if not rows:
+                yield self.rows[0].line, _as_a_bar(progress)
+                return
             _add_progress(progress, names, rows)
         yield self.rows[0].line, " | ".join(names) + "\n"
         yield from ((row.line, " | ".join(row.cells) + "\n") for row in rows)

@@ -239,3 +239,20 @@ def test_other_messages_about_a_nan_raise_no_alarm(tail):
 
 def test_a_split_in_brackets_may_belong_to_the_next_key():
     has(summary(printed("Epoch {n} (train) loss: {loss} (val) loss: {val}")), {"loss/last": 0.5})
+
+
+def test_keras_redraws_that_lost_their_backspaces():
+    line = "Epoch {n}/12\n50/50 [=====] - ETA: 2s - loss: 9.876 - ETA: 1s - loss: 5.432 - 2s 40ms/step - loss: {loss}"
+    has(summary(printed(line)), {"steps/last": 600, "loss/last": 0.5, "latency/p50_ms": 40})
+
+
+def test_bars_that_each_stop_one_short():
+    line = "Epoch {n}: 100%|#########| 599/600 [01:00<00:00, 10.00it/s, loss={loss}]"
+    has(summary(printed(line)), {"steps/last": 11 * 600 + 599})
+
+
+def test_a_time_on_each_epochs_last_batch_is_not_one_steps():
+    text = "Epoch:0 Batch:1998/2000 Loss:4.0 Time:30.0s\n" + printed(
+        "Epoch:{n} Batch:1999/2000 Loss:{loss} Time:30.0s", 30
+    )
+    assert summary(text).metrics["latency/p50_ms"] in (None, pytest.approx(15, rel=0.01))

@@ -258,3 +258,10 @@ def test_a_trainer_that_resumes_in_a_later_cell_counts_on():
     first = cell("[200/200 01:00, Epoch 2/2]", [(1, 2.5), (2, 1.5)])
     second = cell("[400/400 01:00, Epoch 4/4]", [(3, 1.0), (4, 0.5)])
     has(summary(notebook(first, second)), {"steps/last": 400, "loss/last": 0.5})
+
+
+def test_a_trainer_that_has_logged_nothing_yet_gives_its_step():
+    shown = "<div>[ 40/200 01:20 < 05:20, 0.50 it/s, Epoch 0.39/2]</div>" + table(["Step", "Training Loss"], [])
+    report = summary(notebook([html(shown), error("KeyboardInterrupt")]))
+    has(report, {"steps/last": 40, "loss/last": None, "latency/p50_ms": 2000})
+    assert report.status == "killed"
