@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from runlog.model.units import excerpt, number, plural
-from runlog.records.cells import flatten, to_cell, to_cells
+from runlog.records.cells import flatten, to_cell, to_cells, to_number
 from runlog.records.keys import is_a_result, is_held_out, is_loss, loss_kind, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.reshape import STEP_KEYS
@@ -21,7 +21,9 @@ _NUMBERED = re.compile(rf"(?:(?P<word>{term('counter').pattern})[-_ ]?)?(?P<coun
 
 
 def _are_numbers(items: list[Any]) -> bool:
-    return all(isinstance(each, int | float | None) for each in items)
+    return all(
+        to_number(each) is not None if isinstance(each, str) else isinstance(each, int | float | None) for each in items
+    )
 
 
 def _as_a_list(numbered: Record) -> list[Any] | None:

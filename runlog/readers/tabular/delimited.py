@@ -115,9 +115,9 @@ def _is_in_a_jobs_output(lines: list[str], place: int, separator: str, row_count
 
 def _one_column(lines: list[str]) -> TableLayout | None:
     """Find a loss's name above bare numbers."""
-    name, *cells = [line.strip() for line in lines] or [""]
+    name, *cells = [line.strip().strip('"') for line in lines] or [""]
     is_a_name = is_loss(name) and not _NOT_A_NAME.search(name) and not re.search(r"[\d,;|\t]", name)
-    rows = [[cell] for cell in cells if cell]
+    rows = [[cell] for cell in cells if cell.lower() not in _EMPTY]
     if is_a_name and rows and all(to_number(cell) is not None for (cell,) in rows):
         return TableLayout("\t", 1, [name], rows)
     return None
@@ -271,6 +271,11 @@ class DelimitedDecoder(LineDecoder):
             is_a_sentence |= is_a_remark or _AN_ERROR.search(cells[0]) is not None
         return is_a_sentence or not any(are_numbers)
 
+    def _sums_up(self, first_cell: str) -> bool:
+        """Tell a spreadsheet's row of totals or means, which has a word in the place of its step."""
+        is_such_a_word = any(term(each).regex.fullmatch(first_cell) for each in ("total", "mean"))
+        return is_such_a_word and term("counter").is_in(self._names[0])
+
     def _is_a_new_header(self, cells: list[str]) -> bool:
         """Tell the names of columns from a message such as `Saving model, optimizer, step`."""
         if not (_is_header(cells) and (known := set(filter(None, cells)) & set(self._names))):
@@ -293,7 +298,7 @@ class DelimitedDecoder(LineDecoder):
                 cells = list(filter(None, cells))
             if number == self._header_line or self._is_a_new_header(cells):
                 self._set_names(line)
-            elif not self._names or self._is_a_message(filled):
+            elif not self._names or self._is_a_message(filled) or self._sums_up(cells[0]):
                 self.flaw("skipped-line", repr(excerpt(line.strip(), 40)), number)
             elif not self._fits(cells):
                 self.flaw("unreadable-line", f"the row has {len(cells)} cells, the header {len(self._names)}", number)

@@ -120,7 +120,7 @@ def _other_keys_lost(run: Run) -> list[Defect]:
 
 
 def _only_nan_since(remark: Remark) -> Defect:
-    message = f"since its last step, the job has only told of NaN, again and again: {excerpt(remark.text, 100)}"
+    message = f"the job keeps reporting NaN, and has logged no step since: {excerpt(remark.text, 100)}"
     return replace(single(Place(remark.file, remark.line), message), at_most="warning", may_pass=True)
 
 

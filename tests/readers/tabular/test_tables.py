@@ -209,8 +209,14 @@ def test_a_table_as_people_write_it(header, row, last):
     has(summary("\n".join([header, *rows, ""])), {"steps/last": last, "loss/last": 0.5, "loss/val_last": 1})
 
 
-def test_one_column_of_losses():
-    has(summary("loss\n2.5\n1.5\n0.5\n"), {"steps/count": 3, "loss/last": 0.5})
+@pytest.mark.parametrize("word", ["Total", "Average"])
+def test_a_row_that_sums_up_is_no_evaluation(word):
+    has(summary(f"epoch,loss,val_loss\n1,2.5,2.0\n2,1.5,1.75\n{word},4.0,3.75\n"), {"loss/val_last": 1.75})
+
+
+@pytest.mark.parametrize("text", ["loss\n2.5\n1.5\n0.5\n", '"loss"\n"2.5"\n"1.5"\n"n/a"\n"0.5"\n'])
+def test_one_column_of_losses(text):
+    has(summary(text), {"steps/count": 3, "loss/last": 0.5})
 
 
 def test_times_of_day_without_a_date():
