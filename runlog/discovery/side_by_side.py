@@ -75,11 +75,12 @@ def _last_loss(run: Run) -> Array:
 def _fullest(runs: Sequence[Run]) -> Run:
     """Pick the log that says most, of those that reach the end."""
     end, are_unaligned = max(map(_last_step, runs)), any(run.step_unit == "row" for run in runs)
+    most_rows = max(run.surviving.size for run in runs)
     near_the_end = [run for run in runs if _last_step(run) + (run.cadence or 1) * 1.5 >= end] or runs
 
     def merit(run: Run) -> tuple[int, ...]:
         # Rows without a counter fit no other log's steps, so one of the two logs gives no values.
-        is_the_longest = run.surviving.size == max(each.surviving.size for each in runs)
+        is_the_longest = run.surviving.size == most_rows
         is_a_steps_log = run.step_unit != "row" or (is_the_longest and len(run.origins) > _STEP_AND_LOSS)
         shows_ruin = are_unaligned and not np.isfinite(_last_loss(run)).all()
         return "train_loss" in run.origins, shows_ruin, is_a_steps_log, run.format != "console", run.surviving.size

@@ -10,6 +10,7 @@ from runlog.records.vocabulary import term
 Count = TypeVar("Count", float, Array)
 
 SMALLEST_BATCH = 8  # of samples, where a count may be of samples or of steps
+FEWEST_STEPS_BETWEEN_EVALUATIONS = 100  # a lone evaluation's own batches are logged closer together
 _LEVELS = 8
 
 

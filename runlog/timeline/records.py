@@ -19,7 +19,6 @@ from runlog.timeline.rows import Rows, constant
 
 _FEWEST_UNCOUNTED = 5
 _PAST_ITS_TOTAL = 1.25
-_FEWEST_STEPS_BETWEEN_EVALUATIONS = 100  # a lone evaluation's own batches are logged closer together
 _EPOCHS_OF_A_CURVE = 30
 _MOST_ROWS_AN_EPOCH = 8  # with more, the rows say more than their epochs
 
@@ -155,7 +154,7 @@ def _evaluates_as_it_trains(rows: Rows) -> bool:
     if np.count_nonzero(rows[HAS_STEP]) < 2:
         return False
     epochs, steps = rows.get("epoch")[rows[HAS_STEP]], rows[STEP_CELL][rows[HAS_STEP]]
-    return bool((np.diff(epochs) > 0).any() or np.median(np.diff(steps)) >= _FEWEST_STEPS_BETWEEN_EVALUATIONS)
+    return bool((np.diff(epochs) > 0).any() or np.median(np.diff(steps)) >= counting.FEWEST_STEPS_BETWEEN_EVALUATIONS)
 
 
 def _steps_without_figures(rows: Rows, held_out: Array | None) -> Array:

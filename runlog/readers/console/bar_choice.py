@@ -8,8 +8,8 @@ import numpy as np
 
 from runlog.readers.console.bars import COUNT, ELAPSED_S, TOTAL
 from runlog.readers.console.counters import EPOCH
-from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
+from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.records.markers import Array, is_number
 from runlog.records.segments import NEARLY_DONE
 from runlog.records.vocabulary import term
@@ -171,25 +171,18 @@ def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool
     return False
 
 
-def _is_an_evaluations(bar: _Candidate, losses_at: Array, results_at: Array) -> bool:
+def _belongs_to_an_evaluation(bar: _Candidate, losses_at: Array, results_at: Array) -> bool:
     """Tell a bare bar that only ever runs between a training's printed loss and an evaluation's result."""
     if any(bar.merit.evidence) or not len(losses_at) or not len(results_at):
         return False
     starts = bar.lines[POSITION][life_starts(bar.lines)]
 
-    def last_above(positions: Array) -> Array:
-        return np.append(-1, positions)[np.searchsorted(positions, starts)]
-
     def first_below(positions: Array) -> Array:
         return np.append(positions, np.inf)[np.searchsorted(positions, starts)]
 
-    follows_a_loss = last_above(losses_at) > np.maximum(last_above(results_at), last_above(starts))
+    loss_above, result_above, start_above = (latest_above(each, starts) for each in (losses_at, results_at, starts))
+    follows_a_loss = loss_above > np.maximum(result_above, start_above)
     return bool(follows_a_loss.all() and (first_below(results_at) <= first_below(losses_at)).all())
-
-
-def _results_at(groups: list[LineGroup]) -> Array:
-    results = [each for each in groups if each.is_record and each.is_evaluation and (each.losses or each.scores)]
-    return np.sort(np.concatenate([[], *(each.lines[POSITION] for each in results)]))
 
 
 def _finish_inner_bars(candidates: list[_Candidate]) -> None:
@@ -210,8 +203,8 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
         group.lines[TOTAL] = _totals(group.lines)
         if _may_be_training(group):
             candidates += _candidates(group, losses_at)
-    results_at = _results_at(groups)
-    candidates = [each for each in candidates if not _is_an_evaluations(each, losses_at, results_at)]
+    results_at = positions_of([each for each in groups if each.has_held_out_results])
+    candidates = [each for each in candidates if not _belongs_to_an_evaluation(each, losses_at, results_at)]
     if not candidates:
         return None
     _finish_inner_bars(candidates)

@@ -5,13 +5,13 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
-from runlog.records.closing_summary import LOSS, MEAN_LOSS, RATE, RUNTIME_S, is_of_one_launch
+from runlog.records.closing_summary import EPOCH_ERROR, LOSS, MEAN_LOSS, RATE, RUNTIME_S, is_of_one_launch
 from runlog.records.keys import MEAN_TIME_KEY, says
 from runlog.records.markers import Array
 
 NOTE = "The step is not printed, so it is worked out from the closing summary."
 
-_RATE_ERROR, _EPOCH_ERROR = 0.00051, 0.011  # they have three decimals and two
+_RATE_ERROR = 0.00051  # it has three decimals
 _SHARE_ERROR = 0.001  # or else each figure has four digits
 _CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
 # Shares of its peak. Below the first a learning rate is at its end, and above the second it is not.
@@ -40,7 +40,7 @@ def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
             total = np.clip(steps[-1] * last_epoch / records[EPOCH][-1], fewest, most)
             errors = np.abs(steps / total * last_epoch - records[EPOCH])
             ends_in_time = steps[-1] <= most and fewest < steps[-1] + cadence
-            if ends_in_time and (errors <= _EPOCH_ERROR + 2 * _SHARE_ERROR * records[EPOCH]).all():
+            if ends_in_time and (errors <= EPOCH_ERROR + 2 * _SHARE_ERROR * records[EPOCH]).all():
                 fits.append((errors.mean(), cadence, steps))
     if len({cadence for _, cadence, _ in fits}) != 1:
         return None

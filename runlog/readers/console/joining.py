@@ -7,6 +7,7 @@ from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY, FINE_CLOCK, LIFE, Bar
+from runlog.records.closing_summary import EPOCH_ERROR
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.markers import ABSENT, Array
 
@@ -14,7 +15,7 @@ _MOST = 0.8
 _MOST_RECORDS_A_STEP = 70  # one for each rank or micro-batch; with more, the bar counts something else
 _MOST_TRIED = 40  # redraws whose distances are tried as the spacing of records
 _ROUND_CADENCE = 10
-_EPOCH_SHARE_ERROR, _EPOCH_ERROR = 0.01, 0.011  # Trainer prints an epoch with as few as two decimals
+_EPOCH_SHARE_ERROR = 0.01
 _SPACING_ERROR = 0.05
 _SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from it
 _NEAR_THE_END = 0.9
@@ -79,7 +80,7 @@ def _by_redraws(redraws: LineColumns, epochs: Array) -> Array | None:
 def _fit_the_epochs(steps: Array, epochs: Array) -> bool:
     if len(steps) != len(epochs):
         return False
-    return np.allclose(steps / steps[-1] * epochs[-1], epochs, _EPOCH_SHARE_ERROR, _EPOCH_ERROR)
+    return np.allclose(steps / steps[-1] * epochs[-1], epochs, _EPOCH_SHARE_ERROR, EPOCH_ERROR)
 
 
 def _late_steps(bar: Bar, at: Array, epochs: Array) -> Array:

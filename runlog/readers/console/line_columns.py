@@ -11,6 +11,11 @@ from runlog.records.table import Column, Table
 POSITION, LINE = "@position", "@line"  # the byte at which a part of a line begins, and its line
 
 
+def latest_above(marks: Array, positions: Array) -> Array:
+    """Find the nearest mark above each position, or -1."""
+    return np.asarray(np.append(-1, marks)[np.searchsorted(marks, positions)])
+
+
 class LineColumns(dict[str, Array]):
     """Keys that begin with `@` or `#` are the reader's own."""
 

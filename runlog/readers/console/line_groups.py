@@ -14,7 +14,7 @@ from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
 from runlog.records.keys import are_twins, higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
-from runlog.records.markers import ABSENT, is_written
+from runlog.records.markers import ABSENT, Array, is_written
 from runlog.records.series import TIME_KEY
 
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
@@ -125,6 +125,10 @@ class LineGroup:
         return self.split in ("val", "test") and "train" not in map(split_of, self.losses)
 
     @property
+    def has_held_out_results(self) -> bool:
+        return self.is_record and self.is_evaluation and bool(self.losses or self.scores)
+
+    @property
     def heads_evaluations(self) -> bool:
         """Whether its lines are like `Evaluating at step 500`, with a count that rises from each to the next."""
         is_a_heading = self.kind.role == "heading" and self.is_evaluation and self.lines.size > 1
@@ -154,6 +158,11 @@ class LineGroup:
         held_out = [key for key in self.losses if key not in self.training_losses]
         is_one_result = self.lines.size == 1 and "plain" in map(loss_kind, held_out)
         return self.lines.size <= 20 and not is_one_result
+
+
+def positions_of(groups: list[LineGroup]) -> Array:
+    """Give the positions of all these groups' lines, in order."""
+    return np.sort(np.concatenate([[], *(each.lines[POSITION] for each in groups)]))
 
 
 def _closes_a_run(key: str) -> bool:

@@ -88,10 +88,13 @@ def _named_by_its_label(cells: dict[str, Formula], label: str) -> dict[str, Form
     """Call a dictionary's items losses where its label does, as in `Losses {'ner': 12.5}`."""
     if not _OF_LOSSES.search(label) or not is_loss(label):
         return cells
-    return {f"{key}_loss" if key.isidentifier() and not _is_known(key) else key: each for key, each in cells.items()}
+    return {
+        f"{key}_loss" if key.isidentifier() and not _names_another_quantity(key) else key: each
+        for key, each in cells.items()
+    }
 
 
-def _is_known(key: str) -> bool:
+def _names_another_quantity(key: str) -> bool:
     return key == counters.EPOCH or term("measure").is_in(key) or says(key, "score")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup
-from runlog.records.counting import falls_like_a_loss, goes_wrong
+from runlog.records.counting import FEWEST_STEPS_BETWEEN_EVALUATIONS, falls_like_a_loss, goes_wrong
 from runlog.records.keys import higher_is_better, is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
 
@@ -20,7 +20,6 @@ _SAYS_TRAINING, _SAYS_ONLY_TRAINING = 0.6, 1.1  # without a counter, the word is
 _IS_A_DIALECTS = 1
 _CLOSE = 0.3
 _FEWEST_WITHOUT_A_SIGN = 5
-_FEWEST_STEPS_BETWEEN_EVALUATIONS = 100
 _FEWEST_UNCOUNTED = 50
 _FEWEST_UNCOUNTED_RESULTS = 10
 _FEWEST_BARE_ITERATIONS = 200
@@ -135,7 +134,7 @@ def _shows_learning(group: LineGroup) -> bool:
 def evaluates_as_it_trains(group: LineGroup) -> bool:
     """Tell evaluations that show how far training came from the batches of a lone evaluation."""
     lines = group.lines
-    if not (group.is_record and group.is_evaluation and (group.losses or group.scores)):
+    if not group.has_held_out_results:
         return False
     if STEP not in lines:
         return bool(np.diff(lines[EPOCH]).any()) if EPOCH in lines else _shows_learning(group)
@@ -144,7 +143,7 @@ def evaluates_as_it_trains(group: LineGroup) -> bool:
     if group.counter not in ("#global", "#step", "#iter") or group.moves < 2:
         return False
     # An evaluation's own batches have a total, or come close together.
-    is_far_apart = TOTAL_STEPS not in lines and np.median(np.diff(lines[STEP])) >= _FEWEST_STEPS_BETWEEN_EVALUATIONS
+    is_far_apart = TOTAL_STEPS not in lines and np.median(np.diff(lines[STEP])) >= FEWEST_STEPS_BETWEEN_EVALUATIONS
     has_learnt = any(lines[key][-1] < 0.5 * lines[key][0] for key in group.losses)
     return bool(is_far_apart and (group.counter == "#global" or has_learnt)) or (
         group.counter != "#iter" and "train" in map(split_of, group.measures)
@@ -183,8 +182,7 @@ def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
 
 def _has_a_heading_with_the_step(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell results that each stand below a line such as `Evaluating at step 500`."""
-    has_results = group.is_record and group.is_evaluation and bool(group.losses or group.scores)
-    return has_results and any(
+    return group.has_held_out_results and any(
         each.heads_evaluations and 0 <= each.lines.size - group.lines.size <= 1 for each in groups
     )
 

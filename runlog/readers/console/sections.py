@@ -4,23 +4,14 @@ import numpy as np
 
 from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
-from runlog.readers.console.line_columns import LINE, POSITION
-from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.line_columns import LINE, POSITION, latest_above
+from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.records.keys import is_held_out, split_of
 from runlog.records.markers import Array
 
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
 _FEWEST_LEVELS, _ANOTHER_LEVEL = 6, 1.5  # a factor
-
-
-def _positions(groups: list[LineGroup]) -> Array:
-    return np.sort(np.concatenate([[], *(each.lines[POSITION] for each in groups)]))
-
-
-def _latest_above(marks: Array, positions: Array) -> Array:
-    """Find the nearest mark above each position, or -1."""
-    return np.asarray(np.append(-1, marks)[np.searchsorted(marks, positions)])
 
 
 def _is_an_evaluations_heading(group: LineGroup) -> bool:
@@ -43,19 +34,19 @@ def _ends_a_section(group: LineGroup) -> bool:
 def _in_sections(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the lines under an evaluation's heading, where training printed the same lines just above it."""
     positions = group.lines[POSITION]
-    opens = _positions(list(filter(_is_an_evaluations_heading, groups)))
-    closes = _positions([each for each in groups if each is not group and _ends_a_section(each)])
+    opens = positions_of(list(filter(_is_an_evaluations_heading, groups)))
+    closes = positions_of([each for each in groups if each is not group and _ends_a_section(each)])
     is_new_epoch = np.abs(np.diff(group.lines.column(EPOCH), prepend=np.nan)) > 0
     closes = np.union1d(closes, positions[is_new_epoch] - 1)
-    opened, closed = _latest_above(opens, positions), _latest_above(closes, positions)
+    opened, closed = latest_above(opens, positions), latest_above(closes, positions)
     is_inside = opened > closed
-    epoch_headings = _positions(
+    epoch_headings = positions_of(
         [each for each in groups if EPOCH in each.lines and not each.measures and not each.is_evaluation]
     )
-    is_turn = (np.diff(is_inside.astype(int)) > 0) & (np.diff(_latest_above(epoch_headings, positions)) == 0)
+    is_turn = (np.diff(is_inside.astype(int)) > 0) & (np.diff(latest_above(epoch_headings, positions)) == 0)
     if STEP in group.lines:  # an evaluation counts its own batches
         is_turn &= np.diff(group.lines[STEP]) <= 0
-    is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * len(np.unique(_latest_above(closes, opens))))
+    is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * len(np.unique(latest_above(closes, opens))))
     return np.asarray(is_inside & np.isin(closed, closed[1:][is_turn]) & is_usual)
 
 
@@ -89,9 +80,9 @@ def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> 
     trains = (each for each in groups if each is not group and (each.losses or (each.counter and each.moves > 2)))
     if not any(each.first_position < positions[-1] for each in trains):
         return False  # before any training, as a setting is
-    last = _latest_above(_positions([each for each in groups if each.is_evaluation]), positions)
+    last = latest_above(positions_of([each for each in groups if each.is_evaluation]), positions)
     others = [each for each in groups if each.is_evaluation or each.losses or each.counter or not each.scores]
-    return bool(np.mean((last == _latest_above(_positions(others), positions)) & (last >= 0)) >= 2 / 3)
+    return bool(np.mean((last == latest_above(positions_of(others), positions)) & (last >= 0)) >= 2 / 3)
 
 
 def _opens_with_a_held_out_score(group: LineGroup, groups: list[LineGroup]) -> bool:
@@ -140,9 +131,9 @@ def _has_only_bare_scores(group: LineGroup) -> bool:
 def _second_scores(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the held-out half of a score's lines, where training and evaluation each print it below their own words."""
     positions = group.lines[POSITION]
-    opens = _positions([each for each in groups if each.is_evaluation])
+    opens = positions_of([each for each in groups if each.is_evaluation])
     trains = (each for each in groups if each.training_losses or (EPOCH in each.lines and not each.is_evaluation))
-    opened, trained = _latest_above(opens, positions), _latest_above(_positions(list(trains)), positions)
+    opened, trained = latest_above(opens, positions), latest_above(positions_of(list(trains)), positions)
     is_marked, stand_below = opened > trained, max(opened[0], trained[0]) >= 0
     take_turns = group.lines.size > 2 and np.mean(np.diff(is_marked.astype(int)) != 0) > _MOST
     return np.asarray(is_marked & take_turns & stand_below)
@@ -152,10 +143,17 @@ def _ends_in_a_test(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell an evaluation whose last line alone follows a test's heading, where one function prints both."""
     if not (group.is_record and group.split == "val" and group.lines.size > 2):
         return False
-    tests = _positions([each for each in groups if _is_an_evaluations_heading(each) and each.split == "test"])
-    trains = _positions([each for each in groups if each.training_losses])
+    tests = positions_of([each for each in groups if _is_an_evaluations_heading(each) and each.split == "test"])
+    trains = positions_of([each for each in groups if each.training_losses])
     before, last = group.lines[POSITION][-2:]
     return bool(len(tests) and before < tests[0] < last and len(trains) and trains[-1] < before)
+
+
+def _cut_in_two(groups: list[LineGroup], group: LineGroup, is_marked: Array, splits: tuple[str | None, str]) -> None:
+    """Replace a group by its unmarked lines and its marked ones, which get these splits."""
+    groups.remove(group)
+    for rows, split in zip((~is_marked, is_marked), splits):
+        groups.append(LineGroup(group.kind, group.lines.take(rows), split, group.counter))
 
 
 def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
@@ -175,16 +173,11 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
         if is_marked.all():
             group.split = "val"
         elif is_marked.any():
-            marked.remove(group)
-            marked.append(LineGroup(group.kind, group.lines.take(~is_marked), None, group.counter))
-            marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
+            _cut_in_two(marked, group, is_marked, (None, "val"))
     for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _has_only_bare_scores(each)]:
         if (is_marked := _second_scores(group, marked)).any():
-            marked.remove(group)
-            marked.append(LineGroup(group.kind, group.lines.take(~is_marked), "train", group.counter))
-            marked.append(LineGroup(group.kind, group.lines.take(is_marked), "val", group.counter))
+            _cut_in_two(marked, group, is_marked, ("train", "val"))
     for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _ends_in_a_test(each, groups)]:
-        marked.remove(group)
-        marked.append(LineGroup(group.kind, group.lines.take(slice(-1)), "val", group.counter))
-        marked.append(LineGroup(group.kind, group.lines.take(slice(-1, None)), "test", group.counter))
+        is_last = np.arange(group.lines.size) == group.lines.size - 1
+        _cut_in_two(marked, group, is_last, ("val", "test"))
     return marked

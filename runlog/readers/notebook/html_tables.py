@@ -11,11 +11,11 @@ from runlog.readers.console import tables
 from runlog.readers.console.counters import EPOCH, counter_named
 from runlog.readers.notebook import Piece
 from runlog.records import clocks
+from runlog.records.closing_summary import EPOCH_ERROR
 from runlog.records.keys import MEAN_TIME_KEY, is_loss
 
 _MOST_COLUMNS = 22  # a printed table's limit, less the two that the bar may add
 _RATE_SHARE_ERROR, _RATE_ERROR = 0.03, 0.006  # from whole seconds, and from two decimals
-_EPOCH_ERROR = 0.011  # it has two decimals
 _STEPS_AHEAD = 1  # while it trains, the bar shows the step that is under way
 _VALUE = re.compile(r"[-+]?(\d[\d.:]*(e[-+]?\d+)?%?|nan|inf)", re.IGNORECASE)
 # Hugging Face's, as in `[ 120/500 01:02 < 03:17, 1.92 it/s, Epoch 0.72/3]`. An evaluation's names no epoch.
@@ -32,7 +32,7 @@ def _steps_an_epoch(progress: re.Match[str], epochs: list[str]) -> int | None:
     if rest or not length or not first or epochs != [str(first + each) for each in range(len(epochs))]:
         return None
     step = int(progress["step"])
-    agrees = abs(step - length * float(progress["epoch"])) <= _STEPS_AHEAD + _EPOCH_ERROR * length
+    agrees = abs(step - length * float(progress["epoch"])) <= _STEPS_AHEAD + EPOCH_ERROR * length
     return length if agrees and length * int(epochs[-1]) <= step else None
 
 
@@ -115,26 +115,25 @@ class HtmlTable:
         pairs = (pair for column in columns for pair in pairwise(column))
         return self.is_data_frame and any(above == "NaN" and below[-1:].isdigit() for above, below in pairs)
 
-    def _figures(self) -> tuple[list[str], list[_Row]]:
-        """Give the named columns, with the counter first, and their rows. A cell without a number is a dash."""
-        names = self._names()
-        places = [at for at, name in enumerate(names) if name and not name[0].isdigit()]
-        places = sorted(places, key=lambda at: counter_named(names[at]) is None)[:_MOST_COLUMNS]
+    def _figures(self, places: list[int], width: int) -> list[_Row]:
+        """Give these columns of each row that has the header's width. A cell without a number is a dash."""
         empty = "NaN" if self._has_gaps() else ""
-        rows = []
-        for row in self.body:
-            if len(row.cells) == len(names):
-                cells = (row.cells[at] for at in places)
-                rows.append(
-                    _Row(row.line, [each if _VALUE.fullmatch(each) and each != empty else "-" for each in cells])
-                )
-        return [names[at] for at in places], rows
+
+        def figure(cell: str) -> str:
+            return cell if _VALUE.fullmatch(cell) and cell != empty else "-"
+
+        whole = (row for row in self.body if len(row.cells) == width)
+        return [_Row(row.line, [figure(row.cells[at]) for at in places]) for row in whole]
 
     def printed(self) -> Iterator[Piece]:
         """Yield the header and the rows, if this is a table of losses by step or epoch."""
-        names, rows = self._figures()
+        header = self._names()
+        places = [at for at, name in enumerate(header) if name and not name[0].isdigit()]
+        places = sorted(places, key=lambda at: counter_named(header[at]) is None)[:_MOST_COLUMNS]
+        names = [header[at] for at in places]
         if not tables.names_of(" | ".join(names)) or not any(map(is_loss, names)):
             return
+        rows = self._figures(places, len(header))
         if progress := _PROGRESS.search(self.caption):
             if not rows:
                 yield self.rows[0].line, _as_a_bar(progress)
