@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import socket
-import subprocess
 import threading
 import time
 
@@ -103,32 +102,42 @@ class Witness:
 
     def __init__(self, flags: Flags) -> None:
         self._flags = flags
-        self._process: subprocess.Popen[bytes] | None = None
+        self.pid: int | None = None
+        self._input_fd = -1  # `cat` waits on this pipe, and so ends when runlog does
         self._seen_s: dict[int, float] = {}  # by signal
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
-
     def start(self) -> None:
-        blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)  # `cat` would inherit the block
+        # Only `cat` may have these unblocked. One that reached runlog unblocked, even for a moment, would end it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ()) - _AWAITED
         with contextlib.suppress(OSError, AttributeError):  # only Linux has prlimit
-            nothing = subprocess.DEVNULL
-            self._process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=nothing, stderr=nothing)
-            self._flags.witness_pid = self._process.pid
-            resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+            self.pid = self._flags.witness_pid = self._spawn(mask)
+            resource.prlimit(self.pid, resource.RLIMIT_CORE, (0, 0))
+
+    def _spawn(self, mask: set[int]) -> int:
+        read_fd, self._input_fd = os.pipe()
+        silenced = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+        actions = [(os.POSIX_SPAWN_DUP2, read_fd, 0), *silenced]
+        try:
+            return os.posix_spawnp(
+                "cat", ["cat"], os.environ, file_actions=actions, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
+            )
+        finally:
+            os.close(read_fd)
+
+    def _forget(self) -> None:
+        if self._input_fd >= 0:
+            os.close(self._input_fd)
+        self.pid, self._input_fd = None, -1
 
     def changed(self, status: int) -> None:
         """Take what `waitpid` said of the witness, and make it ready for the next signal."""
-        if not self._process or os.WIFCONTINUED(status):
+        if self.pid is None or os.WIFCONTINUED(status):
             return
         if os.WIFSTOPPED(status):
             self._seen_s[os.WSTOPSIG(status)] = time.monotonic()
-            os.kill(self._process.pid, signal.SIGCONT)
+            os.kill(self.pid, signal.SIGCONT)
             return
-        self._process.returncode = os.waitstatus_to_exitcode(status)
-        self._process = None
+        self._forget()
         if os.WIFSIGNALED(status):
             self._seen_s[os.WTERMSIG(status)] = time.monotonic()
             self.start()
@@ -140,8 +149,8 @@ class Witness:
         return None if time.monotonic() < received_s + _SPREAD_S else False
 
     def close(self) -> None:
-        if self._process:
+        if self.pid is not None:
             with contextlib.suppress(OSError):
-                os.kill(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        self._process = None
+                os.kill(self.pid, signal.SIGKILL)
+                os.waitpid(self.pid, 0)
+        self._forget()

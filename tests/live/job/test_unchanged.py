@@ -57,8 +57,10 @@ def test_any_signal_that_the_job_handles_reaches_it_once_and_ends_nothing():
     program = f"""
 for number in {list(map(int, to_all + to_runlog))}:
     signal.signal(number, lambda number, _: os.write(1, bytes([number])))
+import select
 print()
-sys.stdin.read()"""
+while not select.select([0], [], [], 0.05)[0]:  # a signal just before a blocking read would wait for its handler
+    pass"""
     with started(RUN + python(program), process_group=0) as job:
         job.stdout.readline()
         for number in to_all + to_runlog:
