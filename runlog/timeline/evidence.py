@@ -3,13 +3,14 @@
 import numpy as np
 
 from runlog.records import clocks
-from runlog.records.keys import IS_STEP_KEY, says
-from runlog.records.markers import Array, is_number
+from runlog.records.keys import IS_STEP_KEY, is_a_result, is_held_out, says
+from runlog.records.markers import Array, is_given, is_number
 from runlog.records.table import Table
 
 # Stretches and not single rows, since most evidence is in how neighbours differ.
 _STRETCHES, _STRETCH_ROWS = 4, 500
 _FEWEST_STEPS_AN_EPOCH = 20
+_TRUTHS = {"true": 1, "false": 0}
 _TEXT_STRETCH_ROWS = 125  # a date takes far longer to read than a number
 
 
@@ -144,9 +145,32 @@ def pace_to_the_end(table: Table, step_key: str, total_key: str, time_left_key: 
     return float(usual) if high < 2 * low else None
 
 
+def _truths(table: Table, key: str) -> Array | None:
+    """Read a key as 1 for true and 0 for false, if it holds nothing else."""
+    values = table.dense(key).copy()
+    if texts := table.texts.get(key):
+        values[texts.rows] = [_TRUTHS.get(text.lower(), -1) for text in texts.values]
+    return values if np.isin(values[is_given(values)], (0, 1)).all() else None
+
+
+def _flagged_rows(table: Table) -> Array | None:
+    """Mark the rows that a flag such as `"eval": true` or `is_train` gives to an evaluation.
+
+    Where an evaluation's results have keys of their own, the flag only says that a step also has those.
+    """
+    keys = table.key_names()
+    flags = [key for key in keys if says(key, "split_flag")]
+    if not flags or any(is_held_out(key) and is_a_result(key) for key in keys):
+        return None
+    for key in flags:
+        if (truths := _truths(table, key)) is not None and (mask := truths == is_held_out(key)).any():
+            return None if mask.all() else np.asarray(mask)
+    return None
+
+
 def held_out_rows(table: Table) -> Array | None:
     """Mark the rows that say they are an evaluation, as `"split": "val"` does."""
-    mask = table.dense(IS_STEP_KEY) == 0 if IS_STEP_KEY in table.numbers else None
+    mask = table.dense(IS_STEP_KEY) == 0 if IS_STEP_KEY in table.numbers else _flagged_rows(table)
     for column in (column for key, column in table.texts.items() if says(key, "split_key")):
         if words := {text for text in set(column.values) if says(text[:40], "evaluation_heading")}:
             mask = np.zeros(table.size, bool) if mask is None else mask

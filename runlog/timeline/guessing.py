@@ -47,6 +47,7 @@ class Merit(NamedTuple):
     is_not_a_tests: bool
     is_the_trainers: bool  # and was not added by a reader
     is_a_peak: bool
+    is_the_jobs: bool  # and not the rate of one GPU
     rows: int
     commonness: int
 
@@ -225,6 +226,7 @@ class Guesser:
             is_not_a_tests=not is_test,
             is_the_trainers=not key.startswith("_") or name == "elapsed_s",
             is_a_peak=name.startswith("memory") and says(key, "peak"),
+            is_the_jobs=not (name == "tokens_per_sec" and names.is_per_gpu(key)),
             rows=count,
             commonness=-each.preference,
         )

@@ -12,7 +12,7 @@ from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import ABSENT, Array, is_given, is_null, is_number
 from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
-from runlog.timeline import counter, evidence, scores, trainings, values, writers
+from runlog.timeline import counter, evidence, fillers, scores, trainings, values, writers
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, SCORE, STEP_CELL, TRAINING
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
@@ -207,6 +207,7 @@ def _counted_on(records: Records, note: str, is_lower_bound: bool = False) -> No
 def _repair(records: Records, log: Log, may_be_several: bool) -> None:
     """Make the training rows one rising count, so far as the run itself went forward."""
     rows, steps = records.rows, records.rows["step"]
+    records.notes += fillers.drop(rows)
     for name in ("train_loss", "val_loss"):
         if name in rows:
             records.notes += writers.drop_placeholders(rows, name)
