@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.memory import MemoryStats
-from runlog.readers.console import joining, ranking, ranks, tables
-from runlog.readers.console.bars import RICH_TIME_TO_GO
+from runlog.readers.console import joining, ranking, ranks, tables, unwrapping
 from runlog.readers.console.line_columns import LINE, POSITION, GrowingColumns, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.planner import Planner, dialects_in
@@ -23,32 +22,12 @@ from runlog.readers.streams.decoder import LineDecoder
 from runlog.readers.streams.pieces import Pieces
 from runlog.records.log import LineKind, Log
 
-# Rich wraps a bar's figures onto indented lines below it.
-_RICH_BAR = "\u2501".encode()
-_WRAPPED = re.compile(rf"(• {RICH_TIME_TO_GO} +[\d.]+it/s[^\n\r]*)((?:\n {{20,}}\S[^\n\r]*)+)".encode())
-_RICH_REDRAW = re.compile(r"(?<![^\n\r])[^\n\r]*• [^\n\r]*(?:\n {20,}\S[^\n\r]*)*".encode())
-# With a space here, `12/30 0:00:03` would be read as a date and a time of day.
-_AFTER_RICH_COUNT = re.compile(r"(?<=\d/\d\d) (?=\d+:\d\d:\d\d •)".encode())
-_COLOUR = re.compile(text.ANSI.pattern.encode())
-_MAY_BE_WRAPPED = re.compile(rb"[^\n\r]*\xe2\x80\xa2[^\n\r]*it/s[^\n\r]*\n(?: {20,}[^\n\r]*\n)*\Z")
 _RECENT_BYTES = 8192
 
 
 def detect(head: Head) -> bool:
     """Any text may be one, with its first record far below the head. An empty result says that it was not."""
     return bool(head.text.strip())
-
-
-def _unwrapped(match: re.Match[bytes]) -> bytes:
-    words = (word for word in match[2].split() if word.strip(b"0123456789:-"))  # without the time to go
-    return b" ".join([match[1].rstrip(), *words]) + b"\n" * match[2].count(b"\n")
-
-
-def _as_one_plain_line(redraw: re.Match[bytes]) -> bytes:
-    """Put a redraw of Rich's bar on one line. It keeps its length, so that later bytes keep their places."""
-    plain = _WRAPPED.sub(_unwrapped, _COLOUR.sub(b"", redraw[0]))
-    line, newline, rest = _AFTER_RICH_COUNT.sub(b"\t", plain).partition(b"\n")
-    return line + b" " * (len(redraw[0]) - len(plain)) + newline + rest
 
 
 class ConsoleDecoder(LineDecoder):
@@ -64,15 +43,10 @@ class ConsoleDecoder(LineDecoder):
 
     def whole_bytes(self, data: bytes) -> int:
         """A redraw is whole at the next carriage return, so a bar is read as it moves."""
-        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        start = max(0, end - _RECENT_BYTES // 4)
-        held = _RICH_BAR in data[start:end] and _MAY_BE_WRAPPED.search(data, start, end)
-        return held.start() if held else end
+        return unwrapping.end_of_whole_records(data, max(data.rfind(b"\n"), data.rfind(b"\r")) + 1)
 
     def _pieces(self, block: bytes, first_line: int) -> Pieces:
-        if not block.isascii() and _RICH_BAR in block:
-            block = _RICH_REDRAW.sub(_as_one_plain_line, block)
-        return Pieces(block, first_line, f"{self._scanner.wanted}|(?:{self._planner.wanted})")
+        return Pieces(unwrapping.unwrapped(block), first_line, f"{self._scanner.wanted}|(?:{self._planner.wanted})")
 
     def take(self, block: bytes, first_line: int) -> None:
         pieces = self._pieces(block, first_line)
@@ -126,13 +100,13 @@ class ConsoleDecoder(LineDecoder):
         self._scanner.is_at_the_end = True
 
     def _lines_by_kind(self) -> dict[Kind, LineColumns]:
-        """With a redraw that still waits for its carriage return."""
+        """With a redraw that still waits for its carriage return, or a message that may go on."""
         parts = {kind: columns.lines for kind, columns in self._columns.items()}
         if self.pending.rstrip(b" ").endswith((b"]", b"\n")) and len(self.pending) < _RECENT_BYTES:
             for kind, lines in self._planner.read(
                 self._pieces(text.clean(self.pending) + b"\n", self.next_line), self._offset
             ):
-                if kind.role == "bar":
+                if kind.role == "bar" or (kind.role == "record" and self.pending.endswith(b"\n")):
                     parts[kind] = LineColumns.stacked([parts[kind], lines]) if kind in parts else lines
         return parts
 

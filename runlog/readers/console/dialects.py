@@ -9,7 +9,7 @@ from typing import Any
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.readers.console import counters
-from runlog.readers.console.values import Formula, SampleLine, value_at
+from runlog.readers.console.values import Formula, SampleLine, Value, value_at
 from runlog.records.keys import is_held_out, is_loss
 
 VERSION = 1
@@ -17,6 +17,7 @@ VERSION = 1
 _SPLITS = {"ignore": "ignore", "evaluation": "val", "step": "train", "fact": "fact"}
 _SETTINGS = {"samples": list, "rename": dict, "units": dict, "pairs": bool, "one_line_an_epoch": bool, "words": str}
 _COUNTERS = {"step": "#global", "total_steps": "#global/"}
+_LIST, _ITEM = re.compile(r"\[.*\]"), re.compile(r"[^][, ]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +43,19 @@ class Dialect:
         for group, text in match.groupdict().items():
             if text is not None:
                 sample.blank(*match.span(group))
-            if text and not group.startswith("_") and (value := value_at(sample, *match.span(group))):
+            if text and not group.startswith("_") and (value := _value_in(sample, *match.span(group))):
                 unit = value.unit if value.unit in ("ms", "MiB") else self.units.get(group)
                 key = f"val_{group}" if split == "val" and is_loss(group) and not is_held_out(group) else group
                 yield _COUNTERS.get(key, f"{key}({unit})" if unit else key), value.formula
+
+
+def _value_in(sample: SampleLine, start: int, end: int) -> Value | None:
+    """Read a group's value. A list in square brackets holds the terms of a sum."""
+    if not _LIST.fullmatch(sample.original, start, end):
+        return value_at(sample, start, end)
+    terms = [value_at(sample, *each.span()) for each in _ITEM.finditer(sample.original, start, end)]
+    formulas = [each.formula for each in terms if each]
+    return Value(start, end, sum(formulas, Formula())) if 0 < len(formulas) == len(terms) else None
 
 
 def _pattern(text: Any, where: str) -> re.Pattern[str]:

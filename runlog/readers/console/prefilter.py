@@ -41,7 +41,7 @@ MAY_MATTER = (
     rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})(?:[^a-z0_]|$)",  # a number before its word
     rf"^0+ {_in_a_layout('split')} ",
     _BAR,
-    rf"^[^a-z]*{_COUNTER}\b|\b{_COUNTER}\b[^0]*{_LOSS}",  # a table's header
+    rf"^[^a-z]*{_COUNTER}\b|(?:\b{_COUNTER}\b|#  )[^0]*{_LOSS}",  # a table's header
     rf"{_ANY_SCORE}.*{_ANY_SCORE}",
     rf"^[^a-z0]*{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
     _TABLE_ROW,

@@ -14,6 +14,7 @@ from runlog.records.vocabulary import term
 COLUMN = "@column "  # before the place of a value that only a table's header names
 
 _WIDEST = 24
+_INITIALS = {"E": EPOCH, "#": "#step"}  # only a column's name is ever this short
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
@@ -54,12 +55,12 @@ def names_of(text: str) -> tuple[str, ...] | None:
     names = names if len(names) > 1 else text.split()
     counters = [_counter_of(name) for name in names]
     has_a_result = (any(counters) and any(map(is_loss, names))) or sum(bool(score_named(each)) for each in names) > 1
-    is_header = 1 < len(names) <= _WIDEST and (counters[0] or has_a_result)
+    is_header = 1 < len(names) <= _WIDEST and (has_a_result or (counters[0] and names[0] not in _INITIALS))
     return tuple(names) if is_header else None
 
 
 def _counter_of(name: str) -> str | None:
-    return counter_named(name.strip("#")) or counter_named(name.strip("#s"))
+    return _INITIALS.get(name) or counter_named(name.strip("#")) or counter_named(name.strip("#s"))
 
 
 def spellings(names: tuple[str, ...]) -> list[tuple[str, ...]]:

@@ -25,6 +25,7 @@ def figures_at(epoch, batch):
         "step": step,
         "loss": loss,
         "part": round(0.6 * loss, 4),
+        "rest": round(0.4 * loss, 4),
         "val": round(loss + 0.25, 4),
         "acc": acc,
         "pct": round(100 * acc, 2),

@@ -256,3 +256,9 @@ def test_a_time_on_each_epochs_last_batch_is_not_one_steps():
         "Epoch:{n} Batch:1999/2000 Loss:{loss} Time:30.0s", 30
     )
     assert summary(text).metrics["latency/p50_ms"] in (None, pytest.approx(15, rel=0.01))
+
+
+@pytest.mark.parametrize("rates", ["tok/s/gpu 1000 | tok/s 8000", "8000 tok/s | 1000 tok/s/gpu"])
+def test_of_two_rates_the_whole_jobs_counts(rates):
+    text = "".join(f"step {step} | loss {3 / step:.4f} | {rates}\n" for step in range(1, 31))
+    has(summary(text), {"throughput/p50_tokens_per_sec": 8000})
