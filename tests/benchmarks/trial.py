@@ -76,10 +76,12 @@ def verdicts(entry, run) -> Iterator[Verdict]:
         yield _of_figures("figures", entry["figures"], run)
     if score := entry.get("score"):
         yield _of_figures("score", {f"score/{key}": score[key] for key in ("best", "last") if key in score}, run)
-    if (wanted := entry.get("trainings")) and (run or wanted > 1):
+    wanted = entry.get("trainings") or 0
+    counts = wanted if isinstance(wanted, list) else [wanted]
+    if wanted and (run or min(counts) > 1):
         count = len(run.get("trainings") or [run]) if run else 0
-        question = "several trainings" if wanted > 1 else "one training"
-        yield Verdict(question, "right" if count == wanted else "wrong", f"{count}, not {wanted}")
+        question = "several trainings" if min(counts) > 1 else "one training"
+        yield Verdict(question, "right" if count in counts else "wrong", f"{count}, not {wanted}")
     if "cause" in entry:
         yield _of_a_death(entry, run)
     if run and not entry["died"]:
