@@ -13,7 +13,7 @@ from runlog.readers.console.planner import Planner, dialects_in
 from runlog.readers.console.plans import Kind
 from runlog.readers.console.relaunches import Openings
 from runlog.readers.console.shapes import unglued
-from runlog.readers.endings.signatures import Scanner
+from runlog.readers.endings.signatures import Scanner, exception_in
 from runlog.readers.endings.verdict import with_verdict
 from runlog.readers.sidecars import memory
 from runlog.readers.streams import text
@@ -69,7 +69,7 @@ class ConsoleDecoder(LineDecoder):
     def _is_cut(self, piece: str) -> bool:
         """Whether a last line without a line end is a record that lacks keys or digits which the ones before have."""
         found = [kind for kind, _ in self._planner.read(Pieces(f"{piece}\n".encode(), 1)) if kind.role == "record"]
-        if not found:
+        if not found or exception_in(piece)[0]:
             return False
         lines = (
             re.split(r"[\r\n]", text.ANSI.sub("", self._recent.decode(errors="replace")))[1:]

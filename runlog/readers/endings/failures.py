@@ -71,6 +71,7 @@ class Failure:
     follows_an_opening: bool
     is_confirmed: bool = False  # a process is known to be dead, which a traceback alone does not show
     is_uncaught: bool = False
+    is_from_the_top: bool = False  # no function caught it, though the script's top level may have
     is_aside: bool = False  # in a helper thread, or as the interpreter exits
 
 
@@ -137,7 +138,7 @@ class FailureReader:
         self._open_tracebacks = 0  # whose exception is yet to come
         self._traceback_line = self._frame_line = self._aside_line = self._chain_line = -(10**9)
         self._is_aside = self._is_chained = self._is_afresh = self._has_opened = self._is_uncaught = False
-        self._is_expandable_set = False
+        self._is_expandable_set = self._is_from_the_top = False
 
     def _begin_traceback(self, event: Event) -> None:
         self._is_chained = event.line - self._chain_line <= 3
@@ -187,12 +188,14 @@ class FailureReader:
             self._has_opened,
             is_confirmed=is_confirmed,
             is_uncaught=is_uncaught,
+            is_from_the_top=is_uncaught or (is_raised and self._is_from_the_top),
             is_aside=is_aside,
         )
         before = self.failures[-1] if self.failures else None
         # In a chain, the last exception is the one that ended the program, unless an earlier one says more.
         if is_raised and self._is_chained and before and before.ending.cause == "exception" and weight >= before.weight:
-            before.ending, before.weight, before.is_uncaught = ending, weight, failure.is_uncaught
+            before.ending, before.weight = ending, weight
+            before.is_uncaught, before.is_from_the_top = failure.is_uncaught, failure.is_from_the_top
         else:
             self.failures.append(failure)
         self._is_afresh = self._has_opened = False
@@ -201,6 +204,8 @@ class FailureReader:
             self._open_tracebacks += 1
 
     def _take_frame(self, event: Event) -> None:
+        if self._frame_line == self._traceback_line:
+            self._is_from_the_top = event.text.rstrip().endswith("in <module>")
         self._frame_line = event.line
         self._is_uncaught |= event.signature.role == "uncaught"
         if frame := own_frame_in(event.text):

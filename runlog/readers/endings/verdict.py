@@ -196,6 +196,15 @@ class _History:
         is_an_answer = is_signalled and later[0] - last_line <= SAME_FAILURE_LINES
         return not is_an_answer or has_reached_total(self._log)
 
+    def _closed_into_a_buffer(self, episode: list[Failure], last_line: int) -> bool:
+        """Tell whether the trainer's last word came before the failure, and was written out only as the job died."""
+        later = self.closing_lines[self.closing_lines > last_line]
+        if len(later) != 1 or self._step_lines.max(initial=0) > last_line or not len(self._step_lines):
+            return False
+        opens_again = any(each.signature.role == "opening" and each.line > last_line for each in self._scanner.events)
+        is_near = self._end_line - last_line <= _BUFFERED_LINES
+        return is_near and not opens_again and any(each.is_from_the_top for each in episode)
+
     def _end_with(self, root: Ending, last_line: int, is_confirmed: bool) -> None:
         outlived, is_followed = self._outlived, self._reader.is_followed(self._end_line)
         if root.is_echo and outlived and last_line - (outlived.line or 0) <= _BUFFERED_LINES:
@@ -219,7 +228,9 @@ class _History:
         self.ending = None
         are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
         goes_on = len(later_steps) > _LATE_STEPS and not are_last_steps
-        if not (restarted or goes_on or self._is_closed_after(root, last_line)):
+        if self._closed_into_a_buffer(episode, last_line):
+            self.ending = root
+        elif not (restarted or goes_on or self._is_closed_after(root, last_line)):
             self._end_with(root, last_line, is_confirmed)
         elif (is_confirmed or restarted) and len(later_steps):
             self.earlier.append(root)

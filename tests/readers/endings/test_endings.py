@@ -228,6 +228,7 @@ def test_an_error_that_the_job_has_outlived_before(last, status):
         ("worker received signal SIGTERM!", "cancelled"),
         ("Process finished with exit code 0", None),
         ("[2]+  Killed                  nvidia-smi -l 5", None),
+        ("trainer - ERROR - Training failed!", "exception"),
         ("Training failed: False", None),
         ("[WARNING] Training failed: no memory, retrying with a smaller batch", None),
         ("sh: 1: Syntax error: end of file unexpected", None),
@@ -249,3 +250,19 @@ def test_an_interrupt_after_a_new_start_is_a_death(between, status):
 def test_an_interrupt_long_after_a_caught_error_is_the_cause():
     text = traceback("KeyError: 3") + "fitting another model\n" * 200 + "Received signal 15, exiting\n"
     assert summary(text).ending.cause == "cancelled"
+
+
+BAR = "".join(f"\r{10 * n:3}%|#| {n}/10 [00:{2 * n:02}<00:00,  2.00s/it]" for n in range(11)) + "\n"
+BUFFERED = "{'loss': 2.14, 'epoch': 2.0}\n{'train_runtime': 20.0, 'train_samples_per_second': 0.5, 'epoch': 2.0}\n"
+
+
+@pytest.mark.parametrize(("function", "status"), [("<module>", "failed"), ("on_train_end", "finished")])
+def test_a_closing_summary_below_an_uncaught_error_came_out_of_a_buffer(function, status):
+    error = f'Traceback (most recent call last):\n  File "run.py", line 9, in {function}\n    save()\nKeyError: 3\n'
+    assert summary(BAR + error + BUFFERED).status == status
+
+
+def test_an_error_with_figures_is_whole_without_its_line_end():
+    error = "RuntimeError: MPS backend out of memory (MPS allocated: 7.12 GB, max allowed: 18.13 GB). Tried again."
+    text = BAR + f'Traceback (most recent call last):\n  File "run.py", line 9, in <module>\n    fit()\n{error}'
+    assert summary(text).ending.cause == "gpu-oom"
