@@ -285,8 +285,8 @@ def _start_again(fall: _Fall, passes_alike: int, passes_go_on: bool | None) -> B
     has_same_total = not abs(course.totals[row] - course.totals[row - 1]) > 0
     if is_whole and has_same_total and not fall.unlearns_many_passes:
         # Where the log names its epochs, only an outer loop, such as federated rounds, repeats them many times.
-        is_an_outer_loop = passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on and not course.follows_a_start[row]
-        may_be_a_loop = not course.has_epochs or is_an_outer_loop
+        is_an_outer_loop = passes_alike > _MOST_REPEATED_TRAININGS and passes_go_on
+        may_be_a_loop = (not course.has_epochs or is_an_outer_loop) and not course.follows_a_start[row]
         has_evidence = fall.reached_its_total or is_number(course.losses[fall.begun : row]).any()
         if may_be_a_loop and (passes_go_on or (passes_go_on is None and passes_alike > 2 and has_evidence)):
             return Boundary(

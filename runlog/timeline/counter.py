@@ -27,6 +27,12 @@ def _has_every_step(steps: Array) -> bool:
     return bool(np.mean(np.diff(steps) == 1) > 0.5 or (steps == steps[0]).all())
 
 
+def _counts_from_zero(steps: Array) -> bool:
+    """Tell a count that has a 0, or that shows every fiftieth step as 49, 99 and so on."""
+    first = steps.min()
+    return bool(first == 0 or (first % 5 == 4 and steps.max() > first and not ((steps + 1) % (first + 1)).any()))
+
+
 def _epoch_lengths(steps: Array, epochs: Array) -> Array:
     """Estimate the steps of each epoch, counted from 0. Only a log of every step shows that they differ."""
     lengths = np.full(int(min(epochs.max(), _MOST_EPOCHS)) + 1, steps.max())
@@ -34,7 +40,7 @@ def _epoch_lengths(steps: Array, epochs: Array) -> Array:
         reached = np.zeros(len(lengths))
         np.maximum.at(reached, epochs.astype(int), steps)
         lengths = np.where(reached > 0, reached, np.median(reached[reached > 0]))
-    return np.asarray(lengths + (steps.min() == 0))
+    return np.asarray(lengths + _counts_from_zero(steps))
 
 
 def _carried_steps(epochs_before: Array, totals: Array) -> Array:

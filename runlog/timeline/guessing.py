@@ -203,7 +203,7 @@ class Guesser:
             return not (len(values) > 5 and (values % 1 == 0).all() and (np.diff(values) > 0).all())
         if each.field == "step" and says(each.key, "counter_or_setting"):
             values = self._sample(each.key)
-            varies = len(np.unique(values)) > 0.3 * len(values) > 1
+            varies = len(np.unique(values)) > max(2, 0.3 * len(values))
             return evidence.counts_up(values) and evidence.rising_share(values) > 0.8 and varies
         if each.field == "total_steps":
             values = self._sample(each.key)

@@ -126,7 +126,9 @@ def _add_places(rows: Rows, log: Log) -> None:
 
 
 def _were_measured(table: Table, evaluations: Array) -> bool:
-    """Tell whether these rows hold another figure of an evaluation, such as its time or its accuracy."""
+    """Tell whether these rows, or those on their lines, hold another figure of an evaluation, such as its accuracy."""
+    lines = table.lines[evaluations]
+    evaluations = evaluations | np.isin(table.lines, lines[lines > 0])
     others = (column for key, column in table.numbers.items() if is_held_out(key))
     return any((evaluations[each.rows] & np.isfinite(each.values) & (each.values != 0)).any() for each in others)
 

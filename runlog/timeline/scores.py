@@ -176,7 +176,9 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     loss_key, val_key = (choices.origins.get(name, Origin("")).key or "" for name in ("train_loss", "val_loss"))
     if not keys:
         return _only_named_for_a_split(table, taken, loss_key)
-    if "val_loss" in choices.origins:  # no agent has one, so a bare "score" may as well be an error
+    # No agent has a validation loss or a discriminator, so a bare "score" may as well be an error or a critic's.
+    is_adversarial = any(says(key, "adversarial_training") for key in choices.candidates.get("train_loss", ()))
+    if "val_loss" in choices.origins or is_adversarial:
         keys = [key for key in keys if not says(key, "score_of_any_kind") or _kind_of(key) != "episodes"]
     held_out = evidence.held_out_rows(table)
     found = (_candidate(table, key, held_out, loss_key, val_key) for key in keys if key not in taken)

@@ -23,9 +23,9 @@ COUNTER_KEYS = (*NAMED_COUNTERS, BARE, LEADING)
 FRACTION, NAMELESS = "@fraction", "@nameless"
 
 _COUNT = r"(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d{1,20}|\d(?:\.\d+)?e\+\d+)"
-_ENDS = r"(?![\d.]*\.\d|\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
+_ENDS = r"(?![\d.]*\.\d|(?!loss)\w|:\d\d|-\d| ?(?:m?s|%|sec)\b(?![:=/]))"
 _OF = rf"(?:\s*(?:/|(?:out )?of|\|(?=\s?\d+\]))\s*(?P<total>{_COUNT}){_ENDS})?"
-_LINK = r"(?:\(\w+\)|(?<=no)\.)?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?['\"]?|,(?=\d))?[\[(]?\s*"
+_LINK = r"(?:\(\w+\)|(?<=no|ep)\.)?(?: ?(?:[-=]>|--(?= )))?[\s:=#\uff1a]*(?:['\"], ?['\"]?|,(?=\d))?[\[(]?\s*"
 _FROM = r"(?:\d{1,12}(?:-| to ))?"  # where the line is of a range of steps
 _STEPS = {
     key: re.compile(
@@ -39,7 +39,7 @@ _EPOCH_WORD = term("epoch_counter").pattern
 _EPOCH = re.compile(
     rf"(?<![a-z\d_/-])(?:{_EPOCH_WORD}|e(?=[1-9]\d*\W|0\d?\d?\W)|(?:^|(?<=\|)|(?<=\| ))epoch_"
     r"|(?<=^\W)epochs|^epochs(?=\W*\d+ ?/))"
-    rf"(?:-(?=\d+(?![\d.-]))|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?![a-z\d_]|\.\d|:\d\d)"
+    rf"(?:-(?=\d+(?![\d.-]))|{_LINK})(?P<count>\d{{1,9}}(?:\.\d+)?)(?!(?!loss)[a-z\d_]|\.\d|:\d\d)"
     r"(?:\]?\s*(?:/|(?:out )?of|\|(?=\d+\]))\s*\[?(?P<total>\d{1,9})(?!\w|\.\d))?\]?",
     re.IGNORECASE,
 )

@@ -60,6 +60,12 @@ _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
 _HAS_A_COMMA = re.compile(r"-?\d+,\d+(?![\d,]*\.\d|\d)")
+_IN_PROSE = re.compile(
+    r" (?:of|the|on|for|over|per|last) \d+ [a-z]| (?:after|across|past|previous) \d+ [a-z]$| of (?:\d+ ?:|\(\d+,)"
+)
+_LONGEST_PREPOSITION = 10  # with its spaces
+_LOSS_AND_A_COMMA = re.compile(rf"(?<![\w/])(?P<name>(?:\w+_)?{term('loss').pattern}(?:_\w+)?):?, ?$", re.IGNORECASE)
+_AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|]|\w+ ?[:=])")
 
 
 @dataclass
@@ -119,8 +125,7 @@ def _group_at(text: str, position: int) -> str:
 
 def _is_in_prose(text: str, value: Value) -> bool:
     """Tell whether a number says what was measured, as in `accuracy of 100 images` or `accuracy of 3: 57%`."""
-    around = text[max(0, value.start - 6) : value.end + 2]
-    return re.search(r" (?:of|the|on|for|over|per|last) \d+ [a-z]| of (?:\d+ ?:|\(\d+,)", around) is not None
+    return _IN_PROSE.search(text, max(0, value.start - _LONGEST_PREPOSITION), value.end + 2) is not None
 
 
 def _is_an_empty_setting(key: str, value: Value) -> bool:
@@ -204,12 +209,20 @@ def _opening_split(sample: SampleLine) -> str | None:
     return split_of(opening["split"]) if is_a_count or first.unit == "ms" else None
 
 
+def _loss_before_a_comma(label: str, text: str, value: Value) -> re.Match[str] | None:
+    """Find the key in `loss_train, 0.17`. A count, a time or a sentence after the comma is no value of it."""
+    is_a_value = not value.unit and value.formula.last_digit < 1 and _AFTER_A_PAIR.match(text, value.end)
+    return _LOSS_AND_A_COMMA.search(label) if is_a_value else None
+
+
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
     """Yield each value with its label and its name. A name goes on past a number in prose."""
     position = 0
     earlier_label = unfinished = count = name_before = ""
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
+        if not name and (key := _loss_before_a_comma(label, sample.text, value)):
+            label, name = label[: key.start()], key["name"]
         if unfinished and not label.strip():
             name = _past_its_count(unfinished, count, name)
         if _is_in_prose(sample.text, value):

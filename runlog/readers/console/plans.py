@@ -21,6 +21,7 @@ _CODE = re.compile(
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}\s]{0,12})?\}|File \""
     r"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
+    r"|^ +\(\w+\): (?:\d+ x )?[A-Z]\w+\("  # a layer, as PyTorch prints a model
     r"|^ +\w+ = \(?\d ?[-+*/] ?[a-z(]"  # as a warning quotes it
 )
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
@@ -184,7 +185,7 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
     if _has_measures(own, is_counted or leads_a_loss) or pairs.DECIMAL_COMMA in cells:
         return _plan("record", cells | key_digits.cells_of(sample, own), split)
-    if term("evaluation_heading").is_in(sample.text):
+    if term("evaluation_heading").is_in(sample.text) and not term("about_a_model").is_in(sample.text):
         is_a_test = pairs.split_named(sample.text) == "test"
         return _plan("heading", cells if is_counted else {}, "test" if is_a_test else "val")
     if is_counted or any(key.startswith(counters.LABEL) for key in cells):

@@ -58,6 +58,21 @@ def _passes_of_another_length(group: LineGroup, groups: list[LineGroup]) -> Arra
     return np.asarray(is_inside & (not np.isin(totals[is_inside], totals[~is_inside]).any()))
 
 
+def _second_passes(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the rest of each epoch from where it is printed again, if an evaluation's heading stands just there."""
+    lines = group.lines
+    is_same_epoch = np.diff(lines.column(EPOCH), prepend=np.nan) == 0
+    opened = latest_above(positions_of(list(filter(_is_an_evaluations_heading, groups))), lines[POSITION])
+    is_turn = is_same_epoch & (np.diff(opened, prepend=opened[0]) > 0)
+    if STEP in lines:
+        is_turn &= np.diff(lines[STEP], prepend=np.nan) < 0
+    else:  # so many lines may be batches, between which it evaluates
+        is_turn &= ~np.roll(is_same_epoch, 1) & ~np.roll(is_same_epoch, -1)
+    is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * np.count_nonzero(~is_same_epoch))
+    latest_change = np.maximum.accumulate(np.where(is_turn | ~is_same_epoch, np.arange(lines.size), 0))
+    return np.asarray(is_turn[latest_change] & is_usual)
+
+
 def _right_below_headings(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark the lines on the line after an evaluation's heading. A counted one must repeat the count before it.
 
@@ -113,6 +128,8 @@ def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:
 def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
     if group.kind.role == "bar":
         return _under_headings(group, groups)
+    if (is_second := _second_passes(group, groups)).any():
+        return is_second
     if group.has_optimizer_state:
         return _passes_of_another_length(group, groups)
     is_uncounted = not group.lines.keys() & {STEP, EPOCH}
@@ -164,6 +181,7 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     if not any(each.is_evaluation or any(map(is_held_out, each.scores)) for each in groups):
         return groups
     bare = [each for each in groups if each.split is None and (each.is_record or not each.has_optimizer_state)]
+    bare = [each for each in bare if not any(map(is_held_out, each.losses))]
     bare = [
         each for each in bare if (each.is_record and each.losses) or (each.kind.role == "bar" and not each.kind.label)
     ]

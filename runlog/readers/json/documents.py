@@ -25,7 +25,8 @@ from runlog.records.markers import UNREADABLE
 from runlog.records.series import Series, pivot
 from runlog.records.table import Column, Table
 
-_START = re.compile(r'^[ \t]*(\{(?=\s*")|\[(?=\s*[{\]]|\s*\[\s*\d))', re.MULTILINE)
+# Without commas, a list of lists is an array as NumPy prints it.
+_START = re.compile(r'^[ \t]*(\{(?=\s*")|\[(?=\s*[{\]]|\s*\[\s*\d(?![\d.]* +\d)))', re.MULTILINE)
 _STEP_LIST = re.compile(r'"(per_step_metrics|log_history)"\s*:\s*\[')
 _KNOWN_KEYS = {"per_step_metrics", "log_history", "tensor_specs", "optimizer_state_sha", "val_loss_history"}
 _HF_PARAMS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_steps", "eval_steps", "save_steps")

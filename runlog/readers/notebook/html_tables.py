@@ -135,8 +135,9 @@ class HtmlTable:
             return
         rows = self._figures(places, len(header))
         if progress := _PROGRESS.search(self.caption):
-            if not rows:
+            if not rows or (len(rows) == 1 and rows[0].cells[1] == "-"):  # one evaluation alone shows no steps
                 yield self.rows[0].line, _as_a_bar(progress)
+            if not rows:
                 return
             _add_progress(progress, names, rows)
         yield self.rows[0].line, " | ".join(names) + "\n"

@@ -456,6 +456,67 @@ LOGS = {
         ),
         {"steps/last": 54, "steps/resumes": 0, "loss/last": loss_at(63)},
     ),
+    "a callback's word on the validation loss heads no evaluation": (
+        lines(
+            lambda n: (
+                f"Epoch {n}/6\nEpoch {n - 1:05}: val_loss {'improved to 8.0' if n < 4 else 'did not improve'}\n"
+                f"70s - loss: {loss_at(n)} - val_loss: {n}.5"
+            )
+        ),
+        {"loss/last": loss_at(6), "loss/val_last": 6.5, "latency/p50_ms": 70_000},
+    ),
+    "an epoch that is printed again under an evaluation's heading": (
+        lines(
+            lambda n: (
+                "".join(f"<epoch:{n}, iter:{b}, lr:0.001, loss:{loss_at(40 * n + b)}>\n" for b in range(1, 41))
+                + f"<epoch:{n}, lr:0.001, loss:{loss_at(40 * n)}>\nValidation model ......\n"
+                + "".join(f"<epoch:{n}, iter:{b}, lr:0.001, loss:9.{b}>\n" for b in range(1, 31))
+                + f"<epoch:{n}, lr:0.001, loss:{n}.5>"
+            )
+        ),
+        {"steps/last": 240, "loss/last": loss_at(280), "loss/val_last": 6.5},
+    ),
+    "every fiftieth step, counted from 0": (
+        epochs(lambda e, b: f"Epoch[{e}] Batch [{b}] loss={loss_at(e + b / 200)}", range(49, 200, 50)),
+        {"steps/last": 1199},
+    ),
+    "a NaN validation loss beside a score was measured": (
+        lines(lambda n: f"Epoch {n}, Training Loss: {loss_at(n)}\nEpoch {n}, f1: 0.{n}1, Validation Loss: nan"),
+        {"loss/val_last": float("nan")},
+    ),
+    "a count within the name of a reward": (
+        lines(lambda n: f"step {n} Average Reward after 4 episodes: {n}.5"),
+        {"score/last": 6.5},
+    ),
+    "a comma between a loss and its value": (
+        lines(lambda n: f"epoch {n}, phase train, loss_train, {loss_at(n)}"),
+        {"loss/last": loss_at(6)},
+    ),
+    "a count that is glued to its loss": (
+        lines(lambda n: f"Step:{n}Loss:{loss_at(n)}"),
+        {"steps/last": 6, "loss/last": loss_at(6)},
+    ),
+    "an array at the top is no JSON": (
+        lines(lambda n: f"[[842.   1.]\n [ 45.   9.]]\nEpoch {n} train_loss= {loss_at(n)}"),
+        {"steps/last": 6, "loss/last": loss_at(6)},
+    ),
+    "a model's layers are no steps": (
+        "".join(f"  ({n}): InstanceNorm2d(64, eps=1e-05, momentum=0.1)\n" for n in range(1, 30))
+        + lines(lambda n: f"Episode {n} reward: {n}.5"),
+        {"steps/last": 6, "score/last": 6.5},
+    ),
+    "the device's memory, and not the host's": (
+        lines(lambda n: f"iter: {n}/9, npu mem: 2400Mb, mem: 8.8Gb, loss: {loss_at(n)}"),
+        {"memory/peak_bytes": 2400 * MIB},
+    ),
+    "a discriminator's score is no reward": (
+        lines(lambda n: f"epoch {n} Loss_D: 0.9{n} Loss_G: {loss_at(n)} Score_D: 0.{n}"),
+        {"score/last": None},
+    ),
+    "an edit distance": (
+        lines(lambda n: f"Epoch {n} / Val Distance {20 - n}.5 / Train Loss {loss_at(n)}"),
+        {"score/best": 14.5},
+    ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
 

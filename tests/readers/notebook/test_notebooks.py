@@ -265,3 +265,9 @@ def test_a_trainer_that_has_logged_nothing_yet_gives_its_step():
     report = summary(notebook([html(shown), error("KeyboardInterrupt")]))
     has(report, {"steps/last": 40, "loss/last": None, "latency/p50_ms": 2000})
     assert report.status == "killed"
+
+
+def test_a_trainer_that_logged_only_one_evaluation():
+    shown = table(["Epoch", "Training Loss", "Validation Loss"], [(1, "No log", 1.5)])
+    report = summary(notebook([html(f"<div>[14/14 09:16, Epoch 1/2]</div>{shown}")]))
+    has(report, {"steps/last": 14, "loss/last": None, "loss/val_last": 1.5})
