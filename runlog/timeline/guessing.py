@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runlog.records.cells import LIST_CELL
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
 from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, loss_kind, normalise, says
 from runlog.records.log import FILE_KEY, RANK_KEY
@@ -205,6 +206,8 @@ class Guesser:
             values = self._sample(each.key)
             varies = len(np.unique(values)) > max(2, 0.3 * len(values))
             return evidence.counts_up(values) and evidence.rising_share(values) > 0.8 and varies
+        if each.field == "step" and each.key not in self._table.numbers:  # a list names a place, but counts nothing
+            return bool(np.mean(self._table.texts[each.key].values == LIST_CELL) < 0.5)
         if each.field == "total_steps":
             values = self._sample(each.key)
             return len(np.unique(values)) <= max(2, 0.3 * len(values))

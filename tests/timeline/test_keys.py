@@ -165,3 +165,8 @@ def test_a_rate_that_gives_an_eighth_of_the_counted_tokens_is_pointed_out():
 def test_a_rate_is_the_key_of_the_number_after_it_only_if_that_has_none(line):
     report = summary("".join(f"{line.format(n=n)}\n" for n in range(9)))
     has(report, {"loss/last": 2.5, "throughput/p50_tokens_per_sec": 9000})
+
+
+def test_a_step_that_is_a_list_leaves_the_rows_to_be_numbered():
+    rows = [{"step": "PARAMETER", "seed": 1}, *({"step": [1, n, 90], "loss": 6 / n} for n in range(1, 7))]
+    has(summary(rows), {"steps/last": None, "loss/last": 1})

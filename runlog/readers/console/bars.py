@@ -20,8 +20,8 @@ _BARS = [
         rf"\[(?P<elapsed>{CLOCK_FACE})(?:<[\d:?]+)?, +{_RATE}",
         # Rich, as Lightning draws it.
         rf"(?P<count>\d+)/(?P<total>\d+|-+)\s+(?P<elapsed>{CLOCK_FACE}) \u2022 {RICH_TIME_TO_GO} +{_RATE}",
-        # Ultralytics' own.
-        rf"\d+% +(?P<count>\d+)/(?P<total>\d+)(?: {_RATE})?"
+        # Ultralytics' own, and YOLOv5's.
+        rf"\d+%(?:\|\|)? +(?P<count>\d+)/(?P<total>\d+)(?: {_RATE})?"
         rf"(?: (?P<seconds>[\d.]+)s| (?P<elapsed>{CLOCK_FACE}))?(?:<\S+)?$",
     )
 ]

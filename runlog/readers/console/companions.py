@@ -156,7 +156,8 @@ def add_clock(groups: list[LineGroup], steps: LineColumns) -> str | None:
             # Of two times, only one that is both the first and the larger is surely the epoch's.
             values = group.lines[key][firsts]
             is_the_epochs = np.mean(values >= np.fmax.reduceat(group.lines[key], firsts)) > _MOST
-            clock_s = _clock_s(key, values, bool(is_once_an_epoch and is_the_epochs and not group.is_evaluation))
+            is_of_an_epoch = is_once_an_epoch or (EPOCH not in steps and says(key, "epoch_counter"))
+            clock_s = _clock_s(key, values, bool(is_of_an_epoch and is_the_epochs and not group.is_evaluation))
             if clock_s is not None and clock_s[-1] != clock_s[0]:
                 steps.put(TIME_KEY if key == TIME_KEY else CLOCK_KEY, at, clock_s)
                 group.use = "gives the time" if group.use == "passed over" else group.use

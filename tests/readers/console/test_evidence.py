@@ -517,6 +517,18 @@ LOGS = {
         lines(lambda n: f"Epoch {n} / Val Distance {20 - n}.5 / Train Loss {loss_at(n)}"),
         {"score/best": 14.5},
     ),
+    "an epoch's time, where nothing numbers the epochs": (
+        epochs(
+            lambda e, b: f"Iteration: {10 * e + b}, Loss: {loss_at(e)}" + (b == 9) * "\nTime for This Epoch: 00:00:20",
+            range(10),
+        ),
+        {"latency/p50_ms": 2000},
+    ),
+    "a bar that shows its time without brackets": (
+        "  Epoch  GPU_mem  box_loss  obj_loss\n"
+        + lines(lambda n: f"  0/99  2.5G  0.5  0.{n}:  {n}%|#| {n}/100 00:{2 * n:02}"),
+        {"steps/last": 6, "loss/last": 1.1, "latency/p50_ms": 2000},
+    ),
     "a count that was written over": (loop(1, 40) + loop(4, 4) + loop(42, 50), {"steps/resumes": 0, "steps/last": 50}),
 }
 
