@@ -30,6 +30,14 @@ def _has_done_every_epoch(log: Log) -> bool:
     return bool(is_whole and epochs[-1] >= totals[-1])
 
 
+def stops_short(log: Log) -> bool:
+    """Tell whether the log states a total that its last step or epoch is well short of."""
+    epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
+    if len(epochs) and len(totals):
+        return bool(epochs[-1] + 1 < totals[-1])
+    return (share_done(log) or 1) < NEARLY_ALL
+
+
 def _said_since_a_start(scanner: Scanner, first_line: int, end_line: int) -> set[str]:
     """Give the roles of the events in a stretch of lines. A new start takes back those above it."""
     said: set[str] = set()

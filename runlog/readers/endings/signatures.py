@@ -20,6 +20,8 @@ Role = Literal[
     "root",
     "echo",
     "interrupt",
+    "reported",
+    "complaint",
     "traceback",
     "aside",
     "chain",

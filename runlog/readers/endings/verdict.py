@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import Ending
-from runlog.readers.endings.closings import has_reached_total, says_it_is_over, was_over_before
+from runlog.readers.endings.closings import has_reached_total, says_it_is_over, stops_short, was_over_before
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.remarks import remarks_of
 from runlog.readers.endings.signatures import Scanner
@@ -16,6 +16,7 @@ from runlog.records.markers import Indices
 
 _LATE_STEPS = 2  # other ranks, and a bar that is being closed, may show this many steps after a failure
 _SURVIVED_LINES = 150  # a traceback that this many ordinary lines follow, and no word of a death, was caught
+_LINES_AFTER_A_COMPLAINT = 5
 _BUFFERED_LINES = 400  # about what the 8 KiB of a buffer of standard output can hold
 _REPORT_LINES = 200  # torchrun's report of a node's workers ends within this many lines of its last error
 _SIGNALLED = re.compile("CANCELLED|SIGTERM|death signal")
@@ -180,6 +181,9 @@ class _History:
 
         Once the training is over, an interrupt or a traceback without an error is harmless too.
         """
+        if all(each.is_a_complaint for each in episode):
+            is_last = self._end_line - (episode[-1].ending.line or 0) <= _LINES_AFTER_A_COMPLAINT
+            return not (is_last and self._scanner.is_at_the_end and stops_short(self._log))
         if all(each.weight is Weight.ECHO and not each.is_confirmed for each in episode):
             return was_over_before(episode[0].ending, self._log, self._scanner, self._step_lines)
         if not all(each.is_aside and each.ending.cause != "disk-full" for each in episode):
