@@ -39,6 +39,12 @@ def _between_evaluations(values: Array, fewest_even_gaps: int) -> Array:
     return np.asarray(is_filler & ~is_due)
 
 
+def _before_the_first(losses: Array) -> Array:
+    """Mark the zeros above a validation loss that is never 0 again."""
+    is_zero = losses == 0
+    return np.asarray(is_zero & (np.count_nonzero(is_zero) == np.argmax(~is_zero)))
+
+
 def _beside_an_evaluation(rows: Rows) -> Array:
     """Mark a training loss that only fills the row of each evaluation, whose step has a true one on the row before."""
     losses, steps = rows["train_loss"], rows["step"]
@@ -60,7 +66,10 @@ def drop(rows: Rows) -> Iterator[str]:
     """Leave the fillers out, and yield a note for each field that had some."""
     for name in (name for name in _FEWEST_EVEN_GAPS if name in rows):
         written = np.flatnonzero(is_number(rows[name]))
-        if len(at := written[_between_evaluations(rows[name][written], _FEWEST_EVEN_GAPS[name])]):
+        is_filler = _between_evaluations(rows[name][written], _FEWEST_EVEN_GAPS[name])
+        if name == "val_loss" and len(written) and not is_filler.any():
+            is_filler = _before_the_first(rows[name][written])
+        if len(at := written[is_filler]):
             yield _leave_out(rows, name, at)
     if "train_loss" in rows and "val_loss" in rows and (is_filler := _beside_an_evaluation(rows)).any():
         rows[TRAINING] = rows[TRAINING] & ~is_filler

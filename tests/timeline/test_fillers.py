@@ -79,3 +79,8 @@ def test_a_flag_beside_a_validation_loss_leaves_the_step_its_own_loss():
     rows = [{"step": step, "loss": loss_at(step), "eval": False} for step in range(10, 601, 10)]
     rows[-1] |= {"eval": True, "val_loss": 1.15}
     has(summary(rows), {"steps/last": 600, "loss/last": 0.9, "loss/val_last": 1.15})
+
+
+def test_zeros_before_the_first_evaluation_are_no_best():
+    rows = [(step, loss_at(step), 0 if step < 50 else loss_at(step) + 0.25) for step in range(10, 601, 10)]
+    has(summary(table(rows)), {"loss/val_best": 1.15})

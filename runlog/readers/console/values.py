@@ -36,7 +36,7 @@ _VALUE = re.compile(
     r"(?:(?<![^\s:=|,;(\[<>'\"~\u2248\uff1a])|(?<=loss)(?=\d+\.\d))"
     rf"(?:(?P<clock>{CLOCK_FACE})(?:s|(?P<half_of_day> ?[ap]m))?"
     rf"|(?P<compound>{COMPOUND_TIME})"
-    rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?{_NOT_IN_PROSE})"
+    rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?0*(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?{_NOT_IN_PROSE})"
     rf"(?:(?:\](?= (?:ms|sec|min) *(?:[,|;]|$)))?(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
     rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
@@ -104,8 +104,8 @@ class SampleLine:
 
     def number(self, start: int, end: int) -> Formula:
         """Read a number, which may have its thousands grouped, or be spelt as nan, inf or None."""
-        if not (groups := self.numbers_in(start, end)) or self.original[start:end].lstrip("+-")[:1].isalpha():
-            word = self.original[start:end].lower()
+        if not (groups := self.numbers_in(start, end)) or self.original[start:end].lstrip("+-0")[:1] in tuple("nNiI"):
+            word = self.original[start:end].lower().replace("0", "")  # a format such as `05.3f` pads NaN too
             if word in ("none", "null"):
                 return NO_VALUE
             return UNKNOWN if "nan" in word else Formula(constant=float(word))

@@ -20,8 +20,10 @@ from runlog.timeline.run import Run
 _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
 _CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
 _LONGEST_TAIL_ROWS = 250
+_BLOWN_UP = 100  # times the first loss, or times 1 where that is less
+_LIVE_BLOWN_UP_ROWS = 3
 
-_FEWEST_FLAT_ROWS, _FEWEST_FLAT_EPOCHS = 20, 10
+_FEWEST_FLAT_ROWS, _FEWEST_FLAT_EPOCHS, _FEWEST_GUESSING_EPOCHS = 20, 10, 3
 _FEWEST_FLAT_STEPS, _FEWEST_LIVE_FLAT_STEPS = 200, 1000
 _LONGEST_WARMUP_STEPS = 2000
 _LEAST_SLOW_FALL, _LEAST_FALL, _HIDDEN_FALL = 0.001, 0.01, 0.05
@@ -67,6 +69,15 @@ def _climb(loss: LossCurve) -> tuple[int, float, float] | None:
     return first + crossing(near, edge), best, now
 
 
+def _blow_up(context: Context, loss: LossCurve) -> int | None:
+    """Find the row from which the loss has been far beyond anything that an untrained model gives."""
+    is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
+    onset = int(np.flatnonzero(is_sound)[-1]) + 1
+    has_come_back = not is_sound[:onset].all()
+    fewest = _LIVE_BLOWN_UP_ROWS if context.is_live or has_come_back else 1
+    return onset if loss.rows.size - onset >= fewest else None
+
+
 def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
     """Tell whether it has twice come back from half as far, is halfway back, or follows a learning-rate restart."""
     before, rise = loss.levels[: onset // (loss.block_rows * loss.stride)], now - best
@@ -89,15 +100,17 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
     method="The log (12 rows or more, 50 in watch) is split into up to 50 blocks. The medians of the last two must be "
     "25% and 5 standard errors above the best level, and must have lost a fifth of the improvement since the start. "
     "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
-    "learning-rate restart. Policy and adversarial losses are not judged.",
+    "learning-rate restart. In a log of any length, it is enough that the last loss (the last 3 in watch) is over 100 "
+    "and over 100 times the first. Policy and adversarial losses are not judged.",
     false_alarms="A curriculum, a loss term that is phased in, or a later stage with another objective; "
     "self-distillation, whose target moves.",
     live="once",
 )
 def loss_climb(context: Context) -> Iterator[Defect]:
     is_young = context.is_live and context.run.step_unit != "epoch"
-    run, loss = context.run, _falling_loss(context, _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_CLIMB_ROWS)
-    if found := _climb(loss):
+    run, loss = context.run, _falling_loss(context, 2)
+    fewest = _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_CLIMB_ROWS
+    if loss.rows.size >= fewest and (found := _climb(loss)):
         onset, best, now = found
         place = place_from(run, loss.rows, onset, now, "train_loss")
         levels = f"from {number(best, 3)} to {number(now, 3)}"
@@ -110,6 +123,13 @@ def loss_climb(context: Context) -> Iterator[Defect]:
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )
+    elif row := _blow_up(context, loss):
+        place = place_from(run, loss.rows, row, float(loss.values[-1]), "train_loss")
+        levels = f"from {number(loss.values[row - 1], 3)} to {number(place.value, 3)}"
+        message = f"loss blew up {levels}, beginning at {run.step_unit} {place.step:,}"
+        yield replace(single(place, message, "train_loss"), may_pass=True, headline=sentence(message))
+    else:
+        _falling_loss(context, fewest)
 
 
 def _falls_of(loss: LossCurve) -> list[tuple[float, float]]:
@@ -161,6 +181,15 @@ def _at_chance(run: Run, loss: LossCurve) -> tuple[int, int] | None:
     return None if still_falls or (held_out < (1 - _BETTER_THAN_CHANCE) * level).any() else (classes, onset)
 
 
+def _has_only_guessed(context: Context) -> bool:
+    """Tell a few epochs, of a run that is over, whose loss was a guess's from the first."""
+    run, loss = context.run, context.loss
+    is_brief = run.step_unit == "epoch" and _FEWEST_GUESSING_EPOCHS <= loss.rows.size < _FEWEST_FLAT_EPOCHS
+    if not is_brief or run.status != "finished" or not loss.should_fall:
+        return False
+    return (guessing := _at_chance(run, loss)) is not None and guessing[1] <= 1
+
+
 def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning: str = "") -> Defect:
     first, last = int(loss.rows["step"][onset]), int(loss.rows["step"][-1])
     level = median(loss.values[onset :: loss.stride])
@@ -182,7 +211,7 @@ def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning:
     "total steps. A guess among K classes has the loss ln K: the later half of the losses must have its median within "
     "0.15% of that, for K up to 10, 100 or 1,000, and four in five within 0.75%, with no further fall. That counts "
     "even after an earlier fall, but is a note if that began above 1.5 ln K and took over 3% of the rows. "
-    "Only supervised losses are judged.",
+    "A finished run needs only 3 epochs for that, if its second is already there. Only supervised losses are judged.",
     false_alarms="A converged model that continues training with a new step counter; a policy or adversarial loss "
     "that the log's keys do not identify as one.",
     live="once",
@@ -190,7 +219,10 @@ def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning:
 def no_learning(context: Context) -> Iterator[Defect]:
     run = context.run
     has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
-    loss = _falling_loss(context, _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS)
+    is_brief = _has_only_guessed(context)
+    loss = (
+        context.loss if is_brief else _falling_loss(context, _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS)
+    )
     if loss.kind == "preference":
         raise Skipped("a preference loss may hardly move")
     _check_it_has_had_time(context, loss)
@@ -202,7 +234,9 @@ def no_learning(context: Context) -> Iterator[Defect]:
         yield replace(defect, may_pass=has_fallen(loss))  # a regression may have converged there
         return
     is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs
-    if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run) or _climb(loss):
+    if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run):
+        return
+    if _climb(loss) or _blow_up(context, loss):
         return
     (whole_fall, _), _, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
     if fall < _HIDDEN_FALL:

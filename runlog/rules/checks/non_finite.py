@@ -27,6 +27,7 @@ _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many
 _FEWEST_OTHER_STEPS, _FEWEST_EVALUATIONS = 5, 2  # a mean over a batch that lacks its class is NaN now and then
 _MOST_OTHER_KEYS = 100
 _OTHER_KEY_HINT = "Check how it is computed: look for a mean over no samples, or the logarithm of 0."
+_NOT_YET_MEASURED_HINT = "Nothing to do if no batch had been trained by then."
 _TABLES = ("csv", "tsv", "parquet")  # which have an empty cell for null and for absent alike
 
 
@@ -64,14 +65,30 @@ def _opens_an_attempt(episodes: Episodes, finite: Array) -> bool:
     return not (finite[:first] & (attempts[:first] == attempts[first])).any()
 
 
+def _is_like_any_overflow(run: Run, episodes: Episodes) -> bool:
+    """Tell a last overflow that is no longer than several that passed, or is one infinite step of a finished run."""
+    lengths = episodes.last - episodes.first
+    if len(lengths) > _FEWEST_STEPS:
+        return bool(lengths[-1] <= lengths[:-1].max())
+    return bool(run.status == "finished" and not lengths[-1] and np.isinf(episodes[-1].value))
+
+
 def _may_recover(context: Context, episodes: Episodes, finite: Array) -> bool:
     """Tell whether an overflow that goes on to the last row is too young to be called an error."""
     run = context.run
     if not context.is_live:
-        return is_scale_falling(run) and _opens_an_attempt(episodes, finite)
+        is_finding_scale = is_scale_falling(run) and _opens_an_attempt(episodes, finite)
+        return is_finding_scale or (run.ending is None and _is_like_any_overflow(run, episodes))
     if is_scale_falling(run) or episodes[-1].count < _OVERFLOW_PATIENCE_ROWS * run.ranks:
         return True
     return _opens_an_attempt(episodes, finite) and _may_be_finding_scale(run, episodes)
+
+
+def _was_not_yet_measured(episodes: Episodes, finite: Array) -> bool:
+    """Tell a loss that is NaN only before its first value, as a mean over no batches is, and then stays sound."""
+    rows, end = episodes.rows, episodes.last[0] + 1
+    is_leading = len(episodes) == 1 and not finite[:end].any() and rows[ATTEMPT][0] == rows[ATTEMPT][-1]
+    return bool(is_leading and np.count_nonzero(finite) >= max(_FEWEST_STEPS, end))
 
 
 def _is_routine_overflow(context: Context) -> bool:
@@ -119,6 +136,22 @@ def _other_keys_lost(run: Run) -> list[Defect]:
     return sorted(found, key=lambda each: each.places[0].step or 0)
 
 
+def _judged(context: Context, episodes: Episodes, finite: Array) -> tuple[Defect, bool]:
+    """Make a field's defect, and tell whether it has passed or may yet pass."""
+    run, name = context.run, episodes.field
+    defect = episodes.defect(partial(_say_non_finite, run, episodes, finite))
+    defect.bad_from_step = episodes.lasting_from_step()
+    has_recovered = _recovery(episodes, finite, episodes.last[-1]) is not None
+    if not has_recovered and not context.is_live:
+        defect.ending = "never recovered"
+        if len(episodes) > 1:
+            defect.ending += f" after {run.step_unit} {episodes[-1].step}"
+    defect.may_pass = name == "grad_norm" and _may_be_finding_scale(run, episodes)
+    if name == "train_loss" and context.contract.forgives_overflow and _was_not_yet_measured(episodes, finite):
+        defect.at_most, defect.is_mild, defect.hint = "warning", True, _NOT_YET_MEASURED_HINT
+    return defect, has_recovered or _may_recover(context, episodes, finite)
+
+
 def _only_nan_since(remark: Remark) -> Defect:
     message = f"the job keeps reporting NaN, and has logged no step since: {excerpt(remark.text, 100)}"
     return replace(single(Place(remark.file, remark.line), message), at_most="warning", may_pass=True)
@@ -137,7 +170,9 @@ def _only_nan_since(remark: Remark) -> Defect:
     "warm-up, and either the log has a loss scale, or the values are infinite rather than NaN and you are not in "
     "watch. In watch, it is an error after 10 consecutive rows, unless a logged loss scale is still falling, or those "
     "rows began an attempt under 50 steps ago. An attempt that ends while fp16 is still finding its first loss scale "
-    "gives a warning. Any other key must be NaN on its last 5 steps (2 for a validation metric), and for 3 times as "
+    "gives a warning, and so does a run that did not die and ends in an overflow like three earlier ones. "
+    "Under `health`, a loss that is NaN only before its first value is a note. Any other key must be "
+    "NaN on its last 5 steps (2 for a validation metric), and for 3 times as "
     "long as any earlier stretch. Twenty messages such as `NaN loss, skipping` below the last step are a warning.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",
     sees_every_training=True,
@@ -153,15 +188,7 @@ def non_finite(context: Context) -> Iterator[Defect]:
         if (finite := np.isfinite(rows[name])).all() or not (hits := is_number(rows[name]) & ~finite).any():
             continue
         episodes = Episodes(run, rows, hits, name, seen=finite)
-        defect = episodes.defect(partial(_say_non_finite, run, episodes, finite))
-        defect.bad_from_step = episodes.lasting_from_step()
-        has_recovered = _recovery(episodes, finite, episodes.last[-1]) is not None
-        if not has_recovered and not context.is_live:
-            defect.ending = "never recovered"
-            if len(episodes) > 1:
-                defect.ending += f" after {run.step_unit} {episodes[-1].step}"
-        defect.may_pass = name == "grad_norm" and _may_be_finding_scale(run, episodes)
-        defects.append((defect, has_recovered or _may_recover(context, episodes, finite)))
+        defects.append(_judged(context, episodes, finite))
     for defect, is_passing in defects:
         if defect.field == "grad_norm" and is_passing and len(defects) == 1 and context.contract.forgives_overflow:
             defect.at_most, defect.hint = "warning", "In fp16 this is a skipped step, and harmless if it is rare."
