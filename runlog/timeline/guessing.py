@@ -270,6 +270,14 @@ class Guesser:
                 alike.append(each)
         return replace(alike[0], why="only this key is on the scale of the training loss") if len(alike) == 1 else None
 
+    def _beside_its_mean(self, rivals: list[Candidate]) -> Candidate | None:
+        """Of a loss and its running mean, take the loss."""
+        own = [each for each in rivals if not says(each.key, "mean")]
+        if len(rivals) != 2 or len(own) != 1 or any(loss_kind(each.key) != "plain" for each in rivals):
+            return None
+        is_a_pair = own[0].field == "train_loss" and self._are_alike(rivals[0].key, rivals[1].key)
+        return replace(own[0], why="the other key is its mean") if is_a_pair else None
+
     def _choose(self, name: str, candidates: list[Candidate]) -> Candidate | None:
         if len({each.key for each in candidates}) == 1:
             return min(candidates, key=lambda each: (each.doubt, each.unit is None))
@@ -288,6 +296,7 @@ class Guesser:
             self._sum_of_the_others(tied)
             or self._in_place_of_a_total(best, keys)
             or self._like_the_training_loss(tied)
+            or self._beside_its_mean(tied)
             or _by_its_split(tied)
         )
         if found:

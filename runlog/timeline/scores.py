@@ -17,6 +17,7 @@ from runlog.timeline.origin import KeyChoices, Origin, Score
 
 _MOST_KEYS_TRIED = 5000
 _FEWEST_CLASSES = 6
+_MOSTLY = 0.8
 _LARGEST_SHARE = 100
 _NOT_YET_MEASURED = -1
 _DIRECTIONS = {"max": True, "min": False}
@@ -96,6 +97,16 @@ def _follows_the_validation_loss(table: Table, key: str, loss_key: str, val_key:
     return split_of(loss_key) == "train" and keys.index(loss_key) < keys.index(val_key)
 
 
+def _has_a_training_twin(table: Table, key: str) -> bool:
+    """Tell a bare `accuracy` that comes with each `training accuracy`, and is mostly worse."""
+    own = table.numbers[key]
+    for other, twin in table.numbers.items():
+        is_named_so = split_of(other) == "train" and normalise(other).partition("_")[2] == normalise(key)
+        if is_named_so and np.array_equal(own.rows, twin.rows):
+            return bool(np.mean((twin.values > own.values) == higher_is_better(key)) > _MOSTLY)
+    return False
+
+
 def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, val_key: str) -> _Candidate | None:
     """Judge one key that is named like a score. Training's own accuracy is none."""
     kind, split, column = score_named(key), split_of(key), table.numbers[key]
@@ -124,6 +135,8 @@ def _candidate(table: Table, key: str, held_out: Array | None, loss_key: str, va
         return _Candidate(score(why=why), _BY_ITS_KIND, len(rows))
     if split is None and _follows_the_validation_loss(table, key, loss_key, val_key):
         return _Candidate(score(why="it follows the validation loss"), _BY_ITS_KIND, len(rows))
+    if split is None and _has_a_training_twin(table, key):
+        return _Candidate(score(why="training's own has another key"), _BY_ITS_KIND, len(rows))
     return None
 
 

@@ -1,6 +1,7 @@
 """The evaluations that stand on lines of their own."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -145,19 +146,38 @@ def ruined_last_pass(groups: list[LineGroup], steps: LineColumns, results: list[
     return []
 
 
-def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool) -> Iterator[LineColumns]:
-    """Yield the lines of the one group that best gives a validation loss, unless the steps have their own."""
-    own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key) and is_written(steps[key]).any()]
-    found = []
+class _Losses(NamedTuple):
+    """The held-out losses that a group's lines give."""
+
+    merit: tuple[int, ...]
+    group: LineGroup
+    lines: LineColumns
+    by_key: dict[str, Array]
+
+
+def _candidates(groups: list[LineGroup], steps: LineColumns) -> Iterator[_Losses]:
     for group in groups:
         if group.losses and not group.is_a_setting and group.use != "training bar":
             lines = _whole_evaluations(group, steps) if group.is_evaluation else group.lines
             lines = _of_this_run(lines, steps)
             if lines.size and (losses := _held_out_losses(group, lines)):
-                found.append((_merit(lines, list(losses), steps), group, lines, losses))
-    if not found:
+                yield _Losses(_merit(lines, list(losses), steps), group, lines, losses)
+
+
+def _other_parts(best: _Losses, found: list[_Losses]) -> list[_Losses]:
+    """Find the parts of a loss that are as likely as the best one, so that the timeline weighs them together."""
+    if "plain" in map(loss_kind, best.by_key):
+        return []
+    alike = (each for each in found if each.merit == best.merit and each.group.use == "passed over")
+    return [each for each in alike if each.by_key.keys().isdisjoint(best.by_key)]
+
+
+def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool) -> Iterator[LineColumns]:
+    """Yield the lines of the one group that best gives a validation loss, unless the steps have their own."""
+    own = [key for key in steps.own_keys() if is_loss(key) and is_held_out(key) and is_written(steps[key]).any()]
+    if not (found := list(_candidates(groups, steps))):
         return
-    (is_validation, *_), group, lines, losses = max(found, key=lambda each: each[0])
+    (is_validation, *_), group, lines, losses = best = max(found, key=lambda each: each.merit)
     if own and not (_are_of_a_test(own) and is_validation):
         return
     if group.use != "steps":
@@ -169,5 +189,8 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
         yield apart.only([*places, *filter(is_loss, apart)])
         return
     yield LineColumns(lines.only(places) | losses)
+    for part in _other_parts(best, found):
+        part.group.use = "evaluations"
+        yield LineColumns(part.lines.only(places) | part.by_key)
     of_its_data = [each for each in groups if each.split != "test" or group.split == "test"]
     yield from _closing_evaluations(of_its_data, set(losses), steps, max(lines[POSITION][-1], steps[POSITION][-1]))

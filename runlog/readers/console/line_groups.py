@@ -9,17 +9,27 @@ import numpy as np
 from runlog.readers.console import key_series, prefixes, tables
 from runlog.readers.console.counters import BARE, COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
-from runlog.readers.console.pairs import MEAN, OUT_OF
+from runlog.readers.console.pairs import MEAN, OUT_OF, SECOND_COLUMN
 from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
-from runlog.records.keys import are_twins, higher_is_better, is_held_out, is_loss, loss_kind, says, split_of
+from runlog.records.keys import (
+    are_twins,
+    higher_is_better,
+    is_a_result,
+    is_held_out,
+    is_loss,
+    loss_kind,
+    says,
+    split_of,
+)
 from runlog.records.markers import ABSENT, Array, is_written
 from runlog.records.series import TIME_KEY
 
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
 _ALIKE = 0.6
 _MOST_GROUPS = 300
+_LONGEST_TABLE = 20  # lines
 _MOST, _FEWEST_ECHOES = 0.8, 0.4  # shares of a group's lines
 _FEWEST_ECHOED_LINES = 2
 
@@ -87,6 +97,12 @@ class LineGroup:
     @cached_property
     def measures(self) -> list[str]:
         return _measures_of(self.lines)
+
+    @cached_property
+    def client_count(self) -> int:
+        """How many clients of a federated training print these lines in turn, or else 1."""
+        keys = (key for key in self.measures if says(key, "participant") and not is_a_result(key))
+        return next((len(np.unique(self.lines[key])) for key in keys), 1)
 
     @property
     def is_timed(self) -> bool:
@@ -190,6 +206,17 @@ def _are_alike(ours: set[str], theirs: set[str]) -> bool:
     return len(ours & theirs) >= _ALIKE * min(len(ours), len(theirs))
 
 
+def _under_splits(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]]) -> LineColumns | None:
+    """Give a row's two values to training and to validation, if a header just above it names those."""
+    for names, lines in headers:
+        above = lines.before(rows[POSITION])
+        if tables.heads_splits(names) and ((above >= 0) & (rows[LINE] - lines[LINE][above] <= _LONGEST_TABLE)).all():
+            key = _measures_of(rows)[-1]
+            places = {name: values for name, values in rows.items() if name not in (key, SECOND_COLUMN)}
+            return LineColumns(places | {f"train {key}": rows[key], f"val {key}": rows[SECOND_COLUMN]})
+    return None
+
+
 def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineColumns]]:
     """Turn a table's rows into records. Those without a header are dropped, unless they are on a bar."""
     headers = [(kind.keys, lines) for kind, lines in parts.items() if kind.role == "header"]
@@ -198,7 +225,9 @@ def _with_names(parts: Mapping[Kind, LineColumns]) -> Iterator[tuple[Kind, LineC
         if named and named.size and kind.role == "bar":
             yield Kind("bar", tuple(named), "train", kind.label), named
         elif named and named.size:
-            yield Kind("record", tuple(named)), named
+            yield Kind("record", tuple(named), kind.split), named
+        elif SECOND_COLUMN in lines and (by_split := _under_splits(lines, headers)):
+            yield Kind("record", tuple(by_split)), by_split
         elif kind.role not in ("header", "table row"):
             yield kind, lines
 

@@ -31,6 +31,8 @@ from runlog.records.vocabulary import term
 MEAN = "(mean)"  # ends the key of a meter's running mean
 STEP_TIME_KEY = "step_time(ms)"
 OUT_OF = "@out of "  # before the key of a score that is printed as a count, as in `Accuracy: 91/100`
+OVERALL = "@overall"  # marks a line that sums up those of the classes
+SECOND_COLUMN = "@second column"  # a value that only a header of splits can name
 DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for that
 
 # What ends before a key: a separator, or another key's value that is no number.
@@ -61,8 +63,10 @@ _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
 _HAS_A_COMMA = re.compile(r"-?\d+,\d+(?![\d,]*\.\d|\d)")
 _IN_PROSE = re.compile(
-    r" (?:of|the|on|for|over|per|last) \d+ [a-z]| (?:after|across|past|previous) \d+ [a-z]$| of (?:\d+ ?:|\(\d+,)"
+    r" (?:of|the|on|for|over|per|last) \d+ [a-z]| (?:after|across|past|previous) \d+ [a-z]$| of +(?:\d+ ?:|\(\d+,)"
 )
+_SUMS_UP = re.compile(rf"\W*(?:(?:macro|micro|weighted)[ -])?{term('all_classes').pattern} ?[:|]", re.IGNORECASE)
+_TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\u2502\t]{2,}([\w.%-]+)[ |\u2502\t]{2,}([\w.%-]+)\W*")
 _LONGEST_PREPOSITION = 10  # with its spaces
 _LOSS_AND_A_COMMA = re.compile(rf"(?<![\w/])(?P<name>(?:\w+_)?{term('loss').pattern}(?:_\w+)?):?, ?$", re.IGNORECASE)
 _AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|]|\w+ ?[:=])")
@@ -133,8 +137,8 @@ def _is_an_empty_setting(key: str, value: Value) -> bool:
     return value.formula is NO_VALUE and not is_loss(key) and not says(key, "optimizer_state")
 
 
-def _under_split(key: str, split: str | None, cells: dict[str, Formula], has_both: bool = False) -> str:
-    """Give the label `Val:` to a loss after it, and to a score if the line repeats it or `has_both` held-out splits."""
+def _under_split(key: str, split: str | None, cells: dict[str, Formula], is_mixed: bool = False) -> str:
+    """Give the label `Val:` to a loss after it, and to a score if the line repeats it or has other splits too."""
     if split_of(key):
         return key
     is_a_repeated_score = key in cells and score_named(key)
@@ -144,7 +148,12 @@ def _under_split(key: str, split: str | None, cells: dict[str, Formula], has_bot
         return key
     if is_loss(key):
         return f"{split}_loss" if loss_kind(key) == "plain" else f"{split}/{key}"
-    return f"{split}/{key}" if is_a_repeated_score or (has_both and score_named(key)) else key
+    return f"{split}/{key}" if is_a_repeated_score or (is_mixed and score_named(key)) else key
+
+
+def _as_f1(key: str, cells: dict[str, Formula]) -> str:
+    """Name the last of `p: 0.8, r: 0.7, f: 0.75`."""
+    return f"{key}-score" if key.lower() == "f" and {"p", "r"} <= set(map(str.lower, cells)) else key
 
 
 def _is_a_split(name: str) -> bool:
@@ -261,9 +270,19 @@ def in_text(sample: SampleLine) -> Pairs:
         # As in `valid (3 sec): loss 0.3` and `Val Acc 91 Loss 0.3`, after training's loss.
         if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
-        key = _under_split(key, split, pairs.cells, has_both) + ("" if value.unit else unit)
+        is_beside_training = has_a_loss and pairs.split in (None, "train")
+        key = _under_split(_as_f1(key, pairs.cells), split, pairs.cells, has_both or is_beside_training) + (
+            "" if value.unit else unit
+        )
         if key not in pairs.cells:
             pairs.cells |= _cells_of(key, value, formula)
+    return _with_its_labels(pairs, sample)
+
+
+def _with_its_labels(pairs: Pairs, sample: SampleLine) -> Pairs:
+    """Add what the words that open a line say of all its pairs."""
+    if _SUMS_UP.match(sample.text):
+        pairs.cells[OVERALL] = Formula(constant=1)
     splits = set(map(split_of, pairs.cells))
     is_of_both = "train" in splits and not splits.isdisjoint(("val", "test"))  # as in `train: 0.5 val: 0.6`
     if not any(map(is_loss, pairs.cells)) and not is_of_both:
@@ -276,6 +295,15 @@ def in_table_row(sample: SampleLine) -> Pairs | None:
     row = re.fullmatch(r"[|\u2502]?\s*([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+?)[\s|\u2502]*", sample.original)
     value = row and value_at(sample, *row.span(2))
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
+
+
+def in_two_columns(sample: SampleLine) -> Pairs | None:
+    """Read a row such as `Accuracy   0.96   0.82`."""
+    row = _TWO_COLUMNS.fullmatch(sample.text)
+    if not row or not is_a_result(row[1]) or split_of(row[1]):
+        return None
+    first, second = (value_at(sample, *row.span(group)) for group in (2, 3))
+    return Pairs({keyed(row[1], first)[0]: first.formula, SECOND_COLUMN: second.formula}) if first and second else None
 
 
 def _split_of_a_later_one(label: str, pairs: Pairs) -> str:

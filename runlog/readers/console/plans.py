@@ -128,7 +128,7 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
         sample.text = _HOW_FAR.sub(lambda place: " " * len(place[0]), sample.text)
-    found = row or pairs.in_lists(sample) or pairs.in_text(sample)
+    found = row or pairs.in_two_columns(sample) or pairs.in_lists(sample) or pairs.in_text(sample)
     if inside and dictionary and not any(map(is_loss, found.cells | inside.cells)):
         inside.cells = _named_by_its_label(inside.cells, sample.text[: dictionary.start()])
     cells |= found.cells | (inside.cells if inside else {})
@@ -209,7 +209,9 @@ def _general(sample: SampleLine) -> LinePlan | None:
     cut_bar = re.search(r":(?: +\d+)? *$", sample.text)  # a narrow terminal leaves no more of one
     if columns := tables.cells_of(sample, cut_bar.start() if cut_bar else len(sample.text)):
         return _plan("table row", columns)
-    if not re.search(r"[^\W\d_e]{2}|[%/]", sample.text):
+    if row := tables.row_of_a_split(sample):
+        return _plan("table row", row[1], row[0])
+    if not re.search(r"[^\W\d_e]{2}|[%/]|[Ff]1", sample.text):
         return None
     if names := tables.names_of(sample.text):
         return LinePlan(Kind("header", names), ())

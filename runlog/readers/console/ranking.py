@@ -34,7 +34,7 @@ def _weight_of_loss(key: str) -> float:
 
 def weight(group: LineGroup) -> float:
     """Weigh the evidence that these lines with a loss are the training steps."""
-    total = math.log2(group.moves) + max(map(_weight_of_loss, group.training_losses))
+    total = math.log2(group.moves / group.client_count) + max(map(_weight_of_loss, group.training_losses))
     if STEP in group.lines:
         total += _HAS_A_STEP
     elif EPOCH in group.lines:

@@ -7,7 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
-from runlog.readers.console.pairs import MEAN
+from runlog.readers.console.pairs import MEAN, OVERALL
 from runlog.records.keys import is_held_out, says, score_named, split_of
 from runlog.records.markers import Array
 
@@ -43,7 +43,7 @@ def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
 
 def _results(group: LineGroup, steps: LineColumns, headings: LineColumns | None) -> LineColumns:
     """Keep the line that has each evaluation's result."""
-    lines = group.lines
+    lines = group.lines.take(group.lines[OVERALL] == 1) if OVERALL in group.lines else group.lines
     starts = _evaluation_starts(lines, steps)
     if headings and not _counts_batches(group, steps):
         starts = np.union1d(starts, np.flatnonzero(np.diff(headings.before(lines[POSITION]))) + 1)
@@ -135,12 +135,29 @@ def _without_prose(groups: list[LineGroup], steps: LineColumns) -> list[LineGrou
     return [each for each in groups if each.lines.size > 1 or _says_held_out(each)]
 
 
+def _without_parts(groups: list[LineGroup], steps: LineColumns) -> list[LineGroup]:
+    """Leave out the lines of each class or task, where another line gives their mean."""
+
+    def lines_each_time(group: LineGroup) -> float:
+        return group.lines.size / len(_evaluation_starts(group.lines, steps))
+
+    wholes = [each for each in groups if each.is_record and each.split != "train" and not each.training_losses]
+    keys = (key for each in wholes for key in each.scores if says(key, "of_all_classes") and lines_each_time(each) == 1)
+    measures = [score_named(key) for key in keys if split_of(key) != "train"]
+    return [
+        each
+        for each in groups
+        if each.losses or not all(score_named(key) in measures for key in each.scores) or lines_each_time(each) <= 1
+    ]
+
+
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     """Gather the held-out scores. Of two groups that give the same one, the surer and then the larger counts."""
     batches = [each for each in groups if each.is_evaluation and _counts_batches(each, steps)]
     headings, found = next((each.lines for each in groups if each.heads_evaluations), None), []
     scored = [each for each in groups if each.scores and each.use != "training bar"]
-    for group in _without_prose(scored, steps)[:_MOST_GROUPS]:
+    scored.sort(key=lambda each: each.use != "steps" and not _says_held_out(each))
+    for group in _without_parts(_without_prose(scored, steps)[:_MOST_GROUPS], steps):
         has_evaluations = any(not set(each.scores).isdisjoint(group.scores) for each in batches)
         is_trainings = _are_measured_on(group, "episodes") and group.use == "goes with the steps"
         if not is_trainings and (sureness := _sureness(group, steps, has_evaluations)) is not None:
@@ -148,6 +165,7 @@ def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
             lines = lines.take(lines[POSITION] >= steps[POSITION][0])  # above the first step stand settings
             if lines.size and (scores := _held_out_scores(group, lines)):
                 found.append((lines.size > 1, sureness, lines.size, group, LineColumns(lines.only([]) | scores)))
+    found = [each for each in found if each[3].client_count == 1] or found  # the server's is the result
     rows: list[LineColumns] = []
     names = {
         key.rpartition("/")[2] for key in steps.own_keys() if score_named(key) and split_of(key) in ("val", "test")

@@ -156,21 +156,23 @@ def _second_scores(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_marked & take_turns & stand_below)
 
 
-def _ends_in_a_test(group: LineGroup, groups: list[LineGroup]) -> bool:
-    """Tell an evaluation whose last line alone follows a test's heading, where one function prints both."""
-    if not (group.is_record and group.split == "val" and group.lines.size > 2):
-        return False
-    tests = positions_of([each for each in groups if _is_an_evaluations_heading(each) and each.split == "test"])
-    trains = positions_of([each for each in groups if each.training_losses])
-    before, last = group.lines[POSITION][-2:]
-    return bool(len(tests) and before < tests[0] < last and len(trains) and trains[-1] < before)
+def _under_a_tests_heading(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the lines of an evaluation that are a test's, where one function prints both."""
+    positions, headings = group.lines[POSITION], list(filter(_is_an_evaluations_heading, groups))
+    tests = [each for each in headings if each.split == "test"]
+    others = [each for each in groups if each.training_losses or (each in headings and each not in tests)]
+    tested = latest_above(positions_of(tests), positions)
+    is_marked = (tested > latest_above(positions_of(others), positions)) & (np.diff(tested, prepend=-1) > 0)
+    count = int(np.count_nonzero(is_marked))
+    return np.asarray(is_marked & (group.lines.size - count >= max(2, count - 1)))
 
 
 def _cut_in_two(groups: list[LineGroup], group: LineGroup, is_marked: Array, splits: tuple[str | None, str]) -> None:
     """Replace a group by its unmarked lines and its marked ones, which get these splits."""
-    groups.remove(group)
-    for rows, split in zip((~is_marked, is_marked), splits):
-        groups.append(LineGroup(group.kind, group.lines.take(rows), split, group.counter))
+    parts = zip((~is_marked, is_marked), splits)
+    unmarked, marked = (LineGroup(group.kind, group.lines.take(rows), split, group.counter) for rows, split in parts)
+    groups[groups.index(group)] = unmarked
+    groups.append(marked)
 
 
 def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
@@ -192,10 +194,10 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
             group.split = "val"
         elif is_marked.any():
             _cut_in_two(marked, group, is_marked, (None, "val"))
-    for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _has_only_bare_scores(each)]:
+    for group in list(filter(_has_only_bare_scores, marked))[:_MOST_GROUPS_TRIED]:
         if (is_marked := _second_scores(group, marked)).any():
             _cut_in_two(marked, group, is_marked, ("train", "val"))
-    for group in [each for each in marked[:_MOST_GROUPS_TRIED] if _ends_in_a_test(each, groups)]:
-        is_last = np.arange(group.lines.size) == group.lines.size - 1
-        _cut_in_two(marked, group, is_last, ("val", "test"))
+    for group in [each for each in marked if each.is_record and each.split == "val"][:_MOST_GROUPS_TRIED]:
+        if (is_marked := _under_a_tests_heading(group, marked)).any():
+            _cut_in_two(marked, group, is_marked, ("val", "test"))
     return marked

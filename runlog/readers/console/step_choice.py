@@ -133,6 +133,15 @@ def _by_its_word(lines: LineColumns) -> str | None:
     return min((key for key in COUNTER_KEYS if key in lines and _may_be_the_step(key, lines)), key=doubt, default=None)
 
 
+def _inner_count(lines: LineColumns, outer: str) -> str | None:
+    """Find a counter with a total that starts again wherever this one moves, as in `iteration 3, step 20/200`."""
+    moves = np.diff(lines[outer]) != 0
+    for key in (key for key in COUNTER_KEYS if key != outer and f"{key}/" in lines):
+        if moves.any() and np.array_equal(np.diff(lines[key]) < 0, moves) and not np.ptp(lines[f"{key}/"]):
+            return key
+    return None
+
+
 def set_step(lines: LineColumns, measures: list[str]) -> str | None:
     """Give the lines their step, and return the key that it came from. `measures` may be counters in disguise."""
     key = _by_its_word(lines)
@@ -142,6 +151,8 @@ def set_step(lines: LineColumns, measures: list[str]) -> str | None:
         key == BARE and EPOCH not in lines and _is_coarse(lines[BARE]) and (finer := _by_its_movement(lines, measures))
     ):
         lines[EPOCH], lines[EPOCHS], key = lines[BARE], lines.column(f"{BARE}/"), finer
+    elif key == "#iter" and EPOCH not in lines and (inner := _inner_count(lines, key)):
+        lines[EPOCH], lines[EPOCHS], key = lines.pop(key), lines.column(f"{key}/"), inner
     if key is None:
         return None
     lines[STEP] = lines.pop(key) if key in measures else lines[key]

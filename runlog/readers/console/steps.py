@@ -12,6 +12,7 @@ from runlog.readers.console import (
     joining,
     placing,
     ranking,
+    rounds,
     running_means,
     running_sums,
     scores,
@@ -70,6 +71,9 @@ def _in_test_passes(lines: LineColumns) -> Array:
 
 def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Give a group's lines their step and epoch, and leave out those that are no training steps."""
+    if by_round := rounds.with_rounds(group, groups):
+        group.use = "steps"
+        return by_round
     lines = placing.with_gaps_filled(group, groups)
     lines = placing.with_epochs(placing.with_steps_from_above(lines, groups, group.is_evaluation), groups)
     if STEP in lines:

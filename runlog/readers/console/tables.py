@@ -7,7 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, NUMBER, Formula, SampleLine, value_at
-from runlog.records.keys import is_loss, says, score_named, split_of
+from runlog.records.keys import is_a_result, is_loss, says, score_named, split_of
 from runlog.records.markers import Array
 from runlog.records.vocabulary import term
 
@@ -42,6 +42,15 @@ def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]
     return cells if len(cells) > 1 else {}
 
 
+def row_of_a_split(sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:
+    """Read a row such as `| Val | 0.66 | 0.82 |`, whose first cell names its split."""
+    first = _CELL.search(sample.original)
+    if not first or not term("split").regex.fullmatch(first[0]):
+        return None
+    cells = cells_of(sample, len(sample.text), first.end())
+    return (split, cells) if cells and (split := split_of(first[0])) else None
+
+
 def names_of(text: str) -> tuple[str, ...] | None:
     """Read a header: names alone, of which the first is a counter, or which has a loss beside one, or has scores."""
     if re.search(r"=|:(?!0?\.?95\b)|(?<![\w@.:-])\d", text):  # of names, only `mAP@.5:.95` has a colon
@@ -53,6 +62,8 @@ def names_of(text: str) -> tuple[str, ...] | None:
         return (_ABOVE_A_HEADER, *filter(split_of, words))
     names = [name.strip() for name in re.split(r"\s*[,|\u2502]\s*|\s{2,}|\t", text.strip(" |\u2502\t"))]
     names = names if len(names) > 1 else text.split()
+    if 2 < len(names) <= _WIDEST and says(names[0], "split_key") and any(map(is_a_result, names[1:])):
+        return tuple(names[1:])  # its rows are read without their first cell too
     counters = [_counter_of(name) for name in names]
     has_a_result = (any(counters) and any(map(is_loss, names))) or sum(bool(score_named(each)) for each in names) > 1
     is_header = 1 < len(names) <= _WIDEST and (has_a_result or (counters[0] and names[0] not in _INITIALS))
@@ -66,6 +77,11 @@ def _counter_of(name: str) -> str | None:
 def spellings(names: tuple[str, ...]) -> list[tuple[str, ...]]:
     """List the ways to cut a header into columns, since one space may stand within a name or between two."""
     return [names, tuple(word for name in names for word in name.split())]
+
+
+def heads_splits(names: tuple[str, ...]) -> bool:
+    """Tell a header such as `Metric  Train  Val`."""
+    return names[0] == _ABOVE_A_HEADER and tuple(map(split_of, names[1:])) == ("train", "val")
 
 
 def width_of(keys: tuple[str, ...]) -> int:
