@@ -24,7 +24,7 @@ from runlog.records.trace import Trace
 FILE_KEY, RANK_KEY = "_file", "_rank"
 
 FlawKind = Literal["unreadable-line", "torn-tail", "skipped-line", "wrong-type"]
-RemarkKind = Literal["no-cuda", "on-gpu", "out-of-data", "only-nan"]
+RemarkKind = Literal["no-cuda", "on-gpu", "out-of-data", "only-nan", "caught-error"]
 
 
 class Flaw(NamedTuple):

@@ -65,6 +65,7 @@ RULES: dict[str, Rule] = {
         resumes.resume_mismatch,
         remarks.cpu_fallback,
         remarks.data_exhausted,
+        remarks.caught_error,
         optimizer.dead_gradient,
         optimizer.lr_zero,
         optimizer.loss_scale_collapse,

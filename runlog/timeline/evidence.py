@@ -164,7 +164,10 @@ def _flagged_rows(table: Table) -> Array | None:
         return None
     for key in flags:
         if (truths := _truths(table, key)) is not None and (mask := truths == is_held_out(key)).any():
-            return None if mask.all() else np.asarray(mask)
+            # Evaluations come among the steps, and have no learning rate.
+            rates = (table.dense(each)[mask] for each in keys if says(each, "learning_rate"))
+            is_among_steps = mask.mean() <= 0.5 and mask[np.argmin(mask) :].any()
+            return np.asarray(mask) if is_among_steps and not any(np.isfinite(each).all() for each in rates) else None
     return None
 
 

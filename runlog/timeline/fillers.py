@@ -9,7 +9,9 @@ from runlog.records.markers import ABSENT, Array, is_number
 from runlog.timeline.columns import HAS_STEP, SCORE, TRAINING
 from runlog.timeline.rows import Rows
 
-_FEWEST_EVEN_GAPS = {"val_loss": 2, SCORE: 4}  # a score may well be 0 between two that are not
+# For each field, the fewest even gaps and the fewest rows in one. A score may well be 0 between two that are not.
+_EVIDENCE = {"val_loss": (2, 2), SCORE: (4, 3)}
+_FEWEST_GAPS_OF_TWO_ROWS = 4  # evaluations that fail at random often give that rhythm
 _FEWEST_ROWS_FOR_A_LEEWAY = 5  # of one row, since an epoch may end between two
 _MOST = 0.75
 
@@ -20,16 +22,18 @@ def _commonest_filler(values: Array) -> Array:
     return np.asarray(max(kinds, key=np.count_nonzero))
 
 
-def _between_evaluations(values: Array, fewest_even_gaps: int) -> Array:
+def _between_evaluations(values: Array, fewest_even_gaps: int, fewest_rows: int) -> Array:
     """Mark the fillers between results that come evenly. One that stands where a result was due is that result."""
     is_filler = _commonest_filler(values)
     results = np.flatnonzero(~is_filler)
     gaps = np.diff(results)
-    if not len(gaps) or (usual := np.sort(gaps)[len(gaps) // 2]) < 2:
+    if not len(gaps) or (usual := np.sort(gaps)[len(gaps) // 2]) < fewest_rows:
         return np.zeros(len(values), bool)
     is_usual = np.abs(gaps - usual) <= (usual >= _FEWEST_ROWS_FOR_A_LEEWAY)
     # The first and the last step are often evaluated too.
     is_even = is_usual.mean() >= _MOST or (len(gaps) > 2 and is_usual[1:-1].all())
+    if usual == 2:
+        fewest_even_gaps = _FEWEST_GAPS_OF_TWO_ROWS
     if not is_even or np.count_nonzero(is_usual) + (results[0] in (usual - 1, usual)) < fewest_even_gaps:
         return np.zeros(len(values), bool)
     places = np.arange(len(values))
@@ -64,9 +68,9 @@ def _leave_out(rows: Rows, name: str, at: Array) -> str:
 
 def drop(rows: Rows) -> Iterator[str]:
     """Leave the fillers out, and yield a note for each field that had some."""
-    for name in (name for name in _FEWEST_EVEN_GAPS if name in rows):
+    for name in (name for name in _EVIDENCE if name in rows):
         written = np.flatnonzero(is_number(rows[name]))
-        is_filler = _between_evaluations(rows[name][written], _FEWEST_EVEN_GAPS[name])
+        is_filler = _between_evaluations(rows[name][written], *_EVIDENCE[name])
         if name == "val_loss" and len(written) and not is_filler.any():
             is_filler = _before_the_first(rows[name][written])
         if len(at := written[is_filler]):

@@ -47,6 +47,10 @@ def test_a_nan_before_the_first_loss_is_a_note_unless_the_contract_is_strict():
     assert finding(validation(text, "pretrain"), "non-finite").severity == "error"
 
 
+def test_a_long_opening_stretch_of_nan_is_an_error():
+    assert finding(summary(printed([math.nan] * 9 + falling(11))), "non-finite").severity == "error"
+
+
 def test_a_nan_that_is_padded_with_zeros():
     report = summary(printed([*falling(5), math.nan]))
     has(report, {"steps/last": 6, "loss/last": math.nan})

@@ -84,3 +84,9 @@ def test_a_flag_beside_a_validation_loss_leaves_the_step_its_own_loss():
 def test_zeros_before_the_first_evaluation_are_no_best():
     rows = [(step, loss_at(step), 0 if step < 50 else loss_at(step) + 0.25) for step in range(10, 601, 10)]
     has(summary(table(rows)), {"loss/val_best": 1.15})
+
+
+@pytest.mark.parametrize("flag", [lambda step: {"is_valid": step != 7}, lambda step: {"training": step > 5}])
+def test_a_flag_of_something_else(flag):
+    rows = [{"step": step, "loss": loss_at(step), **flag(step)} for step in range(1, 51)]
+    has(summary(rows), {"steps/count": 50, "loss/val_last": None})

@@ -100,13 +100,13 @@ class ConsoleDecoder(LineDecoder):
         self._scanner.is_at_the_end = True
 
     def _lines_by_kind(self) -> dict[Kind, LineColumns]:
-        """With a redraw that still waits for its carriage return, or a message that may go on."""
+        """With a redraw that still waits for its carriage return."""
         parts = {kind: columns.lines for kind, columns in self._columns.items()}
         if self.pending.rstrip(b" ").endswith((b"]", b"\n")) and len(self.pending) < _RECENT_BYTES:
             for kind, lines in self._planner.read(
                 self._pieces(text.clean(self.pending) + b"\n", self.next_line), self._offset
             ):
-                if kind.role == "bar" or (kind.role == "record" and self.pending.endswith(b"\n")):
+                if kind.role == "bar":
                     parts[kind] = LineColumns.stacked([parts[kind], lines]) if kind in parts else lines
         return parts
 

@@ -69,7 +69,7 @@ _SUMS_UP = re.compile(rf"\W*(?:(?:macro|micro|weighted)[ -])?{term('all_classes'
 _TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\u2502\t]{2,}([\w.%-]+)[ |\u2502\t]{2,}([\w.%-]+)\W*")
 _LONGEST_PREPOSITION = 10  # with its spaces
 _LOSS_AND_A_COMMA = re.compile(rf"(?<![\w/])(?P<name>(?:\w+_)?{term('loss').pattern}(?:_\w+)?):?, ?$", re.IGNORECASE)
-_AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|]|\w+ ?[:=])")
+_AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|] *[A-Za-z]|\w+ ?[:=])")
 
 
 @dataclass
@@ -221,7 +221,9 @@ def _opening_split(sample: SampleLine) -> str | None:
 def _loss_before_a_comma(label: str, text: str, value: Value) -> re.Match[str] | None:
     """Find the key in `loss_train, 0.17`. A count, a time or a sentence after the comma is no value of it."""
     is_a_value = not value.unit and value.formula.last_digit < 1 and _AFTER_A_PAIR.match(text, value.end)
-    return _LOSS_AND_A_COMMA.search(label) if is_a_value else None
+    key = _LOSS_AND_A_COMMA.search(label) if is_a_value else None
+    names_the_value_before = key and not label[: key.start()].strip() and ":" not in key[0]
+    return None if names_the_value_before else key
 
 
 def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
@@ -270,7 +272,7 @@ def in_text(sample: SampleLine) -> Pairs:
         # As in `valid (3 sec): loss 0.3` and `Val Acc 91 Loss 0.3`, after training's loss.
         if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
-        is_beside_training = has_a_loss and pairs.split in (None, "train")
+        is_beside_training = has_a_loss and pairs.split in (None, "train") and bool(split_named(label))
         key = _under_split(_as_f1(key, pairs.cells), split, pairs.cells, has_both or is_beside_training) + (
             "" if value.unit else unit
         )

@@ -41,10 +41,10 @@ MAY_MATTER = (
     rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})(?:[^a-z0_]|$)",  # a number before its word
     rf"^0+ {_in_a_layout('split')} ",
     _BAR,
-    rf"^[^a-z]*{_COUNTER}\b|(?:\b{_COUNTER}\b|#  )[^0]*{_LOSS}",  # a table's header
+    rf"^[^a-z]*{_COUNTER}\b|(?:\b{_COUNTER}\b|^e +#  )[^0]*{_LOSS}",  # a table's header
     rf"{_ANY_SCORE}.*{_ANY_SCORE}",
     rf"^[^a-z0]*(?:[a-z]+[^a-z0]{{2,}})?{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
-    rf"^[^a-z0]*{_in_a_layout('split_key')}[^a-z0]{{2,}}[^0]*(?:{_LOSS}|{_SCORE})[^0]*$",
+    rf"^[^a-z0]*{_in_a_layout('split_key')}[^a-z0]{{2}}[^0]*(?:{_LOSS}|{_SCORE})",
     _TABLE_ROW,
     _LOGGED_ROW,
     rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading', 'resume_notice')}(?:[^a-z]|$)",

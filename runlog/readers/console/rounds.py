@@ -10,7 +10,7 @@ from runlog.records.markers import Array
 
 _FEWEST_ROUNDS = 3
 _MOST = 0.8
-_KEPT = 0.8  # of the first round's first loss; separate trainings each begin above that
+_MOST_UNLEARNT = 0.5  # of the fall so far; a separate training loses it all
 
 
 def _counts_rounds(group: LineGroup) -> bool:
@@ -23,9 +23,10 @@ def _are_its_rounds(group: LineGroup, at: Array) -> bool:
     firsts = np.flatnonzero(np.diff(at, prepend=-2))
     if EPOCH not in group.lines:
         return group.client_count > 1
-    epochs, losses = group.lines[EPOCH], group.lines[group.training_losses[0]][firsts]
-    later = losses[len(losses) // 2 :]
-    return bool((epochs[firsts] == epochs.min()).all() and (later < _KEPT * losses[0]).any())
+    epochs, losses = group.lines[EPOCH], group.lines[group.training_losses[0]]
+    before, after = losses[firsts[1:] - 1], losses[firsts[1:]]
+    keeps_it = after - before < _MOST_UNLEARNT * (losses[0] - before)
+    return bool((epochs[firsts] == epochs.min()).all() and keeps_it.mean() >= _MOST)
 
 
 def with_rounds(group: LineGroup, groups: list[LineGroup]) -> LineColumns | None:

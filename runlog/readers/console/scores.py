@@ -16,6 +16,7 @@ EVALUATED_KEY = "_evaluated"  # marks an evaluation that gave no figure
 _MOST_GROUPS = 20
 _MOST_LINES_OF_A_RESULT = 6  # such as top-1 and top-5, or a few data sets; more are an evaluation's batches
 _MOST_RESULTS_AN_EPOCH = 2
+_MOST_EVALUATIONS = 0.6  # a share; the log may end within one
 _FEWEST_BATCHES_SHARE = 0.75  # a running mean over fewer of an evaluation's batches is not its result
 _MOST_LONE_REPORTS = 3  # such as one before training, one at its best, and a closing test
 # How sure it is that a group's lines are an evaluation's result.
@@ -43,8 +44,10 @@ def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
 
 def _results(group: LineGroup, steps: LineColumns, headings: LineColumns | None) -> LineColumns:
     """Keep the line that has each evaluation's result."""
-    lines = group.lines.take(group.lines[OVERALL] == 1) if OVERALL in group.lines else group.lines
+    lines, overall = group.lines, group.lines.take(group.lines.column(OVERALL) == 1)
     starts = _evaluation_starts(lines, steps)
+    if overall.size >= _MOST_EVALUATIONS * len(starts):
+        lines, starts = overall, _evaluation_starts(overall, steps)
     if headings and not _counts_batches(group, steps):
         starts = np.union1d(starts, np.flatnonzero(np.diff(headings.before(lines[POSITION]))) + 1)
     sizes = np.diff(starts, append=lines.size)
@@ -135,20 +138,14 @@ def _without_prose(groups: list[LineGroup], steps: LineColumns) -> list[LineGrou
     return [each for each in groups if each.lines.size > 1 or _says_held_out(each)]
 
 
-def _without_parts(groups: list[LineGroup], steps: LineColumns) -> list[LineGroup]:
-    """Leave out the lines of each class or task, where another line gives their mean."""
-
-    def lines_each_time(group: LineGroup) -> float:
-        return group.lines.size / len(_evaluation_starts(group.lines, steps))
-
-    wholes = [each for each in groups if each.is_record and each.split != "train" and not each.training_losses]
-    keys = (key for each in wholes for key in each.scores if says(key, "of_all_classes") and lines_each_time(each) == 1)
-    measures = [score_named(key) for key in keys if split_of(key) != "train"]
-    return [
-        each
-        for each in groups
-        if each.losses or not all(score_named(key) in measures for key in each.scores) or lines_each_time(each) <= 1
-    ]
+def _sums_up(whole: LineGroup, parts: LineGroup, steps: LineColumns) -> bool:
+    """Tell a line that gives the mean of a score at each evaluation, where other lines give it for each class."""
+    means = [key for key in whole.scores if says(key, "of_all_classes") and split_of(key) != "train"]
+    if not means or parts.losses or whole.training_losses or whole.split == "train":
+        return False
+    count = len(_evaluation_starts(parts.lines, steps))
+    is_each_time = _MOST_EVALUATIONS * count <= whole.lines.size <= count < parts.lines.size
+    return is_each_time and all(score_named(key) in map(score_named, means) for key in parts.scores)
 
 
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
@@ -157,7 +154,8 @@ def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     headings, found = next((each.lines for each in groups if each.heads_evaluations), None), []
     scored = [each for each in groups if each.scores and each.use != "training bar"]
     scored.sort(key=lambda each: each.use != "steps" and not _says_held_out(each))
-    for group in _without_parts(_without_prose(scored, steps)[:_MOST_GROUPS], steps):
+    scored = _without_prose(scored, steps)[:_MOST_GROUPS]
+    for group in (each for each in scored if not any(_sums_up(other, each, steps) for other in scored)):
         has_evaluations = any(not set(each.scores).isdisjoint(group.scores) for each in batches)
         is_trainings = _are_measured_on(group, "episodes") and group.use == "goes with the steps"
         if not is_trainings and (sureness := _sureness(group, steps, has_evaluations)) is not None:

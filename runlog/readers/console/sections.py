@@ -63,7 +63,8 @@ def _second_passes(group: LineGroup, groups: list[LineGroup]) -> Array:
     lines = group.lines
     is_same_epoch = np.diff(lines.column(EPOCH), prepend=np.nan) == 0
     opened = latest_above(positions_of(list(filter(_is_an_evaluations_heading, groups))), lines[POSITION])
-    is_turn = is_same_epoch & (np.diff(opened, prepend=opened[0]) > 0)
+    closed = latest_above(positions_of([each for each in groups if each.has_held_out_results]), lines[POSITION])
+    is_turn = is_same_epoch & (np.diff(opened, prepend=opened[0]) > 0) & (opened > closed)
     if STEP in lines:
         is_turn &= np.diff(lines[STEP], prepend=np.nan) < 0
     else:  # so many lines may be batches, between which it evaluates
@@ -164,6 +165,9 @@ def _under_a_tests_heading(group: LineGroup, groups: list[LineGroup]) -> Array:
     tested = latest_above(positions_of(tests), positions)
     is_marked = (tested > latest_above(positions_of(others), positions)) & (np.diff(tested, prepend=-1) > 0)
     count = int(np.count_nonzero(is_marked))
+    is_closing = is_marked[-1] and (tested[:-1] < 0).all()
+    if group.kind.split and not is_closing:  # its own word counts for more than a heading that comes now and then
+        return np.zeros(group.lines.size, bool)
     return np.asarray(is_marked & (group.lines.size - count >= max(2, count - 1)))
 
 

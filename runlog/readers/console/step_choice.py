@@ -134,10 +134,13 @@ def _by_its_word(lines: LineColumns) -> str | None:
 
 
 def _inner_count(lines: LineColumns, outer: str) -> str | None:
-    """Find a counter with a total that starts again wherever this one moves, as in `iteration 3, step 20/200`."""
-    moves = np.diff(lines[outer]) != 0
+    """Find a counter with a total that starts again wherever this one moves, as in `iteration 3, step 20/200`.
+
+    With a small total, it counts the micro-batches of one step.
+    """
+    moves = np.diff(lines[outer]) == 1
     for key in (key for key in COUNTER_KEYS if key != outer and f"{key}/" in lines):
-        if moves.any() and np.array_equal(np.diff(lines[key]) < 0, moves) and not np.ptp(lines[f"{key}/"]):
+        if moves.any() and np.array_equal(np.diff(lines[key]) < 0, moves) and lines[f"{key}/"].min() >= _FEWEST_BATCHES:
             return key
     return None
 

@@ -82,6 +82,7 @@ def end_of_whole_records(data: bytes, end: int) -> int:
     start = max(0, end - _LONGEST_HELD_BYTES)
     if _RICH_BAR in data[start:end] and (bar := _UNFINISHED_BAR.search(data, start, end)):
         return bar.start()
-    if _LEVEL in data[start:end]:
+    # Rich writes a message at once, so one that ends with the data is whole. To hold it would hide a job's last word.
+    if data.startswith(b" ", end) and not data[end : end + len(_INDENT) - 1].strip() and _LEVEL in data[start:end]:
         return next((each.start() for each in _MESSAGE.finditer(data, start, end) if each.end() == end), end)
     return end

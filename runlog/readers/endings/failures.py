@@ -8,7 +8,7 @@ from enum import IntEnum
 from runlog.model.ending import Cause, Ending
 from runlog.readers.endings.memory import figures_in
 from runlog.readers.endings.quoting import evidence_in
-from runlog.readers.endings.signatures import Event, cause_of, exception_in
+from runlog.readers.endings.signatures import Event, exception_in
 from runlog.readers.endings.whereabouts import LauncherReports, host_in, own_frame_in, rank_in, time_in
 
 SAME_FAILURE_LINES = 30  # a failure after more ordinary lines than this is another attempt's
@@ -40,13 +40,13 @@ _SIGNALS = {
 }
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SERIOUS_ASIDES = ("disk-full", "shm-full", "gpu-oom", "gpu-fault")
-_TOLD_BY_THE_SCRIPT = ("reported", "complaint")
 _NO_FAILURES = (
     "opening",
     "closing",
     "early-stop",
     "farewell",
     "report",
+    "caught",
     "no-cuda",
     "on-gpu",
     "out-of-data",
@@ -73,7 +73,6 @@ class Failure:
     is_confirmed: bool = False  # a process is known to be dead, which a traceback alone does not show
     is_uncaught: bool = False
     is_from_the_top: bool = False  # no function caught it, though the script's top level may have
-    is_a_complaint: bool = False  # about anything that the script did
     is_aside: bool = False  # in a helper thread, or as the interpreter exits
 
 
@@ -95,8 +94,6 @@ def _ending_of(event: Event, is_expandable_set: bool) -> Ending:
     exception, message = exception_in(event.text)
     rank = _group(match, "rank") or rank_in(event.text)
     cause: Cause = signature.cause
-    if match and signature.role in _TOLD_BY_THE_SCRIPT:
-        cause = cause_of("RuntimeError", event.text[match.end() - 1 :])
     if name := _signal_in(match):
         cause = "cancelled" if name in _STOPS else "signal"
     evidence = message if message and signature.role != "echo" else _PREFIX.sub("", event.text).strip(" *")
@@ -119,7 +116,7 @@ def _weight(event: Event, ending: Ending, is_raised: bool, is_aside: bool) -> We
     signature = event.signature
     if signature.role == "outside":
         return Weight.SECOND_HAND if is_aside else Weight.ROOT
-    if signature.role in ("echo", "interrupt", *_TOLD_BY_THE_SCRIPT) or (ending.cause == "signal" and not is_raised):
+    if signature.role in ("echo", "interrupt") or (ending.cause == "signal" and not is_raised):
         return Weight.SIGNAL if ending.cause == "signal" else Weight.ECHO
     is_specific = ending.cause != "exception"
     if is_raised and is_aside:
@@ -193,7 +190,6 @@ class FailureReader:
             is_confirmed=is_confirmed,
             is_uncaught=is_uncaught,
             is_from_the_top=is_uncaught or (is_raised and self._is_from_the_top),
-            is_a_complaint=event.signature.role == "complaint",
             is_aside=is_aside,
         )
         before = self.failures[-1] if self.failures else None

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runlog.readers.endings.signatures import Event, Scanner
+from runlog.readers.endings.closings import stops_short
+from runlog.readers.endings.signatures import Event, Scanner, signatures
 from runlog.readers.endings.whereabouts import rank_in
 from runlog.records.log import Log, Remark
 from runlog.records.markers import Indices
 
 _DENIES = re.compile(r"\b(?:no|not|without) nan", re.IGNORECASE)
 _FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
+_MOST_LAST_EVENTS = 100
 
 
 def _said(event: Event) -> str:
@@ -41,6 +43,15 @@ def _nan_in_place_of_steps(events: list[Event], step_lines: Indices) -> Event | 
     return skipped[-last] if is_lasting else None
 
 
+def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Event | None:
+    """Find a message of a caught error below the last step. A vague one counts only if the training stopped short."""
+    pattern = next(each.pattern for each in signatures() if each.role == "caught")
+    later = [each for each in events if len(step_lines) and each.line > step_lines[-1]][-_MOST_LAST_EVENTS:]
+    is_cut_short = stops_short(log) and not any(each.signature.role in ("early-stop", "closing") for each in later)
+    said = ((each, pattern.search(each.text)) for each in later if each.signature.role in ("caught", "root"))
+    return next((each for each, match in said if match and (is_cut_short or not match["vague"])), None)
+
+
 def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Remark]:
     """Yield the remarks of the last attempt that nothing later takes back."""
     since_line = max((each.line or 0 for each in log.restarts), default=0)
@@ -56,5 +67,7 @@ def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Rema
         yield Remark("on-gpu", log.source, on_gpu[0].line, _said(on_gpu[0]))
     if lasting := _nan_in_place_of_steps(events, step_lines):
         yield Remark("only-nan", log.source, lasting.line, _said(lasting))
+    if caught := _caught_at_the_end(log, events, step_lines):
+        yield Remark("caught-error", log.source, caught.line, " ".join(caught.text.split()))
     if out_of_data and _has_stopped(out_of_data, step_lines):
         yield Remark("out-of-data", log.source, out_of_data[0].line, _said(out_of_data[0]))

@@ -16,7 +16,6 @@ from runlog.records.markers import Indices
 
 _LATE_STEPS = 2  # other ranks, and a bar that is being closed, may show this many steps after a failure
 _SURVIVED_LINES = 150  # a traceback that this many ordinary lines follow, and no word of a death, was caught
-_LINES_AFTER_A_COMPLAINT = 5
 _BUFFERED_LINES = 400  # about what the 8 KiB of a buffer of standard output can hold
 _REPORT_LINES = 200  # torchrun's report of a node's workers ends within this many lines of its last error
 _SIGNALLED = re.compile("CANCELLED|SIGTERM|death signal")
@@ -181,9 +180,6 @@ class _History:
 
         Once the training is over, an interrupt or a traceback without an error is harmless too.
         """
-        if all(each.is_a_complaint for each in episode):
-            is_last = self._end_line - (episode[-1].ending.line or 0) <= _LINES_AFTER_A_COMPLAINT
-            return not (is_last and self._scanner.is_at_the_end and stops_short(self._log))
         if all(each.weight is Weight.ECHO and not each.is_confirmed for each in episode):
             return was_over_before(episode[0].ending, self._log, self._scanner, self._step_lines)
         if not all(each.is_aside and each.ending.cause != "disk-full" for each in episode):
@@ -206,8 +202,8 @@ class _History:
         if len(later) != 1 or self._step_lines.max(initial=0) > last_line or not len(self._step_lines):
             return False
         opens_again = any(each.signature.role == "opening" and each.line > last_line for each in self._scanner.events)
-        is_near = self._end_line - last_line <= _BUFFERED_LINES
-        return is_near and not opens_again and any(each.is_from_the_top for each in episode)
+        is_near = later[0] == self._end_line <= last_line + _BUFFERED_LINES
+        return bool(is_near) and not opens_again and any(each.is_from_the_top for each in episode)
 
     def _end_with(self, root: Ending, last_line: int, is_confirmed: bool) -> None:
         outlived, is_followed = self._outlived, self._reader.is_followed(self._end_line)
@@ -233,7 +229,7 @@ class _History:
         are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
         goes_on = len(later_steps) > _LATE_STEPS and not are_last_steps
         if self._closed_into_a_buffer(episode, last_line):
-            self.ending = root
+            self.ending = replace(root, is_doubtful=True)
         elif not (restarted or goes_on or self._is_closed_after(root, last_line)):
             self._end_with(root, last_line, is_confirmed)
         elif (is_confirmed or restarted) and len(later_steps):
@@ -251,6 +247,7 @@ def with_verdict(log: Log, scanner: Scanner, new_step_lines: Indices, restart_li
         return replace(log, status=ending.status, ending=replace(ending, file=log.source), restarts=restarts)
     is_closed = len(history.closing_lines) and np.count_nonzero(new_step_lines > history.closing_lines[-1]) <= 1
     has_failed_since = history.failure_line > new_step_lines.max(initial=0)
+    has_failed_since |= log.remark("caught-error") is not None and stops_short(log)
     if not is_closed and not has_failed_since and says_it_is_over(log, scanner, new_step_lines):
         return replace(log, status="finished", is_status_hearsay=True, ending=None, restarts=restarts)
     return replace(log, status="finished" if is_closed else None, ending=None, restarts=restarts)

@@ -21,7 +21,7 @@ from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
 _OVERFLOW_PATIENCE_ROWS = 10  # fp16 may skip this many steps in a row while it lowers its loss scale
-_RARE_OVERFLOW_SHARE = 0.02
+_RARE_OVERFLOW_SHARE, _UNMEASURED_SHARE = 0.02, 0.1
 _FEWEST_STEPS = 3  # fewer may be a closing summary
 _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many of its longest gaps
 _FEWEST_OTHER_STEPS, _FEWEST_EVALUATIONS = 5, 2  # a mean over a batch that lacks its class is NaN now and then
@@ -69,7 +69,7 @@ def _is_like_any_overflow(run: Run, episodes: Episodes) -> bool:
     """Tell a last overflow that is no longer than several that passed, or is one infinite step of a finished run."""
     lengths = episodes.last - episodes.first
     if len(lengths) > _FEWEST_STEPS:
-        return bool(lengths[-1] <= lengths[:-1].max())
+        return bool(lengths[-1] <= min(lengths[:-1].max(), _OVERFLOW_PATIENCE_ROWS * run.ranks - 1))
     return bool(run.status == "finished" and not lengths[-1] and np.isinf(episodes[-1].value))
 
 
@@ -88,7 +88,7 @@ def _was_not_yet_measured(episodes: Episodes, finite: Array) -> bool:
     """Tell a loss that is NaN only before its first value, as a mean over no batches is, and then stays sound."""
     rows, end = episodes.rows, episodes.last[0] + 1
     is_leading = len(episodes) == 1 and not finite[:end].any() and rows[ATTEMPT][0] == rows[ATTEMPT][-1]
-    return bool(is_leading and np.count_nonzero(finite) >= max(_FEWEST_STEPS, end))
+    return bool(is_leading and end <= max(1, _UNMEASURED_SHARE * rows.size) and rows.size - end >= _FEWEST_STEPS)
 
 
 def _is_routine_overflow(context: Context) -> bool:
@@ -171,7 +171,7 @@ def _only_nan_since(remark: Remark) -> Defect:
     "watch. In watch, it is an error after 10 consecutive rows, unless a logged loss scale is still falling, or those "
     "rows began an attempt under 50 steps ago. An attempt that ends while fp16 is still finding its first loss scale "
     "gives a warning, and so does a run that did not die and ends in an overflow like three earlier ones. "
-    "Under `health`, a loss that is NaN only before its first value is a note. Any other key must be "
+    "Under `health`, a loss that is NaN only on its first row or tenth of rows is a note. Any other key must be "
     "NaN on its last 5 steps (2 for a validation metric), and for 3 times as "
     "long as any earlier stretch. Twenty messages such as `NaN loss, skipping` below the last step are a warning.",
     hint="Resume from a checkpoint at or before the last healthy step, with a lower learning rate or clipping.",

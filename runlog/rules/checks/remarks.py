@@ -65,3 +65,22 @@ def data_exhausted(context: Context) -> Iterator[Defect]:
             is_mild=may_go_on or steps_to_go(run) == 0,
             headline=f"It ran out of data at {where}, and stopped.",
         )
+
+
+@rule(
+    "caught-error",
+    finds="An error that the script caught and logged after its last step, without a traceback.",
+    why="The script may then exit with 0 and print that it is done, though it stopped early or saved no model.",
+    hint="Check that the training went as far as planned and that the model was saved. Log the traceback too.",
+    method="A message such as `Error during training:` or `Error saving model:` stands below the last step of a run "
+    "that is not known to have died. A vaguer one, such as `An error occurred:`, counts only if the run stopped short "
+    "of its total.",
+    false_alarms="An error that the script then mended; a log that is read while the job still runs.",
+    live="end",
+)
+def caught_error(context: Context) -> Iterator[Defect]:
+    run = context.run
+    _check_it_printed(run)
+    if (remark := run.log.remark("caught-error")) and not run.ending:
+        message = f"the script logged an error after its last step: {excerpt(remark.text, 200)}"
+        yield replace(single(Place(remark.file, remark.line), message), headline="It ends in an error that it caught.")

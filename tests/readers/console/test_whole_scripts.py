@@ -90,10 +90,32 @@ SCRIPTS = {
     ),
     "a loss beside its mean": ("Iter {n} | Average Loss {val} | Current Loss {loss}\n", "", {"loss/last": LOSS}),
     "iterations that have steps": (
-        "iteration:{n} step:10/20, loss: {val}\niteration:{n} step:20/20, loss: {loss}\n",
+        "iteration:{n} step:50/100, loss: {val}\niteration:{n} step:100/100, loss: {loss}\n",
         "",
-        {"steps/last": 120, "loss/last": LOSS},
+        {"steps/last": 600, "loss/last": LOSS},
     ),
+    "iterations that have micro-batches": (
+        "iter {n} step 1/2 loss {val}\niter {n} step 2/2 loss {loss}\n",
+        "",
+        {"steps/last": 6},
+    ),
+    "a bare score after a validation loss": (
+        "Epoch {n}/6, Loss: {loss}, Val Loss: {val}, Acc: {other}, Val Acc: {score}\n",
+        "",
+        ALL,
+    ),
+    "a test now and then above the validation": (
+        HEAD + "Testing on sample prompts...\nVal loss: {val}\n",
+        "",
+        {"loss/val_last": VAL},
+    ),
+    "two validations an epoch": (
+        "Epoch {n} loss: 1{loss} lr: 0.01\nRunning validation\nval_loss: 1{val}\n"
+        "Epoch {n} loss: {loss} lr: 0.01\nRunning validation\nval_loss: {val}\n",
+        "",
+        {"loss/last": LOSS, "loss/val_best": VAL},
+    ),
+    "a closing average of other runs": (HEAD + "Val F1: {score}\n", "Average: Val F1: 0.7000\n", SCORED),
     "an iteration's time in words": (
         "Iteration #{n}\nAverage Loss: {loss}\nIteration took: 40.0 secs\n",
         "",

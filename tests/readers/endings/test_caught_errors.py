@@ -3,7 +3,7 @@
 import pytest
 
 from tests.printed import loss_at
-from tests.support import summary
+from tests.support import alarms, summary
 
 
 def epochs(first, last):
@@ -11,24 +11,44 @@ def epochs(first, last):
 
 
 @pytest.mark.parametrize(
-    ("last_epoch", "ending", "cause"),
+    ("last_epoch", "ending", "is_warned_of"),
     [
-        (8, "ERROR - Error during training: shapes cannot be multiplied\nINFO - Training completed.", "exception"),
-        (8, "ERROR:root:An error occurred during training: CUDA out of memory. Tried to allocate 2 GiB", "gpu-oom"),
-        (8, "\N{CROSS MARK} Training failed: 'label'", "exception"),
-        (8, "训练出错\N{FULLWIDTH COLON}CUDA out of memory", "gpu-oom"),
-        (8, "训练被用户中断", "cancelled"),
-        (8, "Early stopping due to NaN loss", "non-finite"),
-        (8, "An error occurred: list index out of range", "exception"),
-        (20, "Error saving model: [Errno 28] No space left on device", "disk-full"),
-        (20, "An error occurred: no display to plot on", None),
-        (8, "WARNING - Error during training: bad sample, skipping it", None),
-        (8, "Error in training batch 31: bad sample", None),
-        (8, "Error during training: bad sample\n" + epochs(9, 20), None),
+        (8, "ERROR - Error during training: shapes cannot be multiplied\nINFO - Training completed.", True),
+        (8, "ERROR:root:An error occurred during training: CUDA out of memory. Tried to allocate 2 GiB", True),
+        (8, "训练出错\N{FULLWIDTH COLON}CUDA out of memory", True),
+        (8, "An error occurred: list index out of range", True),
+        (20, "Error saving model: [Errno 28] No space left on device", True),
+        (20, "An error occurred: no display to plot on", False),
+        (8, "Early stopping triggered\nAn error occurred: no display to plot on", False),
+        (8, "WARNING - Error during training: bad sample, skipping it", False),
+        (8, "wandb: ERROR Unexpected error: Bad Gateway", False),
+        (20, "Error in training: 0.6890", False),
+        (8, "Error during training: bad sample\n" + epochs(9, 20), False),
     ],
 )
-def test_an_error_below_the_last_step(last_epoch, ending, cause):
+def test_an_error_below_the_last_step_is_a_warning_and_no_death(last_epoch, ending, is_warned_of):
     report = summary(f"{epochs(1, last_epoch)}{ending}\n")
+    assert (report.ending, alarms(report)) == (None, {"caught-error"} if is_warned_of else set())
+
+
+def test_a_farewell_after_an_error_does_not_finish_a_run_that_stopped_short():
+    assert summary(f"{epochs(1, 8)}Error during training: 'label'\nTraining completed.\n").status is None
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("\N{CROSS MARK} Training failed: 'label'", "exception"),
+        ("训练被用户中断", "cancelled"),
+        ("上次训练被用户中断, 从检查点恢复", None),
+        ("Early stopping due to NaN loss", "non-finite"),
+        ("Early stopping due to NaN: False", None),
+        ("Training diverged, aborting.", "non-finite"),
+        ("Training diverged, stopping LR finder", None),
+    ],
+)
+def test_a_scripts_word_that_it_stops(ending, cause):
+    report = summary(f"{epochs(1, 8)}{ending}\n")
     assert (report.ending and report.ending.cause) == cause
 
 
