@@ -25,7 +25,7 @@ def _are_its_rounds(group: LineGroup, at: Array) -> bool:
         return group.client_count > 1
     epochs, losses = group.lines[EPOCH], group.lines[group.training_losses[0]]
     before, after = losses[firsts[1:] - 1], losses[firsts[1:]]
-    keeps_it = after - before < _MOST_UNLEARNT * (losses[0] - before)
+    keeps_it = after - before < np.minimum(_MOST_UNLEARNT * (losses[0] - before), np.abs(before))
     return bool((epochs[firsts] == epochs.min()).all() and keeps_it.mean() >= _MOST)
 
 

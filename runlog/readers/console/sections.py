@@ -63,7 +63,8 @@ def _second_passes(group: LineGroup, groups: list[LineGroup]) -> Array:
     lines = group.lines
     is_same_epoch = np.diff(lines.column(EPOCH), prepend=np.nan) == 0
     opened = latest_above(positions_of(list(filter(_is_an_evaluations_heading, groups))), lines[POSITION])
-    closed = latest_above(positions_of([each for each in groups if each.has_held_out_results]), lines[POSITION])
+    results = [each for each in groups if each.has_held_out_results or any(map(is_held_out, each.scores))]
+    closed = latest_above(positions_of(results), lines[POSITION])
     is_turn = is_same_epoch & (np.diff(opened, prepend=opened[0]) > 0) & (opened > closed)
     if STEP in lines:
         is_turn &= np.diff(lines[STEP], prepend=np.nan) < 0
