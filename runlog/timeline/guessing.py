@@ -10,7 +10,7 @@ import numpy as np
 
 from runlog.records.cells import LIST_CELL
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
-from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, loss_kind, normalise, says
+from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, loss_kind, normalise, says, without_idle_words
 from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY
@@ -182,7 +182,8 @@ class Guesser:
             return False
         named = {each.field for each in self._named if each.field in LOSS_FIELDS and each.doubt < IMPLIED_LOSS}
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
-        if "val_loss" not in named and term("held_out").regex.fullmatch(key):
+        is_bare = term("held_out").regex.fullmatch(key) or (is_held_out(key) and says(key, "total"))
+        if "val_loss" not in named and is_bare:
             has_its_place |= any(self._are_alike(key, other) for other in self._named_losses())
         if not has_its_place:
             return False
@@ -273,7 +274,8 @@ class Guesser:
     def _beside_its_mean(self, rivals: list[Candidate]) -> Candidate | None:
         """Of a loss and its running mean, take the loss."""
         own = [each for each in rivals if not says(each.key, "mean")]
-        if len(rivals) != 2 or len(own) != 1 or any(loss_kind(each.key) != "plain" for each in rivals):
+        parts = {loss_kind(each.key) == "plain" or without_idle_words(normalise(each.key)) for each in rivals}
+        if len(rivals) != 2 or len(own) != 1 or len(parts) > 1:
             return None
         is_a_pair = own[0].field == "train_loss" and self._are_alike(rivals[0].key, rivals[1].key)
         return replace(own[0], why="the other key is its mean") if is_a_pair else None

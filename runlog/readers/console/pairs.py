@@ -57,7 +57,7 @@ _OPENS_A_STEP = re.compile(
 )
 _SPLITS_LOSS = re.compile(rf"(?<![a-z])(?<!best[ _]){term('split').pattern}[ _/]{term('loss').pattern}", re.IGNORECASE)
 _ITEM = re.compile(r"""(?P<quote>['"])(?P<key>[^'"]{1,100})(?P=quote): *|(?P<open>\{)|(?P<close>\})""")
-_ITEM_VALUE = re.compile(rf"""\[?(?:{WRAPPER}\()?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
+_ITEM_VALUE = re.compile(rf"""\[?(?:{WRAPPER}\(\[?)?(?:'(?P<a>[^']*)'|"(?P<b>[^"]*)"|(?P<c>[-+\w.]+))""")
 _ALTERNATIVES = re.compile(r"[^\W_]+(?:/[^\W_]+)+")
 _LOSS_GROUP = re.compile(r"(\w*loss\w*)[ :=]*\{[^{}]*$", re.IGNORECASE)  # as in `loss {total 1.5, box 0.5}`
 # A loss in the thousands has its decimals after a point. Without one, a comma may as well be a decimal comma.
@@ -67,6 +67,7 @@ _IN_PROSE = re.compile(
 )
 _SUMS_UP = re.compile(rf"\W*(?:(?:macro|micro|weighted)[ -])?{term('all_classes').pattern} ?[:|]", re.IGNORECASE)
 _TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\u2502\t]{2,}([\w.%-]+)[ |\u2502\t]{2,}([\w.%-]+)\W*")
+_AN_INDEX = re.compile(r"(?<=[a-z] )\d+ ?(?:is|was|[:=]) *-?\d+\.\d")  # as in `accuracy on task 2 is 0.9`
 _LONGEST_PREPOSITION = 10  # with its spaces
 _LOSS_AND_A_COMMA = re.compile(rf"(?<![\w/])(?P<name>(?:\w+_)?{term('loss').pattern}(?:_\w+)?):?, ?$", re.IGNORECASE)
 _AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|] *[A-Za-z]|\w+ ?[:=])")
@@ -236,6 +237,9 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
             label, name = label[: key.start()], key["name"]
         if unfinished and not label.strip():
             name = _past_its_count(unfinished, count, name)
+        if is_a_result(name) and _AN_INDEX.match(sample.text, value.start):
+            earlier_label, unfinished, count = f"{earlier_label} {label}", name, ""
+            continue
         if _is_in_prose(sample.text, value):
             has_a_quantity = is_a_result(name) or says(name, "time")
             unfinished = name if has_a_quantity and sample.text[value.end + 1 : value.end + 2].isalpha() else ""

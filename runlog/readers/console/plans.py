@@ -28,6 +28,7 @@ _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)
 _BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
+_IN_BRACES = re.compile(r"\{(-?\d[\d./e+-]*|nan)\}")
 _BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: +\d)")  # `AP .5: 0.87`
 _HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP(0.50, 11point) = 39.0`
 # `loss after 98M tokens: 1.5`, once the counters are taken out.
@@ -102,6 +103,7 @@ def _names_another_quantity(key: str) -> bool:
 def _bring_keys_to_their_values(sample: SampleLine) -> None:
     """Respell what would end a key too soon, or be taken for its value. The line keeps its length."""
     sample.text = _UNIT_IN_BRACKETS.sub(r"(\1)", sample.text)
+    sample.text = _IN_BRACES.sub(r" \1 ", sample.text)
     sample.text = _BEFORE_A_THRESHOLD.sub("@", sample.text)
     for pattern in (_BEFORE_ITS_VALUE, _HOW_IT_WAS_MEASURED):
         for between in pattern.finditer(sample.text):

@@ -171,10 +171,10 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     placing.add_labels(groups, rows)
     placing.add_resumes(groups, rows)
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
-    others = list(
-        evaluations.rows_of(groups, rows, steps.is_counter_printed and STEP in rows and not counts_within_epochs)
-    )
-    others += evaluations.ruined_last_pass([*groups, *test_passes], rows, others)
+    counts_like_steps = steps.is_counter_printed and STEP in rows and not counts_within_epochs
+    groups = [*groups, *test_passes]
+    others = list(evaluations.rows_of(groups, rows, counts_like_steps))
+    others += evaluations.ruined_last_pass(groups, rows, others)
     others += scores.rows_of(groups, rows)
     for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
         del rows[key]

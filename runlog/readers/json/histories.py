@@ -8,7 +8,7 @@ from typing import Any
 
 from runlog.model.units import excerpt, number, plural
 from runlog.records.cells import flatten, to_cell, to_cells, to_number
-from runlog.records.keys import is_a_result, is_held_out, is_loss, loss_kind, split_of
+from runlog.records.keys import is_a_result, is_held_out, is_loss, loss_kind, normalise, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.reshape import STEP_KEYS
 from runlog.records.table import Table
@@ -91,7 +91,8 @@ def _without_their_group(curves: dict[str, list[Any]]) -> dict[str, list[Any]]:
 
 def _is_the_loss(key: str) -> bool:
     """Tell the loss itself from a list such as `per_class_loss`, which need not be a curve."""
-    return is_loss(key) and "plain" in map(loss_kind, key.split("/"))
+    names = (term("curve").regex.sub("", normalise(each)) for each in key.split("/"))
+    return is_loss(key) and "plain" in map(loss_kind, names)
 
 
 def _row_count(curves: dict[str, list[Any]]) -> int:

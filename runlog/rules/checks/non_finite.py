@@ -88,7 +88,8 @@ def _was_not_yet_measured(episodes: Episodes, finite: Array) -> bool:
     """Tell a loss that is NaN only before its first value, as a mean over no batches is, and then stays sound."""
     rows, end = episodes.rows, episodes.last[0] + 1
     is_leading = len(episodes) == 1 and not finite[:end].any() and rows[ATTEMPT][0] == rows[ATTEMPT][-1]
-    return bool(is_leading and end <= max(1, _UNMEASURED_SHARE * rows.size) and rows.size - end >= _FEWEST_STEPS)
+    goes_on = rows.size - end >= _FEWEST_STEPS and rows["step"][-1] > rows["step"][end - 1]
+    return bool(is_leading and goes_on and end <= max(1, _UNMEASURED_SHARE * rows.size))
 
 
 def _is_routine_overflow(context: Context) -> bool:

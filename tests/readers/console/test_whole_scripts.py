@@ -116,6 +116,26 @@ SCRIPTS = {
         {"loss/last": LOSS, "loss/val_best": VAL},
     ),
     "a closing average of other runs": (HEAD + "Val F1: {score}\n", "Average: Val F1: 0.7000\n", SCORED),
+    "a task's number before its score": (HEAD + "Test acc on task {n} is {score}\n", "", SCORED),
+    "an index between a score and its value": (HEAD + "Val acc task {n} is {score}\n", "", SCORED),
+    "values in braces": ("epoch: {{{n}/6}}, loss : {{{loss}}}\n", "", {"steps/last": 6, "loss/last": LOSS}),
+    "arrays of one value in a dictionary": (HEAD + "[TEST]\n{{'ndcg': array([{score}])}}\n", "", SCORED),
+    "a named loss beside its mean": (
+        "{{'epoch': {n}, 'rec_avg_loss': {val}, 'rec_cur_loss': {loss}}}\n",
+        "",
+        {"loss/last": LOSS},
+    ),
+    "a test's bar with running means": (
+        "Epoch: {n}\n [== 40/40 ==>]  Step: 59ms | Tot: 2s | Loss: {loss} | Acc: {other}% (9/10)\n"
+        " [== 10/10 ==>]  Step: 9ms | Tot: 1s | Loss: {val} | Acc: {score}% (8/10)\n",
+        "",
+        ALL | {"steps/last": 240},
+    ),
+    "the time of several steps is not one's": (
+        "iter {n}00: loss {loss} | 100 steps took 24.0s\n",
+        "",
+        {"latency/p50_ms": None},
+    ),
     "an iteration's time in words": (
         "Iteration #{n}\nAverage Loss: {loss}\nIteration took: 40.0 secs\n",
         "",

@@ -186,3 +186,9 @@ def test_a_shorter_list_is_named_when_it_is_left_out():
     has(report, {"steps/count": 4, "loss/last": 1.5, "loss/val_last": None})
     assert "val_loss is left out: its 2 values cannot be matched to the 4 rows." in report.notes
     assert not any("unused" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("suffix", ["history", "list", "curve"])
+def test_curves_whose_names_say_so_beside_settings(suffix):
+    document = {"args": {"epochs": 9}, f"train_loss_{suffix}": [3.0, 2.0, 1.0], f"val_loss_{suffix}": [3.5, 2.5, 1.5]}
+    has(summary(document), {"steps/count": 3, "loss/last": 1, "loss/val_last": 1.5})
