@@ -82,7 +82,8 @@ def of(run: Run) -> Iterator[str]:
         yield f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
     if run.stops_short and not run.log.remark("out-of-data"):
         where = f"{run.step_unit} {run.surviving['step'][-1]:,} of {run.total_steps:,}"
-        yield f"The log stops at {where}. The job may still be running, or it died without logging an error here."
+        fate = "that error ended it" if run.log.remark("caught-error") else "it died without logging an error here"
+        yield f"The log stops at {where}. The job may still be running, or {fate}."
     yield from _step_times(run)
     yield from _rates(run)
     yield from _values(run)

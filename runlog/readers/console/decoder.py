@@ -69,7 +69,7 @@ class ConsoleDecoder(LineDecoder):
     def _is_cut(self, piece: str) -> bool:
         """Whether a last line without a line end is a record that lacks keys or digits which the ones before have."""
         found = [kind for kind, _ in self._planner.read(Pieces(f"{piece}\n".encode(), 1)) if kind.role == "record"]
-        if not found or exception_in(piece)[0]:
+        if not found or exception_in(piece)[0] or piece.endswith("  "):  # Rich pads a whole line
             return False
         lines = (
             re.split(r"[\r\n]", text.ANSI.sub("", self._recent.decode(errors="replace")))[1:]

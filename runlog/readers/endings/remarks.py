@@ -47,9 +47,11 @@ def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Ev
     """Find a message of a caught error below the last step. A vague one counts only if the training stopped short."""
     pattern = next(each.pattern for each in signatures() if each.role == "caught")
     later = [each for each in events if len(step_lines) and each.line > step_lines[-1]][-_MOST_LAST_EVENTS:]
-    is_cut_short = stops_short(log) and not any(each.signature.role in ("early-stop", "closing") for each in later)
+    is_over = any(each.signature.role in ("early-stop", "closing") for each in later)
     said = ((each, pattern.search(each.text)) for each in later if each.signature.role in ("caught", "root"))
-    return next((each for each, match in said if match and (is_cut_short or not match["vague"])), None)
+    return next(
+        (each for each, match in said if match and (not match["vague"] or (not is_over and stops_short(log)))), None
+    )
 
 
 def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Remark]:

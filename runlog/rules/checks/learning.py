@@ -72,7 +72,7 @@ def _climb(loss: LossCurve) -> tuple[int, float, float] | None:
 def _blow_up(context: Context, loss: LossCurve) -> int | None:
     """Find the row from which the loss has been far beyond anything that an untrained model gives."""
     is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
-    onset = int(np.flatnonzero(is_sound)[-1]) + 1
+    onset = len(is_sound) - int(is_sound[::-1].argmax())
     has_come_back = not is_sound[:onset].all()
     fewest = _LIVE_BLOWN_UP_ROWS if context.is_live or has_come_back else 1
     return onset if loss.rows.size - onset >= fewest else None

@@ -69,3 +69,7 @@ def test_backspaces_that_place_a_count_within_its_bar():
             bar = f" [==>.]  Step: 59ms | Tot: 2s456ms | Loss: {loss:.3f} | Acc: 75.000% (96/128)   " + "\b" * 30
             text += "\r".join(f"{bar} {count}/{total} " for count in range(1, total + 1)) + "\n"
     has(summary(text), {"steps/last": 120, "loss/last": 0.25})
+
+
+def test_a_last_message_without_its_line_end():
+    has(summary(through_rich(training(WORDINGS[0])).rstrip("\n")), {"loss/val_last": 1.15})
