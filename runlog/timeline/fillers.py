@@ -24,7 +24,8 @@ def _commonest_filler(values: Array) -> Array:
 
 def _between_evaluations(values: Array, fewest_even_gaps: int, fewest_rows: int) -> Array:
     """Mark the fillers between results that come evenly. One that stands where a result was due is that result."""
-    is_filler = _commonest_filler(values)
+    if not (is_filler := _commonest_filler(values)).any():
+        return is_filler
     results = np.flatnonzero(~is_filler)
     gaps = np.diff(results)
     if not len(gaps) or (usual := np.sort(gaps)[len(gaps) // 2]) < fewest_rows:
@@ -52,7 +53,9 @@ def _before_the_first(losses: Array) -> Array:
 def _beside_an_evaluation(rows: Rows) -> Array:
     """Mark a training loss that only fills the row of each evaluation, whose step has a true one on the row before."""
     losses, steps = rows["train_loss"], rows["step"]
-    is_filler, is_evaluation = _commonest_filler(losses), is_number(rows["val_loss"])
+    if not (is_filler := _commonest_filler(losses)).any():
+        return is_filler
+    is_evaluation = is_number(rows["val_loss"])
     has_a_twin = np.append(False, (steps[1:] == steps[:-1]) & np.isfinite(losses[:-1]) & ~is_filler[:-1])
     is_marked = is_filler & is_evaluation & rows[HAS_STEP]
     is_usual = np.count_nonzero(is_marked & has_a_twin) >= max(2, _MOST * np.count_nonzero(is_evaluation))

@@ -277,9 +277,8 @@ def in_text(sample: SampleLine) -> Pairs:
         if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
         is_beside_training = has_a_loss and pairs.split in (None, "train") and bool(split_named(label))
-        key = _under_split(_as_f1(key, pairs.cells), split, pairs.cells, has_both or is_beside_training) + (
-            "" if value.unit else unit
-        )
+        key = _under_split(_as_f1(key, pairs.cells), split, pairs.cells, has_both or is_beside_training)
+        key += "" if value.unit else unit
         if key not in pairs.cells:
             pairs.cells |= _cells_of(key, value, formula)
     return _with_its_labels(pairs, sample)

@@ -142,6 +142,15 @@ def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
     return is_marked & (1 < np.count_nonzero(is_marked) < group.lines.size)
 
 
+def _names_no_split(group: LineGroup) -> bool:
+    """Tell lines with a bare loss, and bars without a label, which may be training's or an evaluation's."""
+    if group.split or any(map(is_held_out, group.losses)):
+        return False
+    if group.kind.role == "bar":
+        return not (group.kind.label or group.has_optimizer_state)
+    return group.is_record and bool(group.losses)
+
+
 def _has_only_bare_scores(group: LineGroup) -> bool:
     is_placed = group.split or group.lines.keys() & {STEP, EPOCH} or any(map(split_of, group.scores))
     return bool(group.is_record and group.scores and not group.losses and not is_placed)
@@ -187,13 +196,8 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     """
     if not any(each.is_evaluation or any(map(is_held_out, each.scores)) for each in groups):
         return groups
-    bare = [each for each in groups if each.split is None and (each.is_record or not each.has_optimizer_state)]
-    bare = [each for each in bare if not any(map(is_held_out, each.losses))]
-    bare = [
-        each for each in bare if (each.is_record and each.losses) or (each.kind.role == "bar" and not each.kind.label)
-    ]
     marked = list(groups)
-    for group in bare[:_MOST_GROUPS_TRIED]:
+    for group in list(filter(_names_no_split, groups))[:_MOST_GROUPS_TRIED]:
         is_marked = _held_out_lines(group, groups)
         if is_marked.all():
             group.split = "val"

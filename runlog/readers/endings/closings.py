@@ -5,15 +5,19 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.readers.endings.signatures import Scanner
 from runlog.records.log import Log
-from runlog.records.markers import Indices
+from runlog.records.markers import Array, Indices
 
 NEARLY_ALL = 0.9
 _EPILOGUE_LINES = 150  # more output than this after a script's last word is other work
 
 
+def _logged(log: Log, *keys: str) -> list[Array]:
+    return [each[np.isfinite(each)] for each in map(log.table.dense, keys)]
+
+
 def share_done(log: Log) -> float | None:
     """Return the share of the printed steps that was done, where they state a total."""
-    steps, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("step", "total_steps")))
+    steps, totals = _logged(log, "step", "total_steps")
     total = totals[-1] if len(totals) else log.total_steps
     return float(steps[-1] / total) if len(steps) and total else None
 
@@ -23,16 +27,16 @@ def has_reached_total(log: Log) -> bool:
 
 
 def _has_done_every_epoch(log: Log) -> bool:
-    epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
+    epochs, totals = _logged(log, "epoch", "total_epochs")
     if not (len(epochs) and len(totals)):
         return has_reached_total(log)
     is_whole = (share_done(log) or 0) >= 1 or "step" not in log.table.numbers
     return bool(is_whole and epochs[-1] >= totals[-1])
 
 
-def stops_short(log: Log) -> bool:
+def is_well_short(log: Log) -> bool:
     """Tell whether the log states a total that its last step or epoch is well short of."""
-    epochs, totals = (each[np.isfinite(each)] for each in map(log.table.dense, ("epoch", "total_epochs")))
+    epochs, totals = _logged(log, "epoch", "total_epochs")
     if len(epochs) and len(totals):
         return bool(epochs[-1] + 1 < totals[-1])
     return (share_done(log) or 1) < NEARLY_ALL

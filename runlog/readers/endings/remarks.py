@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runlog.readers.endings.closings import stops_short
+from runlog.readers.endings.closings import is_well_short
 from runlog.readers.endings.signatures import Event, Scanner, signatures
 from runlog.readers.endings.whereabouts import rank_in
 from runlog.records.log import Log, Remark
@@ -48,10 +48,12 @@ def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Ev
     pattern = next(each.pattern for each in signatures() if each.role == "caught")
     later = [each for each in events if len(step_lines) and each.line > step_lines[-1]][-_MOST_LAST_EVENTS:]
     is_over = any(each.signature.role in ("early-stop", "closing") for each in later)
-    said = ((each, pattern.search(each.text)) for each in later if each.signature.role in ("caught", "root"))
-    return next(
-        (each for each, match in said if match and (not match["vague"] or (not is_over and stops_short(log)))), None
-    )
+    for each in later:
+        # A message that names a known cause has that cause's signature.
+        match = pattern.search(each.text) if each.signature.role in ("caught", "root") else None
+        if match and (not match["vague"] or (not is_over and is_well_short(log))):
+            return each
+    return None
 
 
 def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Remark]:

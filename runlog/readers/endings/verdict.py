@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import Ending
-from runlog.readers.endings.closings import has_reached_total, says_it_is_over, stops_short, was_over_before
+from runlog.readers.endings.closings import has_reached_total, is_well_short, says_it_is_over, was_over_before
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.remarks import remarks_of
 from runlog.readers.endings.signatures import Scanner
@@ -247,7 +247,7 @@ def with_verdict(log: Log, scanner: Scanner, new_step_lines: Indices, restart_li
         return replace(log, status=ending.status, ending=replace(ending, file=log.source), restarts=restarts)
     is_closed = len(history.closing_lines) and np.count_nonzero(new_step_lines > history.closing_lines[-1]) <= 1
     has_failed_since = history.failure_line > new_step_lines.max(initial=0)
-    has_failed_since |= log.remark("caught-error") is not None and stops_short(log)
+    has_failed_since |= log.remark("caught-error") is not None and is_well_short(log)
     if not is_closed and not has_failed_since and says_it_is_over(log, scanner, new_step_lines):
         return replace(log, status="finished", is_status_hearsay=True, ending=None, restarts=restarts)
     return replace(log, status="finished" if is_closed else None, ending=None, restarts=restarts)

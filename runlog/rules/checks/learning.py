@@ -21,7 +21,7 @@ _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
 _CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
 _LONGEST_TAIL_ROWS = 250
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
-_LIVE_BLOWN_UP_ROWS = 3
+_LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
 
 _FEWEST_FLAT_ROWS, _FEWEST_FLAT_EPOCHS, _FEWEST_GUESSING_EPOCHS = 20, 10, 3
 _FEWEST_FLAT_STEPS, _FEWEST_LIVE_FLAT_STEPS = 200, 1000
@@ -74,7 +74,7 @@ def _blow_up(context: Context, loss: LossCurve) -> int | None:
     is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
     onset = len(is_sound) - int(is_sound[::-1].argmax())
     has_come_back = not is_sound[:onset].all()
-    fewest = _LIVE_BLOWN_UP_ROWS if context.is_live or has_come_back else 1
+    fewest = _LASTING_BLOW_UP_ROWS if context.is_live or has_come_back else 1
     return onset if loss.rows.size - onset >= fewest else None
 
 
@@ -128,8 +128,8 @@ def loss_climb(context: Context) -> Iterator[Defect]:
         levels = f"from {number(loss.values[row - 1], 3)} to {number(place.value, 3)}"
         message = f"loss blew up {levels}, beginning at {run.step_unit} {place.step:,}"
         yield replace(single(place, message, "train_loss"), may_pass=True, headline=sentence(message))
-    else:
-        _falling_loss(context, fewest)
+    elif loss.rows.size < fewest:
+        raise Skipped(f"needs train_loss on {fewest} rows")
 
 
 def _falls_of(loss: LossCurve) -> list[tuple[float, float]]:
@@ -219,10 +219,8 @@ def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning:
 def no_learning(context: Context) -> Iterator[Defect]:
     run = context.run
     has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
-    is_brief = _has_only_guessed(context)
-    loss = (
-        context.loss if is_brief else _falling_loss(context, _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS)
-    )
+    fewest = _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS
+    loss = _falling_loss(context, _FEWEST_GUESSING_EPOCHS if _has_only_guessed(context) else fewest)
     if loss.kind == "preference":
         raise Skipped("a preference loss may hardly move")
     _check_it_has_had_time(context, loss)

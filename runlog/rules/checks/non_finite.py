@@ -21,6 +21,7 @@ from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
 _OVERFLOW_PATIENCE_ROWS = 10  # fp16 may skip this many steps in a row while it lowers its loss scale
+_FEWEST_PASSED_OVERFLOWS = 3  # so many show that the job skips such steps
 _RARE_OVERFLOW_SHARE, _UNMEASURED_SHARE = 0.02, 0.1
 _FEWEST_STEPS = 3  # fewer may be a closing summary
 _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many of its longest gaps
@@ -68,7 +69,7 @@ def _opens_an_attempt(episodes: Episodes, finite: Array) -> bool:
 def _is_like_any_overflow(run: Run, episodes: Episodes) -> bool:
     """Tell a last overflow that is no longer than several that passed, or is one infinite step of a finished run."""
     lengths = episodes.last - episodes.first
-    if len(lengths) > _FEWEST_STEPS:
+    if len(lengths) > _FEWEST_PASSED_OVERFLOWS:
         return bool(lengths[-1] <= min(lengths[:-1].max(), _OVERFLOW_PATIENCE_ROWS * run.ranks - 1))
     return bool(run.status == "finished" and not lengths[-1] and np.isinf(episodes[-1].value))
 
