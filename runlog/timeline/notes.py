@@ -82,7 +82,8 @@ def of(run: Run) -> Iterator[str]:
         yield f"--map {name}={run.reading.map[name]} was not used: the log has no such key."
     if run.stops_short and not run.log.remark("out-of-data"):
         where = f"{run.step_unit} {run.surviving['step'][-1]:,} of {run.total_steps:,}"
-        fate = "that error ended it" if run.log.remark("caught-error") else "it died without logging an error here"
+        has_caught_one = run.log.remark("caught-error")
+        fate = "it stopped on an error that it caught" if has_caught_one else "it died without logging an error here"
         yield f"The log stops at {where}. The job may still be running, or {fate}."
     yield from _step_times(run)
     yield from _rates(run)
