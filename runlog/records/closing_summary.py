@@ -3,7 +3,7 @@
 import numpy as np
 
 from runlog.records.markers import Array, is_number
-from runlog.records.table import Table
+from runlog.records.table import Column, Table
 
 RUNTIME_S, RATE, MEAN_LOSS = "train_runtime", "train_steps_per_second", "train_loss"
 LOSS = "loss"  # of the records before it
@@ -33,3 +33,12 @@ def mean_step_ms(table: Table, step_key: str) -> float | None:
     runtime_s, steps, mean_loss = (table.dense(key)[row] for key in (RUNTIME_S, step_key, MEAN_LOSS))
     is_whole = columns[LOSS].rows[-1] < row and is_of_one_launch(mean_loss, columns[LOSS].values)
     return float(1000 * runtime_s / steps) if is_whole and steps > 0 and runtime_s > 0 else None
+
+
+def mean_losses(table: Table) -> Column | None:
+    """Give each summary's loss. It is 0 where every loss was NaN, and where a resume had no step left."""
+    if not table.numbers.keys() >= {RATE, MEAN_LOSS}:
+        return None
+    rows, losses = table.numbers[RATE].rows, table.dense(MEAN_LOSS)
+    rows = rows[is_number(losses[rows]) & (losses[rows] != 0)]
+    return Column(losses[rows], rows) if len(rows) else None

@@ -13,6 +13,7 @@ LossKind = Literal["plain", "named", "auxiliary"]
 SPLITS: tuple[Split, ...] = ("val", "test", "train")
 RENAMED_GROUP = "original"  # keys are put under this so that they are not taken for a field again
 IS_STEP_KEY = "_is_step"  # 1 or 0, where a reader knows whether a row is a training step
+MEAN_LOSS_KEY = "overall_mean_loss"  # of a whole training, which stands in where no step has a loss
 MEAN_TIME_KEY = "overall_mean_step_time(ms)"  # one figure for a whole training, which a reader puts on each row
 RESUMES_KEY = "_resumes_told"  # it rises where a console log says that the job resumed
 STARTS_KEY = "_starts_seen"  # it rises where a console log prints its opening lines again

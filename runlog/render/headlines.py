@@ -4,6 +4,7 @@ from runlog.analysis.reports import KeyFigures, Summary
 from runlog.metrics.figures import FIGURES, VAL_LOSS, Figures, Numbers, numbers, score_text
 from runlog.model.ending import CAUSES
 from runlog.model.units import excerpt, number, plural, size
+from runlog.records.keys import MEAN_LOSS_KEY
 
 TIME_PARTS = {
     "productive_s": "productive",
@@ -82,10 +83,15 @@ def _key(figures: KeyFigures, unit: str, arrow: str) -> list[str]:
     return [*items, plural(figures.count, "value")]
 
 
-def _loss(metrics: Numbers, unit: str, arrow: str) -> list[str]:
-    ends = _phrase(metrics, "loss/first") + _phrase(metrics, "loss/last")
-    items = [f" {arrow} ".join(ends)] if ends else []
-    items += _declared(metrics, "loss")
+def _has_only_a_mean_loss(summary: Summary) -> bool:
+    return summary.fields.get("train_loss", {}).get("key") == MEAN_LOSS_KEY
+
+
+def _loss(summary: Summary, metrics: Numbers, arrow: str) -> list[str]:
+    ends, unit = _phrase(metrics, "loss/first") + _phrase(metrics, "loss/last"), summary.step_unit
+    items = [f" {arrow} ".join(ends), *_declared(metrics, "loss")] if ends else []
+    if _has_only_a_mean_loss(summary):
+        items = _phrase(metrics, "loss/last", "{} mean")
     if validation := _phrase(metrics, VAL_LOSS, "validation {}"):
         at = _at(metrics["loss/val_best_step"], unit)
         if metrics["loss/val_best"] != metrics[VAL_LOSS]:
@@ -193,7 +199,7 @@ def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
     every = {each.group: (each.group.capitalize(), _declared(metrics, each.group)) for each in FIGURES.values()}
     every |= {
         "steps": (f"{unit.capitalize()}s", _steps(summary, metrics)),
-        "loss": ("Loss", _loss(metrics, unit, arrow)),
+        "loss": ("Loss", _loss(summary, metrics, arrow)),
         "score": ("Score", _score(summary, metrics)),
         "grad_norm": ("Grad norm", _declared(metrics, "grad_norm") + _not_finite(metrics["grad_norm/non_finite"])),
         "latency": ("Epoch time" if unit == "epoch" else "Step time", _step_time(summary, metrics)),
@@ -240,6 +246,9 @@ def verdict(summary: Summary) -> tuple[str, str]:
         return "Not sound" if worst == "error" else "Needs a look", worst
     if summary.stops_short:
         return f"Stops at {summary.step_unit} {summary.metrics['steps/last']:,} of {summary.total_steps:,}", "warning"
-    if summary.step_count and all(summary.metrics[key] is None for key in ("loss/last", VAL_LOSS, "score/last")):
-        return "No loss to judge by", "warning"
+    if summary.step_count and all(summary.metrics[key] is None for key in (VAL_LOSS, "score/last")):
+        if summary.metrics["loss/last"] is None:
+            return "No loss to judge by", "warning"
+        if _has_only_a_mean_loss(summary):
+            return "Only a mean loss to judge by", "warning"
     return "No problems found", worst

@@ -13,7 +13,7 @@ from runlog.model.settings import WARMUP_STEPS, ReadOptions
 from runlog.model.units import plural
 from runlog.records import closing_summary
 from runlog.records.counting import may_be_a_loss
-from runlog.records.keys import MEAN_TIME_KEY
+from runlog.records.keys import MEAN_LOSS_KEY, MEAN_TIME_KEY
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.records.table import Column
@@ -108,6 +108,17 @@ def _check_selection(log: Log, timeline: Rows, reading: ReadOptions) -> None:
         )
 
 
+def _with_mean_loss(log: Log, choices: KeyChoices) -> tuple[Log, KeyChoices]:
+    """Take the loss from a closing summary, if the run was too short to log a step's."""
+    is_settled = "train_loss" in choices.origins.keys() | choices.doubts.keys()
+    if is_settled or (losses := closing_summary.mean_losses(log.table)) is None:
+        return log, choices
+    table = log.table.tail(0)
+    table.numbers[MEAN_LOSS_KEY] = losses
+    origin = Origin(MEAN_LOSS_KEY, why="from the closing summary")
+    return replace(log, table=table), replace(choices, origins=choices.origins | {"train_loss": origin})
+
+
 def _with_mean_time(log: Log, choices: KeyChoices) -> tuple[Log, KeyChoices]:
     """Give each step the mean time from a closing summary, if nothing else times it."""
     origins = choices.origins
@@ -194,7 +205,7 @@ def _build_part(log: Log, reading: ReadOptions, name: str, is_growing: bool, ear
     if fitting := {field: key for field, key in lacking.items() if may_be_a_loss(key, log.table.dense(key))}:
         choices = resolve(replace(log, hints=fitting | log.hints), optional)
     choices = _with_the_same_clock(log, choices, origins.get("elapsed_s"))
-    log, choices = _with_mean_time(log, choices)
+    log, choices = _with_mean_loss(*_with_mean_time(log, choices))
     return _build_one(log, reading, name, choices, extract(log, choices, may_be_several=False), is_growing)
 
 
@@ -278,7 +289,7 @@ def build(
         choices = choices or resolve(log, reading)
         if may_be_several and (told := trainings.as_the_reader_says(log.table)):
             return _build_several(log, list(_parts(log, reading, *told)), reading, name, is_growing)
-        log, choices = _with_mean_time(log, choices)
+        log, choices = _with_mean_loss(*_with_mean_time(log, choices))
         records = extract(log, choices, may_be_several)
         if records.trainings:
             return _build_several(log, list(_parts(log, reading, *records.trainings)), reading, name, is_growing)

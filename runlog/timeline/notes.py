@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from runlog.records.keys import MEAN_LOSS_KEY
 from runlog.records.markers import is_null
 from runlog.timeline.columns import SPAN
 from runlog.timeline.gaps import increase
@@ -56,6 +57,8 @@ def _rates(run: Run) -> Iterator[str]:
 def _values(run: Run) -> Iterator[str]:
     if (loss := run.origins.get("train_loss")) and loss.parts:
         yield f"The log has no total loss, so the loss is {loss.key}. --map train_loss=KEY picks one."
+    if loss and loss.key == MEAN_LOSS_KEY:
+        yield "No step's loss was logged, so the loss is the mean of the whole training. Lower logging_steps."
     rows = run.surviving
     if "train_loss" in rows and is_null(rows["train_loss"][-1:]).any():
         count = np.count_nonzero(is_null(rows["train_loss"]))

@@ -23,7 +23,7 @@ FALSE_ALARMS = {
     *("loss-spike", "grad-spike", "divergence", "dead-loss", "loss-climb", "no-learning", "lr-zero", "non-finite"),
     *("loss-scale-collapse", "periodic-stall", "token-mismatch", "no-steps", "unreadable-line", "wrong-type"),
     *("out-of-range", "run-status", "zero-score", "frozen-eval", "dead-gradient", "resume-mismatch"),
-    *("cpu-fallback", "data-exhausted", "caught-error"),
+    *("cpu-fallback", "data-exhausted", "caught-error", "chance-score", "loss-runaway"),
 }
 
 

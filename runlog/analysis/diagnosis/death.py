@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from runlog.metrics import checkpoint
 from runlog.metrics.best_save import BestSave
 from runlog.metrics.figures import Figures, numbers, score_text
@@ -39,8 +41,12 @@ def judged(run: Run, findings: Sequence[Finding]) -> Ending | None:
 
 def _spoilt(run: Run, bad_from: int) -> str:
     steps, unit = run.surviving["step"], run.step_unit
-    if not len(healthy := steps[steps < bad_from]):
+    if not (is_earlier := steps < bad_from).any():
         return f"No {unit} of this run was healthy."
+    # A progress bar also shows the steps between two losses, of which nothing is known.
+    is_measured = np.isfinite(run.surviving["train_loss"]) if "train_loss" in run.surviving else is_earlier
+    if not len(healthy := steps[is_earlier & is_measured]):
+        return f"The run had gone bad by {unit} {bad_from:,}, and no healthy loss was logged before."
     return f"The run went bad at {unit} {bad_from:,} and never recovered. Its last healthy {unit} is {healthy[-1]:,}."
 
 

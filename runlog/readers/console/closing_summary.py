@@ -6,7 +6,7 @@ from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records.closing_summary import EPOCH_ERROR, LOSS, MEAN_LOSS, RATE, RUNTIME_S, is_of_one_launch
-from runlog.records.keys import MEAN_TIME_KEY, says
+from runlog.records.keys import MEAN_TIME_KEY, is_held_out, is_loss, says
 from runlog.records.markers import Array
 
 NOTE = "The step is not printed, so it is worked out from the closing summary."
@@ -65,3 +65,14 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
         parts.append(records)
     closing.use = "gives the step"
     return LineColumns.stacked(parts)
+
+
+def add_mean_loss(groups: list[LineGroup], steps: LineColumns) -> None:
+    """Put each summary's loss on the step above it, where the steps have none."""
+    if any(is_loss(key) and not is_held_out(key) for key in steps.own_keys()):
+        return
+    for group in (each for each in groups if each.lines.keys() >= {RATE, MEAN_LOSS}):
+        at = steps.before(group.lines[POSITION])
+        for key in (RATE, MEAN_LOSS):
+            steps.put(key, at[at >= 0], group.lines[key][at >= 0])
+        group.use = "goes with the steps"

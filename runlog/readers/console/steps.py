@@ -161,6 +161,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     companions.add_values(groups, rows)
     test_passes = [each.test_passes for each in groups if each.test_passes]
     steps.notes += map(_left_out, test_passes)
+    closing_summary.add_mean_loss(groups, rows)
     companions.add_closing_nan(groups, rows)
     if note := companions.add_clock(groups, rows):
         steps.notes.append(note)

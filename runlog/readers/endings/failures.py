@@ -47,6 +47,7 @@ _NO_FAILURES = (
     "farewell",
     "report",
     "caught",
+    "failed-step",
     "no-cuda",
     "on-gpu",
     "out-of-data",

@@ -1,7 +1,7 @@
 """The warnings of a framework that still hold at the end of a log."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,8 +12,12 @@ from runlog.records.log import Log, Remark
 from runlog.records.markers import Indices
 
 _DENIES = re.compile(r"\b(?:no|not|without) nan", re.IGNORECASE)
-_FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
+_FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
 _MOST_LAST_EVENTS = 100
+
+
+def _pattern_of(role: str) -> re.Pattern[str]:
+    return next(each.pattern for each in signatures() if each.role == role)
 
 
 def _said(event: Event) -> str:
@@ -29,9 +33,19 @@ def _has_stopped(out_of_data: list[Event], step_lines: Indices) -> bool:
     return bool(np.count_nonzero(step_lines > out_of_data[0].line) <= 1)
 
 
-def _nan_in_place_of_steps(events: list[Event], step_lines: Indices) -> Event | None:
-    """Find the first message about a NaN below the last step, if far more of them stand there than below any other."""
-    skipped = [each for each in events if each.signature.cause == "non-finite" and not _DENIES.search(each.text)]
+def _tells_of_nan(event: Event) -> bool:
+    return event.signature.cause == "non-finite" and not _DENIES.search(event.text)
+
+
+def _tells_of_a_failed_step(event: Event) -> bool:
+    """A message that names a known cause, such as a lack of memory, has that cause's signature."""
+    is_an_error = event.signature.role in ("failed-step", "root")
+    return is_an_error and _pattern_of("failed-step").search(event.text) is not None
+
+
+def _in_place_of_steps(is_wanted: Callable[[Event], bool], events: list[Event], step_lines: Indices) -> Event | None:
+    """Find the first such message below the last step, if far more of them stand there than below any other."""
+    skipped = list(filter(is_wanted, events))
     ends = (each.line for each in events if each.signature.role in ("closing", "farewell"))
     if not skipped or any(step_lines.max(initial=0) <= line < skipped[-1].line for line in ends):
         return None
@@ -39,18 +53,17 @@ def _nan_in_place_of_steps(events: list[Event], step_lines: Indices) -> Event | 
     skipped = [each for each in skipped if rank_in(each.text) == rank]
     below = np.searchsorted(step_lines, [each.line for each in skipped]).astype(int)
     *earlier, last = np.bincount(below, minlength=len(step_lines) + 1).tolist()
-    is_lasting = len(step_lines) and last >= max(_FEWEST_NAN_MESSAGES, _TIMES_THE_MOST_BEFORE * max(earlier, default=0))
+    is_lasting = len(step_lines) and last >= max(_FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE * max(earlier, default=0))
     return skipped[-last] if is_lasting else None
 
 
 def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Event | None:
     """Find a message of a caught error below the last step. A vague one counts only if the training stopped short."""
-    pattern = next(each.pattern for each in signatures() if each.role == "caught")
     later = [each for each in events if len(step_lines) and each.line > step_lines[-1]][-_MOST_LAST_EVENTS:]
     is_over = any(each.signature.role in ("early-stop", "closing") for each in later)
     for each in later:
         # A message that names a known cause has that cause's signature.
-        match = pattern.search(each.text) if each.signature.role in ("caught", "root") else None
+        match = _pattern_of("caught").search(each.text) if each.signature.role in ("caught", "root") else None
         if match and (not match["vague"] or (not is_over and is_well_short(log))):
             return each
     return None
@@ -69,9 +82,10 @@ def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Rema
         yield Remark("no-cuda", log.source, no_cuda[0].line, _said(no_cuda[0]))
     elif on_gpu:  # it takes back what the job's other file may say
         yield Remark("on-gpu", log.source, on_gpu[0].line, _said(on_gpu[0]))
-    if lasting := _nan_in_place_of_steps(events, step_lines):
+    if lasting := _in_place_of_steps(_tells_of_nan, events, step_lines):
         yield Remark("only-nan", log.source, lasting.line, _said(lasting))
-    if caught := _caught_at_the_end(log, events, step_lines):
+    failed_step = _in_place_of_steps(_tells_of_a_failed_step, events, step_lines)
+    if caught := failed_step or _caught_at_the_end(log, events, step_lines):
         yield Remark("caught-error", log.source, caught.line, " ".join(caught.text.split()))
     if out_of_data and _has_stopped(out_of_data, step_lines):
         yield Remark("out-of-data", log.source, out_of_data[0].line, _said(out_of_data[0]))

@@ -21,6 +21,7 @@ Role = Literal[
     "echo",
     "interrupt",
     "caught",
+    "failed-step",
     "traceback",
     "aside",
     "chain",

@@ -1,6 +1,5 @@
 """Rules about where the loss is going over the whole run."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,9 +11,8 @@ from runlog.model.units import number, plural
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.detectors.loss_curve import LossCurve, noise_of, resolution_of
+from runlog.rules.detectors.loss_curve import LossCurve, noise_of
 from runlog.timeline.columns import SCORE
-from runlog.timeline.gaps import epoch_starts
 from runlog.timeline.run import Run
 
 _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
@@ -23,21 +21,14 @@ _LONGEST_TAIL_ROWS = 250
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 _LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
 
-_FEWEST_FLAT_ROWS, _FEWEST_FLAT_EPOCHS, _FEWEST_GUESSING_EPOCHS = 20, 10, 3
-_FEWEST_FLAT_STEPS, _FEWEST_LIVE_FLAT_STEPS = 200, 1000
-_LONGEST_WARMUP_STEPS = 2000
-_LEAST_SLOW_FALL, _LEAST_FALL, _HIDDEN_FALL = 0.001, 0.01, 0.05
-_EARLY_SHARE = 0.05
-_QUICK_SHARE = 0.03
-_CLASS_COUNTS = (*range(2, 11), 100, 1000)
-_AT_CHANCE, _AROUND_CHANCE = 0.0015, 0.0075  # so narrow that a converged loss seldom falls there by luck
-_BETTER_THAN_CHANCE, _UNTRAINED = 0.03, 1.5  # a share of the loss of a guess, and a multiple of it
+_FEWEST_RUNAWAY_ROWS = 5
+_FAR_BELOW_ZERO, _RUNAWAY_FACTOR = -100, 10
 
 _OVERFIT_NOTE, _OVERFIT_WARNING, _OVERFIT_SIGMAS = 0.05, 0.2, 3
 _HELD_SCORE_SHARE = 0.01
 
 
-def _falling_loss(context: Context, fewest_rows: int) -> LossCurve:
+def falling_loss(context: Context, fewest_rows: int) -> LossCurve:
     context.needs("train_loss")
     loss = context.loss
     if loss.rows.size < fewest_rows:
@@ -47,7 +38,7 @@ def _falling_loss(context: Context, fewest_rows: int) -> LossCurve:
     return loss
 
 
-def _climb(loss: LossCurve) -> tuple[int, float, float] | None:
+def climb(loss: LossCurve) -> tuple[int, float, float] | None:
     """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
     levels, tail_rows = loss.levels, min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
     now = median(loss.values[-tail_rows:])
@@ -69,7 +60,7 @@ def _climb(loss: LossCurve) -> tuple[int, float, float] | None:
     return first + crossing(near, edge), best, now
 
 
-def _blow_up(context: Context, loss: LossCurve) -> int | None:
+def blow_up(context: Context, loss: LossCurve) -> int | None:
     """Find the row from which the loss has been far beyond anything that an untrained model gives."""
     is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
     onset = len(is_sound) - int(is_sound[::-1].argmax())
@@ -108,9 +99,9 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
 )
 def loss_climb(context: Context) -> Iterator[Defect]:
     is_young = context.is_live and context.run.step_unit != "epoch"
-    run, loss = context.run, _falling_loss(context, 2)
+    run, loss = context.run, falling_loss(context, 2)
     fewest = _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_CLIMB_ROWS
-    if loss.rows.size >= fewest and (found := _climb(loss)):
+    if loss.rows.size >= fewest and (found := climb(loss)):
         onset, best, now = found
         place = place_from(run, loss.rows, onset, now, "train_loss")
         levels = f"from {number(best, 3)} to {number(now, 3)}"
@@ -123,7 +114,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )
-    elif row := _blow_up(context, loss):
+    elif row := blow_up(context, loss):
         place = place_from(run, loss.rows, row, float(loss.values[-1]), "train_loss")
         levels = f"from {number(loss.values[row - 1], 3)} to {number(place.value, 3)}"
         message = f"loss blew up {levels}, beginning at {run.step_unit} {place.step:,}"
@@ -132,114 +123,28 @@ def loss_climb(context: Context) -> Iterator[Defect]:
         raise Skipped(f"needs train_loss on {fewest} rows")
 
 
-def _falls_of(loss: LossCurve) -> list[tuple[float, float]]:
-    """Measure the fall from the first 1, 3, tenth and third of the rows, each with its standard error, as shares."""
-    values, third = loss.sampled, len(loss.sampled) // 3
-    middle, last, later = values[third:-third].mean(), values[-third:].mean(), values[third:]
-    level, sigma = min(middle, last), (later - np.arange(len(later)) * 2 * (last - middle) / len(later)).std()
-    return [
-        (float((values[:rows].mean() - level) / abs(level)), float(sigma / abs(level) * (1 / rows + 1 / third) ** 0.5))
-        for rows in (1, 3, max(1, len(values) // 10), third)
-    ]
-
-
-def has_fallen(loss: LossCurve) -> bool:
-    return any(fall > max(_LEAST_FALL, 3 * error) for fall, error in _falls_of(loss))
-
-
-def _has_validation_fallen(run: Run) -> bool:
-    losses = run.validation_loss.finite.get("val_loss")
-    noise = noise_of(losses) if len(losses) > 4 else 0
-    return len(losses) > 1 and bool(losses[0] - losses[-1] > max(_LEAST_FALL * abs(losses[0]), 2 * noise))
-
-
-def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
-    run, steps = context.run, loss.rows["step"]
-    if run.surviving["step"][0] > (run.cadence or 1):
-        raise Skipped("the log does not begin at the run's start")
-    fewest = _FEWEST_LIVE_FLAT_STEPS if context.is_live else _FEWEST_FLAT_STEPS
-    if run.step_unit != "epoch" and steps[-1] < fewest:
-        raise Skipped(f"needs {fewest:,} steps")
-    rates = loss.rows["lr"] if "lr" in loss.rows and steps[-1] < _LONGEST_WARMUP_STEPS else None
-    if rates is not None and rates[-1] > 1.5 * rates[len(rates) // 2] > 0:
-        raise Skipped("the learning rate is still warming up")
-
-
-def _at_chance(run: Run, loss: LossCurve) -> tuple[int, int] | None:
-    """Find the number of classes for which the later half of the loss is a guess's, and the row where that began."""
-    late = loss.sampled[len(loss.sampled) // 2 :]
-    level = median(late)
-    classes = next((count for count in _CLASS_COUNTS if abs(level / math.log(count) - 1) < _AT_CHANCE), None)
-    if classes is None or np.mean(np.abs(late / level - 1) < _AROUND_CHANCE) < 0.8:
-        return None
-    if resolution_of(late) > 2 * _AT_CHANCE * level or median(late[-3:]) < level * (1 - _AROUND_CHANCE):
-        return None  # too few digits to tell, or it has just begun to learn
-    still_falls = median(late[: len(late) // 2]) - median(late[len(late) // 2 :]) > _AT_CHANCE * level
-    onset = crossing(np.append(0, np.abs(loss.values / level - 1) < _AROUND_CHANCE), 0.5) - 1
-    evaluations = run.validation_loss.finite
-    held_out = evaluations.get("val_loss")[evaluations.get("step") >= loss.rows["step"][onset]][-1:]
-    return None if still_falls or (held_out < (1 - _BETTER_THAN_CHANCE) * level).any() else (classes, onset)
-
-
-def _has_only_guessed(context: Context) -> bool:
-    """Tell a few epochs, of a run that is over, whose loss was a guess's from the first."""
-    run, loss = context.run, context.loss
-    is_brief = run.step_unit == "epoch" and _FEWEST_GUESSING_EPOCHS <= loss.rows.size < _FEWEST_FLAT_EPOCHS
-    if not is_brief or run.status != "finished" or not loss.should_fall:
-        return False
-    return (guessing := _at_chance(run, loss)) is not None and guessing[1] <= 1
-
-
-def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning: str = "") -> Defect:
-    first, last = int(loss.rows["step"][onset]), int(loss.rows["step"][-1])
-    level = median(loss.values[onset :: loss.stride])
-    is_early = last < _EARLY_SHARE * (run.total_steps or 0)
-    message = f"loss has stayed near {number(level, 3)} from {run.step_unit} {first:,} to {last:,}{meaning}"
-    place = place_from(run, loss.rows, onset, level, "train_loss")
-    return replace(single(place, message, "train_loss"), is_mild=is_early or is_unsure, headline=sentence(message))
-
-
 @rule(
-    "no-learning",
-    finds="A supervised loss that has not fallen since the run's first step, or that has settled at a guess's.",
-    why="The weights are not being updated, or the labels say nothing about the inputs. The GPU time is wasted.",
-    hint="Check the learning rate, that the optimizer holds the trainable parameters, and the labels. "
-    "Then try to overfit one batch.",
-    method="After 200 steps (1,000 in watch) and 20 rows, or 10 epochs, neither the training loss nor the validation "
-    "loss is 1% below its start, beyond noise. While the learning rate is still warming up, the rule waits, up to "
-    "step 2,000. It is a note where noise could hide a fall of 5%, where a fall of 0.1% is real, or before 5% of the "
-    "total steps. A guess among K classes has the loss ln K: the later half of the losses must have its median within "
-    "0.15% of that, for K up to 10, 100 or 1,000, and four in five within 0.75%, with no further fall. That counts "
-    "even after an earlier fall, but is a note if that began above 1.5 ln K and took over 3% of the rows. "
-    "A finished run needs only 3 epochs for that, if its second is already there. Only supervised losses are judged.",
-    false_alarms="A converged model that continues training with a new step counter; a policy or adversarial loss "
-    "that the log's keys do not identify as one.",
+    "loss-runaway",
+    finds="A supervised loss that falls far below 0, and ever faster.",
+    why="The loss has no lower bound, so the weights grow without limit and learn nothing of use.",
+    hint="Check that the labels of a binary cross-entropy lie between 0 and 1, and the sign of each term of the loss.",
+    method="After 5 rows (50 in watch, unless they are epochs), the last loss is under -100 and 10 times the size of "
+    "the first. It fell in each third of the log, and by no less than in the third before.",
+    false_alarms="The log-likelihood of a density model, while the learning rate warms up.",
     live="once",
 )
-def no_learning(context: Context) -> Iterator[Defect]:
-    run = context.run
-    has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
-    fewest = _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS
-    loss = _falling_loss(context, _FEWEST_GUESSING_EPOCHS if _has_only_guessed(context) else fewest)
-    if loss.kind == "preference":
-        raise Skipped("a preference loss may hardly move")
-    _check_it_has_had_time(context, loss)
-    if guessing := _at_chance(run, loss):
-        classes, onset = guessing
-        # A classifier begins near a guess or soon drops to one. A long descent from far above may end there by luck.
-        is_unsure = loss.values[0] > _UNTRAINED * math.log(classes) and onset > 1 + _QUICK_SHARE * len(loss.values)
-        defect = _stays_near(run, loss, onset, is_unsure, f", the loss of a guess among {classes:,} classes")
-        yield replace(defect, may_pass=has_fallen(loss))  # a regression may have converged there
+def loss_runaway(context: Context) -> Iterator[Defect]:
+    is_young = context.is_live and context.run.step_unit != "epoch"
+    run, loss = context.run, falling_loss(context, _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_RUNAWAY_ROWS)
+    first, last = loss.values[[0, -1]]
+    if last > min(_FAR_BELOW_ZERO, -_RUNAWAY_FACTOR * abs(first)):
         return
-    is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs
-    if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run):
-        return
-    if _climb(loss) or _blow_up(context, loss):
-        return
-    (whole_fall, _), _, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
-    if fall < _HIDDEN_FALL:
-        falls_slowly = slow_fall > 4 * slow_error and max(whole_fall, slow_fall) > _LEAST_SLOW_FALL
-        yield _stays_near(run, loss, 0, falls_slowly or fall + 2 * error > _HIDDEN_FALL or bool(run.trainings))
+    levels = loss.levels if len(loss.levels) >= _FEWEST_CLIMB_ROWS else loss.values
+    falls = -np.diff(np.interp(np.linspace(0, 1, 4), np.linspace(0, 1, len(levels)), levels))
+    if falls[0] > 0 and (np.diff(falls) >= 0).all():
+        place = place_from(run, loss.rows, int(np.argmax(loss.values < 0)), float(last), "train_loss")
+        message = f"loss runs away below 0, from {number(first, 3)} to {number(last, 3)}, and falls ever faster"
+        yield replace(single(place, message, "train_loss"), headline=sentence(message))
 
 
 def _score_that_held(run: Run, best_step: int) -> str | None:
@@ -281,7 +186,7 @@ def overfit(context: Context) -> Iterator[Defect]:
     run, rows = context.run, context.run.validation_loss.finite
     if rows.size < 3:
         raise Skipped("needs 3 validation losses")
-    loss, losses = _falling_loss(context, 3), rows["val_loss"]
+    loss, losses = falling_loss(context, 3), rows["val_loss"]
     best = int(losses.argmin())
     if rows.size - 1 - best < (3 if context.is_live else 2) or not _has_risen(losses, best):
         return

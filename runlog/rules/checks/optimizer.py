@@ -8,7 +8,7 @@ import numpy as np
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
 from runlog.records.markers import Array
-from runlog.rules.checks.learning import has_fallen
+from runlog.rules.checks.no_learning import has_fallen
 from runlog.rules.defect import Defect, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import noise_of, resolution_of

@@ -74,7 +74,7 @@ def data_exhausted(context: Context) -> Iterator[Defect]:
     hint="Check that the training went as far as planned and that the model was saved. Log the traceback too.",
     method="A message such as `Error during training:` or `Error saving model:` stands below the last step of a run "
     "that is not known to have died. A vaguer one, such as `An error occurred:`, counts only if the run stopped short "
-    "of its total.",
+    "of its total. So do 20 messages such as `Error in batch 7:`, if far fewer stand below any other step.",
     false_alarms="An error that the script then mended; a log that is read while the job still runs.",
     live="end",
 )

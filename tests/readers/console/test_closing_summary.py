@@ -3,8 +3,9 @@
 import pytest
 
 import runlog
+from runlog.render.headlines import verdict
 from tests.printed import loss_at
-from tests.support import TRACKERS, has, summary
+from tests.support import TRACKERS, cli, has, summary, write
 
 
 def printed(total, every, last=None, first=0, logs_the_first_step=False, decays=True, resumed_at=0):
@@ -82,3 +83,26 @@ def test_a_real_run_agrees_with_its_saved_state():
 
 def test_a_resume_without_a_repeated_record_gives_the_steps_and_no_time():
     has(summary(printed(900, 10, resumed_at=450)), {"steps/last": 900, "latency/p50_ms": None})
+
+
+def too_short_to_log(mean_loss):
+    bar = "".join(f"\r{n}0%|##| {n}/10 [00:{2 * n:02}<00:00,  2.00s/it]" for n in range(11))
+    return f"{bar}\n{{'train_runtime': 20.0, 'train_steps_per_second': 0.5, 'train_loss': {mean_loss}, 'epoch': 1.0}}\n"
+
+
+def test_a_run_without_a_logged_loss_has_its_mean_and_no_tick():
+    closing = {"step": 10, "train_runtime": 20.0, "train_steps_per_second": 0.5, "train_loss": 2.5}
+    for path in (write(too_short_to_log(2.5), "job.log"), write({"log_history": [closing]}, "trainer_state.json")):
+        report = summary(path)
+        has(report, {"steps/last": 10, "loss/last": 2.5})
+        assert verdict(report) == ("Only a mean loss to judge by", "warning")
+
+
+def test_a_mean_of_zero_is_no_loss():
+    assert summary(too_short_to_log(0.0)).metrics["loss/last"] is None
+
+
+def test_a_mean_that_is_nan_shows_no_healthy_step():
+    screen = cli("summarize", write(too_short_to_log("nan"), "job.log")).stdout
+    assert "Not sound" in screen
+    assert "had gone bad by step 10, and no healthy loss" in screen

@@ -23,6 +23,19 @@ def epochs(first, last):
         (8, "WARNING - Error during training: bad sample, skipping it", False),
         (8, "wandb: ERROR Unexpected error: Bad Gateway", False),
         (20, "Error in training: 0.6890", False),
+        (20, "Error in training: 12 out of 500", False),
+        (8, "Error during training: 401 Client Error", True),
+        (8, "Error during training: 0D or 1D target tensor expected", True),
+        (8, "Error in batch 7: index out of range\n" * 20 + "Training complete", True),
+        (8, "Error in batch 7: CUDA out of memory. Tried to allocate 2 GiB\n" * 20, True),
+        (8, "Skipping batch 7 due to error: 'label'\n" * 20, True),
+        (8, "Error in batch 7: index out of range\n" * 19, False),
+        (
+            8,
+            "".join("Error in batch 7: bad image\n" * 30 + epochs(n, n) for n in (9, 10))
+            + "Error in batch 7: bad image\n" * 30,
+            False,
+        ),
         (8, "Error during training: bad sample\n" + epochs(9, 20), False),
     ],
 )

@@ -66,11 +66,6 @@ def test_trainer_state_takes_differences_and_passes_over_the_closing_summary():
     assert report.status == "finished" and alarms(report) == set()
 
 
-def test_a_closing_summary_alone_is_no_loss():
-    history = [{"step": 3, "train_loss": 9.0, "train_runtime": 1.0, "train_steps_per_second": 3.0}]
-    has(summary({"global_step": 3, "log_history": history}), {"loss/last": None})
-
-
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [

@@ -57,6 +57,18 @@ def with_aux(nan_steps):
     return [row | {"aux_loss": math.nan if row["step"] in nan_steps else 0.1} for row in healthy(100)]
 
 
+def classifier(accuracies, first_loss=2.0, val_loss=2.4):
+    return [
+        {"epoch": epoch, "train_loss": first_loss / epoch**0.1, "val_loss": val_loss + epoch / 1000, "val_acc": each}
+        for epoch, each in enumerate(accuracies, 1)
+    ]
+
+
+def by_epoch(losses):
+    return [{"epoch": epoch, "train_loss": each} for epoch, each in enumerate(losses, 1)]
+
+
+GUESSES = [0.098, 0.103, 0.101, 0.096, 0.1]
 FALLING = [5.5312, 4.9127, 4.4409]
 CASES = {
     "half the gain": ("score-collapse", *(evaluated([0.1, 0.5, 0.9, now, now]) for now in (0.48, 0.52))),
@@ -66,6 +78,14 @@ CASES = {
     "three zeros": ("zero-score", evaluated([0] * 3), evaluated([0] * 2)),
     "a zero that is best": ("zero-score", evaluated([0] * 9), evaluated([0] * 9, "val_wer")),
     "a sparse reward": ("zero-score", evaluated([0] * 30, "reward"), evaluated([0] * 29, "reward")),
+    "five guesses": ("chance-score", classifier(GUESSES), classifier(GUESSES[:4])),
+    "percentages": ("chance-score", *(classifier([50.4, 49.2, top, 50.1, 49.8], 0.69) for top in (52.9, 53.5))),
+    "a slow gain": ("chance-score", *(classifier([0.095, 0.098, 0.1, 0.102, last]) for last in (0.103, 0.107))),
+    "more classes": ("chance-score", *(classifier(GUESSES, first_loss) for first_loss in (2.7, 3.1))),
+    "a better loss": ("chance-score", *(classifier(GUESSES, val_loss=each) for each in (2.3, 2.2))),
+    "ever faster": ("loss-runaway", *(by_epoch([-9 * n**power for n in range(1, 200)]) for power in (1.2, 0.8))),
+    "far below": ("loss-runaway", *(by_epoch([0.5, -4, -20, -50, last]) for last in (-110, -95))),
+    "from the start": ("loss-runaway", *(by_epoch([first - n**2 for n in range(30)]) for first in (-80, -100))),
     "three losses": ("frozen-eval", *(evaluated(FALLING + [4.1234] * count, "val_loss") for count in (3, 2))),
     "digits": ("frozen-eval", evaluated([4.123] * 6, "val_loss"), evaluated([4.12] * 6, "val_loss")),
     "repeats": ("frozen-eval", *(evaluated([5.5312] * 2 + [4.1234] * count, "val_loss") for count in (6, 5))),
@@ -107,6 +127,7 @@ def test_each_side_of_a_threshold(rule, sick, near_miss):
     [
         ("score-collapse", evaluated([0.1, 0.5, 0.9, 0.9, 0.1, 0.1, 0.1])),
         ("zero-score", evaluated([0] * 10)),
+        ("loss-runaway", by_epoch([-9 * n**2 for n in range(1, 12)])),
         ("frozen-eval", evaluated(FALLING + [4.1234] * 4, "val_loss")),
         ("resume-mismatch", resumed(loss=1.1)),
         ("dead-gradient", dead(120)),
