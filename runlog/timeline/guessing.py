@@ -194,15 +194,17 @@ class Guesser:
         return twin_falls and may_be_a_loss(key, self._table.dense(key))
 
     def _has_its_values(self, each: Candidate) -> bool:
-        """Check that a loss is no count, a step time is no counter, and a total stays put."""
+        """Check that a loss is no count, a step time is no counter or clock, and a total stays put."""
         if each.field in LOSS_FIELDS and each.doubt == IMPLIED_LOSS:
             return self._is_an_implied_loss(each.key)
         if each.field in LOSS_FIELDS and each.doubt >= NAMED_LOSS:
             values = self._sample(each.key)
             return not (len(values) > 5 and (values % 1 == 0).all() and values.min() > 20)
-        if each.field == "wall_ms" and each.unit == "s":
+        if each.field == "wall_ms" and each.unit in ("s", "ms"):
             values = self._sample(each.key)
-            return not (len(values) > 5 and (values % 1 == 0).all() and (np.diff(values) > 0).all())
+            always_rises = len(values) > 5 and (np.diff(values) > 0).all()
+            is_a_count = each.unit == "s" and (values % 1 == 0).all()
+            return not (always_rises and (is_a_count or values[-1] > 0.5 * len(values) * values[0]))
         if each.field == "step" and says(each.key, "counter_or_setting"):
             values = self._sample(each.key)
             varies = len(np.unique(values)) > max(2, 0.3 * len(values))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.readers.console.bars import COUNT, ELAPSED_S, TOTAL
+from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
@@ -79,6 +79,14 @@ class Choice:
     rival: LineGroup | None  # a bar that is as likely, and shows a loss under the same name
 
 
+def _in_later_epochs(lines: LineColumns) -> Array:
+    """Mark where a label shows a new life, in a log that kept only a redraw now and then, as W&B's copy does."""
+    gaps, moves = np.diff(lines.column(EPOCH)), np.diff(lines[COUNT])
+    is_no_further = (moves < 0) | ((moves == 0) & (np.abs(np.diff(lines[STEP_S])) > 0))
+    is_sampled = np.count_nonzero(is_no_further & (gaps > 1)) >= _FEWEST_EPOCHS
+    return np.asarray((gaps >= 1) & is_sampled)
+
+
 def life_starts(lines: LineColumns) -> Array:
     """Find the redraws at which a bar starts again."""
     count, elapsed_s, epochs = lines[COUNT], lines[ELAPSED_S], lines.column(EPOCH)
@@ -87,6 +95,7 @@ def life_starts(lines: LineColumns) -> Array:
     if is_done.mean() > _ONLY_LAST_REDRAWS or ends_each_epoch_alike:
         return np.flatnonzero(np.concatenate(([True], (np.diff(lines[LINE]) > 0) & ~(np.diff(epochs) == 0))))
     begins = falls & ((count[1:] <= count[:-1] / 2) | (elapsed_s[1:] <= elapsed_s[:-1] / 2))
+    begins |= _in_later_epochs(lines)
     if np.count_nonzero(falls & ~begins) > _OUT_OF_STEP * lines.size:
         begins &= count[:-1] >= NEARLY_DONE * lines[TOTAL][:-1]
         starts = np.flatnonzero(np.concatenate(([True], begins)))

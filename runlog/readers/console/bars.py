@@ -7,7 +7,7 @@ from runlog.readers.console.values import CLOCK_FACE, UNKNOWN, Formula, SampleLi
 from runlog.records.vocabulary import term
 
 COUNT, TOTAL, ELAPSED_S, STEP_S = "@count", "@total", "@elapsed", "@step time"
-IS_ROUNDED, IS_LIGHTNINGS = "@rounded count", "@lightning"
+IS_ROUNDED, IS_LIGHTNINGS, IS_RICHS = "@rounded count", "@lightning", "@rich"
 RICH_TIME_TO_GO = r"(?:\d+ days?, )?[-\d:]*"
 
 _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}  # of tqdm's `unit_scale`, which prints three digits
@@ -42,7 +42,9 @@ def cells_of(sample: SampleLine, bar: re.Match[str]) -> dict[str, Formula] | Non
     if not is_whole or not term("bar_unit").is_in(bar["unit"] or bar["slow_unit"] or "it"):
         return None
     cells = {COUNT: sample.number(*bar.span("count")) * scale, TOTAL: UNKNOWN, ELAPSED_S: UNKNOWN, STEP_S: UNKNOWN}
-    if "\u2022" in bar[0] or "v_num" in sample.text:
+    if "\u2022" in bar[0]:
+        cells[IS_RICHS] = Formula(constant=1)
+    if IS_RICHS in cells or "v_num" in sample.text:
         cells[IS_LIGHTNINGS] = Formula(constant=1)
     if scale > 1:
         cells[IS_ROUNDED] = Formula(constant=1)

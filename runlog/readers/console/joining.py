@@ -158,6 +158,8 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
         has_ranks = len(np.unique(records.column("rank")[np.isfinite(records.column("rank"))])) > 1
         return None if has_ranks or group.is_timed else _own_steps(bar, records, at)
     steps, epochs = bar.redraws[STEP][at], records.column(EPOCH)
+    if bar.redraws.size == 1 < records.size and not bar.redraws[COUNT][0] >= bar.redraws[TOTAL][0]:
+        return None  # it was drawn once, and stood still while the job went on
     is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1]
     counts_these_epochs = records.size > 1 and abs(np.nanmax(epochs, initial=-np.inf) - steps[-1]) <= 1
     if is_one_bar and counts_these_epochs and not group.kind.is_dictionary:

@@ -67,7 +67,7 @@ _IN_PROSE = re.compile(
 )
 _SUMS_UP = re.compile(rf"\W*(?:(?:macro|micro|weighted)[ -])?{term('all_classes').pattern} ?[:|]", re.IGNORECASE)
 _TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\u2502\t]{2,}([\w.%-]+)[ |\u2502\t]{2,}([\w.%-]+)\W*")
-_AN_INDEX = re.compile(r"(?<=[a-z] )\d+ ?(?:is|was|[:=]) *-?\d+\.\d")  # as in `accuracy on task 2 is 0.9`
+_AN_INDEX = re.compile(r"(?<=[a-z] )\d+ ?(?:is|was|[:=]) *-?\d+(?:\.\d| ?%)")  # as in `accuracy on task 2 is 0.9`
 _LONGEST_PREPOSITION = 10  # with its spaces
 _LOSS_AND_A_COMMA = re.compile(rf"(?<![\w/])(?P<name>(?:\w+_)?{term('loss').pattern}(?:_\w+)?):?, ?$", re.IGNORECASE)
 _AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|] *[A-Za-z]|\w+ ?[:=])")

@@ -67,12 +67,23 @@ def _states_the_total(heading: LineGroup, groups: list[LineGroup]) -> bool:
     )
 
 
+def _restart_count(lines: LineColumns) -> int:
+    return int(np.count_nonzero(np.diff(lines.column(COUNT if COUNT in lines else STEP)) < 0))
+
+
+def _skips_most_passes(group: LineGroup, lines: LineColumns) -> bool:
+    """Tell lines that name only every few epochs, and so not that of the passes between them."""
+    is_rare = 1 < group.lines.size < _FEWEST_HEADED * _restart_count(lines)
+    return is_rare and bool(np.median(np.diff(group.lines[EPOCH])) > 1)
+
+
 def _names_no_pass(headings: LineGroup, lines: LineColumns) -> bool:
     """Tell headings that all stand above several passes: numbers too large to have counted them, or a lone first."""
-    has_passes = (np.diff(lines.column(COUNT if COUNT in lines else STEP)) < 0).any()
     is_above = headings.last_position < lines[POSITION][0]
     is_lone_first = headings.lines.size == 1 and headings.lines.column(EPOCHS)[0] > 1
-    return bool(has_passes and is_above and (is_lone_first or headings.lines[EPOCH].max() > headings.lines.size))
+    return bool(
+        _restart_count(lines) and is_above and (is_lone_first or headings.lines[EPOCH].max() > headings.lines.size)
+    )
 
 
 def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | None:
@@ -81,6 +92,7 @@ def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | No
         each
         for each in groups
         if EPOCH in each.lines and each.kind.role != "bar" and not _states_the_total(each, groups)
+        if not _skips_most_passes(each, lines)
     ]
     headings = [each for each in named if not each.losses and not each.is_evaluation]
     headings = [each for each in headings if not _names_no_pass(each, lines)]

@@ -76,7 +76,7 @@ _SURELY_MATTERS = re.compile(
     rf"(?i){_LOSS}[^\0]{{0,20}}(?:\0|\b(?:nan|inf)\b)|it/s|s/it|/step|{_in_a_layout('memory_peak')}"
     rf"|^\W*{_in_a_layout('epoch_counter')}\W*\0|\b{_COUNTER}\W*\0.*\W{_in_a_layout('measure')}\S* ?[:=]"
 )
-_WORD = re.compile(rb"(?:^| )[A-Za-z][a-z]+(?=[ ,.]|$)")
+_WORD = re.compile(rb"(?:^| )[A-Za-z][a-z]+(?=[ ,]|\.(?![a-z])|$)")
 _BETWEEN_COLUMNS = re.compile(rb" *\| *| {3,}")
 _WORDS_OF_A_HEADING, _WORDS_A_NUMBER = 7, 3
 _MOST_SHAPES = 10_000  # a log with more is full of sample text

@@ -103,15 +103,18 @@ def _always_follows_an_evaluation(group: LineGroup, groups: list[LineGroup]) -> 
 
 
 def _opens_with_a_held_out_score(group: LineGroup, groups: list[LineGroup]) -> bool:
-    """Tell `Validation accuracy: 0.9. Loss: 0.3` by training's line, which opens alike or counts the steps."""
+    """Tell `Validation accuracy: 0.9. Loss: 0.3` by training's line, which opens alike or has the only counter."""
 
     def opening_split(each: LineGroup) -> str | None:
         return split_of(each.measures[0]) if each.measures[0] in each.scores else None
 
-    twins = [each for each in groups if each is not group and each.losses == group.losses]
-    is_uncounted = not group.lines.keys() & {STEP, EPOCH}
-    is_trainings = (opening_split(each) == "train" or (is_uncounted and STEP in each.lines) for each in twins)
-    return opening_split(group) in ("val", "test") and any(is_trainings)
+    def is_trainings(each: LineGroup) -> bool:
+        if opening_split(each) == "train" or (each.says_training and STEP not in each.lines):
+            return True
+        return group.lines.keys().isdisjoint((STEP, EPOCH)) and not each.lines.keys().isdisjoint((STEP, EPOCH))
+
+    others = (each for each in groups if each is not group and each.training_losses)
+    return opening_split(group) in ("val", "test") and any(map(is_trainings, others))
 
 
 def _under_headings(bar: LineGroup, groups: list[LineGroup]) -> Array:

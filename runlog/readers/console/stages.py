@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.readers.console import placing, ranking
+from runlog.readers.console.bars import COUNT, IS_RICHS, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP
-from runlog.readers.console.line_columns import POSITION
-from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.line_columns import LINE, POSITION
+from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.records import segments
 from runlog.records.markers import Array
 
@@ -20,6 +21,7 @@ _MOST_STAGES = 100
 _FEWEST_LINES = 2
 _FEWEST_LINES_WITHOUT_A_LOSS = 20
 _MOST_GROUPS_TRIED = 12
+_FEWEST_LINES_BETWEEN_TRAININGS = 3
 
 
 def _counter(group: LineGroup) -> Array | None:
@@ -118,18 +120,41 @@ def _cuts(group: LineGroup, spans: list[tuple[LineGroup, int, int]]) -> list[int
     return [ends[at - 1] if opens or (is_in[at] and not is_in[at - 1]) else firsts[at] for at in range(1, len(spans))]
 
 
-def stages_of(groups: list[LineGroup]) -> list[tuple[list[LineGroup], bool]]:
-    """Cut the groups into stages, each with whether it begins a training or only goes on in other words."""
-    chosen = _step_groups(groups)
-    if len(chosen) < 2 or len(spans := _spans(chosen)) > _MOST_STAGES:
-        return [(groups, True)]
+def _cut(groups: list[LineGroup], spans: list[tuple[LineGroup, int, int]]) -> list[list[LineGroup]]:
     stages: list[list[LineGroup]] = [[] for _ in spans]
     for group in groups:
         cuts = _cuts(group, spans)
         for stage, start, end in zip(stages, [0, *cuts], [*cuts, group.lines.size]):
             if end > start:
                 stage.append(group.part(slice(start, end)))
+    return stages
+
+
+def _shows_only_last_states(bar: LineGroup) -> bool:
+    """Tell Rich's bar in a file, where it is drawn only once for each training, as that ends."""
+    lines = bar.lines
+    if IS_RICHS not in lines or EPOCH not in lines or bar.is_evaluation or not 1 < lines.size <= _MOST_STAGES:
+        return False
+    are_apart = (np.diff(lines[LINE]) >= _FEWEST_LINES_BETWEEN_TRAININGS).all()
+    keeps_each_epoch = 2 * np.count_nonzero(np.diff(lines[EPOCH]) == 1) >= lines.size
+    return bool(are_apart and not keeps_each_epoch and (lines[COUNT] >= lines[TOTAL])[:-1].all())
+
+
+def _by_last_states(groups: list[LineGroup], bar: LineGroup) -> list[tuple[list[LineGroup], bool]]:
+    positions = bar.lines[POSITION]
+    notices = positions_of([each for each in groups if each.kind.role == "resume"])
+    is_resumed = (np.diff(np.searchsorted(notices, positions)) > 0) & (np.diff(bar.lines[EPOCH]) > 0)
+    return list(zip(_cut(groups, [(bar, each, each) for each in positions]), [True, *(~is_resumed).tolist()]))
+
+
+def stages_of(groups: list[LineGroup]) -> list[tuple[list[LineGroup], bool]]:
+    """Cut the groups into stages, each with whether it begins a training or only goes on in other words."""
+    if (bar := next(filter(_shows_only_last_states, groups), None)) and not ranking.with_losses(groups):
+        return _by_last_states(groups, bar)
+    chosen = _step_groups(groups)
+    if len(chosen) < 2 or len(spans := _spans(chosen)) > _MOST_STAGES:
+        return [(groups, True)]
     steps = [
         group.part(slice(*np.searchsorted(group.lines[POSITION], (first, last + 1)))) for group, first, last in spans
     ]
-    return list(zip(stages, [True, *(not _goes_on(*pair) for pair in itertools.pairwise(steps))]))
+    return list(zip(_cut(groups, spans), [True, *(not _goes_on(*pair) for pair in itertools.pairwise(steps))]))

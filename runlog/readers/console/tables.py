@@ -104,6 +104,8 @@ def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]])
     width = width_of(tuple(rows))
     fitting = [(each, lines) for names, lines in headers for each in spellings(names) if len(each) == width]
     fitting = [each for each in fitting if each[0][0] != _ABOVE_A_HEADER]
+    if f"{COLUMN}0 -" in rows:  # a row that sums up classes has no count, though an epoch's row may be as wide
+        fitting = [each for each in fitting if not _counter_of(each[0][0])]
     if not fitting:
         return None
     above = [np.append(lines[POSITION], -1)[lines.before(rows[POSITION])] for _, lines in fitting]

@@ -25,6 +25,7 @@ _LEAP_TIME = 0.1  # of the time that its steps would have taken
 _CLOCK_ERROR_S = 0.6  # half a tick, and a little
 _RATE_ERROR = 0.005  # of a rate with three digits
 _NEARLY_ALL = 0.9
+_MOST_COPIES, _FARTHEST_COPY_REDRAWS = 1000, 5
 _CLOCKED_STEP_S = 20  # from here a clock that ticks in seconds times a step better than the bar's smoothed rate
 
 
@@ -112,8 +113,19 @@ def _fine_clock_s(lines: LineColumns, life: Array, spent_s: Array, attempt_start
     return np.where(is_done, (ends_s - (ends_s - fine_s)[attempt_starts])[life], ABSENT)
 
 
+def _without_early_copies(lines: LineColumns) -> LineColumns:
+    """Drop a redraw that stands above earlier epochs and soon comes again, as it may in W&B's copy of a screen."""
+    is_early = np.zeros(lines.size, bool)
+    for row in np.flatnonzero(np.diff(lines.column(EPOCH)) < 0)[:_MOST_COPIES]:
+        later = slice(row + 1, row + 1 + _FARTHEST_COPY_REDRAWS)
+        is_same = [lines[key][later] == lines[key][row] for key in (EPOCH, COUNT, ELAPSED_S, STEP_S)]
+        is_early[row] = np.all(is_same, axis=0).any()
+    return lines.take(~is_early)
+
+
 def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[LineColumns, float | None]:
     """Add the steps and the time of earlier epochs, and drop the redraws of processes that lag."""
+    lines = _without_early_copies(lines)
     starts = bar_choice.life_starts(lines)
     life = np.repeat(np.arange(len(starts)), np.diff(starts, append=lines.size))
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run, losses)

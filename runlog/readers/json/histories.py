@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -69,14 +70,21 @@ def _records_of(name: str, items: list[Any]) -> list[Record]:
 
 
 def _joined(lists: list[list[Record]]) -> list[Record] | None:
-    """Put the records of several lists together by a counter that all have. None if two lists give the same result."""
+    """Put the records of several lists together, by a counter that all have or else by their order.
+
+    None if two lists give the same result.
+    """
     if len(lists) == 1:
         return lists[0]
     results = [key for records in lists for key in records[0] if is_a_result(key)]
     every = [record for records in lists for record in records]
     counter = next((key for key in STEP_KEYS if all(type(each.get(key)) is int for each in every)), None)
-    if counter is None or len(set(results)) < len(results):
+    if len(set(results)) < len(results):
         return None
+    if counter is None:
+        are_uncounted = not any(key in record for record in every for key in STEP_KEYS)
+        are_alike = are_uncounted and len(set(map(len, lists))) == 1
+        return [dict(ChainMap(*records[::-1])) for records in zip(*lists)] if are_alike else None
     starts_again = any(later[counter] < each[counter] for records in lists for each, later in pairwise(records))
     return None if starts_again else sorted(every, key=lambda record: record[counter])
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
+from pathlib import PurePath
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def _is_header(cells: list[str]) -> bool:
 @dataclass(frozen=True)
 class TableLayout:
     separator: str
-    header_line: int
+    header_line: int  # 0 if it has none
     names: list[str]
     sample: list[list[str]]
 
@@ -123,6 +124,23 @@ def _one_column(lines: list[str]) -> TableLayout | None:
     return None
 
 
+def _named_by_its_file(name: str, lines: list[str]) -> TableLayout | None:
+    """Find bare values in a file such as `val_loss.txt`, alone or each after a count that rises."""
+    key = PurePath(name).name.partition(".")[0]
+    lines = [line.strip() for line in lines[: max(1, len(lines) - 1)] if line.strip()]  # the last may be cut
+    if not is_loss(key) or not lines:
+        return None
+    separator = next((each for each in SEPARATORS if each in lines[0]), "\t")
+    rows = [split(line, separator) for line in lines]
+    if {len(row) for row in rows} not in ({1}, {2}) or any(to_number(cell) is None for cell in chain(*rows)):
+        return None
+    counts = [to_number(row[0]) or 0 for row in rows if len(row) == 2]
+    are_counts = all(each % 1 == 0 for each in counts) and (len(counts) < 2 or counts[1] > counts[0])
+    if not are_counts or all(row[-1].isdigit() for row in rows):
+        return None
+    return TableLayout(separator, 0, ["step", key] if counts else [key], rows)
+
+
 def find_layout(head: Head) -> TableLayout | None:
     """Find the first row of names that most of the rows below it fit. `csv.Sniffer` fails on ragged rows."""
     lines = head.lines[: _TITLE_ROWS + _SAMPLE_ROWS]
@@ -154,7 +172,7 @@ def find_layout(head: Head) -> TableLayout | None:
                 return None
             if _rows_fit(line, names, below, rows, separator) and (rows or index == 0):
                 return TableLayout(separator, index + 1, names, rows)
-    return _one_column(lines)
+    return _one_column(lines) or _named_by_its_file(head.name, lines)
 
 
 def detect(head: Head) -> bool:
@@ -196,7 +214,7 @@ class DelimitedDecoder(LineDecoder):
             raise RunlogError(f"{head.name}: no header row was found. Put the columns' names on the first line.")
         self._separator, self._header_line = layout.separator, layout.header_line
         self._decimal_comma = _has_decimal_commas(layout)
-        self._names: list[str] = []
+        self._names = [] if layout.header_line else layout.names
         self._last_cells = [row[-1] for row in layout.sample[:-1]]
         # Some writers drop a row's trailing empty cells. Then a short row is whole.
         lengths = sorted(max(at + 1 for at, cell in enumerate(row) if cell) for row in layout.sample[:-1])

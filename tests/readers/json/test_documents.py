@@ -187,3 +187,8 @@ def test_a_shorter_list_is_named_when_it_is_left_out():
 def test_curves_whose_names_say_so_beside_settings(suffix):
     document = {"args": {"epochs": 9}, f"train_loss_{suffix}": [3.0, 2.0, 1.0], f"val_loss_{suffix}": [3.5, 2.5, 1.5]}
     has(summary(document), {"steps/count": 3, "loss/last": 1, "loss/val_last": 1.5})
+
+
+def test_lists_of_uncounted_records_are_joined_by_their_order():
+    history = {"train": [{"loss": 0.5}, {"loss": 0.25}], "valid": [{"loss": 0.75, "f1": 0.5}, {"loss": 0.5, "f1": 0.6}]}
+    has(summary(history), {"steps/count": 2, "loss/last": 0.25, "loss/val_last": 0.5, "score/last": 0.6})

@@ -219,6 +219,27 @@ def test_one_column_of_losses(text):
     has(summary(text), {"steps/count": 3, "loss/last": 0.5})
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("loss.txt", "2.5\n1.5\n0.5\n", {"steps/count": 3, "loss/last": 0.5}),
+        ("train_losses.csv", "10,2.5\n20,1.5\n30,0.5\n", {"steps/last": 30, "loss/last": 0.5}),
+        ("loss_log.txt", "1 2.5\n2 1.5\n3 nan\n", {"steps/last": 3, "loss/non_finite": 1}),
+    ],
+)
+def test_bare_values_are_named_by_their_file(name, text, expected):
+    has(summary(write(text, name)), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("log.txt", "2.5\n1.5\n0.5\n"), ("loss.txt", "2.5,2.75\n1.5,1.75\n"), ("high_loss.txt", "7\n12\n")],
+)
+def test_bare_values_that_may_be_anything_are_refused(name, text):
+    with pytest.raises(runlog.RunlogError):
+        runlog.load(write(text, name))
+
+
 def test_times_of_day_without_a_date():
     rows = "".join(f"{n},10:{5 * n:02}:00,{1 / n}\n" for n in range(1, 9))
     has(summary(f"epoch,timestamp,loss\n{rows}"), {"latency/p50_ms": 300_000})
