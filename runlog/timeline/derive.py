@@ -143,6 +143,13 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
     return step_s
 
 
+def _for_one_step(rows: Rows) -> Array:
+    """Divide each time by the steps since the one before. The rows between them may have none."""
+    times_ms, timed = rows["wall_ms"].copy(), np.flatnonzero(np.isfinite(rows["wall_ms"]))
+    times_ms[timed] /= np.diff(np.cumsum(rows[SPAN])[timed], prepend=0)
+    return times_ms
+
+
 def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit: str, is_traced: bool) -> Derived:
     """Adds each row's span, warm-up and duration, and `wall_ms` and `tokens_per_sec` where they can be worked out."""
     derived = Derived()
@@ -156,7 +163,7 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
         rows[UNCOUNTED] = gaps.most_uncounted_steps(rows)
     clock, logged = clock_of(rows), origins.get("wall_ms")
     if logged and logged.per_row:
-        rows["wall_ms"] = np.where(np.isfinite(rows["wall_ms"]), rows["wall_ms"] / rows[SPAN], rows["wall_ms"])
+        rows["wall_ms"] = _for_one_step(rows)
     if "tokens_seen" in rows:
         _prepare_token_counter(rows)
     by_clock_s = _time_by_clock(rows, clock, derived) if clock else None

@@ -175,6 +175,11 @@ class StepTimes:
         )
         return None
 
+    def _is_rarer_than_the_clock(self, key: str) -> bool:
+        """Tell a time on few of the rows that have a clock, such as each epoch's among a bar's redraws."""
+        clock = self.choices.origins.get("elapsed_s") or self.choices.origins["timestamp"]
+        return 2 * self._table.count(key) <= self._table.count(clock.key or "")
+
     def _is_coarser_than_the_clock(self, origin: Origin) -> bool:
         """Tell a time with so few digits, as in `0.1s`, that a clock which agrees with it says more."""
         key, values = origin.key or "", self._sample(origin.key or "")
@@ -205,7 +210,8 @@ class StepTimes:
         is_stated = self._names_its_unit(each)
         spacing = (self._counter_key and evidence.spacing(self._table, self._counter_key, key)) or 1
         if readings := self._readings_near(self._pace_ms, _AGREES, each, spacing):
-            return replace(readings[0], why="it agrees with the clock")
+            is_coarser = readings[0].per_row and self._is_rarer_than_the_clock(key)
+            return None if is_coarser else replace(readings[0], why="it agrees with the clock")
         if is_vague and self._pace_ms and not self._has_meters:
             return None
         if (

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from runlog.model.step import VALUE_FIELDS
 from runlog.model.units import number, plural
 from runlog.records import segments
 from runlog.records.markers import ABSENT, Array, is_given
@@ -32,9 +33,14 @@ def drop_placeholders(rows: Rows, name: str) -> Iterator[str]:
             yield f"{name} is {number(value)} on {is_value.sum():,} rows, which is left out as a placeholder."
 
 
+def _alike(rows: Rows, at: Array) -> Array:
+    """Keep these rows if they all hold the same fields. Otherwise they are parts of one record, and are merged."""
+    given = [is_given(rows[name][at]) for name in VALUE_FIELDS if name in rows]
+    return at if all(each.all() or not each.any() for each in given) else at[:0]
+
+
 def _shared(rows: Rows, at: Array) -> Array | None:
-    """All but the last row of each step, where most steps have several that each hold a loss."""
-    at = at[is_given(rows["train_loss"][at])] if "train_loss" in rows else at[:0]
+    """All but the last row of each step, where most steps have several."""
     is_followed = np.append(rows["step"][at][1:] == rows["step"][at][:-1], False)[: len(at)]
     steps = np.count_nonzero(~is_followed)
     is_usual = steps > 1 and np.count_nonzero(is_followed[:-1] & ~is_followed[1:]) >= max(2, 0.5 * steps)
@@ -82,9 +88,10 @@ def keep_one_row_a_step(rows: Rows, is_printed: bool) -> Iterator[str]:
             training[at[retried]], at = False, at[~retried]
             count = plural(int(retried.sum()), "step")
             yield f"{count} came twice in a row, as skipped steps do. The later row is used."
+        at = at[is_given(rows["train_loss"][at])] if "train_loss" in rows else _alike(rows, at)
         if (earlier := _shared(rows, at)) is not None:
             training[earlier] = False
             if behind is None:
-                _add_up(rows, at[is_given(rows["train_loss"][at])], earlier)
-                yield "Several rows share each step, as micro-batches or ranks do. The last row's loss is used."
+                _add_up(rows, at, earlier)
+                yield "Several rows share each step, as micro-batches or ranks do. The last row is used."
         rows[TRAINING] = training

@@ -72,7 +72,8 @@ def _between_steps(
 
 
 def _measured(metrics: Numbers, found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
-    productive_s, replayed_s = metrics["time/productive_s"] or 0, metrics["time/replayed_s"] or 0
+    productive_s = metrics["time/productive_s"] or 0
+    replayed_s = (metrics["steps/resumes"] and metrics["time/replayed_s"]) or 0  # a repeated count shows no restart
     between_s, wall_s = metrics["time/between_steps_s"], metrics["time/wall_s"]
     if wall_s and between_s is not None:
         yield from _in_steps(metrics, found, productive_s / wall_s)

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
-from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.records.markers import Array, is_number
 from runlog.records.segments import NEARLY_DONE
 from runlog.records.vocabulary import term
+
+FEWEST_EPOCHS_APART = 12  # a bar of other work may count to 5 or 10 by chance
 
 _ONLY_LAST_REDRAWS = 0.9  # of the redraws are complete, where a terminal's text was copied
 _OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes draw one bar each
@@ -112,7 +114,19 @@ def _is_named(group: LineGroup) -> bool:
     return any(len(np.unique(values[np.isfinite(values)])) >= _FEWEST_MOVING_VALUES for values in columns)
 
 
-def _may_be_training(group: LineGroup) -> bool:
+def _counts_what_is_printed(bar: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell a bar that runs while other lines count steps or epochs, and has the total that they state or reach."""
+    total = bar.lines[TOTAL][-1]
+    for group in (
+        each for each in groups if each.kind.role != "bar" and not each.is_evaluation and each.lines.size > 1
+    ):
+        ends = [group.lines[key][-1] for key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS) if key in group.lines]
+        if bar.first_position < group.first_position and (total in ends or total - 1 in ends):
+            return bool(total >= FEWEST_EPOCHS_APART)
+    return False
+
+
+def _may_be_training(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Rule out the bars of evaluations and of other work. A label in another script says nothing either way."""
     label = group.kind.label
     if group.is_evaluation:
@@ -121,7 +135,7 @@ def _may_be_training(group: LineGroup) -> bool:
         return True
     if term("other_work").is_in(label) and not label.startswith(("train", "epoch")):
         return False
-    return _is_named(group) or not re.search("[a-z]", label)
+    return _is_named(group) or not re.search("[a-z]", label) or _counts_what_is_printed(group, groups)
 
 
 def _totals(lines: LineColumns) -> Array:
@@ -210,7 +224,7 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
         group.use = "another bar"
         group.lines[COUNT] = np.round(group.lines[COUNT])  # 1.01k is not quite 1010 in binary
         group.lines[TOTAL] = _totals(group.lines)
-        if _may_be_training(group):
+        if _may_be_training(group, groups):
             candidates += _candidates(group, losses_at)
     results_at = positions_of([each for each in groups if each.has_held_out_results])
     candidates = [each for each in candidates if not _belongs_to_an_evaluation(each, losses_at, results_at)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from runlog.readers.console.bar_choice import FEWEST_EPOCHS_APART
 from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
@@ -21,7 +22,6 @@ _SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from
 _NEAR_THE_END = 0.9
 _FEWEST_ROWS_A_SUMMARY = 3
 _FEWEST_EPOCHS = 3
-_FEWEST_EPOCHS_APART = 12  # a bar of other work may count to 5 or 10 by chance
 _SCALE_ERROR = 0.1
 _SPREAD = "The progress bar was not drawn between some printed losses, so their steps are estimated from their order."
 _ESTIMATED = (
@@ -182,7 +182,7 @@ def _clock_by_epoch(bar: Bar, records: LineColumns) -> Array | None:
     epochs, counts = records.column(EPOCH), bar.rows[COUNT].astype(int)
     firsts = np.flatnonzero(np.diff(epochs, prepend=np.nan) != 1)
     is_last = np.diff(bar.rows[LIFE], append=np.inf) > 0
-    if STEP in records or not np.isin(epochs[firsts], (0, 1)).all() or bar.rows.size < _FEWEST_EPOCHS_APART:
+    if STEP in records or not np.isin(epochs[firsts], (0, 1)).all() or bar.rows.size < FEWEST_EPOCHS_APART:
         return None
     is_later_work = bar.redraws[POSITION][0] > records[POSITION][0]
     if is_later_work or not np.array_equal(np.diff(firsts, append=records.size), counts[is_last]):

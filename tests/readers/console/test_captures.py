@@ -70,3 +70,30 @@ def test_a_row_of_all_classes_is_not_named_by_the_header_of_the_epochs():
 def test_a_unix_time_in_brackets_is_a_clock():
     lines = "".join(f"[{1_700_000_000 + 30 * n}] Step {n}/50: loss={loss_at(n)}\n" for n in range(1, 51))
     has(summary(lines), {"steps/last": 50, "latency/p50_ms": 30_000})
+
+
+def test_an_epochs_time_among_a_bars_redraws_is_not_a_steps():
+    def epoch(number):
+        redraws = "".join(bar(count, 40, 0.5) for count in range(41))
+        return f"{redraws}\nEpoch {number}/6 train_loss={loss_at(number)} (2{number % 2}.5s)\n"
+
+    has(summary("".join(map(epoch, range(1, 7)))), {"steps/last": 240, "latency/p50_ms": 500})
+
+
+def test_a_bar_with_any_label_times_the_epochs_that_it_counts():
+    lines = (f"{bar(n - 1, 30, 4, 'ResNet: ')}\nEpoch {n}/30 loss {loss_at(n)}\n" for n in range(1, 31))
+    has(summary("".join(lines)), {"steps/last": 30, "latency/p50_ms": 4000})
+
+
+def test_a_callbacks_count_from_zero_does_not_name_an_epoch():
+    def epoch(n):
+        return (
+            f"Epoch {n}/9\n" + f"Epoch {n - 1:05}: val_loss did not improve\n" * (n > 3) + f"7s - loss: {loss_at(n)}\n"
+        )
+
+    has(summary("".join(map(epoch, range(1, 10)))), {"steps/last": 9, "steps/superseded": 0})
+
+
+def test_several_scores_an_epoch_are_no_lost_time():
+    lines = (f"2026-03-04 10:{n:02}:{k}0 epoch: {n}, dice: 0.{50 + n + k}\n" for n in range(1, 21) for k in range(3))
+    has(summary("".join(lines)), {"steps/superseded": 0, "time/replayed_s": 0, "latency/p50_ms": 60_000})
