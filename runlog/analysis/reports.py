@@ -73,6 +73,7 @@ class Report:
     stops_short: bool
     trainings: list[TrainingReport]
     contested_fields: list[str]  # for which there was more than one key, or a guess at the unit
+    open_fields: list[str]  # which were left empty for such a doubt
     not_understood: str | None = None  # why runlog cannot judge this log
     training_place: int
     repeats: list[int]  # the places of the trainings that have a mean
@@ -90,6 +91,7 @@ class Report:
             step_count=step_count,
             trainings=[TrainingReport.of(each) for each in run.trainings],
             contested_fields=run.choices.contested(),
+            open_fields=list(run.choices.doubts.keys() - run.reading.declared.keys()),
             not_understood=_why_not_understood(run),
             repeats=training_results.repeats(run),
             **results,

@@ -318,6 +318,7 @@ def _candidate_rows(course: Course) -> Array:
         is_counted = (steps[1:] > 0) | (steps[1:] == epochs[1:])
         is_another = (course.losses[1:] != course.losses[:-1]) | (gaps > 2)  # a seed repeats its loss
         is_apart &= is_number(course.losses[1:])  # a report of progress may come before the first step is done
+        is_another &= (gaps > 0) | (course.lines[1:] == 0)  # and no redraw of one line
         is_candidate |= is_repeat & is_first_step & is_another & (is_apart | is_counted)
     return np.flatnonzero(is_candidate) + 1
 

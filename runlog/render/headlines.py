@@ -221,15 +221,16 @@ def rows(summary: Summary, arrow: str = "to") -> list[tuple[str, list[str]]]:
 
 
 def not_logged(summary: Summary) -> list[str]:
-    wanted = {
-        "loss": "loss/last",
-        "gradient norm": "grad_norm/non_finite",
-        "step time": "latency/p50_ms",
-        "tokens/s": "throughput/p50_tokens_per_sec",
-        "GPU utilization": "gpu/util_mean_pct",
-        "GPU memory": "memory/peak_bytes",
-    }
-    lacking = [what for what, key in wanted.items() if summary.metrics[key] is None]
+    """List what the log lacks. A field that is in doubt is logged, and has a note of its own."""
+    wanted = [
+        ("loss" if summary.metrics[VAL_LOSS] is None else "training loss", "train_loss", "loss/last"),
+        ("gradient norm", "grad_norm", "grad_norm/non_finite"),
+        ("step time", "wall_ms", "latency/p50_ms"),
+        ("tokens/s", "tokens_per_sec", "throughput/p50_tokens_per_sec"),
+        ("GPU utilization", "gpu_util_pct", "gpu/util_mean_pct"),
+        ("GPU memory", "memory_bytes", "memory/peak_bytes"),
+    ]
+    lacking = [what for what, name, key in wanted if summary.metrics[key] is None and name not in summary.open_fields]
     if "timestamp" not in summary.fields and "elapsed_s" not in summary.fields:
         lacking.append("timestamps")
     return lacking if summary.step_count else []

@@ -47,6 +47,11 @@ def _result(training: TrainingReport, key: str, report: Report) -> str:
     return own_key + score_text(value)
 
 
+def _reached(training: TrainingReport) -> str:
+    last = training.metrics["steps/last"]
+    return f"{training.metrics['steps/count'] if last is None else last:,}"
+
+
 def table(report: Report) -> tuple[list[str], list[tuple[str, ...]], list[int]]:
     """Give the header, the rows and the places of the numeric columns. A column that is empty is left out."""
     places = _shown(report)
@@ -55,9 +60,7 @@ def table(report: Report) -> tuple[list[str], list[tuple[str, ...]], list[int]]:
         "Training": [str(place + 1) for place in places],
         "Label": [excerpt(each.label or "", _LABEL_WIDTH) for each in shown],
         "Line": [f"{each.line:,}" if each.line else "" for each in shown],
-        f"{report.step_unit.capitalize()}s": [
-            f"{each.metrics['steps/last'] or each.metrics['steps/count']:,}" for each in shown
-        ],
+        "Rows" if report.step_unit == "row" else f"Last {report.step_unit}": list(map(_reached, shown)),
         **{title: [_result(each, key, report) for each in shown] for key, title in _RESULTS.items()},
         "Status": [each.status or "" for each in shown],
     }

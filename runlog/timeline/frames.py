@@ -28,7 +28,7 @@ from runlog.timeline.columns import (
 )
 from runlog.timeline.fields import FIELDS
 from runlog.timeline.origin import Origin
-from runlog.timeline.rows import Rows
+from runlog.timeline.rows import Rows, is_constant
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,6 +69,10 @@ def key_by_step(table: Table, records: Rows, key: str, among: Array | None = Non
     # An attached row never overwrites a training row's value.
     training = records[TRAINING][at]
     counts = training | (np.bincount(inverse, training, len(steps)) == 0)[inverse]
+    if is_constant(records["rank"]) and not training.any():  # of two evaluations at one step, the last stands
+        lasts = np.zeros(len(steps), int)
+        lasts[inverse[counts]] = np.flatnonzero(counts)
+        return steps, values[lasts]
     sums = np.bincount(inverse[counts], values[counts], len(steps))
     return steps, sums / np.bincount(inverse[counts], minlength=len(steps))
 

@@ -10,10 +10,22 @@ from runlog.timeline.columns import SPAN
 from runlog.timeline.gaps import increase
 from runlog.timeline.run import Run
 
+_NOTABLE_SHARE = 0.1
+
+
+def _untimed_start(run: Run) -> Iterator[str]:
+    """Say so where the steps before the clock's first reading are much of the run."""
+    rows = run.surviving
+    first = int(np.isfinite(rows.get("elapsed_s" if "elapsed_s" in rows else "timestamp")).argmax())
+    if rows[SPAN][: first + 1].sum() > _NOTABLE_SHARE * rows[SPAN].sum():
+        yield f"The times begin at the end of {run.step_unit} {rows['step'][first]:,}, and leave out what came before."
+
 
 def _step_times(run: Run) -> Iterator[str]:
     if run.has_only_a_mean_time:
         yield "The step time is the mean of the whole training, with its evaluations."
+    if run.is_derived("wall_ms") and run.surviving.size and not run.derived.is_clock_too_coarse:
+        yield from _untimed_start(run)
     if run.derived.is_clock_too_coarse:
         yield "The timestamps change too little to give a step time."
     if run.derived.averaged_rows > 1 and "wall_ms" in run.surviving:

@@ -175,6 +175,16 @@ def _unplace_batch_counts(rows: Rows, held_out: Array) -> None:
         rows[HAS_STEP] = rows[HAS_STEP] & ~held_out
 
 
+def _unplace_epoch_counts(rows: Rows) -> None:
+    """Let other rows go with the step above them where their own step is always that one's epoch."""
+    others = np.flatnonzero(~rows[TRAINING] & rows[HAS_STEP])
+    if len(others) < 2 or "epoch" not in rows:
+        return
+    above = np.maximum.accumulate(np.where(rows[TRAINING], np.arange(rows.size), 0))[others]
+    if ((rows["step"][others] == rows["epoch"][above]) & (rows["step"][others] < rows["step"][above])).all():
+        rows[HAS_STEP] = rows[HAS_STEP] & rows[TRAINING]
+
+
 def _drop_ambiguous_dates(records: Records, table: Table) -> None:
     stamps = table.texts.get(getattr(records.origins.get("timestamp"), "key", ""))
     if stamps and clocks.day_comes_first(stamps.values) is None:
@@ -222,7 +232,7 @@ def _repair(records: Records, log: Log, may_be_several: bool) -> None:
         records.trainings = found
         return
     _count_across_epochs(records)
-    records.notes += writers.keep_one_row_a_step(rows, is_printed=bool(log.line_kinds))
+    records.notes += writers.keep_one_row_a_step(rows, records.step_unit, is_printed=bool(log.line_kinds))
     by_rank = trainings.boundaries_by_rank(log, rows, records.step_unit)
     if may_be_several and (found := trainings.numbered(rows, by_rank)):
         records.trainings = found
@@ -286,6 +296,7 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
     rows[TRAINING] = training = training if training.any() else _steps_without_figures(rows, held_out)
     if held_out is not None:
         _unplace_batch_counts(rows, held_out)
+    _unplace_epoch_counts(rows)
     if (training & rows[HAS_STEP]).any():
         _repair(records, log, may_be_several)
     # Opening lines alone show no resume where nothing counts the steps, since a loop may print them in each pass.

@@ -12,7 +12,7 @@ import numpy as np
 
 from runlog.model.units import MS_PER, duration
 from runlog.records import digits
-from runlog.records.keys import says
+from runlog.records.keys import MEAN_TIME_KEY, says
 from runlog.records.markers import Array
 from runlog.records.table import Table
 from runlog.timeline import evidence, names
@@ -30,6 +30,7 @@ _LEAST_TRUE_PACE_MS = 20  # a faster clock may show only how fast the rows were 
 _COARSE = 0.02  # two figures that may each be this far off can hardly be held against the usual tolerance of 5%
 _FEWEST_STEPS_APART = 20  # between rows, so that one slow step cannot pass for all of them
 _FEWEST_EPOCHS_APART = 5
+_MOST_TIMES_AN_EPOCH = 8  # one for each of a node's ranks
 _FEWEST_CLOCK_S = 50  # over which a clock that ticks in seconds is finer than that
 
 
@@ -141,6 +142,15 @@ class StepTimes:
             return "epoch" in origins or not self._is_on_every_step(key)
         return evidence.grows_as_the_step(self._table, self._counter_key or "", key)
 
+    def _is_a_batchs_among_epochs(self, key: str) -> bool:
+        """Tell a step's time, by its name or by coming many times an epoch, where only epochs are counted."""
+        origins = self.choices.origins
+        if "step" in origins or "epoch" not in origins or key == MEAN_TIME_KEY or self._pace_ms is not None:
+            return False
+        epoch_count = 1 + np.count_nonzero(np.diff(self._sample(origins["epoch"].key or "")))
+        is_frequent = "rank" not in origins and 1 < epoch_count < len(self._sample(key)) / _MOST_TIMES_AN_EPOCH
+        return bool(is_frequent) or says(key, "step_counter") or says(key, "batch_counter")
+
     def _names_its_unit(self, each: Candidate) -> bool:
         key = each.key
         if each.is_a_quirk:
@@ -205,6 +215,10 @@ class StepTimes:
             return None
         if not len(values):
             return Origin(key, each.unit, why=each.why)
+        if self._is_a_batchs_among_epochs(key):
+            way_out = f"Pass {map_option('wall_ms', key, each.unit)} if an epoch is one step."
+            self.choices.doubt("wall_ms", f"`{key}` is of a step or a few, and the log counts only epochs. {way_out}")
+            return None
         if each.unit == PER_SECOND:
             return self._unless_contradicted(Origin(key, each.unit, why="a rate of steps"))
         is_stated = self._names_its_unit(each)

@@ -66,7 +66,7 @@ def _add_up(rows: Rows, at: Array, earlier: Array) -> None:
         rows[name][lasts] = np.where(sums > 0, sums, rows[name][lasts])
 
 
-def keep_one_row_a_step(rows: Rows, is_printed: bool) -> Iterator[str]:
+def keep_one_row_a_step(rows: Rows, unit: str, is_printed: bool) -> Iterator[str]:
     """The other rows are still checked, but are no steps."""
     for index in by_rank(rows):
         counted = rows[TRAINING][index] & rows[HAS_STEP][index]
@@ -93,5 +93,6 @@ def keep_one_row_a_step(rows: Rows, is_printed: bool) -> Iterator[str]:
             training[earlier] = False
             if behind is None:
                 _add_up(rows, at, earlier)
-                yield "Several rows share each step, as micro-batches or ranks do. The last row is used."
+                sharers = "batches" if unit == "epoch" else "micro-batches"
+                yield f"Several rows share each {unit}, as {sharers} or ranks do. The last row is used."
         rows[TRAINING] = training

@@ -17,6 +17,7 @@ _LEAST_BETWEEN_STEPS_SHARE = 0.1
 _ERRATIC = 1.5  # p90 over the median, from which one step says little of the others in its row
 _BETWEEN_STEPS = "Evaluation, saving and logging run between steps. Do them less often, or in the background."
 _RESTARTS = "Save more often, so that fewer steps are done again, and fix what kills the job."
+_DOWNTIME = "Most of it passed between launches. If the job was not stopped on purpose, have it restart by itself."
 _COMMUNICATION = "Accumulate gradients over more micro-batches, overlap it with the backward pass, or use fewer nodes."
 
 
@@ -78,7 +79,10 @@ def _measured(metrics: Numbers, found: Mapping[str, Finding]) -> Iterator[Bottle
     if wall_s and between_s is not None:
         yield from _in_steps(metrics, found, productive_s / wall_s)
         yield from _between_steps(metrics, found, between_s, wall_s)
-        yield Bottleneck("restarts", ((metrics["time/restart_s"] or 0) + replayed_s) / wall_s, _RESTARTS)
+        down_s = metrics["time/restart_s"] or 0
+        yield Bottleneck(
+            "restarts", (down_s + replayed_s) / wall_s, _DOWNTIME if down_s > 3 * replayed_s else _RESTARTS
+        )
     else:
         replayed = replayed_s / (replayed_s + productive_s) if productive_s else 0
         yield from _in_steps(metrics, found, 1 - replayed)

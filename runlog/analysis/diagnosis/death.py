@@ -15,6 +15,7 @@ from runlog.model.shards import Checkpoint
 from runlog.model.text import sentence
 from runlog.model.units import duration, plural, size
 from runlog.readers.endings.quoting import telling_part
+from runlog.timeline.ending import steps_to_go
 from runlog.timeline.run import Run
 
 _DEATHS_TOLD = 10  # the latest; the JSON has them all
@@ -50,6 +51,14 @@ def _spoilt(run: Run, bad_from: int) -> str:
     return f"The run went bad at {unit} {bad_from:,} and never recovered. Its last healthy {unit} is {healthy[-1]:,}."
 
 
+def _about_retrying(run: Run, ending: Ending) -> str:
+    if ending.is_doomed and ending.cause != "non-finite":
+        return "Do not resume from the end: the weights had already gone bad."
+    if steps_to_go(run) == 0 and not run.total_may_be_an_epoch and not ending.is_doomed:
+        return f"Training had reached its last {run.step_unit}, so look for the saved model before you train again."
+    return ending.explanation.retry
+
+
 def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Finding]) -> Iterator[str]:
     if leak := leak_behind(run, findings):
         yield f"Before that, {leak.message.partition(', and fills')[0]}."
@@ -65,11 +74,7 @@ def _advice(run: Run, ending: Ending, metrics: Figures, findings: Sequence[Findi
             yield f"Before that, memory had peaked at {size(peak_bytes)}."
         if ending.memory and ending.frame:
             yield f"The failed allocation came from {ending.frame}."
-        is_spoilt = ending.is_doomed and ending.cause != "non-finite"
-        retry = (
-            "Do not resume from the end: the weights had already gone bad." if is_spoilt else ending.explanation.retry
-        )
-        remedy = ending.explanation.remedy
+        retry, remedy = _about_retrying(run, ending), ending.explanation.remedy
         yield f"{remedy} {retry}" if ending.memory and ending.memory.reason else f"{retry} {remedy}"
 
 
@@ -148,7 +153,8 @@ def _earlier_deaths(run: Run, costs_s: Sequence[float | None]) -> Iterator[str]:
         for number, (death, cost_s) in latest:
             when = "" if death.step is None else f" after {run.step_unit} {death.step:,}"
             cost = f", which cost {duration(1000 * cost_s)}" if cost_s else ""
-            yield f"Death {number:,}: {CAUSES[death.cause].label}{when}{cost}."
+            what = death.exception if death.cause == "exception" else None
+            yield f"Death {number:,}: {what or CAUSES[death.cause].label}{when}{cost}."
 
 
 def sentences(

@@ -15,7 +15,8 @@ from runlog.records.keys import is_held_out, is_loss
 VERSION = 1
 
 _SPLITS = {"ignore": "ignore", "evaluation": "val", "step": "train", "fact": "fact"}
-_SETTINGS = {"samples": list, "rename": dict, "units": dict, "pairs": bool, "one_line_an_epoch": bool, "words": str}
+_FLAGS = ("pairs", "one_line_an_epoch", "announces_a_recap")
+_SETTINGS = {"samples": list, "rename": dict, "units": dict, "words": str} | dict.fromkeys(_FLAGS, bool)
 _COUNTERS = {"step": "#global", "total_steps": "#global/"}
 _LIST, _ITEM = re.compile(r"\[.*\]"), re.compile(r"[^][, ]+")
 
@@ -29,6 +30,7 @@ class Dialect:
     units: Mapping[str, str] = field(default_factory=dict)
     reads_pairs: bool = False  # the rest of the line is read by the general rules
     has_one_line_an_epoch: bool = False  # its values are running means, so only an epoch's last redraw counts
+    announces_a_recap: bool = False  # the line below its `fact` repeats an earlier step
     is_built_in: bool = False
     words: str | None = None  # what its lines hold, where the vocabulary would not let them through the prefilter
 
@@ -88,8 +90,11 @@ def _dialect(name: str, table: Any, path: str, is_built_in: bool) -> Dialect:
     renames, units = (
         {str(key): str(each) for key, each in table.get(name, {}).items()} for name in ("rename", "units")
     )
-    flags = table.get("pairs", False), table.get("one_line_an_epoch", False), is_built_in
-    return Dialect(name, patterns, samples, renames, units, *flags, table.get("words") if is_built_in else None)
+    reads_pairs, has_one_line, announces_a_recap = (table.get(each, False) for each in _FLAGS)
+    words = table.get("words") if is_built_in else None
+    return Dialect(
+        name, patterns, samples, renames, units, reads_pairs, has_one_line, announces_a_recap, is_built_in, words
+    )
 
 
 def parse(text: str, path: str, is_built_in: bool = False) -> list[Dialect]:

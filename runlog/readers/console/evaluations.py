@@ -178,7 +178,8 @@ def rows_of(groups: list[LineGroup], steps: LineColumns, counts_like_steps: bool
     if not (found := list(_candidates(groups, steps))):
         return
     (is_validation, *_), group, lines, losses = best = max(found, key=lambda each: each.merit)
-    if own and not (_are_of_a_test(own) and is_validation):
+    is_on_the_steps = not own and group.use == "steps" and losses.keys() <= steps.keys()
+    if is_on_the_steps or (own and not (_are_of_a_test(own) and is_validation)):
         return
     if group.use != "steps":
         group.use = "evaluations"

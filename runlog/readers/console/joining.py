@@ -4,7 +4,7 @@ import numpy as np
 
 from runlog.readers.console.bar_choice import FEWEST_EPOCHS_APART
 from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
-from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.training_bar import BAR_CLOCK_KEY, BAR_RATE_KEY, FINE_CLOCK, LIFE, Bar
@@ -152,6 +152,12 @@ def _spread_out(bar: Bar, records: LineColumns, at: Array) -> Array | None:
     return np.asarray(steps + places * np.nan_to_num(leaps) // sharers)
 
 
+def _keeps_pace_with_epochs(bar: Bar, records: LineColumns, at: Array) -> bool:
+    epochs = records.column(EPOCH)
+    is_at_its_epoch = np.abs(epochs - bar.redraws[COUNT][at]) <= 1
+    return bool(np.ptp(epochs) >= _FEWEST_EPOCHS and is_at_its_epoch.mean() > _MOST)
+
+
 def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Array | None:
     """Give each record's step on the bar, or None where the records are better left as they are."""
     if STEP in records:
@@ -162,7 +168,8 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
         return None  # it was drawn once, and stood still while the job went on
     is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1]
     counts_these_epochs = records.size > 1 and abs(np.nanmax(epochs, initial=-np.inf) - steps[-1]) <= 1
-    if is_one_bar and counts_these_epochs and not group.kind.is_dictionary:
+    is_of_epochs = (is_one_bar and counts_these_epochs) or _keeps_pace_with_epochs(bar, records, at)
+    if is_of_epochs and not group.kind.is_dictionary:
         return None
     is_late = np.count_nonzero(np.diff(steps) == 0) > (1 - _MOST) * np.count_nonzero(np.diff(epochs) > 0) > 0
     are_all_after = group.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
@@ -196,6 +203,8 @@ def with_bar_clock(bar: Bar, records: LineColumns) -> LineColumns:
     """Add the bar's clock to the records between which it moved."""
     at = _redraw_at(bar, records)
     moved = np.count_nonzero(np.diff(bar.redraws[STEP][at]))
+    if STEP not in records and EPOCHS not in records and _keeps_pace_with_epochs(bar, records, at):
+        records = LineColumns(records | {EPOCHS: bar.redraws[TOTAL][at]})
     counter = records.column(STEP if STEP in records else EPOCH)
     is_inside = records[POSITION] > bar.redraws[POSITION][0]
     if moved < _MOST * (records.size - 1) and (clock_s := _clock_by_epoch(bar, records)) is not None:

@@ -63,7 +63,7 @@ class LineGroup:
         if self.whole and self.whole.use != "steps":
             self.whole.use = use
 
-    def part(self, rows: slice) -> "LineGroup":
+    def part(self, rows: Array | slice) -> "LineGroup":
         lines = self.lines.take(rows)
         written = LineColumns({key: each for key, each in lines.items() if key[0] == "@" or is_written(each).any()})
         return LineGroup(self.kind, written, self.split, self.counter, self, last_digits=self.last_digits)
@@ -275,10 +275,20 @@ def _group(kind: Kind, members: list[LineColumns]) -> LineGroup:
     return LineGroup(kind, lines, kind.split, echoes=printed.size - lines.size)
 
 
+def _without_recaps(parts: Mapping[Kind, LineColumns]) -> Mapping[Kind, LineColumns]:
+    notices = [lines[LINE] for kind, lines in parts.items() if kind.dialect and kind.dialect.announces_a_recap]
+    if not notices:
+        return parts
+    kept = {kind: lines.take(~np.isin(lines[LINE] - 1, np.concatenate(notices))) for kind, lines in parts.items()}
+    return {kind: lines for kind, lines in kept.items() if lines.size}
+
+
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """Gather the kinds of line into groups, the largest first."""
     by_signature: dict[tuple[object, ...], list[tuple[Kind, set[str], list[LineColumns]]]] = {}
-    for kind, lines in sorted(_with_names(parts), key=lambda each: (-each[1].size, each[1][POSITION][0])):
+    for kind, lines in sorted(
+        _with_names(_without_recaps(parts)), key=lambda each: (-each[1].size, each[1][POSITION][0])
+    ):
         related, keys = by_signature.setdefault(_signature(kind), []), _keys_to_share(kind)
         if own := next(
             (members for _, its_keys, members in related[:_MOST_GROUPS] if _are_alike(its_keys, keys)), None

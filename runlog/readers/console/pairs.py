@@ -45,7 +45,9 @@ _AFTER_KEY = re.compile(
     r"(?:[\s:=\[('\"~\u2248\uff1a]|[-=]+>|\s-+\s|(?<=['\"]),|(?<=\w),$"
     rf"|\b(?:is|was|of|tensor|array)\b|\b{WRAPPER}(?=\())+$"
 )
-_SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
+_SPLIT = re.compile(  # a part of a path is none, unless it ends a tag such as `[cifar/val]`
+    rf"(?:(?<![\w/.-])|(?<=/)(?=\w+\])){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE
+)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
 # `val_set_a   loss=0.3`. On a line with a counter, such a word may name the experiment.
 _NAMES_ITS_DATA = re.compile(rf"\W*(?P<split>{term('held_out').pattern})_\w+(?:\s{{3,}}|\t)[a-z]", re.IGNORECASE)
@@ -255,6 +257,7 @@ def in_text(sample: SampleLine) -> Pairs:
     """Read the pairs of a line of text."""
     pairs, split, unit = Pairs(), _opening_split(sample), _shared_unit(sample.text)
     quantity, has_both = "", {"val", "test"} <= set(map(split_of, _SPLIT.findall(sample.text)))
+    is_beside_training = False
     for label, name, value in _named_values(sample):
         split = _split_after(name, sample.text, value) or split_named(label) or split
         quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
@@ -276,7 +279,8 @@ def in_text(sample: SampleLine) -> Pairs:
         # As in `valid (3 sec): loss 0.3` and `Val Acc 91 Loss 0.3`, after training's loss.
         if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
-        is_beside_training = has_a_loss and pairs.split in (None, "train") and bool(split_named(label))
+        is_of_training = (has_a_loss and pairs.split in (None, "train")) or "train" in map(split_of, pairs.cells)
+        is_beside_training |= is_of_training and bool(split_named(label))
         key = _under_split(_as_f1(key, pairs.cells), split, pairs.cells, has_both or is_beside_training)
         key += "" if value.unit else unit
         if key not in pairs.cells:

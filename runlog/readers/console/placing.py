@@ -135,18 +135,12 @@ def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     return lines
 
 
-def _last_block(counter: LineGroup, used: Array, groups: list[LineGroup], keys: set[str]) -> list[LineColumns]:
-    """Find a last block that has its counter and other values but no loss, as an agent's may."""
-    line = counter.lines[LINE][-1]
-    has_values = any(
-        each.is_record and each.lines[LINE][-1] == line - 1 and each.lines.size > 0.5 * len(used) for each in groups
-    )
-    is_new = used.max() < counter.lines.size - 1 and counter.lines[STEP][-1] > counter.lines[STEP][used.max()]
-    return (
-        [counter.lines.take(slice(-1, None)).only(keys)]
-        if has_values and is_new and counter.counter == "#global"
-        else []
-    )
+def _blocks_without_them(counter: LineGroup, used: Array, groups: list[LineGroup]) -> Array:
+    """Mark the counter's other blocks that have values, as an agent's have before and after its losses."""
+    frequent = [each.lines[LINE] for each in groups if each.is_record and 2 * each.lines.size > len(used)]
+    has_values = np.isin(counter.lines[LINE] - 1, np.concatenate([[], *frequent]))
+    is_new = ~np.isin(counter.lines[STEP], counter.lines[STEP][used])
+    return np.asarray(has_values & is_new & (counter.counter == "#global"))
 
 
 def _sums_up(at: Array, batches: LineGroup) -> bool:
@@ -180,7 +174,8 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup], are_evalu
             group.use = "gives the step"
             keys = group.lines.keys() & {STEP, TOTAL_STEPS, EPOCH, EPOCHS, TIME_KEY, CLOCK_KEY} - lines.keys()
             placed = LineColumns(lines | {key: group.lines[key][at] for key in sorted(keys)}).take(is_near)
-            return LineColumns.stacked([placed, *_last_block(group, at, groups, keys)])
+            blocks = group.lines.take(_blocks_without_them(group, at, groups)).only(keys)
+            return LineColumns.stacked([placed, blocks])
     return lines
 
 
@@ -229,3 +224,14 @@ def add_resumes(groups: list[LineGroup], steps: LineColumns) -> None:
     is_routine = len(gaps) > 1 and np.mean(gaps == np.median(gaps)) > _MOST  # as after each evaluation
     if told[-1] > told[0] and not is_routine:
         steps[RESUMES_KEY], notices.use = told - told[0], "resumes"
+
+
+def planned_steps(groups: list[LineGroup], steps: LineColumns) -> int | None:
+    """Find the total among the settings above the last step, where the steps are counted through the whole run."""
+    stated = next((each for each in groups if each.split == "fact" and "planned_steps" in each.lines), None)
+    if stated is None or STEP not in steps or EPOCH in steps:
+        return None
+    if (at := stated.lines.before(steps[POSITION][-1:])[0]) < 0:
+        return None
+    stated.use = "gives the total"
+    return int(stated.lines["planned_steps"][at])

@@ -29,7 +29,7 @@ _SHORT_WORD = _in_a_layout("counter", "training_label", "split")
 _OTHER_WORD = _in_a_layout("tokens", "evaluation_heading", "resume_notice")
 _MEASURE = _in_a_layout("measure", "memory_peak")
 _BAR = r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0"  # or a counter without a word
-_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
+_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|\x1b\[[0;]*m|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
 _LOGGED_ROW = r"(?:info|debug|0:00:00)[^a-z]*(?:[a-z_.]+: )?[ |]*0[ 0/]*[ |\t]+-?0+\.0+%?[ |\t]+-?0+\.0[^a-df-z]*$"
 
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.

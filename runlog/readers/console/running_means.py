@@ -7,10 +7,12 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import STEP_TIME_KEY
 from runlog.records.counting import SMALLEST_BATCH, falls_like_a_loss
+from runlog.records.keys import is_held_out, is_loss, score_named
 from runlog.records.markers import Array, is_number
 
 _PASS_MS, _SAMPLE_MS = "pass_time(ms)", "ms/sample"
 _FEWEST_CALLS = 5  # so many separate models seldom come in the order of their losses
+_MOST_OPENING_REDRAWS = 2
 _FASTEST_STEP_MS = 0.3
 _MOST_USUAL_BATCHES = 10_000
 _LAST_BATCH_SHARE = 0.02  # of a running mean
@@ -30,9 +32,10 @@ def _with_calls_as_epochs(lines: LineColumns) -> LineColumns:
     """Number the epochs of a loop that calls `fit` for one at a time, which shows in a loss that goes on falling."""
     losses = lines.column("loss")[np.isfinite(lines.column("loss"))]
     firsts_fall = len(losses) >= _FEWEST_CALLS and (np.diff(losses[:_FEWEST_CALLS]) < 0).all()
-    if (lines.column(EPOCHS) == 1).all() and firsts_fall and falls_like_a_loss(losses):
+    are_single = (lines.column(EPOCHS) == 1).all() or EPOCH not in lines
+    if are_single and firsts_fall and falls_like_a_loss(losses):
         lines[EPOCH] = np.arange(1.0, lines.size + 1)
-        del lines[EPOCHS]
+        lines.pop(EPOCHS, None)
     return lines
 
 
@@ -104,8 +107,33 @@ def _with_the_finer_time(lines: LineColumns, group: LineGroup) -> LineColumns:
     return lines
 
 
+def _before_the_first_epoch(lines: LineColumns, groups: list[LineGroup]) -> Array:
+    """Mark the lines of `evaluate` above the heading of epoch 1. They have no validation of their own."""
+    headings = next((each.lines for each in groups if each.use == "epoch heading"), None)
+    if headings is None or headings[EPOCH][0] != 1 or EPOCHS not in headings:
+        return np.zeros(lines.size, bool)
+    is_above = lines[POSITION] < headings[POSITION][0]
+    is_one_pass = np.count_nonzero(is_above & (lines[STEP] >= lines[TOTAL_STEPS])) <= _MOST_OPENING_REDRAWS
+    return np.asarray(is_above & (is_one_pass and not is_number(lines.column("val_loss"))[is_above].any()))
+
+
+def _tests_among(every: LineColumns, epochs: LineColumns, group: LineGroup) -> LineGroup | None:
+    """Gather the results of `evaluate` on other data, whose passes have another length than the epoch above them."""
+    above = np.maximum(epochs.before(every[POSITION] + 1), 0)
+    is_a_result = (every[STEP] >= every[TOTAL_STEPS]) & (every[TOTAL_STEPS] != epochs[TOTAL_STEPS][above])
+    results = every.take(is_a_result & is_number(every.column("loss")))
+    results = results.take(np.diff(results[LINE].astype(float), append=-1) != 0)
+    keys = (key for key in group.measures if is_loss(key) or score_named(key))
+    own = results.only(key for key in keys if not is_held_out(key))
+    return LineGroup(group.kind, own, "val") if own.size else None
+
+
 def one_for_each_epoch(redraws: LineColumns, group: LineGroup, groups: list[LineGroup]) -> LineColumns:
+    """Keep each epoch's result, and make those of `evaluate` the group's test passes."""
+    if not (is_early := _before_the_first_epoch(redraws, groups)).all():
+        redraws = redraws.take(~is_early)
     lines = _with_calls_as_epochs(_last_of_each_epoch(redraws, groups))
+    group.test_passes = _tests_among(group.lines, lines, group)
     if EPOCH in lines and _may_count_samples(redraws, groups):
         return _as_epochs(lines)
     return _with_the_finer_time(lines, group)

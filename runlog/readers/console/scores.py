@@ -9,7 +9,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN, OVERALL
 from runlog.records.keys import is_held_out, says, score_named, split_of
-from runlog.records.markers import Array
+from runlog.records.markers import Array, is_written
 
 EVALUATED_KEY = "_evaluated"  # marks an evaluation that gave no figure
 
@@ -148,11 +148,17 @@ def _sums_up(whole: LineGroup, parts: LineGroup, steps: LineColumns) -> bool:
     return is_each_time and all(score_named(key) in map(score_named, means) for key in parts.scores)
 
 
+def _with_a_score(group: LineGroup) -> LineGroup:
+    """Leave out an evaluation's lines that only tell how far it is."""
+    has_one = np.any([is_written(group.lines[key]) for key in group.scores], axis=0)
+    return group if has_one.all() or not has_one.any() or group.use != "passed over" else group.part(has_one)
+
+
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
     """Gather the held-out scores. Of two groups that give the same one, the surer and then the larger counts."""
     batches = [each for each in groups if each.is_evaluation and _counts_batches(each, steps)]
     headings, found = next((each.lines for each in groups if each.heads_evaluations), None), []
-    scored = [each for each in groups if each.scores and each.use != "training bar"]
+    scored = [_with_a_score(each) for each in groups if each.scores and each.use != "training bar"]
     scored.sort(key=lambda each: each.use != "steps" and not _says_held_out(each))
     scored = _without_prose(scored, steps)[:_MOST_GROUPS]
     for group in (each for each in scored if not any(_sums_up(other, each, steps) for other in scored)):

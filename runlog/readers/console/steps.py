@@ -169,6 +169,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
         companions.add_step_times(groups, rows)
     companions.add_tokens(groups, rows)
     companions.add_loss_scale(groups, rows)
+    steps.total_steps = steps.total_steps or placing.planned_steps(groups, rows)
     placing.add_labels(groups, rows)
     placing.add_resumes(groups, rows)
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()

@@ -21,6 +21,7 @@ from runlog.timeline.run import Run
 _FINETUNE_CAP = 10.0
 _DIVERGENCE_FACTOR = 2
 _UNDONE_SHARE = 0.1
+_RECOVERED_HINT = "It has recovered. Do not use a checkpoint from such an evaluation."
 
 
 def _place_at(run: Run, series: EvaluationSeries, row: int) -> Place:
@@ -75,7 +76,9 @@ def _divergence_in(context: Context, series: EvaluationSeries, rows: Rows) -> De
             return f"{message}, over the cap of {number(cap)} for the first"
         return f"{message}, over twice the {number(previous[row])} before it"
 
-    return replace(episodes.defect(say), is_mild=_has_passed(context, losses, previous, hits))
+    has_recovered = np.isfinite(losses[-1]) and not (losses[-1] > _DIVERGENCE_FACTOR * previous[hits]).any()
+    hint = _RECOVERED_HINT if has_recovered and not hits[0] else None
+    return replace(episodes.defect(say, hint), is_mild=_has_passed(context, losses, previous, hits))
 
 
 def _missed_target(run: Run, series: EvaluationSeries, target: float) -> Iterator[Defect]:
