@@ -39,7 +39,7 @@ def context_for(run: Run, contract: PathText, ignore: Iterable[str], options: Se
     loaded = contract_named(contract, settings, [ignore] if isinstance(ignore, str) else ignore)
     reading = replace(run.reading, declared=loaded.declared, declared_score=loaded.score)
     if reading != run.reading:
-        run = replace(build(run.uncut_log or run.log, reading), name=run.name)
+        run = replace(build(run.whole_log, reading), name=run.name)
     return Context(Measures(run, settings), loaded)
 
 

@@ -52,7 +52,7 @@ def join(logs: Sequence[Log], reading: ReadOptions) -> Log:
     runs = _in_order([leniently_built(log, reading) for log in logs])
     _refuse_unlike(runs)
     *earlier, last = runs
-    logs = [run.log for run in runs]
+    logs = [run.whole_log for run in runs]
     trained = [run.log for run in runs if run.all_steps.size] or logs
     joined = _with_own_files(concatenate(trained[0].source, logs), logs)
     names = ", ".join(os.path.basename(log.source) for log in logs)

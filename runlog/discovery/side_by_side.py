@@ -13,6 +13,8 @@ from runlog.records import clocks
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.timeline.build import build
+from runlog.timeline.fields import LOSS_FIELDS
+from runlog.timeline.other_files import epoch_ends
 from runlog.timeline.run import Run
 
 _PRINTED_PRECISION = 0.006
@@ -72,6 +74,16 @@ def _last_loss(run: Run) -> Array:
     return losses[is_number(losses)][-1:]
 
 
+def _has_results_that_would_be_lost(run: Run, main: Run) -> bool:
+    """Tell the printed results of each epoch, beside a progress bar's steps that they cannot be set on."""
+    if {run.format, main.format} != {"console"} or (run.step_unit, main.step_unit) != ("epoch", "step"):
+        return False
+    if "train_loss" in main.origins and "train_loss" not in run.origins:
+        return False
+    has_more = any(name in run.origins and name not in main.origins for name in LOSS_FIELDS)
+    return (has_more or bool(run.choices.score and not main.choices.score)) and epoch_ends(main, run) is None
+
+
 def _fullest(runs: Sequence[Run]) -> Run:
     """Pick the log that says most, of those that reach the end."""
     end, are_unaligned = max(map(_last_step, runs)), any(run.step_unit == "row" for run in runs)
@@ -85,7 +97,8 @@ def _fullest(runs: Sequence[Run]) -> Run:
         shows_ruin = are_unaligned and not np.isfinite(_last_loss(run)).all()
         return "train_loss" in run.origins, shows_ruin, is_a_steps_log, run.format != "console", run.surviving.size
 
-    return max(near_the_end, key=merit)
+    fullest = max(near_the_end, key=merit)
+    return next((run for run in runs if _has_results_that_would_be_lost(run, fullest)), fullest)
 
 
 def _is_before_their_steps(death: Ending, runs: Sequence[Run]) -> bool:
@@ -101,7 +114,7 @@ def _is_before_their_steps(death: Ending, runs: Sequence[Run]) -> bool:
 def _status_at_end(runs: Sequence[Run]) -> str | None:
     """Return the gravest status among the logs that reach the job's last step."""
     end = max(map(_last_step, runs))
-    reaching = [run for run in runs if _last_step(run) + 3 * (run.cadence or 1) >= end]
+    reaching = [run for run in runs if _last_step(run) + 3 * (run.cadence or 1) >= end or run.step_unit == "epoch"]
     statuses = [run.log.status for run in reaching if not run.log.ending]
     return next((each for each in ("failed", "killed", "finished", "running") if each in statuses), None)
 
@@ -144,12 +157,12 @@ def join(logs: Sequence[Log], reading: ReadOptions, are_one_job: bool = False) -
     anchor = next((run for run in runs if run.format != "console"), runs[0])
     is_only_console = _has_one_console(runs)
     job = [run for run in runs if run is anchor or are_one_job or _is_same_job(run, anchor, is_only_console)]
-    apart = [run.log for run in runs if run not in job]
+    apart = [run.whole_log for run in runs if run not in job]
     if len(job) == 1:
-        return anchor.log, apart
+        return anchor.whole_log, apart
     main = _fullest(job)
     others = [run for run in job if run is not main]
-    log = replace(main.log, beside=main.log.beside + [other.log for other in others])
+    log = replace(main.whole_log, beside=main.log.beside + [other.whole_log for other in others])
     for other in others:
         log = log.with_facts_of(replace(other.log, notes=[], hints={}, flaws=[], total_steps=other.total_steps))
     names = ", ".join(os.path.relpath(run.source, os.path.dirname(main.source) or ".") for run in others[:5])

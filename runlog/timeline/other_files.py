@@ -8,6 +8,7 @@ import numpy as np
 
 from runlog.records.markers import ABSENT, Array, is_number
 from runlog.timeline.columns import ROW, SCORE, SURVIVES, TRAINING
+from runlog.timeline.fields import LOSS_FIELDS
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.records import Records
 from runlog.timeline.rows import Rows
@@ -17,6 +18,30 @@ _PLACES = {"step", "rank", "total_steps", "total_epochs"}  # they place the rows
 _CLOCKS = {"timestamp", "elapsed_s"}
 # Rates are worked out from the rise of these, so they would be wrong with a value moved or missing.
 _RUNNING_TOTALS = {*_CLOCKS, "epoch", "tokens_seen", "samples_seen"}
+
+
+def epoch_ends(run: Run, by_epoch: Run) -> Array | None:
+    """Find the last step that `run` has in each epoch, if the other log shows the same epochs of one training."""
+    if (run.step_unit, by_epoch.step_unit) != ("step", "epoch") or run.trainings or by_epoch.trainings:
+        return None
+    epochs, theirs = run.surviving.get("epoch"), by_epoch.surviving["step"].astype(float)
+    ends = np.flatnonzero(np.diff(epochs, append=np.inf))
+    # One may count from 0 and the other from 1, and the last epoch may be unfinished.
+    if not len(theirs) or not 0 <= len(ends) - len(theirs) <= 1:
+        return None
+    shifts = epochs[ends[: len(theirs)]] - theirs
+    return run.surviving["step"][ends] if abs(shifts[0]) <= 1 and (shifts == shifts[0]).all() else None
+
+
+def _at_steps(rows: Rows, other: Run, alone: Run) -> Rows | None:
+    """Give rows of `other` the steps that they have in `alone`, if that is known."""
+    if other.step_unit == alone.step_unit:
+        return rows
+    if (ends := epoch_ends(alone, other)) is None:
+        return None
+    rows = rows.where(np.isin(rows["step"], other.surviving["step"])).take(slice(None))
+    rows["step"] = ends[np.searchsorted(other.surviving["step"], rows["step"])]
+    return rows
 
 
 def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequence[Run]) -> KeyChoices:
@@ -29,7 +54,7 @@ def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequen
         return choices
     steps = steps.take(np.argsort(steps["step"], kind="stable"))
     added: dict[str, Origin] = {}
-    for other in (each for each in others if each.step_unit == alone.step_unit):
+    for other in others:
         for name, origin in other.origins.items():
             if not _is_lacking(name, {*alone.origins, *alone.log.hints, *added}):
                 continue
@@ -59,8 +84,8 @@ def _add_score(records: Records, steps: Rows, other: Run, alone: Run) -> bool:
     One file may count from 0 and the other from 1. A score that was moved further would name the wrong checkpoint.
     """
     series = other.series[SCORE]
-    rows = series.placed
-    if other.step_unit == alone.step_unit and rows.size and not other.trainings:
+    rows = _at_steps(series.placed, other, alone)
+    if rows is not None and rows.size and not other.trainings:
         places = np.minimum(np.searchsorted(steps["step"], rows["step"]), steps.size - 1)
         moves = np.abs(steps["step"][places].astype(float) - rows["step"].astype(float))
         if (moves <= 1).all() and len(np.unique(places)) == rows.size:
@@ -80,7 +105,10 @@ def _is_lacking(name: str, known: set[str]) -> bool:
 def _usable_rows(name: str, other: Run, alone: Run) -> Rows:
     """Return the rows of `other` that give a field. A running total must be there at each of the run's own steps."""
     rows = other.evaluations.where(other.evaluations[SURVIVES]) if name == "val_loss" else other.surviving
-    rows = rows.where(is_number(rows.get(name)))
+    placed = _at_steps(rows.where(is_number(rows.get(name))), other, alone)
+    if placed is None or (other.step_unit != alone.step_unit and name not in LOSS_FIELDS):
+        return rows.take(slice(0))
+    rows = placed
     if name not in _RUNNING_TOTALS:
         return rows
     rows = rows.where(np.isin(rows["step"], alone.all_steps["step"]))

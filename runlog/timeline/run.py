@@ -86,6 +86,10 @@ class Run:
         return f"<Run {self.name!r}: {self.format}, {self.surviving.size} steps>"
 
     @property
+    def whole_log(self) -> Log:
+        return self.uncut_log or self.log
+
+    @property
     def source(self) -> str:
         return self.log.source
 

@@ -214,3 +214,39 @@ def test_a_table_without_a_counter_that_ends_in_nan_gives_the_steps():
     write("".join(f"Epoch {n} loss {3 / n:.4f}\n" for n in range(1, 9)), "job/train.log")
     write("loss,acc\n3.0,0.5\n1.5,0.6\nnan,0.1\n", "job/history.csv")
     assert "non-finite" in {each.rule for each in runlog.summarize("job").findings}
+
+
+def bars_and_epochs(label, folds=1):
+    """A loop whose bar goes to one stream, and whose line for each epoch goes to the other."""
+    epochs = list(range(1, 6)) * folds
+    redraws = (
+        bar(count, 20, 0.5, label(n), f", loss={loss_at(20 * n + count)}") for n in epochs for count in range(21)
+    )
+    write("".join(redraws) + "\n", "job/slurm-7.err")
+    results = (f"Epoch {n}/5 | Train Loss: {loss_at(20 * n)} | Val Loss: {2 + abs(n - 3) / 10}\n" for n in epochs)
+    write("".join(results), "job/slurm-7.out")
+
+
+def test_each_epochs_results_are_set_on_the_other_streams_bar():
+    bars_and_epochs(lambda epoch: f"Epoch {epoch}/5: ")
+    has(only("job"), {"steps/last": 100, "loss/val_last": 2.2, "loss/val_best_step": 60, "latency/p50_ms": 500})
+
+
+def test_results_come_before_a_bar_that_names_no_epoch():
+    bars_and_epochs(lambda _: "")
+    has(only("job"), {"steps/last": 5, "loss/val_last": 2.2, "loss/val_best_step": 3})
+
+
+def test_joining_files_keeps_the_earlier_trainings():
+    bars_and_epochs(lambda epoch: f"Epoch {epoch}/5: ", folds=3)
+    assert len(only("job").trainings) == 3
+    write(loop(1, 50, 50) * 2, "a/1.log"), write(loop(1, 30, 50), "a/2.log")
+    assert len(runlog.load_all(["a/1.log", "a/2.log"], join=True)[0].trainings) == 3
+
+
+def test_evaluations_on_the_other_stream_are_placed_by_their_epochs():
+    write(trainer(90, with_records=False) + TIME_LIMIT, "job/slurm-7.err")
+    records = {step: trainer_record(step, 100) for step in range(10, 91, 10)}
+    records |= {step + 0.5: {"eval_loss": 2 + abs(step - 50) / 100, "epoch": step / 100} for step in (25, 50, 75)}
+    write("".join(f"{records[step]}\n" for step in sorted(records)), "job/slurm-7.out")
+    has(only("job"), {"loss/val_best_step": 50, "loss/val_last": 2.25})

@@ -42,7 +42,7 @@ def judged(run: Run, findings: Sequence[Finding]) -> Ending | None:
 
 def _spoilt(run: Run, bad_from: int) -> str:
     steps, unit = run.surviving["step"], run.step_unit
-    if not (is_earlier := steps < bad_from).any():
+    if not (is_earlier := steps < bad_from).any() and (len(steps) > 1 or bad_from <= 1):
         return f"No {unit} of this run was healthy."
     # A progress bar also shows the steps between two losses, of which nothing is known.
     is_measured = np.isfinite(run.surviving["train_loss"]) if "train_loss" in run.surviving else is_earlier

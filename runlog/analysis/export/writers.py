@@ -30,7 +30,7 @@ _CHUNK_ROWS = 50_000
 
 
 def _exported_log(run: Run) -> Log:
-    return run.uncut_log if run.uncut_log and run.other_trainings else run.log
+    return run.whole_log if run.other_trainings else run.log
 
 
 def _rows(exported: ExportTable) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
+from runlog.readers.console.bars import COUNT, ELAPSED_S, IS_RICHS, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
@@ -86,7 +86,8 @@ def _in_later_epochs(lines: LineColumns) -> Array:
     gaps, moves = np.diff(lines.column(EPOCH)), np.diff(lines[COUNT])
     is_no_further = (moves < 0) | ((moves == 0) & (np.abs(np.diff(lines[STEP_S])) > 0))
     is_sampled = np.count_nonzero(is_no_further & (gaps > 1)) >= _FEWEST_EPOCHS
-    return np.asarray((gaps >= 1) & is_sampled)
+    moves_on = (IS_RICHS in lines) & (moves > 0) & (lines[COUNT][:-1] > 0)  # it draws each epoch's start, or nothing
+    return np.asarray((gaps >= 1) & (is_sampled | moves_on))
 
 
 def life_starts(lines: LineColumns) -> Array:

@@ -13,6 +13,7 @@ NOTE = "The step is not printed, so it is worked out from the closing summary."
 
 _RATE_ERROR = 0.00051  # it has three decimals
 _SHARE_ERROR = 0.001  # or else each figure has four digits
+_LAST_MEAN_ERROR = 0.03
 _CADENCES = np.unique(np.outer([1, 2, 2.5, 3, 4, 5], 10 ** np.arange(5)).astype(int))  # those that people choose
 # Shares of its peak. Below the first a learning rate is at its end, and above the second it is not.
 _SURELY_DECAYED, _NOT_YET_DECAYED = 0.002, 0.15
@@ -25,6 +26,15 @@ def _ran_its_schedule(records: LineColumns) -> bool:
         return False
     last_fall, peak = rates[-2] - rates[-1], rates.max()
     return bool(rates[-1] <= np.clip(last_fall, _SURELY_DECAYED * peak, _NOT_YET_DECAYED * peak))
+
+
+def _is_of_a_last_launch(records: LineColumns, summary: LineColumns) -> bool:
+    """Tell a summary that counts only the steps since a resume, as newer ones do. Its mean is of the last losses."""
+    losses, mean_loss = records.column(LOSS), summary.column(MEAN_LOSS)[0]
+    means_of_the_last = np.cumsum(losses[::-1]) / np.arange(1, records.size + 1)
+    fits = np.isclose(means_of_the_last, mean_loss, rtol=_LAST_MEAN_ERROR)
+    is_of_all = fits[-2:].any() or is_of_one_launch(mean_loss, losses)  # step 1 may have a record too
+    return bool(fits.any() and not is_of_all)
 
 
 def _steps(records: LineColumns, summary: LineColumns) -> Array | None:
@@ -55,6 +65,8 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
     owners, parts = closing.lines.before(rows[POSITION]) + 1, []
     for owner in np.unique(owners):
         records, summary = rows.take(owners == owner), closing.lines.take(slice(owner, owner + 1))
+        if _is_of_a_last_launch(records, summary):
+            return None
         if not _ran_its_schedule(records) or (steps := _steps(records, summary)) is None:
             return None
         records[STEP] = steps
@@ -73,6 +85,6 @@ def add_mean_loss(groups: list[LineGroup], steps: LineColumns) -> None:
         return
     for group in (each for each in groups if each.lines.keys() >= {RATE, MEAN_LOSS}):
         at = steps.before(group.lines[POSITION])
-        for key in (RATE, MEAN_LOSS):
-            steps.put(key, at[at >= 0], group.lines[key][at >= 0])
+        for key in (RATE, MEAN_LOSS, EPOCH):
+            steps.put(key, at[at >= 0], group.lines.column(key)[at >= 0])
         group.use = "goes with the steps"

@@ -22,6 +22,7 @@ _SLACK_MOVES = 2  # a record may be this many of the bar's usual moves away from
 _NEAR_THE_END = 0.9
 _FEWEST_ROWS_A_SUMMARY = 3
 _FEWEST_EPOCHS = 3
+_LEAST_LEAP = 20  # a bar whose first count is higher was resumed
 _SCALE_ERROR = 0.1
 _SPREAD = "The progress bar was not drawn between some printed losses, so their steps are estimated from their order."
 _ESTIMATED = (
@@ -152,6 +153,23 @@ def _spread_out(bar: Bar, records: LineColumns, at: Array) -> Array | None:
     return np.asarray(steps + places * np.nan_to_num(leaps) // sharers)
 
 
+def _first_steps(bar: Bar, lives: Array) -> Array:
+    """Give the first step that each of these lives shows."""
+    return np.asarray(bar.rows[STEP][np.minimum(np.searchsorted(bar.rows[LIFE], lives), bar.rows.size - 1)])
+
+
+def _lives_of(bar: Bar, at: Array, steps: Array) -> Array:
+    """Give the life that each record is from. A late one may be of steps that a resume went on from."""
+    redraws = bar.redraws
+    # A bar that has begun again, and not yet moved, still stands at the last step of the epoch before.
+    lives = redraws[LIFE][at] - ((redraws[COUNT][at] == 0) & (steps > 0) & (steps == redraws[STEP][at]))
+    starts = np.flatnonzero(np.diff(bar.rows[LIFE])) + 1
+    for start in starts[bar.rows[COUNT][starts] > _LEAST_LEAP][::-1][:_MOST_TRIED]:
+        is_from_before = (lives == bar.rows[LIFE][start]) & (steps < min(bar.rows[STEP][start - 1 : start + 1]))
+        lives = np.where(is_from_before, bar.rows[LIFE][start - 1], lives)
+    return np.asarray(lives)
+
+
 def _keeps_pace_with_epochs(bar: Bar, records: LineColumns, at: Array) -> bool:
     epochs = records.column(EPOCH)
     is_at_its_epoch = np.abs(epochs - bar.redraws[COUNT][at]) <= 1
@@ -175,7 +193,8 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
     are_all_after = group.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
     if not (is_late or (are_all_after and np.isfinite(epochs).all())):
         return _spread_out(bar, records, at)
-    runs = np.split(np.arange(records.size), np.flatnonzero(np.diff(epochs) < 0) + 1)
+    is_resumed = (np.diff(bar.redraws[LIFE][at]) > 0) & (_first_steps(bar, bar.redraws[LIFE][at[1:]]) > _LEAST_LEAP)
+    runs = np.split(np.arange(records.size), np.flatnonzero((np.diff(epochs) < 0) | is_resumed) + 1)
     if not group.kind.is_dictionary or any(np.ptp(bar.redraws[LIFE][at[each]]) for each in runs):
         return None
     return np.concatenate([_late_steps(bar, at[each], epochs[each]) for each in runs])
@@ -247,9 +266,7 @@ def on_the_bar(bar: Bar, group: LineGroup, records: LineColumns) -> LineColumns 
     if is_placed.mean() < 0.5:
         return None
     records = records.take(is_placed)
-    # A bar that has begun again, and not yet moved, still stands at the last step of the epoch before.
-    lives = bar.redraws[LIFE][at] - ((bar.redraws[COUNT][at] == 0) & (steps > 0) & (steps == bar.redraws[STEP][at]))
-    rows, places = _with_steps(LineColumns(bar.rows), lives[is_placed], steps[is_placed])
+    rows, places = _with_steps(LineColumns(bar.rows), _lives_of(bar, at, steps)[is_placed], steps[is_placed])
     on_bar = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]
     if on_bar and STEP not in records and rows.size > _FEWEST_ROWS_A_SUMMARY * records.size:
         return _with_summaries(rows, places, on_bar, records, group.training_losses)

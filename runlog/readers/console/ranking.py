@@ -7,6 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup
+from runlog.records.closing_summary import MEAN_LOSS
 from runlog.records.counting import FEWEST_STEPS_BETWEEN_EVALUATIONS, falls_like_a_loss, goes_wrong
 from runlog.records.keys import higher_is_better, is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
@@ -203,4 +204,6 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     if not candidates:
         candidates = list(filter(evaluates_as_it_trains, groups))
         candidates += [each for each in training if _heads_blocks(each, groups)]
-    return max(candidates or list(filter(_counts_epochs, groups)), key=merit, default=None)
+    candidates = candidates or list(filter(_counts_epochs, groups))
+    summaries = (each for each in training if each.is_a_closing_summary and each.losses == [MEAN_LOSS])
+    return max(candidates, key=merit, default=next(summaries, None))

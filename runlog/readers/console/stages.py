@@ -130,26 +130,33 @@ def _cut(groups: list[LineGroup], spans: list[tuple[LineGroup, int, int]]) -> li
     return stages
 
 
-def _shows_only_last_states(bar: LineGroup) -> bool:
+def _are_resumed(bar: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark each redraw but the first that a notice of a resume comes before."""
+    notices = positions_of([each for each in groups if each.kind.role == "resume"])
+    return np.diff(np.searchsorted(notices, bar.lines[POSITION])) > 0
+
+
+def _shows_only_last_states(bar: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell Rich's bar in a file, where it is drawn only once for each training, as that ends."""
     lines = bar.lines
     if IS_RICHS not in lines or EPOCH not in lines or bar.is_evaluation or not 1 < lines.size <= _MOST_STAGES:
         return False
     are_apart = (np.diff(lines[LINE]) >= _FEWEST_LINES_BETWEEN_TRAININGS).all()
     keeps_each_epoch = 2 * np.count_nonzero(np.diff(lines[EPOCH]) == 1) >= lines.size
-    return bool(are_apart and not keeps_each_epoch and (lines[COUNT] >= lines[TOTAL])[:-1].all())
+    have_ended = (lines[COUNT] >= lines[TOTAL])[:-1] | _are_resumed(bar, groups)
+    return bool(are_apart and not keeps_each_epoch and have_ended.all())
 
 
 def _by_last_states(groups: list[LineGroup], bar: LineGroup) -> list[tuple[list[LineGroup], bool]]:
-    positions = bar.lines[POSITION]
-    notices = positions_of([each for each in groups if each.kind.role == "resume"])
-    is_resumed = (np.diff(np.searchsorted(notices, positions)) > 0) & (np.diff(bar.lines[EPOCH]) > 0)
-    return list(zip(_cut(groups, [(bar, each, each) for each in positions]), [True, *(~is_resumed).tolist()]))
+    goes_on = _are_resumed(bar, groups) & (np.diff(bar.lines[EPOCH]) > 0)
+    trainings = np.split(bar.lines[POSITION], np.flatnonzero(~goes_on) + 1)
+    return [(each, True) for each in _cut(groups, [(bar, each[0], each[-1]) for each in trainings])]
 
 
 def stages_of(groups: list[LineGroup]) -> list[tuple[list[LineGroup], bool]]:
     """Cut the groups into stages, each with whether it begins a training or only goes on in other words."""
-    if (bar := next(filter(_shows_only_last_states, groups), None)) and not ranking.with_losses(groups):
+    bar = next((each for each in groups if _shows_only_last_states(each, groups)), None)
+    if bar and not ranking.with_losses(groups):
         return _by_last_states(groups, bar)
     chosen = _step_groups(groups)
     if len(chosen) < 2 or len(spans := _spans(chosen)) > _MOST_STAGES:

@@ -6,6 +6,7 @@ import numpy as np
 
 from runlog.model.units import plural
 from runlog.readers.console import (
+    by_epoch,
     closing_summary,
     companions,
     evaluations,
@@ -17,7 +18,8 @@ from runlog.readers.console import (
     running_sums,
     scores,
 )
-from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
+from runlog.readers.console.bars import TOTAL
+from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import DECIMAL_COMMA, MEAN
@@ -103,7 +105,7 @@ def _with_progress(steps: Steps, sources: list[LineColumns]) -> Steps:
 def _on_the_bar(bar: Bar, rows: LineColumns) -> Steps:
     rows = LineColumns(rows)
     if bar.counts_epochs and rows.size:
-        rows[EPOCH] = rows.pop(STEP)
+        rows[EPOCH], rows[EPOCHS] = rows.pop(STEP), rows.pop(TOTAL_STEPS, rows[TOTAL])
     total_steps = None if bar.total_steps is None else int(bar.total_steps)
     return Steps(rows if rows.size else None, total_steps, not bar.is_whole_run and not bar.counts_epochs, bar.notes)
 
@@ -178,6 +180,8 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     others = list(evaluations.rows_of(groups, rows, counts_like_steps))
     others += evaluations.ruined_last_pass(groups, rows, others)
     others += scores.rows_of(groups, rows)
+    if not counts_like_steps:
+        by_epoch.place(others, groups, rows)
     for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
         del rows[key]
     losses = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]

@@ -12,7 +12,7 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import with_epochs
 from runlog.records import counting, segments
 from runlog.records.keys import is_held_out, is_loss, loss_kind
-from runlog.records.markers import ABSENT, Array, finite_or_absent
+from runlog.records.markers import ABSENT, Array, finite_or_absent, is_number
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fractions of a second that it does not show
@@ -150,16 +150,19 @@ def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[
 
 
 def _has_skipped(rows: LineColumns) -> bool:
-    """Tell whether the bar leapt to its first count far faster than it then went on."""
-    first = rows.take(rows[LIFE] == rows[LIFE][0])
-    count, elapsed_s = first[COUNT], first[ELAPSED_S]
-    if first.size < 2:
+    """Tell whether the bar's first or last life leapt to its first count far faster than it then went on."""
+    return any(_begins_with_a_leap(rows.take(rows[LIFE] == life)) for life in rows[LIFE][[0, -1]])
+
+
+def _begins_with_a_leap(life: LineColumns) -> bool:
+    count, elapsed_s = life[COUNT], life[ELAPSED_S]
+    if life.size < 2:
         return False
     moves = count[0] / max(1, np.median(np.diff(count)))
     leap_step_s = _LEAP_TIME * (elapsed_s[-1] - elapsed_s[0]) / (count[-1] - count[0])
     if moves > _LEAP_REDRAWS:
         return bool(elapsed_s[0] < leap_step_s * count[0])
-    return bool(moves > _SHORT_LEAP_REDRAWS and first[STEP_S][0] < leap_step_s)
+    return bool(moves > _SHORT_LEAP_REDRAWS and life[STEP_S][0] < leap_step_s)
 
 
 def _rate_is_better(rows: LineColumns) -> bool:
@@ -206,8 +209,39 @@ def _rows(redraws: LineColumns, measures: list[str]) -> LineColumns:
     return rows
 
 
+def _with_a_short_last_epoch(passes: list[LineColumns]) -> list[LineColumns]:
+    """Join an epoch that a limit on the steps cut short, and that so has a smaller total, to those before it."""
+    joined = passes[:1]
+    for lines in passes[1:]:
+        earlier, epochs = joined[-1], lines.column(EPOCH)[lines[COUNT] > 0]
+        is_the_next = len(epochs) and (epochs == earlier.column(EPOCH)[earlier[COUNT] > 0][-1:].sum() + 1).all()
+        if is_the_next and EPOCH in earlier and lines[TOTAL][0] < earlier[TOTAL][-1]:
+            whole = LineColumns(lines | {TOTAL: np.full(lines.size, earlier[TOTAL][-1])})
+            joined[-1] = LineColumns.stacked([earlier, whole])
+        else:
+            joined.append(lines)
+    return joined
+
+
+def _with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineColumns:
+    """Count an epoch as done once its values show, where they come before the count moves, as with `set_postfix`."""
+    values, count = lines.column(losses[0] if losses else ""), lines[COUNT]
+    is_new = is_number(values) & np.append(True, values[1:] != values[:-1]) & (np.diff(count, prepend=-1) == 0)
+    if not is_new.any() or count[is_new.argmax()] > 0:
+        return lines
+    showings = np.cumsum(np.diff(count, prepend=-1) != 0)
+    is_done = np.maximum.accumulate(np.where(is_new, showings, 0)) == showings
+    if np.count_nonzero(is_new & np.isfinite(values)) > len(np.unique(showings[is_new])):  # they are its batches'
+        return lines
+    return LineColumns(lines | {COUNT: np.fmin(count + is_done, lines[TOTAL])})
+
+
 def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> Bar:
     """Count a bar's steps. `passes` are the redraws of each run in the log."""
+    counts_epochs = group.kind.label in ("epoch", "epochs") and EPOCH not in group.lines
+    if counts_epochs:
+        passes, spans_a_run = [_with_values_at_their_epochs(each, group.training_losses) for each in passes], True
+    passes = _with_a_short_last_epoch(passes)
     counted = [_counted(lines, spans_a_run, group.training_losses) for lines in passes]
     for index, (part, _) in enumerate(counted):
         part[LIFE] = part[LIFE] + index * group.lines.size
@@ -230,11 +264,22 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
         rows.pop(BAR_RATE_KEY, None)
     if rows.size == 1 and rows[STEP][0] > 1 and BAR_RATE_KEY in rows:
         notes.append(
-            "The log has only the progress bar's last state, so the step time is its last rate. A tqdm bar would log "
-            "every update."
+            "The log has only the progress bar's last state, so every figure is that moment's, even a best or a "
+            "median. A tqdm bar would log every update."
         )
-    counts_epochs = group.kind.label in ("epoch", "epochs") and EPOCH not in group.lines and not redraws[LIFE].any()
     return Bar(redraws, rows, counts_epochs, total_steps, epoch_count is not None, notes)
+
+
+def _stop_at_the_limit(bar: Bar, groups: list[LineGroup]) -> None:
+    """Give a lone redraw the step at which the trainer says that it stopped. Its epoch may have been cut short."""
+    told = next((each for each in groups if each.split == "fact" and "steps_reached" in each.lines), None)
+    if told is None or bar.redraws.size != 1 or not bar.rows.size:
+        return
+    # A search for the learning rate stops at a limit too.
+    if bar.rows[STEP][0] != bar.total_steps and told.lines["steps_reached"][-1] > bar.rows[STEP][0]:
+        bar.rows[STEP] = bar.redraws[STEP] = told.lines["steps_reached"][-1:]
+        bar.notes = [each for each in bar.notes if each != counting.note(bar.rows[TOTAL][0])]
+        told.use = "gives the step"
 
 
 def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | None:
@@ -247,7 +292,9 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
     is_bare = not (choice.is_evident or spans_a_run or records)
     if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
         return None
-    bar = _bar_of(group, [with_epochs(_without_validation(lines, groups), groups) for lines in passes], spans_a_run)
+    passes = [_without_validation(lines, groups) for lines in passes]
+    bar = _bar_of(group, passes if spans_a_run else [with_epochs(lines, groups) for lines in passes], spans_a_run)
+    _stop_at_the_limit(bar, groups)
     bar.notes += choice.notes
     bar.rival = choice.rival
     if is_bare:

@@ -97,3 +97,104 @@ def test_a_callbacks_count_from_zero_does_not_name_an_epoch():
 def test_several_scores_an_epoch_are_no_lost_time():
     lines = (f"2026-03-04 10:{n:02}:{k}0 epoch: {n}, dice: 0.{50 + n + k}\n" for n in range(1, 21) for k in range(3))
     has(summary("".join(lines)), {"steps/superseded": 0, "time/replayed_s": 0, "latency/p50_ms": 60_000})
+
+
+def test_a_last_epoch_that_max_steps_cut_short():
+    redraws = (
+        bar(count, total, 0.5, f"Epoch {epoch}: ", f", v_num=0, train_loss={loss_at(20 * epoch + count)}")
+        for epoch, total in enumerate((20, 20, 20, 10))
+        for count in range(total + 1)
+    )
+    has(summary("".join(redraws) + "\n"), {"steps/last": 70, "steps/resumes": 0})
+    last_state = "Epoch 3/-2 \u2501\u2501 10/10 0:00:05 \u2022 0:00:00 2.00it/s train_loss: 0.5\n"
+    has(summary(f"`Trainer.fit` stopped: `max_steps=70` reached.\n{last_state}"), {"steps/last": 70})
+
+
+def epochs_on_a_bar(val_losses, total):
+    """`set_postfix` shows an epoch's values before the count moves."""
+    text = bar(0, total, 2, "Epochs: ")
+    for done, val_loss in enumerate(val_losses):
+        values = f", loss={loss_at(10 * done)}, val_loss={val_loss}"
+        text += bar(done, total, 2, "Epochs: ", values)
+        text += bar(done + 1, total, 2, "Epochs: ", values) * (done + 1 < len(val_losses) or done + 1 == total)
+    return f"{text}\n"
+
+
+def test_values_on_a_bar_of_epochs_belong_to_the_epoch_that_gave_them():
+    has(summary(epochs_on_a_bar([0.9, 0.7, 0.5, 0.6, 0.65], 30)), {"steps/last": 5, "loss/val_best_step": 3})
+
+
+def test_each_bar_of_epochs_is_a_training():
+    assert len(summary(epochs_on_a_bar([0.9, 0.7, 0.5], 3) * 3).trainings) == 3
+
+
+def test_a_bar_that_keeps_pace_with_the_epochs_counts_them_in_each_training():
+    lines = (f"{bar(n - 1, 8, 4)}\nEpoch {n}: Train loss: {loss_at(9 * n)}\n" for n in range(1, 9))
+    report = summary(("".join(lines) + bar(8, 8, 4) + "\n") * 2)
+    assert (report.step_unit, report.total_steps, len(report.trainings)) == ("epoch", 8, 2)
+
+
+def test_buffered_records_on_a_bar_that_was_resumed():
+    def launch(first, last):
+        text = bar(0, 200, 2.5)
+        for step in range(first + 1, last + 1):
+            text += bar(step, 200, 2.5, first=first)
+            text += "".join(f"{trainer_record(each, 200)}\n" for each in (step - 10, step)) * (step % 20 == 0)
+        return f"{text}\n"
+
+    has(summary(launch(0, 130) + launch(100, 200)), {"steps/last": 200, "steps/resumes": 1, "loss/last": loss_at(200)})
+
+
+def keras_epochs(count):
+    return "".join(f"Epoch {n}/{count}\n20/20 - 2s - 100ms/step - loss: {loss_at(n)}\n" for n in range(1, count + 1))
+
+
+def evaluate(total, loss):
+    redraws = ((1, 0.875, 0.125), (total, 0.75, loss))
+    return "".join(f"\r{n}/{total} 0s 8ms/step - accuracy: {acc} - loss: {each}" for n, acc, each in redraws) + "\n"
+
+
+@pytest.mark.parametrize("total", [10, 50])
+def test_the_last_redraw_of_evaluate_is_its_result(total):
+    expected = {"steps/last": 120, "loss/last": loss_at(6), "loss/val_last": 0.5, "score/last": 0.75}
+    has(summary(keras_epochs(6) + evaluate(total, 0.5)), expected)
+
+
+def test_evaluate_before_fit_is_no_epoch():
+    has(summary(evaluate(50, 9.5) + keras_epochs(6)), {"steps/last": 120, "loss/first": loss_at(1)})
+
+
+def test_calls_of_fit_without_headings_are_epochs():
+    has(summary("".join(f"20/20 - 2s - 100ms/step - loss: {loss_at(9 * n)}\n" for n in range(6))), {"steps/last": 120})
+
+
+def test_a_table_with_coloured_cells():
+    rows = "".join(f"      {n}  \x1b[36m{loss_at(n)}\x1b[0m  \x1b[35m{n}.5\x1b[0m\n" for n in range(1, 5))
+    has(summary(f"  epoch    train_loss    valid_loss\n{rows}"), {"loss/last": loss_at(4), "loss/val_last": 4.5})
+
+
+def test_the_best_round_that_is_printed_again_is_no_resume():
+    rounds = [f"[{n}]\ttraining's binary_logloss: {loss_at(n)}\n" for n in range(10, 200, 10)]
+    report = summary("".join([*rounds, "Early stopping, best iteration is:\n", rounds[-3]]))
+    has(report, {"steps/last": 190, "steps/resumes": 0})
+    assert report.status == "finished"
+
+
+def test_an_evaluations_progress_does_not_hide_its_score():
+    lines = (
+        f"Epoch(train) [{n}][20/20]  lr: 2.0e-03  time: 0.5  data_time: 0.1  loss: {loss_at(n)}\n"
+        f"Epoch(val) [{n}][3/6]  eta: 0:00:01  time: 0.2  data_time: 0.1\n"
+        f"Epoch(val) [{n}][6/6]  eta: 0:00:00  time: 0.2  data_time: 0.1\n"
+        f"Epoch(val) [{n}][6/6]  accuracy/top1: {70 + n}.5  data_time: 0.1  time: 0.2\n"
+        for n in range(1, 7)
+    )
+    has(summary("".join(lines)), {"score/last": 76.5})
+
+
+def test_an_agents_blocks_count_its_timesteps_with_a_loss_or_without():
+    def block(n):
+        cells = {"ep_rew_mean": 20.5 + n, "time_elapsed": 30 * n, "total_timesteps": 500 * n}
+        cells |= {"n_updates": 100 * n, "policy_loss": loss_at(n)} if n % 3 != 1 else {}
+        return "".join(f"|    {key:20} | {value:<8} |\n" for key, value in cells.items()) + "-" * 36 + "\n"
+
+    has(summary("".join(map(block, range(1, 10)))), {"steps/count": 9, "steps/last": 4500, "score/last": 29.5})

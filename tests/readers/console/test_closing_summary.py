@@ -106,3 +106,18 @@ def test_a_mean_that_is_nan_shows_no_healthy_step():
     screen = cli("summarize", write(too_short_to_log("nan"), "job.log")).stdout
     assert "Not sound" in screen
     assert "had gone bad by step 10, and no healthy loss" in screen
+
+
+def test_a_summary_of_the_steps_since_a_resume_gives_no_step():
+    records = [{"loss": loss_at(n), "learning_rate": 1e-4 * (1 - n / 80), "epoch": n / 20} for n in range(10, 81, 10)]
+    mean_loss = sum(loss_at(n) for n in range(50, 81, 10)) / 4
+    closing = {"train_runtime": 80.0, "train_steps_per_second": 0.5, "train_loss": mean_loss, "epoch": 4.0}
+    has(summary("".join(f"{each}\n" for each in [*records, closing])), {"steps/last": None})
+
+
+def test_a_summary_alone_is_a_run():
+    has(summary(too_short_to_log(2.5).partition("\n")[2]), {"loss/last": 2.5})
+
+
+def test_each_summary_ends_a_short_training():
+    assert len(summary("".join(map(too_short_to_log, (2.5, 2.4, 2.3)))).trainings) == 3

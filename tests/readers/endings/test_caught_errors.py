@@ -28,6 +28,7 @@ def epochs(first, last):
         (8, "Error during training: 0D or 1D target tensor expected", True),
         (8, "Error in batch 7: index out of range\n" * 20 + "Training complete", True),
         (8, "Error in batch 7: CUDA out of memory. Tried to allocate 2 GiB\n" * 20, True),
+        (8, "| WARNING: ran out of memory, skipping batch\n" * 20, True),
         (8, "Skipping batch 7 due to error: 'label'\n" * 20, True),
         (8, "Error in batch 7: index out of range\n" * 19, False),
         (
