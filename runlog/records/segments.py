@@ -27,6 +27,8 @@ _MOSTLY_BACK = 0.7
 _TRAININGS_PER_DOUBTFUL_RESTART = 3
 _FEWEST_PASSES = 3
 _MOST_RESUMES = 100
+_MOST_UNLEARNT = 0.5  # of the fall so far; a separate training loses it all
+_MOST_ROUNDS = 0.8
 _RARE_REPEATS = 0.05
 
 
@@ -90,6 +92,13 @@ def resumes(earlier: Array, later: Array) -> bool:
     gaps = np.diff(earlier)
     cadence = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
     return goes_on(earlier, later) or bool(later[0] > max(earlier[0], 1) + cadence)
+
+
+def keeps_what_it_learnt(losses: Array, starts: Array) -> bool:
+    """Tell whether one model goes on through most of the rounds that begin at these rows."""
+    before, after = losses[starts - 1], losses[starts]
+    keeps_it = after - before < np.minimum(_MOST_UNLEARNT * (losses[0] - before), np.abs(before))
+    return bool(keeps_it.mean() >= _MOST_ROUNDS)
 
 
 def of_lagging_writers(steps: Array) -> Array | None:

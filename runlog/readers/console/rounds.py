@@ -6,11 +6,11 @@ from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import aligned
+from runlog.records import segments
 from runlog.records.markers import Array
 
 _FEWEST_ROUNDS = 3
 _MOST = 0.8
-_MOST_UNLEARNT = 0.5  # of the fall so far; a separate training loses it all
 
 
 def _counts_rounds(group: LineGroup) -> bool:
@@ -24,9 +24,7 @@ def _are_its_rounds(group: LineGroup, at: Array) -> bool:
     if EPOCH not in group.lines:
         return group.client_count > 1
     epochs, losses = group.lines[EPOCH], group.lines[group.training_losses[0]]
-    before, after = losses[firsts[1:] - 1], losses[firsts[1:]]
-    keeps_it = after - before < np.minimum(_MOST_UNLEARNT * (losses[0] - before), np.abs(before))
-    return bool((epochs[firsts] == epochs.min()).all() and keeps_it.mean() >= _MOST)
+    return bool((epochs[firsts] == epochs.min()).all()) and segments.keeps_what_it_learnt(losses, firsts[1:])
 
 
 def with_rounds(group: LineGroup, groups: list[LineGroup]) -> LineColumns | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runlog.readers.console import bar_choice
+from runlog.readers.console import bar_choice, odd_bars
 from runlog.readers.console.bars import COUNT, ELAPSED_S, IS_LIGHTNINGS, IS_ROUNDED, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
@@ -12,20 +12,18 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import with_epochs
 from runlog.records import counting, segments
 from runlog.records.keys import is_held_out, is_loss, loss_kind
-from runlog.records.markers import ABSENT, Array, finite_or_absent, is_number
+from runlog.records.markers import ABSENT, Array, finite_or_absent
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fractions of a second that it does not show
 BAR_CLOCK_KEY, BAR_RATE_KEY = "_bar_elapsed(s)", "_bar_rate(it/s)"
 
-_VALIDATION_INSIDE = 0.3  # of a short validation's redraws, as its first and last ones fall outside the stretch
 _LEAP_REDRAWS = 20  # a first count this many usual moves ahead is a leap
 _SHORT_LEAP_REDRAWS = 2  # whole seconds cannot show so short a one, but the bar's first rate can
 _LEAP_TIME = 0.1  # of the time that its steps would have taken
 _CLOCK_ERROR_S = 0.6  # half a tick, and a little
 _RATE_ERROR = 0.005  # of a rate with three digits
 _NEARLY_ALL = 0.9
-_MOST_COPIES, _FARTHEST_COPY_REDRAWS = 1000, 5
 _CLOCKED_STEP_S = 20  # from here a clock that ticks in seconds times a step better than the bar's smoothed rate
 
 
@@ -81,28 +79,6 @@ def _epochs_of_lives(
     return before, counting.epoch_count(known, stated)
 
 
-def _without_validation(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """Take off the validation batches that Lightning 1.x counts at the end of each epoch's bar.
-
-    It shows in a count that goes on, over just the last steps, while an evaluation's bar of as many is drawn.
-    """
-    total = lines[TOTAL][-1]
-    for group in groups:
-        if group.kind.role != "bar" or not group.is_evaluation or EPOCH not in lines:
-            continue
-        at = lines.before(group.lines[POSITION])
-        is_inside = (at >= 0) & (group.lines[COUNT] > 0)
-        if not is_inside.any():
-            continue
-        batches, counts = np.median(group.lines[TOTAL][is_inside]), lines[COUNT][at[is_inside]]
-        is_among_the_last = (counts > total - batches) & (counts < total)
-        goes_on = ((np.diff(counts) > 0) & (np.diff(lines[EPOCH][at[is_inside]]) == 0)).any()
-        if batches < total and is_among_the_last.mean() >= _VALIDATION_INSIDE and goes_on:
-            own = np.full(lines.size, total - batches)
-            return LineColumns(lines | {COUNT: np.minimum(lines[COUNT], own), TOTAL: own})
-    return lines
-
-
 def _fine_clock_s(lines: LineColumns, life: Array, spent_s: Array, attempt_starts: Array) -> Array:
     """Time each complete life by its closing rate, which is its mean, where that agrees with its whole seconds."""
     by_rate_s, is_done = lines[COUNT] * lines[STEP_S], lines[COUNT] >= lines[TOTAL]
@@ -113,19 +89,9 @@ def _fine_clock_s(lines: LineColumns, life: Array, spent_s: Array, attempt_start
     return np.where(is_done, (ends_s - (ends_s - fine_s)[attempt_starts])[life], ABSENT)
 
 
-def _without_early_copies(lines: LineColumns) -> LineColumns:
-    """Drop a redraw that stands above earlier epochs and soon comes again, as it may in W&B's copy of a screen."""
-    is_early = np.zeros(lines.size, bool)
-    for row in np.flatnonzero(np.diff(lines.column(EPOCH)) < 0)[:_MOST_COPIES]:
-        later = slice(row + 1, row + 1 + _FARTHEST_COPY_REDRAWS)
-        is_same = [lines[key][later] == lines[key][row] for key in (EPOCH, COUNT, ELAPSED_S, STEP_S)]
-        is_early[row] = np.all(is_same, axis=0).any()
-    return lines.take(~is_early)
-
-
 def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[LineColumns, float | None]:
     """Add the steps and the time of earlier epochs, and drop the redraws of processes that lag."""
-    lines = _without_early_copies(lines)
+    lines = odd_bars.without_early_copies(lines)
     starts = bar_choice.life_starts(lines)
     life = np.repeat(np.arange(len(starts)), np.diff(starts, append=lines.size))
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run, losses)
@@ -209,39 +175,15 @@ def _rows(redraws: LineColumns, measures: list[str]) -> LineColumns:
     return rows
 
 
-def _with_a_short_last_epoch(passes: list[LineColumns]) -> list[LineColumns]:
-    """Join an epoch that a limit on the steps cut short, and that so has a smaller total, to those before it."""
-    joined = passes[:1]
-    for lines in passes[1:]:
-        earlier, epochs = joined[-1], lines.column(EPOCH)[lines[COUNT] > 0]
-        is_the_next = len(epochs) and (epochs == earlier.column(EPOCH)[earlier[COUNT] > 0][-1:].sum() + 1).all()
-        if is_the_next and EPOCH in earlier and lines[TOTAL][0] < earlier[TOTAL][-1]:
-            whole = LineColumns(lines | {TOTAL: np.full(lines.size, earlier[TOTAL][-1])})
-            joined[-1] = LineColumns.stacked([earlier, whole])
-        else:
-            joined.append(lines)
-    return joined
-
-
-def _with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineColumns:
-    """Count an epoch as done once its values show, where they come before the count moves, as with `set_postfix`."""
-    values, count = lines.column(losses[0] if losses else ""), lines[COUNT]
-    is_new = is_number(values) & np.append(True, values[1:] != values[:-1]) & (np.diff(count, prepend=-1) == 0)
-    if not is_new.any() or count[is_new.argmax()] > 0:
-        return lines
-    showings = np.cumsum(np.diff(count, prepend=-1) != 0)
-    is_done = np.maximum.accumulate(np.where(is_new, showings, 0)) == showings
-    if np.count_nonzero(is_new & np.isfinite(values)) > len(np.unique(showings[is_new])):  # they are its batches'
-        return lines
-    return LineColumns(lines | {COUNT: np.fmin(count + is_done, lines[TOTAL])})
-
-
 def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> Bar:
     """Count a bar's steps. `passes` are the redraws of each run in the log."""
     counts_epochs = group.kind.label in ("epoch", "epochs") and EPOCH not in group.lines
     if counts_epochs:
-        passes, spans_a_run = [_with_values_at_their_epochs(each, group.training_losses) for each in passes], True
-    passes = _with_a_short_last_epoch(passes)
+        passes, spans_a_run = (
+            [odd_bars.with_values_at_their_epochs(each, group.training_losses) for each in passes],
+            True,
+        )
+    passes = odd_bars.with_a_short_last_epoch(passes)
     counted = [_counted(lines, spans_a_run, group.training_losses) for lines in passes]
     for index, (part, _) in enumerate(counted):
         part[LIFE] = part[LIFE] + index * group.lines.size
@@ -292,7 +234,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
     is_bare = not (choice.is_evident or spans_a_run or records)
     if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
         return None
-    passes = [_without_validation(lines, groups) for lines in passes]
+    passes = [odd_bars.without_validation(lines, groups) for lines in passes]
     bar = _bar_of(group, passes if spans_a_run else [with_epochs(lines, groups) for lines in passes], spans_a_run)
     _stop_at_the_limit(bar, groups)
     bar.notes += choice.notes

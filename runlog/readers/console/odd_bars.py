@@ -1,0 +1,71 @@
+"""Correcting the redraws of bars that do not show one count for each step, before their steps are counted."""
+
+import numpy as np
+
+from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
+from runlog.readers.console.counters import EPOCH
+from runlog.readers.console.line_columns import POSITION, LineColumns
+from runlog.readers.console.line_groups import LineGroup
+from runlog.records.markers import is_number
+
+_VALIDATION_INSIDE = 0.3  # of a short validation's redraws, as its first and last ones fall outside the stretch
+_MOST_COPIES, _FARTHEST_COPY_REDRAWS = 1000, 5
+
+
+def without_validation(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
+    """Take off the validation batches that Lightning 1.x counts at the end of each epoch's bar.
+
+    It shows in a count that goes on, over just the last steps, while an evaluation's bar of as many is drawn.
+    """
+    total = lines[TOTAL][-1]
+    for group in groups:
+        if group.kind.role != "bar" or not group.is_evaluation or EPOCH not in lines:
+            continue
+        at = lines.before(group.lines[POSITION])
+        is_inside = (at >= 0) & (group.lines[COUNT] > 0)
+        if not is_inside.any():
+            continue
+        batches, counts = np.median(group.lines[TOTAL][is_inside]), lines[COUNT][at[is_inside]]
+        is_among_the_last = (counts > total - batches) & (counts < total)
+        goes_on = ((np.diff(counts) > 0) & (np.diff(lines[EPOCH][at[is_inside]]) == 0)).any()
+        if batches < total and is_among_the_last.mean() >= _VALIDATION_INSIDE and goes_on:
+            own = np.full(lines.size, total - batches)
+            return LineColumns(lines | {COUNT: np.minimum(lines[COUNT], own), TOTAL: own})
+    return lines
+
+
+def without_early_copies(lines: LineColumns) -> LineColumns:
+    """Drop a redraw that stands above earlier epochs and soon comes again, as it may in W&B's copy of a screen."""
+    is_early = np.zeros(lines.size, bool)
+    for row in np.flatnonzero(np.diff(lines.column(EPOCH)) < 0)[:_MOST_COPIES]:
+        later = slice(row + 1, row + 1 + _FARTHEST_COPY_REDRAWS)
+        is_same = [lines[key][later] == lines[key][row] for key in (EPOCH, COUNT, ELAPSED_S, STEP_S)]
+        is_early[row] = np.all(is_same, axis=0).any()
+    return lines.take(~is_early)
+
+
+def with_a_short_last_epoch(passes: list[LineColumns]) -> list[LineColumns]:
+    """Join an epoch that a limit on the steps cut short, and that so has a smaller total, to those before it."""
+    joined = passes[:1]
+    for lines in passes[1:]:
+        earlier, epochs = joined[-1], lines.column(EPOCH)[lines[COUNT] > 0]
+        is_the_next = len(epochs) and (epochs == earlier.column(EPOCH)[earlier[COUNT] > 0][-1:].sum() + 1).all()
+        if is_the_next and EPOCH in earlier and lines[TOTAL][0] < earlier[TOTAL][-1]:
+            whole = LineColumns(lines | {TOTAL: np.full(lines.size, earlier[TOTAL][-1])})
+            joined[-1] = LineColumns.stacked([earlier, whole])
+        else:
+            joined.append(lines)
+    return joined
+
+
+def with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineColumns:
+    """Count an epoch as done once its values show, where they come before the count moves, as with `set_postfix`."""
+    values, count = lines.column(losses[0] if losses else ""), lines[COUNT]
+    is_new = is_number(values) & np.append(True, values[1:] != values[:-1]) & (np.diff(count, prepend=-1) == 0)
+    if not is_new.any() or count[is_new.argmax()] > 0:
+        return lines
+    showings = np.cumsum(np.diff(count, prepend=-1) != 0)
+    is_done = np.maximum.accumulate(np.where(is_new, showings, 0)) == showings
+    if np.count_nonzero(is_new & np.isfinite(values)) > len(np.unique(showings[is_new])):  # they are its batches'
+        return lines
+    return LineColumns(lines | {COUNT: np.fmin(count + is_done, lines[TOTAL])})
