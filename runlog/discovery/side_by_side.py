@@ -78,7 +78,12 @@ def _has_results_that_would_be_lost(run: Run, main: Run) -> bool:
     """Tell the printed results of each epoch, beside a progress bar's steps that they cannot be set on."""
     if {run.format, main.format} != {"console"} or (run.step_unit, main.step_unit) != ("epoch", "step"):
         return False
-    if "train_loss" in main.origins and "train_loss" not in run.origins:
+    # A buffer may hold the results back, and then only the bar's loss shows what has become of the job.
+    losses = main.rank_steps.get("train_loss")
+    is_as_good = (
+        "train_loss" in run.origins and run.status == "finished" and np.isfinite(losses[is_number(losses)]).all()
+    )
+    if "train_loss" in main.origins and not is_as_good:
         return False
     has_more = any(name in run.origins and name not in main.origins for name in LOSS_FIELDS)
     return (has_more or bool(run.choices.score and not main.choices.score)) and epoch_ends(main, run) is None

@@ -46,6 +46,15 @@ class Context:
             raise Skipped(f"no {' or '.join(fields)} in the log")
         return present
 
+    def falling_loss(self, fewest_rows: int) -> LossCurve:
+        """Return the loss, or raise `Skipped` if it has too few rows or is of a kind that need not fall."""
+        self.needs("train_loss")
+        if self.loss.rows.size < fewest_rows:
+            raise Skipped(f"needs train_loss on {fewest_rows} rows")
+        if not self.loss.should_fall:
+            raise Skipped(f"the level of a {self.loss.kind} loss says nothing")
+        return self.loss
+
     @cached_property
     def loss(self) -> LossCurve:
         return LossCurve(self.run)

@@ -144,9 +144,10 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
 
 
 def _for_one_step(rows: Rows) -> Array:
-    """Divide each time by the steps since the one before. The rows between them may have none."""
+    """Divide each time by the steps of its row, or by all since the time before where most rows have none."""
     times_ms, timed = rows["wall_ms"].copy(), np.flatnonzero(np.isfinite(rows["wall_ms"]))
-    times_ms[timed] /= np.diff(np.cumsum(rows[SPAN])[timed], prepend=0)
+    are_rare = 2 * len(timed) <= rows.size
+    times_ms[timed] /= np.diff(np.cumsum(rows[SPAN])[timed], prepend=0) if are_rare else rows[SPAN][timed]
     return times_ms
 
 

@@ -204,7 +204,10 @@ class Guesser:
             values = self._sample(each.key)
             always_rises = len(values) > 5 and (np.diff(values) > 0).all()
             is_a_count = each.unit == "s" and (values % 1 == 0).all()
-            return not (always_rises and (is_a_count or values[-1] > 0.5 * len(values) * values[0]))
+            may_be_a_clock = always_rises and each.preference == BY_WORDS  # and not named like any trainer's step time
+            return not (
+                (always_rises and is_a_count) or (may_be_a_clock and values[-1] > 0.5 * len(values) * values[0])
+            )
         if each.field == "step" and says(each.key, "counter_or_setting"):
             values = self._sample(each.key)
             varies = len(np.unique(values)) > max(2, 0.3 * len(values))

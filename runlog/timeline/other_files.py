@@ -26,8 +26,8 @@ def epoch_ends(run: Run, by_epoch: Run) -> Array | None:
         return None
     epochs, theirs = run.surviving.get("epoch"), by_epoch.surviving["step"].astype(float)
     ends = np.flatnonzero(np.diff(epochs, append=np.inf))
-    # One may count from 0 and the other from 1, and the last epoch may be unfinished.
-    if not len(theirs) or not 0 <= len(ends) - len(theirs) <= 1:
+    # One may count from 0 and the other from 1, and a buffer may hold the last results back.
+    if not 0 < len(theirs) <= len(ends):
         return None
     shifts = epochs[ends[: len(theirs)]] - theirs
     return run.surviving["step"][ends] if abs(shifts[0]) <= 1 and (shifts == shifts[0]).all() else None

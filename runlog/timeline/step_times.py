@@ -142,7 +142,7 @@ class StepTimes:
             return "epoch" in origins or not self._is_on_every_step(key)
         return evidence.grows_as_the_step(self._table, self._counter_key or "", key)
 
-    def _is_a_batchs_among_epochs(self, key: str) -> bool:
+    def _times_less_than_an_epoch(self, key: str) -> bool:
         """Tell a step's time, by its name or by coming many times an epoch, where only epochs are counted."""
         origins = self.choices.origins
         if "step" in origins or "epoch" not in origins or key == MEAN_TIME_KEY or self._pace_ms is not None:
@@ -215,7 +215,7 @@ class StepTimes:
             return None
         if not len(values):
             return Origin(key, each.unit, why=each.why)
-        if self._is_a_batchs_among_epochs(key):
+        if self._times_less_than_an_epoch(key):
             way_out = f"Pass {map_option('wall_ms', key, each.unit)} if an epoch is one step."
             self.choices.doubt("wall_ms", f"`{key}` is of a step or a few, and the log counts only epochs. {way_out}")
             return None

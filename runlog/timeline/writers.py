@@ -35,6 +35,8 @@ def drop_placeholders(rows: Rows, name: str) -> Iterator[str]:
 
 def _alike(rows: Rows, at: Array) -> Array:
     """Keep these rows if they all hold the same fields. Otherwise they are parts of one record, and are merged."""
+    if "grad_norm" in rows:  # each row's must be judged as a step's
+        return at[:0]
     given = [is_given(rows[name][at]) for name in VALUE_FIELDS if name in rows]
     return at if all(each.all() or not each.any() for each in given) else at[:0]
 

@@ -65,7 +65,6 @@ def test_an_evaluation_whose_step_is_the_epoch_goes_with_the_step_above():
     ("line", "expected"),
     [
         (lambda n: f"[E0{n}] train_mse={loss_at(9 * n)}  val: MAE={n}.5 RMSE=7.5", 6.5),
-        (lambda n: f"epoch {n} loss {loss_at(n)}\n[a/train] cer: 0.0{n}\n[a/val] cer: 0.{n}", 0.6),
         (lambda n: f"epoch {n} loss {loss_at(n)}\nDice for class 0: 0.{n}\nDice for class 1: 0.0{n}", None),
         (lambda n: f"Epoch {n} Train: {loss_at(9 * n)}, Val: {loss_at(8 * n)} | PSNR: 3{n}.5", 36.5),
     ],

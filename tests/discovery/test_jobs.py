@@ -250,3 +250,9 @@ def test_evaluations_on_the_other_stream_are_placed_by_their_epochs():
     records |= {step + 0.5: {"eval_loss": 2 + abs(step - 50) / 100, "epoch": step / 100} for step in (25, 50, 75)}
     write("".join(f"{records[step]}\n" for step in sorted(records)), "job/slurm-7.out")
     has(only("job"), {"loss/val_best_step": 50, "loss/val_last": 2.25})
+
+
+def test_results_that_lag_do_not_hide_a_nan_on_the_bar():
+    bars_and_epochs(lambda _: "")
+    write("".join(bar(count, 20, 0.5, "", ", loss=nan") for count in range(21)) + "\n", "job/slurm-7.err", "ab")
+    assert "non-finite" in {each.rule for each in only("job").findings}

@@ -14,7 +14,7 @@ from runlog.records.markers import Array, is_number
 from runlog.records.segments import NEARLY_DONE
 from runlog.records.vocabulary import term
 
-FEWEST_EPOCHS_APART = 12  # a bar of other work may count to 5 or 10 by chance
+SMALLEST_TELLING_TOTAL = 12  # a bar of other work may count to 5 or 10 by chance
 
 _ONLY_LAST_REDRAWS = 0.9  # of the redraws are complete, where a terminal's text was copied
 _OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes draw one bar each
@@ -117,13 +117,14 @@ def _is_named(group: LineGroup) -> bool:
 
 def _counts_what_is_printed(bar: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell a bar that runs while other lines count steps or epochs, and has the total that they state or reach."""
-    total = bar.lines[TOTAL][-1]
+    if not (total := bar.lines[TOTAL][-1]) >= SMALLEST_TELLING_TOTAL:
+        return False
     for group in (
         each for each in groups if each.kind.role != "bar" and not each.is_evaluation and each.lines.size > 1
     ):
         ends = [group.lines[key][-1] for key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS) if key in group.lines]
         if bar.first_position < group.first_position and (total in ends or total - 1 in ends):
-            return bool(total >= FEWEST_EPOCHS_APART)
+            return True
     return False
 
 

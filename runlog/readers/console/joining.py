@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runlog.readers.console.bar_choice import FEWEST_EPOCHS_APART
+from runlog.readers.console.bar_choice import SMALLEST_TELLING_TOTAL
 from runlog.readers.console.bars import COUNT, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
@@ -208,7 +208,7 @@ def _clock_by_epoch(bar: Bar, records: LineColumns) -> Array | None:
     epochs, counts = records.column(EPOCH), bar.rows[COUNT].astype(int)
     firsts = np.flatnonzero(np.diff(epochs, prepend=np.nan) != 1)
     is_last = np.diff(bar.rows[LIFE], append=np.inf) > 0
-    if STEP in records or not np.isin(epochs[firsts], (0, 1)).all() or bar.rows.size < FEWEST_EPOCHS_APART:
+    if STEP in records or not np.isin(epochs[firsts], (0, 1)).all() or bar.rows.size < SMALLEST_TELLING_TOTAL:
         return None
     is_later_work = bar.redraws[POSITION][0] > records[POSITION][0]
     if is_later_work or not np.array_equal(np.diff(firsts, append=records.size), counts[is_last]):

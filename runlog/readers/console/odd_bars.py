@@ -46,21 +46,20 @@ def without_early_copies(lines: LineColumns) -> LineColumns:
 
 def with_a_short_last_epoch(passes: list[LineColumns]) -> list[LineColumns]:
     """Join an epoch that a limit on the steps cut short, and that so has a smaller total, to those before it."""
-    joined = passes[:1]
-    for lines in passes[1:]:
-        earlier, epochs = joined[-1], lines.column(EPOCH)[lines[COUNT] > 0]
-        is_the_next = len(epochs) and (epochs == earlier.column(EPOCH)[earlier[COUNT] > 0][-1:].sum() + 1).all()
-        if is_the_next and EPOCH in earlier and lines[TOTAL][0] < earlier[TOTAL][-1]:
-            whole = LineColumns(lines | {TOTAL: np.full(lines.size, earlier[TOTAL][-1])})
-            joined[-1] = LineColumns.stacked([earlier, whole])
-        else:
-            joined.append(lines)
-    return joined
+    if len(passes) != 2:
+        return passes
+    earlier, last = passes
+    before, own = (lines.column(EPOCH)[lines[COUNT] > 0] for lines in passes)
+    if not (len(before) and len(own) and (own == before[-1] + 1).all() and last[TOTAL][0] < earlier[TOTAL][-1]):
+        return passes
+    return [LineColumns.stacked([earlier, LineColumns(last | {TOTAL: np.full(last.size, earlier[TOTAL][-1])})])]
 
 
 def with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineColumns:
     """Count an epoch as done once its values show, where they come before the count moves, as with `set_postfix`."""
-    values, count = lines.column(losses[0] if losses else ""), lines[COUNT]
+    if not losses:
+        return lines
+    values, count = lines[losses[0]], lines[COUNT]
     is_new = is_number(values) & np.append(True, values[1:] != values[:-1]) & (np.diff(count, prepend=-1) == 0)
     if not is_new.any() or count[is_new.argmax()] > 0:
         return lines

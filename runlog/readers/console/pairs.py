@@ -45,9 +45,7 @@ _AFTER_KEY = re.compile(
     r"(?:[\s:=\[('\"~\u2248\uff1a]|[-=]+>|\s-+\s|(?<=['\"]),|(?<=\w),$"
     rf"|\b(?:is|was|of|tensor|array)\b|\b{WRAPPER}(?=\())+$"
 )
-_SPLIT = re.compile(  # a part of a path is none, unless it ends a tag such as `[cifar/val]`
-    rf"(?:(?<![\w/.-])|(?<=/)(?=\w+\])){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE
-)
+_SPLIT = re.compile(rf"(?<![\w/.-]){term('split').pattern}(?![\w/]|\.\w|-(?!log)\w)", re.IGNORECASE)
 _OPENING_SPLIT = re.compile(rf"\W*(?P<split>{term('split').pattern})(?![\w/])", re.IGNORECASE)
 # `val_set_a   loss=0.3`. On a line with a counter, such a word may name the experiment.
 _NAMES_ITS_DATA = re.compile(rf"\W*(?P<split>{term('held_out').pattern})_\w+(?:\s{{3,}}|\t)[a-z]", re.IGNORECASE)

@@ -29,7 +29,6 @@ _STAMPS = [
         rf"(?:^|(?<=\[)|(?<=INFO )|(?<=^\|))\s*(?=\d\d:){_TIME}(?![<\d]|, +[\d?]\S*(?:it/s|s/it))",
     )
 ]
-_UNIX_TIME = re.compile(r" *\[(1[3-9]\d{8}(?:\.\d+)?)\]")
 _RANK = re.compile(
     r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?|^\[\d+,(\d{1,6})\]<std(?:out|err)>:"
     r"|^ *(\d{1,4}): (?=[\[ a-z{]|\d{4}-)"
@@ -69,17 +68,10 @@ def _date(sample: SampleLine, stamp: re.Match[str]) -> Formula:
     return sum((each * by for each, by in zip(parts, factors)), Formula())
 
 
-def _unix_time(sample: SampleLine) -> dict[str, Formula]:
-    if (stamp := _UNIX_TIME.match(sample.text)) is None:
-        return {}
-    sample.blank(*stamp.span())
-    return {TIME_KEY: sample.number(*stamp.span(1))}
-
-
 def _stamp(sample: SampleLine) -> dict[str, Formula]:
     stamp = next(filter(None, (pattern.search(sample.text, 0, 160) for pattern in _STAMPS)), None)
     if stamp is None:
-        return _unix_time(sample)
+        return {}
     sample.blank(*stamp.span())
     if len(sample.numbers_in(*stamp.span("time"))) != 3:
         return {}

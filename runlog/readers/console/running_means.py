@@ -13,6 +13,7 @@ from runlog.records.markers import Array, is_number
 _PASS_MS, _SAMPLE_MS = "pass_time(ms)", "ms/sample"
 _FEWEST_CALLS = 5  # so many separate models seldom come in the order of their losses
 _MOST_OPENING_REDRAWS = 2
+_OTHER_DATA = 1.5  # times the shortest pass; folds differ by less
 _FASTEST_STEP_MS = 0.3
 _MOST_USUAL_BATCHES = 10_000
 _LAST_BATCH_SHARE = 0.02  # of a running mean
@@ -118,9 +119,13 @@ def _before_the_first_epoch(lines: LineColumns, groups: list[LineGroup]) -> Arra
 
 
 def _tests_among(every: LineColumns, epochs: LineColumns, group: LineGroup) -> LineGroup | None:
-    """Gather the results of `evaluate` on other data, whose passes have another length than the epoch above them."""
-    above = np.maximum(epochs.before(every[POSITION] + 1), 0)
-    is_a_result = (every[STEP] >= every[TOTAL_STEPS]) & (every[TOTAL_STEPS] != epochs[TOTAL_STEPS][above])
+    """Gather the results of `evaluate` on other data, whose passes are the shortest, and shorter than an epoch.
+
+    It has a batch size of its own, so a longer pass may well be over the training set.
+    """
+    above = epochs.before(every[POSITION] + 1)
+    is_a_result = (above >= 0) & (every[STEP] >= every[TOTAL_STEPS]) & (every[TOTAL_STEPS] < epochs[TOTAL_STEPS][above])
+    is_a_result &= every[TOTAL_STEPS] < _OTHER_DATA * every[TOTAL_STEPS][is_a_result].min(initial=np.inf)
     results = every.take(is_a_result & is_number(every.column("loss")))
     results = results.take(np.diff(results[LINE].astype(float), append=-1) != 0)
     keys = (key for key in group.measures if is_loss(key) or score_named(key))

@@ -22,6 +22,7 @@ _FEWEST_LINES = 2
 _FEWEST_LINES_WITHOUT_A_LOSS = 20
 _MOST_GROUPS_TRIED = 12
 _FEWEST_LINES_BETWEEN_TRAININGS = 3
+_FEWEST_IN_ORDER = 4  # so many trainings seldom stop in the order of their lengths
 
 
 def _counter(group: LineGroup) -> Array | None:
@@ -142,9 +143,11 @@ def _shows_only_last_states(bar: LineGroup, groups: list[LineGroup]) -> bool:
     if IS_RICHS not in lines or EPOCH not in lines or bar.is_evaluation or not 1 < lines.size <= _MOST_STAGES:
         return False
     are_apart = (np.diff(lines[LINE]) >= _FEWEST_LINES_BETWEEN_TRAININGS).all()
-    keeps_each_epoch = 2 * np.count_nonzero(np.diff(lines[EPOCH]) == 1) >= lines.size
+    gaps = np.diff(lines[EPOCH])
+    always_rises = lines.size >= _FEWEST_IN_ORDER and (gaps > 0).all()
+    is_kept = always_rises or 2 * np.count_nonzero(gaps == 1) >= lines.size  # at the end of each epoch, or of every few
     have_ended = (lines[COUNT] >= lines[TOTAL])[:-1] | _are_resumed(bar, groups)
-    return bool(are_apart and not keeps_each_epoch and have_ended.all())
+    return bool(are_apart and not is_kept and have_ended.all())
 
 
 def _by_last_states(groups: list[LineGroup], bar: LineGroup) -> list[tuple[list[LineGroup], bool]]:

@@ -175,15 +175,20 @@ def _rows(redraws: LineColumns, measures: list[str]) -> LineColumns:
     return rows
 
 
+def _counts_epochs(group: LineGroup, passes: list[LineColumns]) -> bool:
+    """Tell a bar of epochs. One that starts again may be of an epoch's batches, unless it shows held-out results."""
+    if group.kind.label not in ("epoch", "epochs") or EPOCH in group.lines:
+        return False
+    has_one_life = len(passes) == len(bar_choice.life_starts(passes[0])) == 1
+    return has_one_life or (any(map(is_held_out, group.measures)) and not any(EPOCH in each for each in passes))
+
+
 def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> Bar:
     """Count a bar's steps. `passes` are the redraws of each run in the log."""
-    counts_epochs = group.kind.label in ("epoch", "epochs") and EPOCH not in group.lines
+    counts_epochs, last_total = _counts_epochs(group, passes), passes[-1][TOTAL][-1]
     if counts_epochs:
-        passes, spans_a_run = (
-            [odd_bars.with_values_at_their_epochs(each, group.training_losses) for each in passes],
-            True,
-        )
-    passes = odd_bars.with_a_short_last_epoch(passes)
+        passes = [odd_bars.with_values_at_their_epochs(each, group.training_losses) for each in passes]
+    passes, spans_a_run = odd_bars.with_a_short_last_epoch(passes), spans_a_run or counts_epochs
     counted = [_counted(lines, spans_a_run, group.training_losses) for lines in passes]
     for index, (part, _) in enumerate(counted):
         part[LIFE] = part[LIFE] + index * group.lines.size
@@ -198,7 +203,7 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
         if (redraws[STEP] != redraws[COUNT]).any():
             notes.append(counting.note(total if np.isfinite(total) else redraws[COUNT].max()))
         if np.isfinite(total) and (epoch_count is not None or redraws[STEP][-1] == redraws[COUNT][-1]):
-            total_steps = total * (epoch_count or 1)
+            total_steps = total * ((epoch_count or 1) - 1) + last_total
     if np.isfinite(redraws.column(IS_ROUNDED)).any():
         notes.append("The progress bar rounds its count to three digits, so step numbers are approximate.")
     rows = _rows(redraws, group.measures)
@@ -217,8 +222,8 @@ def _stop_at_the_limit(bar: Bar, groups: list[LineGroup]) -> None:
     told = next((each for each in groups if each.split == "fact" and "steps_reached" in each.lines), None)
     if told is None or bar.redraws.size != 1 or not bar.rows.size:
         return
-    # A search for the learning rate stops at a limit too.
-    if bar.rows[STEP][0] != bar.total_steps and told.lines["steps_reached"][-1] > bar.rows[STEP][0]:
+    # A search for the learning rate stops at a limit too, but the training after it counts to its epochs.
+    if not bar.rows.column(EPOCHS)[0] >= 0 and told.lines["steps_reached"][-1] > bar.rows[STEP][0]:
         bar.rows[STEP] = bar.redraws[STEP] = told.lines["steps_reached"][-1:]
         bar.notes = [each for each in bar.notes if each != counting.note(bar.rows[TOTAL][0])]
         told.use = "gives the step"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
 _MOST_LAST_EVENTS = 100
 
 
+@cache
 def _pattern_of(role: str) -> re.Pattern[str]:
     return next(each.pattern for each in signatures() if each.role == role)
 

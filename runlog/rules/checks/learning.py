@@ -5,68 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from runlog.metrics.quantiles import crossing, median
+from runlog.metrics.quantiles import median
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
-from runlog.rules.detectors.loss_curve import LossCurve, noise_of
+from runlog.rules.detectors.loss_curve import LossCurve
+from runlog.rules.detectors.loss_trend import blow_up, climb
 from runlog.timeline.columns import SCORE
 from runlog.timeline.run import Run
 
 _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
-_CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
-_LONGEST_TAIL_ROWS = 250
-_BLOWN_UP = 100  # times the first loss, or times 1 where that is less
-_LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
 
 _FEWEST_RUNAWAY_ROWS = 5
-_FAR_BELOW_ZERO, _RUNAWAY_FACTOR = -100, 10
+_FAR_BELOW_ZERO, _RUNAWAY_FACTOR, _FASTER = -100, 10, 1.05
 
 _OVERFIT_NOTE, _OVERFIT_WARNING, _OVERFIT_SIGMAS = 0.05, 0.2, 3
 _HELD_SCORE_SHARE = 0.01
-
-
-def falling_loss(context: Context, fewest_rows: int) -> LossCurve:
-    context.needs("train_loss")
-    loss = context.loss
-    if loss.rows.size < fewest_rows:
-        raise Skipped(f"needs train_loss on {fewest_rows} rows")
-    if not loss.should_fall:
-        raise Skipped(f"the level of a {loss.kind} loss says nothing")
-    return loss
-
-
-def climb(loss: LossCurve) -> tuple[int, float, float] | None:
-    """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
-    levels, tail_rows = loss.levels, min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
-    now = median(loss.values[-tail_rows:])
-    if now - levels.min() < _CLIMB * abs(levels.min()):
-        return None
-    # The higher of two neighbours, so that one lucky block sets no record.
-    pairs = np.maximum(np.append(loss.start, levels[:-1]), levels)
-    best = float(pairs.min())
-    rise = min(now, median(loss.values[-2 * tail_rows : -tail_rows])) - best
-    near_best = loss.sampled[: loss.first_row_of(int(pairs.argmin()) + 1) // loss.stride][-4 * loss.block_rows :]
-    noise = (noise_of(near_best) + noise_of(loss.values[-4 * tail_rows :])) / 2
-    sigma = noise / min(loss.block_rows, tail_rows) ** 0.5
-    if rise <= max(_CLIMB * abs(best), _CLIMB_UNDONE_SHARE * (loss.start - best), _CLIMB_SIGMAS * sigma):
-        return None
-    edge = best + max(2 * min(sigma, noise_of(near_best)), 0.05 * rise)
-    block = int(np.flatnonzero(levels <= edge)[-1])
-    first = loss.first_row_of(block)
-    near = loss.values[first : loss.first_row_of(block + 3)]
-    return first + crossing(near, edge), best, now
-
-
-def blow_up(context: Context, loss: LossCurve) -> int | None:
-    """Find the row from which the loss has been far beyond anything that an untrained model gives."""
-    is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
-    onset = len(is_sound) - int(is_sound[::-1].argmax())
-    has_come_back = not is_sound[:onset].all()
-    fewest = _LASTING_BLOW_UP_ROWS if context.is_live or has_come_back else 1
-    return onset if loss.rows.size - onset >= fewest else None
 
 
 def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
@@ -99,7 +55,7 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
 )
 def loss_climb(context: Context) -> Iterator[Defect]:
     is_young = context.is_live and context.run.step_unit != "epoch"
-    run, loss = context.run, falling_loss(context, 2)
+    run, loss = context.run, context.falling_loss(2)
     fewest = _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_CLIMB_ROWS
     if loss.rows.size >= fewest and (found := climb(loss)):
         onset, best, now = found
@@ -114,7 +70,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )
-    elif row := blow_up(context, loss):
+    elif row := blow_up(loss, context.is_live):
         place = place_from(run, loss.rows, row, float(loss.values[-1]), "train_loss")
         levels = f"from {number(loss.values[row - 1], 3)} to {number(place.value, 3)}"
         message = f"loss blew up {levels}, beginning at {run.step_unit} {place.step:,}"
@@ -129,19 +85,19 @@ def loss_climb(context: Context) -> Iterator[Defect]:
     why="The loss has no lower bound, so the weights grow without limit and learn nothing of use.",
     hint="Check that the labels of a binary cross-entropy lie between 0 and 1, and the sign of each term of the loss.",
     method="After 5 rows (50 in watch, unless they are epochs), the last loss is under -100 and 10 times the size of "
-    "the first. It fell in each third of the log, and by no less than in the third before.",
+    "the first. It fell in each third of the log, and by 5% more than in the third before.",
     false_alarms="The log-likelihood of a density model, while the learning rate warms up.",
     live="once",
 )
 def loss_runaway(context: Context) -> Iterator[Defect]:
     is_young = context.is_live and context.run.step_unit != "epoch"
-    run, loss = context.run, falling_loss(context, _FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_RUNAWAY_ROWS)
+    run, loss = context.run, context.falling_loss(_FEWEST_LIVE_CLIMB_ROWS if is_young else _FEWEST_RUNAWAY_ROWS)
     first, last = loss.values[[0, -1]]
     if last > min(_FAR_BELOW_ZERO, -_RUNAWAY_FACTOR * abs(first)):
         return
     levels = loss.levels if len(loss.levels) >= _FEWEST_CLIMB_ROWS else loss.values
     falls = -np.diff(np.interp(np.linspace(0, 1, 4), np.linspace(0, 1, len(levels)), levels))
-    if falls[0] > 0 and (np.diff(falls) >= 0).all():
+    if falls[0] > 0 and (falls[1:] > _FASTER * falls[:-1]).all():
         place = place_from(run, loss.rows, int(np.argmax(loss.values < 0)), float(last), "train_loss")
         message = f"loss runs away below 0, from {number(first, 3)} to {number(last, 3)}, and falls ever faster"
         yield replace(single(place, message, "train_loss"), headline=sentence(message))
@@ -186,7 +142,7 @@ def overfit(context: Context) -> Iterator[Defect]:
     run, rows = context.run, context.run.validation_loss.finite
     if rows.size < 3:
         raise Skipped("needs 3 validation losses")
-    loss, losses = falling_loss(context, 3), rows["val_loss"]
+    loss, losses = context.falling_loss(3), rows["val_loss"]
     best = int(losses.argmin())
     if rows.size - 1 - best < (3 if context.is_live else 2) or not _has_risen(losses, best):
         return

@@ -11,10 +11,10 @@ from runlog.model.text import sentence
 from runlog.model.units import number
 from runlog.records.keys import says
 from runlog.records.markers import Array
-from runlog.rules.checks.learning import blow_up, climb, falling_loss
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import LossCurve, noise_of, resolution_of
+from runlog.rules.detectors.loss_trend import LEAST_FALL, blow_up, climb, falls_of, has_fallen
 from runlog.timeline.columns import SCORE
 from runlog.timeline.gaps import epoch_starts
 from runlog.timeline.run import Run
@@ -22,7 +22,7 @@ from runlog.timeline.run import Run
 _FEWEST_FLAT_ROWS, _FEWEST_FLAT_EPOCHS, _FEWEST_GUESSING_EPOCHS = 20, 10, 3
 _FEWEST_FLAT_STEPS, _FEWEST_LIVE_FLAT_STEPS = 200, 1000
 _LONGEST_WARMUP_STEPS = 2000
-_LEAST_SLOW_FALL, _LEAST_FALL, _HIDDEN_FALL = 0.001, 0.01, 0.05
+_LEAST_SLOW_FALL, _HIDDEN_FALL = 0.001, 0.05
 _EARLY_SHARE = 0.05
 _QUICK_SHARE = 0.03
 _CLASS_COUNTS = (*range(2, 11), 100, 1000)
@@ -31,28 +31,13 @@ _BETTER_THAN_CHANCE, _UNTRAINED = 0.03, 1.5  # a share of the loss of a guess, a
 
 _FEWEST_GUESSED_SCORES = 5
 _AROUND_A_GUESS = 2 / math.sqrt(1000)  # two standard errors of 1,000 samples, for each unit of one sample's spread
-_FIRST_LOSS_OF_A_CLASSIFIER = 1.2  # times the loss of a guess, at most
-
-
-def _falls_of(loss: LossCurve) -> list[tuple[float, float]]:
-    """Measure the fall from the first 1, 3, tenth and third of the rows, each with its standard error, as shares."""
-    values, third = loss.sampled, len(loss.sampled) // 3
-    middle, last, later = values[third:-third].mean(), values[-third:].mean(), values[third:]
-    level, sigma = min(middle, last), (later - np.arange(len(later)) * 2 * (last - middle) / len(later)).std()
-    return [
-        (float((values[:rows].mean() - level) / abs(level)), float(sigma / abs(level) * (1 / rows + 1 / third) ** 0.5))
-        for rows in (1, 3, max(1, len(values) // 10), third)
-    ]
-
-
-def has_fallen(loss: LossCurve) -> bool:
-    return any(fall > max(_LEAST_FALL, 3 * error) for fall, error in _falls_of(loss))
+_LEAST_FIRST_LOSS, _MOST_EARLY_LOSS = 0.3, 1.2  # times the loss of a guess
 
 
 def _has_validation_fallen(run: Run) -> bool:
     losses = run.validation_loss.finite.get("val_loss")
     noise = noise_of(losses) if len(losses) > 4 else 0
-    return len(losses) > 1 and bool(losses[0] - losses[-1] > max(_LEAST_FALL * abs(losses[0]), 2 * noise))
+    return len(losses) > 1 and bool(losses[0] - losses[-1] > max(LEAST_FALL * abs(losses[0]), 2 * noise))
 
 
 def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
@@ -122,7 +107,7 @@ def no_learning(context: Context) -> Iterator[Defect]:
     run = context.run
     has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
     fewest = _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS
-    loss = falling_loss(context, _FEWEST_GUESSING_EPOCHS if _has_only_guessed(context) else fewest)
+    loss = context.falling_loss(_FEWEST_GUESSING_EPOCHS if _has_only_guessed(context) else fewest)
     if loss.kind == "preference":
         raise Skipped("a preference loss may hardly move")
     _check_it_has_had_time(context, loss)
@@ -136,9 +121,9 @@ def no_learning(context: Context) -> Iterator[Defect]:
     is_plainly_lower = loss.levels[-3:].max() < loss.start - 0.2 * abs(loss.start)  # a quick way out for most runs
     if is_plainly_lower or has_fallen(loss) or not np.ptp(loss.sampled) or _has_validation_fallen(run):
         return
-    if climb(loss) or blow_up(context, loss):
+    if climb(loss) or blow_up(loss, context.is_live):
         return
-    (whole_fall, _), _, (fall, error), (slow_fall, slow_error) = _falls_of(loss)
+    (whole_fall, _), _, (fall, error), (slow_fall, slow_error) = falls_of(loss)
     if fall < _HIDDEN_FALL:
         falls_slowly = slow_fall > 4 * slow_error and max(whole_fall, slow_fall) > _LEAST_SLOW_FALL
         yield _stays_near(run, loss, 0, falls_slowly or fall + 2 * error > _HIDDEN_FALL or bool(run.trainings))
@@ -162,23 +147,25 @@ def _classes_guessed_among(scores: Array) -> int | None:
     "prepared alike.",
     method="A guess among K classes is right once in K times, for K up to 10, 100 or 1,000. All of 5 evaluations or "
     "more must be within 2 standard errors of that, for a set of 1,000 samples, and their mean and their gain within "
-    "one. The training loss must have been under 1.2 ln K early on, and no validation loss 3% under ln K. A score that "
-    "never moves is left to frozen-eval. It is a note before 5% of the total steps.",
+    "one. The training loss must have been between 0.3 and 1.2 ln K early on, and no validation loss 3% under "
+    "ln K. A score that never moves is left to frozen-eval. It is a note before 5% of the total steps.",
     false_alarms="A task with more classes, on which the accuracy is 1 in K from the first evaluation on; a model "
     "that generalizes only long after it has fitted its training set.",
     live="end",
 )
 def chance_score(context: Context) -> Iterator[Defect]:
     run, series = context.run, context.run.series[SCORE]
-    if not says(series.label, "accuracy") or series.finite.size < _FEWEST_GUESSED_SCORES:
+    is_an_accuracy = says(series.label, "accuracy") and not says(series.label, "lesser_score")
+    if not is_an_accuracy or series.finite.size < _FEWEST_GUESSED_SCORES:
         raise Skipped(f"needs {_FEWEST_GUESSED_SCORES} held-out accuracies")
-    loss, scores = falling_loss(context, _FEWEST_GUESSING_EPOCHS), series.finite[SCORE]
+    loss, scores = context.falling_loss(_FEWEST_GUESSING_EPOCHS), series.finite[SCORE]
     _check_it_has_had_time(context, loss)
     if not np.ptp(scores) or (classes := _classes_guessed_among(scores)) is None:
         return
-    has_more_classes = loss.level_at(int(series.finite["step"][1])) > _FIRST_LOSS_OF_A_CLASSIFIER * math.log(classes)
+    early_loss = loss.level_at(int(series.finite["step"][1])) / math.log(classes)
+    has_so_many_classes = early_loss < _MOST_EARLY_LOSS and loss.values[0] / math.log(classes) > _LEAST_FIRST_LOSS
     has_learnt = (run.validation_loss.best or math.inf) < (1 - _BETTER_THAN_CHANCE) * math.log(classes)
-    if not has_more_classes and not has_learnt:
+    if has_so_many_classes and not has_learnt:
         level = median(scores)
         what = f"{series.label} has stayed near {number(level, 3)} in all {len(scores):,} evaluations"
         yield replace(

@@ -8,10 +8,10 @@ import numpy as np
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
 from runlog.records.markers import Array
-from runlog.rules.checks.no_learning import has_fallen
 from runlog.rules.defect import Defect, place_from, place_of, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import noise_of, resolution_of
+from runlog.rules.detectors.loss_trend import has_fallen
 from runlog.timeline.columns import ATTEMPT, SPAN, WARMUP
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run

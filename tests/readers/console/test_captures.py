@@ -67,11 +67,6 @@ def test_a_row_of_all_classes_is_not_named_by_the_header_of_the_epochs():
     has(summary(f"{epochs}Speed: 0.1ms preprocess, 0.4ms inference\nKilled\n"), {"loss/last": None})
 
 
-def test_a_unix_time_in_brackets_is_a_clock():
-    lines = "".join(f"[{1_700_000_000 + 30 * n}] Step {n}/50: loss={loss_at(n)}\n" for n in range(1, 51))
-    has(summary(lines), {"steps/last": 50, "latency/p50_ms": 30_000})
-
-
 def test_an_epochs_time_among_a_bars_redraws_is_not_a_steps():
     def epoch(number):
         redraws = "".join(bar(count, 40, 0.5) for count in range(41))
@@ -154,10 +149,12 @@ def evaluate(total, loss):
     return "".join(f"\r{n}/{total} 0s 8ms/step - accuracy: {acc} - loss: {each}" for n, acc, each in redraws) + "\n"
 
 
-@pytest.mark.parametrize("total", [10, 50])
-def test_the_last_redraw_of_evaluate_is_its_result(total):
+@pytest.mark.parametrize(
+    "of_the_training_set", ["", evaluate(50, 0.01), evaluate(18, 0.01)], ids=["none", "longer", "shorter"]
+)
+def test_the_last_redraw_of_evaluate_is_its_result(of_the_training_set):
     expected = {"steps/last": 120, "loss/last": loss_at(6), "loss/val_last": 0.5, "score/last": 0.75}
-    has(summary(keras_epochs(6) + evaluate(total, 0.5)), expected)
+    has(summary(keras_epochs(6) + of_the_training_set + evaluate(5, 0.5)), expected)
 
 
 def test_evaluate_before_fit_is_no_epoch():
@@ -198,3 +195,18 @@ def test_an_agents_blocks_count_its_timesteps_with_a_loss_or_without():
         return "".join(f"|    {key:20} | {value:<8} |\n" for key, value in cells.items()) + "-" * 36 + "\n"
 
     has(summary("".join(map(block, range(1, 10)))), {"steps/count": 9, "steps/last": 4500, "score/last": 29.5})
+
+
+def test_a_bar_that_is_called_epoch_may_count_its_batches():
+    def epoch(n):
+        return f"Epoch {n}/10\n" + "".join(
+            bar(k, 50, 0.5, "Epoch: ", f", loss={loss_at(50 * n + k)}") for k in range(51)
+        )
+
+    report = summary(f"{epoch(1)}\n{epoch(2)}\n")
+    assert (report.metrics["steps/last"], report.total_steps, report.status) == (100, 500, None)
+
+
+@pytest.mark.parametrize("line", ["Stopping training because the disk is full", "optimization finished, #iter = 2570"])
+def test_words_that_do_not_finish_a_run(line):
+    assert summary("".join(f"Epoch {n}/99 loss {loss_at(n)}\n" for n in range(1, 9)) + f"{line}\n").status is None

@@ -1,0 +1,59 @@
+"""Whether a loss has fallen, has climbed, or has blown up."""
+
+import numpy as np
+
+from runlog.metrics.quantiles import crossing, median
+from runlog.rules.detectors.loss_curve import LossCurve, noise_of
+
+LEAST_FALL = 0.01
+
+_CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
+_LONGEST_TAIL_ROWS = 250
+_BLOWN_UP = 100  # times the first loss, or times 1 where that is less
+_LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
+
+
+def climb(loss: LossCurve) -> tuple[int, float, float] | None:
+    """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
+    levels, tail_rows = loss.levels, min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
+    now = median(loss.values[-tail_rows:])
+    if now - levels.min() < _CLIMB * abs(levels.min()):
+        return None
+    # The higher of two neighbours, so that one lucky block sets no record.
+    pairs = np.maximum(np.append(loss.start, levels[:-1]), levels)
+    best = float(pairs.min())
+    rise = min(now, median(loss.values[-2 * tail_rows : -tail_rows])) - best
+    near_best = loss.sampled[: loss.first_row_of(int(pairs.argmin()) + 1) // loss.stride][-4 * loss.block_rows :]
+    noise = (noise_of(near_best) + noise_of(loss.values[-4 * tail_rows :])) / 2
+    sigma = noise / min(loss.block_rows, tail_rows) ** 0.5
+    if rise <= max(_CLIMB * abs(best), _CLIMB_UNDONE_SHARE * (loss.start - best), _CLIMB_SIGMAS * sigma):
+        return None
+    edge = best + max(2 * min(sigma, noise_of(near_best)), 0.05 * rise)
+    block = int(np.flatnonzero(levels <= edge)[-1])
+    first = loss.first_row_of(block)
+    near = loss.values[first : loss.first_row_of(block + 3)]
+    return first + crossing(near, edge), best, now
+
+
+def blow_up(loss: LossCurve, is_live: bool) -> int | None:
+    """Find the row from which the loss has been far beyond anything that an untrained model gives."""
+    is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
+    onset = len(is_sound) - int(is_sound[::-1].argmax())
+    has_come_back = not is_sound[:onset].all()
+    fewest = _LASTING_BLOW_UP_ROWS if is_live or has_come_back else 1
+    return onset if loss.rows.size - onset >= fewest else None
+
+
+def falls_of(loss: LossCurve) -> list[tuple[float, float]]:
+    """Measure the fall from the first 1, 3, tenth and third of the rows, each with its standard error, as shares."""
+    values, third = loss.sampled, len(loss.sampled) // 3
+    middle, last, later = values[third:-third].mean(), values[-third:].mean(), values[third:]
+    level, sigma = min(middle, last), (later - np.arange(len(later)) * 2 * (last - middle) / len(later)).std()
+    return [
+        (float((values[:rows].mean() - level) / abs(level)), float(sigma / abs(level) * (1 / rows + 1 / third) ** 0.5))
+        for rows in (1, 3, max(1, len(values) // 10), third)
+    ]
+
+
+def has_fallen(loss: LossCurve) -> bool:
+    return any(fall > max(LEAST_FALL, 3 * error) for fall, error in falls_of(loss))
