@@ -89,17 +89,27 @@ def _has_results_that_would_be_lost(run: Run, main: Run) -> bool:
     return (has_more or bool(run.choices.score and not main.choices.score)) and epoch_ends(main, run) is None
 
 
+def _slack_steps(run: Run) -> float:
+    """Give the steps that may follow a log's last without a row. A checkpoint's state ends where it was saved."""
+    return 0 if run.format == "hf-trainer" else 1.5 * (run.cadence or 1)
+
+
+def _had_a_ruined_training(run: Run) -> bool:
+    fields = (each.all_steps.get(name) for each in run.other_trainings for name in ("train_loss", "grad_norm"))
+    return any(not np.isfinite(values[is_number(values)][-1:]).all() for values in fields)
+
+
 def _fullest(runs: Sequence[Run]) -> Run:
     """Pick the log that says most, of those that reach the end."""
     end, are_unaligned = max(map(_last_step, runs)), any(run.step_unit == "row" for run in runs)
     most_rows = max(run.surviving.size for run in runs)
-    near_the_end = [run for run in runs if _last_step(run) + (run.cadence or 1) * 1.5 >= end] or runs
+    near_the_end = [run for run in runs if _last_step(run) + _slack_steps(run) >= end] or runs
 
     def merit(run: Run) -> tuple[int, ...]:
         # Rows without a counter fit no other log's steps, so one of the two logs gives no values.
         is_the_longest = run.surviving.size == most_rows
         is_a_steps_log = run.step_unit != "row" or (is_the_longest and len(run.origins) > _STEP_AND_LOSS)
-        shows_ruin = are_unaligned and not np.isfinite(_last_loss(run)).all()
+        shows_ruin = (are_unaligned and not np.isfinite(_last_loss(run)).all()) or _had_a_ruined_training(run)
         return "train_loss" in run.origins, shows_ruin, is_a_steps_log, run.format != "console", run.surviving.size
 
     fullest = max(near_the_end, key=merit)
@@ -172,6 +182,8 @@ def join(logs: Sequence[Log], reading: ReadOptions, are_one_job: bool = False) -
         log = log.with_facts_of(replace(other.log, notes=[], hints={}, flaws=[], total_steps=other.total_steps))
     names = ", ".join(os.path.relpath(run.source, os.path.dirname(main.source) or ".") for run in others[:5])
     log.notes.append(f"The steps are read from {main.source}, and the values that it lacks from {names}.")
+    for other in (each for each in others if len(each.trainings) > len(main.trainings)):
+        log.notes.append(f"{other.source} holds {len(other.trainings):,} trainings. Name that file to see them all.")
     if any(run.log.ending or run.surviving.size for run in job):
         log = _with_endings(log, job)
     return log, apart

@@ -1,7 +1,7 @@
 """Trackers store a series for each key. This turns them into rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from runlog.records.markers import ABSENT, Array
 from runlog.records.table import Column, Table, check_key_count
 
 STEP_KEY, TIME_KEY = "_step", "_timestamp"
+
+_MOST = 0.7
+_FEWEST_STEPS_AN_EPOCH = 3
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,20 @@ def _row_keys(attempts: Array, steps: Array) -> Array:
     return np.stack((attempts, steps, repeats))
 
 
+def _on_the_anchors_steps(series: Series, anchor: Series) -> Series:
+    """Move a series that counts epochs, where the anchor counts steps, to the steps at which it was logged."""
+    if series.times_s is None or anchor.times_s is None or not 1 < len(series.steps) < len(anchor.steps):
+        return series
+    gaps = np.diff(series.steps)
+    if not (gaps == 1).any() or (gaps > 1).any() or not (np.diff(anchor.times_s) >= 0).all():
+        return series
+    above = np.searchsorted(anchor.times_s, series.times_s, "right") - 1
+    steps = anchor.steps[np.maximum(above, 0)]
+    is_among_them = np.mean(np.diff(above) > 0) > _MOST
+    is_far_behind = np.mean(steps > _FEWEST_STEPS_AN_EPOCH * series.steps) > _MOST
+    return replace(series, steps=steps) if is_among_them and is_far_behind else series
+
+
 def pivot(all_series: Mapping[str, Series]) -> Table:
     """One row for each step of each attempt. The training loss, or else the longest series, says where runs resume."""
     check_key_count(len(all_series))
@@ -85,6 +102,7 @@ def pivot(all_series: Mapping[str, Series]) -> Table:
         return not is_held_out(key), is_loss(key), len(series[key].steps)
 
     anchor = series[max(series, key=weight)]
+    series = {key: _on_the_anchors_steps(each, anchor) for key, each in series.items()}
     starts = attempt_starts(anchor.steps)
     others = {key: each for key, each in series.items() if not np.array_equal(each.steps, anchor.steps)}
     members = [anchor, *others.values()]

@@ -153,9 +153,10 @@ def as_the_reader_says(table: Table) -> tuple[Array, list[str]] | None:
     """Number the trainings that a reader told apart."""
     if TRAINING_KEY not in table.numbers:
         return None
-    # A row that was added later, such as a sample of the host, goes with the row above it.
+    # A row that was added later, such as a sample of the host, goes with the row above it, or else with the first.
     marks = table.dense(TRAINING_KEY)
-    marks = np.nan_to_num(marks[np.maximum.accumulate(np.where(np.isfinite(marks), np.arange(table.size), 0))])
+    is_marked = np.isfinite(marks)
+    marks = np.nan_to_num(marks[np.maximum.accumulate(np.where(is_marked, np.arange(table.size), is_marked.argmax()))])
     values, numbers = np.unique(marks, return_inverse=True)
     return (numbers, ["", *["it is logged separately"] * (len(values) - 1)]) if len(values) > 1 else None
 

@@ -256,3 +256,30 @@ def test_results_that_lag_do_not_hide_a_nan_on_the_bar():
     bars_and_epochs(lambda _: "")
     write("".join(bar(count, 20, 0.5, "", ", loss=nan") for count in range(21)) + "\n", "job/slurm-7.err", "ab")
     assert "non-finite" in {each.rule for each in only("job").findings}
+
+
+def trainer_state(last, total=100, **more):
+    history = [{"step": n, "loss": loss_at(n), "epoch": round(n / total, 2)} for n in range(10, last + 1, 10)]
+    return {"global_step": last, "max_steps": total, "log_history": history, **more}
+
+
+def test_a_console_log_that_went_further_than_the_saved_state_gives_the_steps():
+    write(trainer(53) + "\n" + traceback(OOM), "job/train.log")
+    write(trainer_state(40), "job/out/checkpoint-40/trainer_state.json")
+    has(only("job"), {"steps/last": 53, "loss/last": loss_at(50)})
+
+
+def test_a_ruined_earlier_fold_is_not_hidden_by_the_last_folds_file():
+    write(
+        loop(1, 20, 30) + "".join(f"step {n}/30 | loss nan | dt 250.0ms\n" for n in range(21, 31)) + loop(1, 30, 30),
+        "job/train.log",
+    )
+    write(rows(30), "job/metrics.jsonl")
+    assert "non-finite" in {each.rule for each in only("job").findings}
+
+
+@pytest.mark.parametrize(("waited", "status"), [(2, "finished"), (1, None)])
+def test_a_saved_state_tells_of_an_early_stop(waited, status):
+    callback = {"args": {"early_stopping_patience": 2}, "attributes": {"early_stopping_patience_counter": waited}}
+    write(trainer_state(60, stateful_callbacks={"EarlyStoppingCallback": callback}), "job/trainer_state.json")
+    assert only("job").status == status

@@ -189,7 +189,9 @@ def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Ar
     is_of_epochs = (is_one_bar and counts_these_epochs) or _keeps_pace_with_epochs(bar, records, at)
     if is_of_epochs and not group.kind.is_dictionary:
         return None
-    is_late = np.count_nonzero(np.diff(steps) == 0) > (1 - _MOST) * np.count_nonzero(np.diff(epochs) > 0) > 0
+    # Each rank may print an epoch's line, while a dictionary's rounded epoch may stay the same for many steps.
+    stands_still = (np.diff(steps) == 0) & ((np.diff(epochs) != 0) | group.kind.is_dictionary)
+    is_late = np.count_nonzero(stands_still) > (1 - _MOST) * np.count_nonzero(np.diff(epochs) > 0) > 0
     are_all_after = group.kind.is_dictionary and records[POSITION][0] > bar.redraws[POSITION][-1]
     if not (is_late or (are_all_after and np.isfinite(epochs).all())):
         return _spread_out(bar, records, at)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
+from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records.markers import is_number
 
 _VALIDATION_INSIDE = 0.3  # of a short validation's redraws, as its first and last ones fall outside the stretch
-_MOST_COPIES, _FARTHEST_COPY_REDRAWS = 1000, 5
+_MOST_INTERRUPTIONS, _MOST_LATE_REDRAWS = 10_000, 20
 
 
 def without_validation(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
@@ -34,14 +34,17 @@ def without_validation(lines: LineColumns, groups: list[LineGroup]) -> LineColum
     return lines
 
 
-def without_early_copies(lines: LineColumns) -> LineColumns:
-    """Drop a redraw that stands above earlier epochs and soon comes again, as it may in W&B's copy of a screen."""
-    is_early = np.zeros(lines.size, bool)
-    for row in np.flatnonzero(np.diff(lines.column(EPOCH)) < 0)[:_MOST_COPIES]:
-        later = slice(row + 1, row + 1 + _FARTHEST_COPY_REDRAWS)
-        is_same = [lines[key][later] == lines[key][row] for key in (EPOCH, COUNT, ELAPSED_S, STEP_S)]
-        is_early[row] = np.all(is_same, axis=0).any()
-    return lines.take(~is_early)
+def without_late_redraws(lines: LineColumns) -> LineColumns:
+    """Drop the redraws of earlier epochs that come while a later one runs, from another rank or a copy of the screen.
+
+    A resume differs in that its bar starts from 0.
+    """
+    epochs, is_late = lines.column(EPOCH), np.zeros(lines.size, bool)
+    interrupts = (np.diff(epochs) < 0) & (lines[COUNT] < lines[TOTAL])[:-1] & (lines[COUNT][1:] > lines[COUNT][:-1])
+    for row in np.flatnonzero(interrupts)[:_MOST_INTERRUPTIONS] + 1:
+        is_back = epochs[row : row + _MOST_LATE_REDRAWS] >= epochs[row - 1]
+        is_late[row : row + is_back.argmax()] = True
+    return lines.take(~is_late)
 
 
 def with_a_short_last_epoch(passes: list[LineColumns]) -> list[LineColumns]:

@@ -45,6 +45,7 @@ _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b"
     rf"(?::(?!{_A_KEY})[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
     r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
+    r"|^\[NeMo [^\]]*\]"  # it ends in the source's name and line, such as `wer:318`
     r"|(?<=- )\d+:\d\d:\d\d - "  # a time since the start
     rf"|^(?!(?i:{term('counter').pattern}|{term('training_label').pattern})[-_]\d)[\w.-]+[-_]\d+  +\|"  # Docker Compose
 )

@@ -169,6 +169,10 @@ def _counts_epochs(group: LineGroup) -> bool:
     return group.kind.role != "bar" and bool(rises >= _FEWEST_WITHOUT_A_SIGN)
 
 
+def _is_a_trainers_count(group: LineGroup) -> bool:
+    return group.kind.dialect is not None and group.split == "train" and STEP in group.lines
+
+
 def _heads_blocks(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell a line that only counts, and is all that shows training's progress: epochs, or steps beside a reward."""
     if group.kind.role == "bar":
@@ -204,6 +208,6 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
     if not candidates:
         candidates = list(filter(evaluates_as_it_trains, groups))
         candidates += [each for each in training if _heads_blocks(each, groups)]
-    candidates = candidates or list(filter(_counts_epochs, groups))
+    candidates = candidates or [each for each in groups if _counts_epochs(each) or _is_a_trainers_count(each)]
     summaries = (each for each in training if each.is_a_closing_summary and each.losses == [MEAN_LOSS])
     return max(candidates, key=merit, default=next(summaries, None))

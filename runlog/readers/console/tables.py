@@ -19,6 +19,7 @@ _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
 _FIRST_OF_A_LIST = re.compile(rf"(?<=[ |])\[ *({NUMBER})[.,]* [-+\d.e ,]*\]$")
+_OPENS_A_GROUP = re.compile(r"(?P<initial>[A-Z])[a-z]+\((?P<name>\w+)")
 _LIST = "[]"  # stands for the unit of a list's first item
 
 
@@ -51,6 +52,17 @@ def row_of_a_split(sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:
     return (split, cells) if cells and (split := split_of(first[0])) else None
 
 
+def _out_of_brackets(names: list[str]) -> list[str]:
+    """Give each name within `Box(P  R  mAP50)` the initial of its group, as in `mAP50(B)`."""
+    spelt, initial = [], ""
+    for name in names:
+        if opening := _OPENS_A_GROUP.fullmatch(name):
+            initial, name = opening["initial"], opening["name"]
+        spelt.append(f"{name.removesuffix(')')}({initial})" if initial else name)
+        initial = "" if name.endswith(")") else initial
+    return spelt
+
+
 def names_of(text: str) -> tuple[str, ...] | None:
     """Read a header: names alone, of which the first is a counter, or which has a loss beside one, or has scores."""
     if re.search(r"=|:(?!0?\.?95\b)|(?<![\w@.:-])\d", text):  # of names, only `mAP@.5:.95` has a colon
@@ -61,7 +73,7 @@ def names_of(text: str) -> tuple[str, ...] | None:
     if len(words) <= _WIDEST and {"train", "val"} <= set(map(split_of, words)) and not any(map(is_loss, words)):
         return (_ABOVE_A_HEADER, *filter(split_of, words))
     names = [name.strip() for name in re.split(r"\s*[,|\u2502]\s*|\s{2,}|\t", text.strip(" |\u2502\t"))]
-    names = names if len(names) > 1 else text.split()
+    names = _out_of_brackets(names if len(names) > 1 else text.split())
     if 2 < len(names) <= _WIDEST and says(names[0], "split_key") and any(map(is_a_result, names[1:])):
         return tuple(names[1:])  # its rows are read without their first cell too
     counters = [_counter_of(name) for name in names]

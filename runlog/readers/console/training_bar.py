@@ -91,7 +91,6 @@ def _fine_clock_s(lines: LineColumns, life: Array, spent_s: Array, attempt_start
 
 def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[LineColumns, float | None]:
     """Add the steps and the time of earlier epochs, and drop the redraws of processes that lag."""
-    lines = odd_bars.without_early_copies(lines)
     starts = bar_choice.life_starts(lines)
     life = np.repeat(np.arange(len(starts)), np.diff(starts, append=lines.size))
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run, losses)
@@ -239,7 +238,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
     is_bare = not (choice.is_evident or spans_a_run or records)
     if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
         return None
-    passes = [odd_bars.without_validation(lines, groups) for lines in passes]
+    passes = [odd_bars.without_validation(odd_bars.without_late_redraws(lines), groups) for lines in passes]
     bar = _bar_of(group, passes if spans_a_run else [with_epochs(lines, groups) for lines in passes], spans_a_run)
     _stop_at_the_limit(bar, groups)
     bar.notes += choice.notes

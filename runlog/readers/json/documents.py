@@ -18,7 +18,7 @@ from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.readers.streams.json_line import raw_decode
 from runlog.records import reshape
-from runlog.records.cells import to_cell
+from runlog.records.cells import flatten, to_cell
 from runlog.records.keys import are_of_training, is_loss, says
 from runlog.records.log import Epoch, Flaw, Log, as_params, status_named
 from runlog.records.markers import UNREADABLE
@@ -137,8 +137,19 @@ def _fill_trainer_state(log: Log, about: dict[str, Any]) -> None:
     log.params = as_params({key: about[key] for key in _HF_PARAMS if key in about})
     if type(total := about.get("max_steps")) is int and total > 0:
         log.total_steps = total
-    if "train_steps_per_second" in log.table.numbers:  # the closing summary is written when training returns
+    # The closing summary is written when training returns.
+    if "train_steps_per_second" in log.table.numbers or _has_stopped_early(about):
         log.status = "finished"
+
+
+def _has_stopped_early(state: dict[str, Any]) -> bool:
+    """Tell whether early stopping has run out of patience. `should_training_stop` is also set on a preemption."""
+    cells = flatten(state)
+    patience, waited = (
+        cells.get(f"stateful_callbacks/EarlyStoppingCallback/{key}")
+        for key in ("args/early_stopping_patience", "attributes/early_stopping_patience_counter")
+    )
+    return isinstance(patience, int) and isinstance(waited, int) and waited >= patience > 0
 
 
 def _read_tracker_export(log: Log, about: dict[str, Any]) -> Log:

@@ -210,3 +210,40 @@ def test_a_bar_that_is_called_epoch_may_count_its_batches():
 @pytest.mark.parametrize("line", ["Stopping training because the disk is full", "optimization finished, #iter = 2570"])
 def test_words_that_do_not_finish_a_run(line):
     assert summary("".join(f"Epoch {n}/99 loss {loss_at(n)}\n" for n in range(1, 9)) + f"{line}\n").status is None
+
+
+def test_a_rank_that_lags_into_the_next_epoch_is_no_resume():
+    def redraws(epoch, counts):
+        return "".join(bar(n, 20, 0.5, f"Epoch {epoch}/4: ", f", loss={loss_at(20 * epoch + n)}") for n in counts)
+
+    def result(epoch):
+        return f"\nEpoch {epoch}/4 | Train Loss: {loss_at(20 * epoch)}\n"
+
+    epochs = (
+        redraws(n, range(21)) + result(n) + redraws(n + 1, [0] * (n < 4)) + redraws(n, (18, 20)) + result(n)
+        for n in range(1, 5)
+    )
+    has(summary("".join(epochs)), {"steps/last": 80, "steps/resumes": 0})
+
+
+def test_columns_in_brackets_are_named_for_their_group():
+    header = "  Class  Images  Instances  Box(P  R  mAP50  mAP50-95)  Mask(P  R  mAP50  mAP50-95)\n"
+    epochs = (
+        f"Epoch {n} loss {loss_at(n)}\n{header}  all  9  20  0.5  0.5  0.9  0.{n}5  0.5  0.5  0.8  0.{n}1\n"
+        for n in range(1, 7)
+    )
+    report = summary("".join(epochs))
+    assert (report.score.key, report.metrics["score/last"]) == ("val/mAP50-95(B)", 0.65)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  Train time/epoch: {0}",
+        "[NeMo I 2026-03-04 10:00:00 wer:318] reference:a cat",
+        "Epoch {0}, global step {0}0: 'val_acc' reached 0.5 (best 0.5)",
+    ],
+)
+def test_a_number_that_is_no_time_and_no_score(line):
+    text = "".join(f"epoch {n} loss {loss_at(n)}\n{line.format(n)}\n" for n in range(1, 12))
+    has(summary(text), {"steps/count": 11, "latency/p50_ms": None, "score/last": None})

@@ -253,3 +253,8 @@ def test_a_table_of_evaluations_gives_steps_if_it_follows_a_training(epochs, ste
 
 def test_an_empty_cell_is_not_closed_up_for_an_extra_one():
     has(summary("epoch,loss,val_loss\n1,2.5,2.0\n2,1.5,1.75\n3,1.0,,0.001\n"), {"loss/val_last": 1.75})
+
+
+def test_ultralytics_time_is_a_clock_that_starts_again_on_a_resume():
+    rows = "".join(f"{n},{3.5 * ((n - 1) % 4 + 1)},{1 / n},0.01\n" for n in range(1, 9))
+    has(summary(f"epoch,time,train/box_loss,lr/pg0\n{rows}"), {"latency/p50_ms": 3500})

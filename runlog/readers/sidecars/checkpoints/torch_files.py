@@ -72,7 +72,10 @@ class TorchFile:
         if updates := self._nested("optimizer_history", "num_updates"):  # fairseq's, one for each optimizer it has had
             return updates[-1], None, True
         key = next((key for key in _STEP_KEYS if found.get(key, -1) >= 0), "")
-        return found[key] if key else None, found.get("epoch"), key not in ("", "step", "iter", "iteration")
+        epoch = found["epoch"] if found.get("epoch", -1) >= 0 else None  # a finished YOLO run stores -1
+        if epoch is not None and b"train_args" in self.pickle:  # Ultralytics stores from 0, and logs from 1
+            epoch += 1
+        return found[key] if key else None, epoch, key not in ("", "step", "iter", "iteration")
 
 
 class _Bounded(io.BufferedReader):
