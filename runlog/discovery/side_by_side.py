@@ -74,19 +74,18 @@ def _last_loss(run: Run) -> Array:
     return losses[is_number(losses)][-1:]
 
 
-def _has_results_that_would_be_lost(run: Run, main: Run) -> bool:
-    """Tell the printed results of each epoch, beside a progress bar's steps that they cannot be set on."""
+def _has_every_folds_results(run: Run, main: Run) -> bool:
+    """Tell the printed results of each epoch of several trainings, which cannot be set on their bar's steps."""
     if {run.format, main.format} != {"console"} or (run.step_unit, main.step_unit) != ("epoch", "step"):
         return False
-    # A buffer may hold the results back, and then only the bar's loss shows what has become of the job.
-    losses = main.rank_steps.get("train_loss")
-    is_as_good = (
-        "train_loss" in run.origins and run.status == "finished" and np.isfinite(losses[is_number(losses)]).all()
-    )
-    if "train_loss" in main.origins and not is_as_good:
-        return False
+    # A buffer may hold results back, and then only the bar shows what has become of the job.
+    if main.trainings or not run.trainings:
+        is_complete = run.status == "finished" and len(run.trainings) == len(main.trainings) > 1
+    else:
+        epoch_count = sum(each.surviving.size for each in (run, *run.other_trainings))
+        is_complete = _last_step(main) == epoch_count * (main.log.steps_per_pass or 0)
     has_more = any(name in run.origins and name not in main.origins for name in LOSS_FIELDS)
-    return (has_more or bool(run.choices.score and not main.choices.score)) and epoch_ends(main, run) is None
+    return is_complete and "train_loss" in run.origins and (has_more or bool(run.choices.score))
 
 
 def _slack_steps(run: Run) -> float:
@@ -113,7 +112,7 @@ def _fullest(runs: Sequence[Run]) -> Run:
         return "train_loss" in run.origins, shows_ruin, is_a_steps_log, run.format != "console", run.surviving.size
 
     fullest = max(near_the_end, key=merit)
-    return next((run for run in runs if _has_results_that_would_be_lost(run, fullest)), fullest)
+    return next((run for run in runs if _has_every_folds_results(run, fullest)), fullest)
 
 
 def _is_before_their_steps(death: Ending, runs: Sequence[Run]) -> bool:
@@ -126,10 +125,18 @@ def _is_before_their_steps(death: Ending, runs: Sequence[Run]) -> bool:
     return died_s is not None and any((last_s > died_s + _LATER_S).any() for last_s in printed)
 
 
-def _status_at_end(runs: Sequence[Run]) -> str | None:
+def _has_every_epoch_of(main: Run, by_epoch: Run) -> bool:
+    ends = epoch_ends(main, by_epoch)
+    is_the_main = by_epoch is main and main.step_unit == "epoch"
+    return is_the_main or (ends is not None and len(ends) == by_epoch.surviving.size)
+
+
+def _status_at_end(runs: Sequence[Run], main: Run) -> str | None:
     """Return the gravest status among the logs that reach the job's last step."""
     end = max(map(_last_step, runs))
-    reaching = [run for run in runs if _last_step(run) + 3 * (run.cadence or 1) >= end or run.step_unit == "epoch"]
+    reaching = [
+        run for run in runs if _last_step(run) + 3 * (run.cadence or 1) >= end or _has_every_epoch_of(main, run)
+    ]
     statuses = [run.log.status for run in reaching if not run.log.ending]
     return next((each for each in ("failed", "killed", "finished", "running") if each in statuses), None)
 
@@ -143,7 +150,7 @@ def _is_history(run: Run, runs: Sequence[Run]) -> bool:
     return modified_s(run.log) + _LATER_S < latest_s
 
 
-def _with_endings(log: Log, runs: Sequence[Run]) -> Log:
+def _with_endings(log: Log, runs: Sequence[Run], main: Run) -> Log:
     """Sort the deaths in the job's files into its ending and its restarts."""
     final, restarts = list[Ending](), list(log.restarts)
     is_finished = any(run.status == "finished" and not run.log.is_status_hearsay for run in runs)
@@ -158,7 +165,8 @@ def _with_endings(log: Log, runs: Sequence[Run]) -> Log:
         else:
             final.append(death)
     ending = Ending.root_of(final) if final else None
-    return replace(log, ending=ending, status=ending.status if ending else _status_at_end(runs), restarts=restarts)
+    status = ending.status if ending else _status_at_end(runs, main)
+    return replace(log, ending=ending, status=status, restarts=restarts)
 
 
 def leniently_built(log: Log, reading: ReadOptions) -> Run:
@@ -185,5 +193,5 @@ def join(logs: Sequence[Log], reading: ReadOptions, are_one_job: bool = False) -
     for other in (each for each in others if len(each.trainings) > len(main.trainings)):
         log.notes.append(f"{other.source} holds {len(other.trainings):,} trainings. Name that file to see them all.")
     if any(run.log.ending or run.surviving.size for run in job):
-        log = _with_endings(log, job)
+        log = _with_endings(log, job, main)
     return log, apart

@@ -93,6 +93,7 @@ class Log:
     hints: dict[str, str] = field(default_factory=dict)  # field -> key, where the format settles it
     total_steps: int | None = None
     total_may_be_an_epoch: bool = False  # so reaching it is not finishing
+    steps_per_pass: int | None = None  # of a progress bar that starts again, as it may for each epoch
     line_kinds: list[LineKind] = field(default_factory=list)
     row_bytes: Array | None = None  # of console text: the byte at which each row was printed
     last_digits: dict[str, float] = field(default_factory=dict)  # key -> the worth of the last digit that was printed

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 
 PER_SECOND = "it/s"  # the unit of a rate of steps, which gives a step time
+FROM_ANOTHER_FILE = "from another log file of the job"
 
 
 def map_option(name: str, key: str, unit: str | None = None) -> str:

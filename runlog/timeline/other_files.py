@@ -9,7 +9,7 @@ import numpy as np
 from runlog.records.markers import ABSENT, Array, is_number
 from runlog.timeline.columns import ROW, SCORE, SURVIVES, TRAINING
 from runlog.timeline.fields import LOSS_FIELDS
-from runlog.timeline.origin import KeyChoices, Origin
+from runlog.timeline.origin import FROM_ANOTHER_FILE, KeyChoices, Origin
 from runlog.timeline.records import Records
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
@@ -25,6 +25,11 @@ def epoch_ends(run: Run, by_epoch: Run) -> Array | None:
     if (run.step_unit, by_epoch.step_unit) != ("step", "epoch") or run.trainings or by_epoch.trainings:
         return None
     epochs, theirs = run.surviving.get("epoch"), by_epoch.surviving["step"].astype(float)
+    if "epoch" not in run.origins and run.log.steps_per_pass:
+        epochs = np.ceil(run.surviving["step"] / run.log.steps_per_pass)
+        # A bar that outlasts the last epoch is drawn for something else too.
+        if by_epoch.status == "finished" and epochs.max(initial=0) > len(theirs):
+            return None
     ends = np.flatnonzero(np.diff(epochs, append=np.inf))
     # One may count from 0 and the other from 1, and a buffer may hold the last results back.
     if not 0 < len(theirs) <= len(ends):
@@ -62,7 +67,7 @@ def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequen
                 continue
             records.rows[name] = _aligned(name, rows, steps, records.rows.size)
             key = f"{os.path.basename(other.source)}: {name}{'_per_gpu' if origin.per_gpu else ''}"
-            added[name] = Origin(key, per_gpu=origin.per_gpu, why="from another log file of the job")
+            added[name] = Origin(key, per_gpu=origin.per_gpu, why=FROM_ANOTHER_FILE)
             used = np.count_nonzero(is_number(records.rows[name]))
             if used < rows.size and not name.startswith("memory"):
                 share = f"{used:,} of the {rows.size:,} values of {name}"

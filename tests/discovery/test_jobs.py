@@ -232,9 +232,28 @@ def test_each_epochs_results_are_set_on_the_other_streams_bar():
     has(only("job"), {"steps/last": 100, "loss/val_last": 2.2, "loss/val_best_step": 60, "latency/p50_ms": 500})
 
 
-def test_results_come_before_a_bar_that_names_no_epoch():
+def test_each_pass_of_a_bar_that_names_no_epoch_is_one():
     bars_and_epochs(lambda _: "")
-    has(only("job"), {"steps/last": 5, "loss/val_last": 2.2, "loss/val_best_step": 3})
+    has(only("job"), {"steps/last": 100, "loss/val_last": 2.2, "loss/val_best_step": 60, "latency/p50_ms": 500})
+
+
+def test_folds_on_a_bar_that_names_no_epoch():
+    bars_and_epochs(lambda _: "", folds=3)
+    assert (len(only("job").trainings), only("job").metrics["loss/val_last"]) == (3, 2.2)
+
+
+def test_results_that_a_buffer_holds_back_are_no_lost_loss():
+    write("".join(bar(count, 20, 0.5, f"Epoch {n}/9: ", "") for n in range(1, 9) for count in range(21)), "job/7.err")
+    write("".join(f"Epoch {n}/9 | Train Loss: {1 / n:.3f}\n" for n in (1, 2)), "job/7.out")
+    has(only("job"), {"steps/last": 160, "loss/last": 0.5})
+    assert not [each for each in only("job").findings if each.reaches("warning")]
+
+
+def test_a_finished_fold_does_not_finish_the_next():
+    bars_and_epochs(lambda epoch: f"Epoch {epoch}/5: ")
+    redraws = (bar(count, 20, 0.5, "Epoch 1/5: ", f", loss={loss_at(count)}") for count in range(13))
+    write("".join(redraws), "job/slurm-7.err", "ab")
+    assert (only("job").status, only("job").metrics["steps/last"]) == (None, 12)
 
 
 def test_joining_files_keeps_the_earlier_trainings():

@@ -280,7 +280,7 @@ def test_a_submission_that_died_before_its_first_step_names_the_same_save():
 @pytest.mark.parametrize(("stored", "lost"), [(4, 0), (2, 2), (-1, None)])
 def test_the_epoch_that_ultralytics_stores(stored, lost):
     write("epoch,train/box_loss\n" + "".join(f"{n},{1 / n}\n" for n in range(1, 6)), "run/results.csv")
-    write(state(epoch=stored, train_args={}), "run/weights/last.pt")
+    write(state(epoch=stored, docs="https://docs.ultralytics.com"), "run/weights/last.pt")
     assert summary(Path("run")).metrics["checkpoint/steps_lost"] == lost
 
 
@@ -289,3 +289,5 @@ def test_speechbrains_text_files_are_not_corrupt():
     for name, content in {"CKPT.yaml": "loss: 0.5", "counter.ckpt": "7", "model.ckpt": state()}.items():
         write(content, f"run/save/CKPT+2026-03-04+10-00-00+00/{name}")
     assert not alarms(summary(Path("run")))
+    write(state()[:200], "run/save/CKPT+2026-03-04+10-00-00+00/model.ckpt")
+    assert alarms(summary(Path("run"))) == {"shard-corrupt"}

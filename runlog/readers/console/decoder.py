@@ -136,6 +136,7 @@ class ConsoleDecoder(LineDecoder):
             notes=steps.notes + joining.disagreements(groups),
             total_steps=steps.total_steps,
             total_may_be_an_epoch=steps.total_may_be_an_epoch,
+            steps_per_pass=steps.steps_per_pass,
             line_kinds=kinds,
             last_digits=last_digits,
         )

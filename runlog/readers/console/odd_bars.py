@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from runlog.readers.console import bar_choice
 from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import POSITION, LineColumns
@@ -71,3 +72,13 @@ def with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineCo
     if np.count_nonzero(is_new & np.isfinite(values)) > len(np.unique(showings[is_new])):  # they are its batches'
         return lines
     return LineColumns(lines | {COUNT: np.fmin(count + is_done, lines[TOTAL])})
+
+
+def loss_starts_afresh(lines: LineColumns, losses: list[str]) -> bool:
+    """Tell whether the bar's second life begins nearer to the first one's first loss than to its last."""
+    values = lines.column(losses[0]) if losses else np.empty(0)
+    lives = [each[np.isfinite(each)] for each in np.split(values, bar_choice.life_starts(lines)[1:3])[:2]]
+    if not all(map(len, lives)):
+        return True
+    first, second = lives
+    return bool(abs(second[0] - first[0]) < abs(second[0] - first[-1]))

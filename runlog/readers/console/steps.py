@@ -40,6 +40,7 @@ class Steps:
     new_step_lines: Array = field(default_factory=lambda: np.empty(0, int))
     restart_lines: Array = field(default_factory=lambda: np.empty(0, int))
     is_counter_printed: bool = False  # or else it is a bar's
+    steps_per_pass: int | None = None
 
 
 def _in_short_second_passes(lines: LineColumns) -> Array:
@@ -107,7 +108,11 @@ def _on_the_bar(bar: Bar, rows: LineColumns) -> Steps:
     if bar.counts_epochs and rows.size:
         rows[EPOCH], rows[EPOCHS] = rows.pop(STEP), rows.pop(TOTAL_STEPS, rows[TOTAL])
     total_steps = None if bar.total_steps is None else int(bar.total_steps)
-    return Steps(rows if rows.size else None, total_steps, not bar.is_whole_run and not bar.counts_epochs, bar.notes)
+    steps = Steps(rows if rows.size else None, total_steps, not bar.is_whole_run and not bar.counts_epochs, bar.notes)
+    totals = bar.redraws[TOTAL]
+    if len(totals) and np.isfinite(totals).all() and np.ptp(totals) == 0:
+        steps.steps_per_pass = int(totals[0])
+    return steps
 
 
 def _training_rows(groups: list[LineGroup], records: LineGroup | None) -> Steps:

@@ -175,11 +175,13 @@ def _rows(redraws: LineColumns, measures: list[str]) -> LineColumns:
 
 
 def _counts_epochs(group: LineGroup, passes: list[LineColumns]) -> bool:
-    """Tell a bar of epochs. One that starts again may be of an epoch's batches, unless it shows held-out results."""
+    """Tell a bar of epochs. One that starts again is of batches, unless it shows each fold's held-out results."""
     if group.kind.label not in ("epoch", "epochs") or EPOCH in group.lines:
         return False
     has_one_life = len(passes) == len(bar_choice.life_starts(passes[0])) == 1
-    return has_one_life or (any(map(is_held_out, group.measures)) and not any(EPOCH in each for each in passes))
+    if has_one_life or any(EPOCH in each for each in passes) or not any(map(is_held_out, group.measures)):
+        return has_one_life
+    return len(passes) > 1 or odd_bars.loss_starts_afresh(passes[0], group.training_losses)
 
 
 def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> Bar:

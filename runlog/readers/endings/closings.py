@@ -48,6 +48,8 @@ def _said_since_a_start(scanner: Scanner, first_line: int, end_line: int) -> set
     for event in scanner.events:
         if first_line <= event.line < end_line:
             said = {"opening"} if event.signature.role == "opening" else said | {event.signature.role}
+            if event.signature.role == "going-on":
+                said.discard("early-stop")
     return said
 
 

@@ -44,6 +44,7 @@ _NO_FAILURES = (
     "opening",
     "closing",
     "early-stop",
+    "going-on",
     "farewell",
     "report",
     "caught",
@@ -140,7 +141,7 @@ class FailureReader:
         self._open_tracebacks = 0  # whose exception is yet to come
         self._traceback_line = self._frame_line = self._aside_line = self._chain_line = -(10**9)
         self._is_aside = self._is_chained = self._is_afresh = self._has_opened = self._is_uncaught = False
-        self._is_expandable_set = self._is_from_the_top = False
+        self._is_expandable_set = self._is_from_the_top = self._has_a_heading = False
 
     def _begin_traceback(self, event: Event) -> None:
         self._is_chained = event.line - self._chain_line <= 3
@@ -149,6 +150,7 @@ class FailureReader:
         if event.line - self._frame_line > _TRACEBACK_LINES:
             self._open_tracebacks = 0
         self._open_tracebacks += 1
+        self._has_a_heading = event.signature.role == "traceback"
         self._traceback_line, self._frame_line, self._is_uncaught = event.line, event.line, False
         if not self._is_chained:
             self._own_frames.pop(rank_in(event.text), None)
@@ -206,6 +208,9 @@ class FailureReader:
             self._open_tracebacks += 1
 
     def _take_frame(self, event: Event) -> None:
+        # W&B's copy of the console may lack a traceback's first line.
+        if event.line - self._frame_line > _TRACEBACK_LINES and event.text.rstrip().endswith(", in <module>"):
+            self._begin_traceback(event)
         if self._frame_line == self._traceback_line:
             self._is_from_the_top = event.text.rstrip().endswith("in <module>")
         self._frame_line = event.line
@@ -250,7 +255,7 @@ class FailureReader:
         is_told = bool(self.failures) and (self.failures[-1].ending.line or 0) > self._traceback_line
         has_frames = self._frame_line > self._traceback_line
         is_last = self._open_tracebacks and end_line - self._frame_line <= _LINES_BELOW_A_FRAME
-        if is_last and has_frames and not (is_told or self._is_aside):
+        if is_last and has_frames and self._has_a_heading and not (is_told or self._is_aside):
             frame = next(reversed(self._own_frames.values()), None)
             ending = Ending("exception", _UNNAMED, line=self._traceback_line, frame=frame, is_echo=True)
             self.failures.append(Failure(ending, Weight.ECHO, self._is_afresh, self._has_opened))

@@ -13,6 +13,7 @@ from runlog.records.log import Log, Remark
 from runlog.records.markers import Indices
 
 _DENIES = re.compile(r"\b(?:no|not|without) nan", re.IGNORECASE)
+_BATCH = re.compile(r"\bbatch (\d{1,12})\b", re.IGNORECASE)
 _FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
 _MOST_LAST_EVENTS = 100
 
@@ -45,6 +46,12 @@ def _tells_of_a_failed_step(event: Event) -> bool:
     return is_an_error and _pattern_of("failed-step").search(event.text) is not None
 
 
+def _have_gaps(messages: list[Event]) -> bool:
+    """Tell from the batches that the messages name that most batches between them went well."""
+    batches = [int(found[1]) for each in messages if (found := _BATCH.search(each.text))]
+    return len(batches) > 1 and bool(np.median(np.diff(batches)) > 1)
+
+
 def _in_place_of_steps(is_wanted: Callable[[Event], bool], events: list[Event], step_lines: Indices) -> Event | None:
     """Find the first such message below the last step, if far more of them stand there than below any other."""
     skipped = list(filter(is_wanted, events))
@@ -56,7 +63,7 @@ def _in_place_of_steps(is_wanted: Callable[[Event], bool], events: list[Event], 
     below = np.searchsorted(step_lines, [each.line for each in skipped]).astype(int)
     *earlier, last = np.bincount(below, minlength=len(step_lines) + 1).tolist()
     is_lasting = len(step_lines) and last >= max(_FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE * max(earlier, default=0))
-    return skipped[-last] if is_lasting else None
+    return skipped[-last] if is_lasting and not _have_gaps(skipped[-last:]) else None
 
 
 def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Event | None:

@@ -32,6 +32,7 @@ Role = Literal[
     "parting",
     "report",
     "early-stop",
+    "going-on",
     "farewell",
     "no-cuda",
     "on-gpu",

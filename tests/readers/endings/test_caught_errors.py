@@ -31,6 +31,8 @@ def epochs(first, last):
         (8, "| WARNING: ran out of memory, skipping batch\n" * 20, True),
         (8, "Skipping batch 7 due to error: 'label'\n" * 20, True),
         (8, "Error in batch 7: index out of range\n" * 19, False),
+        (8, "".join(f"Error in batch {n}: bad image\n" for n in range(30)), True),
+        (8, "".join(f"Error in batch {40 * n}: bad image\n" for n in range(30)), False),
         (
             8,
             "".join("Error in batch 7: bad image\n" * 30 + epochs(n, n) for n in (9, 10))
@@ -69,3 +71,29 @@ def test_a_scripts_word_that_it_stops(ending, cause):
 def test_a_traceback_below_the_message_says_more():
     trace = 'Traceback (most recent call last):\n  File "train.py", line 9, in fit\n    step()\nKeyError: 3\n'
     assert summary(f"{epochs(1, 8)}ERROR - Error during training: 3\n{trace}").ending.exception == "KeyError"
+
+
+@pytest.mark.parametrize(("last_line", "cause"), [("KeyError: 'label'\n", "exception"), ("", None)])
+def test_frames_without_a_heading_are_a_death_only_above_an_error(last_line, cause):
+    frames = '  File "train.py", line 9, in <module>\n    main()\n  File "train.py", line 5, in main\n    fit()\n'
+    ending = summary(epochs(1, 8) + frames + last_line).ending
+    assert (ending and ending.cause) == cause
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("Monitored metric val_loss did not improve in the last 2 records. Signaling Trainer to stop.", "finished"),
+        (
+            "Monitored metric val_loss did not improve in the last 2 records. Signaling Trainer to stop.\n"
+            "Trainer was signaled to stop but the required `min_epochs=20` has not been met. Training will continue...",
+            None,
+        ),
+        ("Divergence threshold reached: val_loss = 57.3 > 10.0. Signaling Trainer to stop.", None),
+        ("No improvement. Early stopping at 3/10", None),
+        ("Training loss did not improve more than tol=0.0001 for 10 consecutive epochs. Stopping.", None),
+    ],
+)
+def test_only_the_trainings_own_early_stop_finishes_it(ending, status):
+    steps = "".join(f"step {n}/500 | loss {loss_at(n)}\n" for n in range(1, 51))
+    assert summary(f"{steps}{ending}\n").status == status

@@ -13,7 +13,7 @@ _ROLE = re.compile(
     r"(?<![a-z])(model|ema|state|train(er|ing)|[gd]|generator|discriminator|actor|critic|shared)(?![a-z])", re.I
 )
 _META = re.compile(r"(meta|(trainer_)?state)\w*\.json")
-_OF_ANY_FORMAT = "CKPT.yaml"  # beside SpeechBrain's `.ckpt` files, which may as well be text, and cannot be checked
+_OF_ANY_FORMAT = "CKPT.yaml"  # beside SpeechBrain's `.ckpt` files, some of which are text
 _MOST_TRIES = 20  # kinds of name in one folder whose files are opened to see what they are
 _SCAN_BYTES = 4 * 2**20  # of pickle in one folder, newest first: about a second
 
@@ -37,7 +37,7 @@ def _was_begun(path: str) -> bool:
 def saved_state(folder: str, names: Collection[str]) -> list[str]:
     """List the files that are a checkpoint's. Those named alike are judged as one, so a damaged one counts."""
     if _OF_ANY_FORMAT in names:
-        return []
+        names = [name for name in names if name.endswith(".ckpt") and _was_begun(os.path.join(folder, name))]
     named_alike: dict[str, list[str]] = {}
     for name in sorted(filter(naming.STATE_SUFFIX.search, names)):
         if not name.startswith("."):

@@ -73,7 +73,7 @@ class TorchFile:
             return updates[-1], None, True
         key = next((key for key in _STEP_KEYS if found.get(key, -1) >= 0), "")
         epoch = found["epoch"] if found.get("epoch", -1) >= 0 else None  # a finished YOLO run stores -1
-        if epoch is not None and b"train_args" in self.pickle:  # Ultralytics stores from 0, and logs from 1
+        if epoch is not None and b"ultralytics" in self.pickle:  # Ultralytics stores from 0, and logs from 1
             epoch += 1
         return found[key] if key else None, epoch, key not in ("", "step", "iter", "iteration")
 
