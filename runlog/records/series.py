@@ -12,6 +12,7 @@ from runlog.records.table import Column, Table, check_key_count
 STEP_KEY, TIME_KEY = "_step", "_timestamp"
 
 _MOST = 0.7
+_FEWER = 0.9  # a series with about as many points as the loss is logged with it, and not once an epoch
 _FEWEST_STEPS_AN_EPOCH = 3
 
 
@@ -77,7 +78,7 @@ def _row_keys(attempts: Array, steps: Array) -> Array:
 
 def _on_the_anchors_steps(series: Series, anchor: Series) -> Series:
     """Move a series that counts epochs, where the anchor counts steps, to the steps at which it was logged."""
-    if series.times_s is None or anchor.times_s is None or not 1 < len(series.steps) < len(anchor.steps):
+    if series.times_s is None or anchor.times_s is None or not 1 < len(series.steps) < _FEWER * len(anchor.steps):
         return series
     gaps = np.diff(series.steps)
     if not (gaps == 1).any() or (gaps > 1).any() or not (np.diff(anchor.times_s) >= 0).all():

@@ -176,14 +176,23 @@ def _keeps_pace_with_epochs(bar: Bar, records: LineColumns, at: Array) -> bool:
     return bool(np.ptp(epochs) >= _FEWEST_EPOCHS and is_at_its_epoch.mean() > _MOST)
 
 
+def _stood_still(bar: Bar, records: LineColumns) -> bool:
+    """Tell a bar that was no longer drawn as the job went on: only once, or for fewer steps than records follow it."""
+    if bar.redraws[COUNT][-1] >= bar.redraws[TOTAL][-1]:
+        return False
+    epochs = records.column(EPOCH)[records[POSITION] > bar.redraws[POSITION][-1]]
+    is_outnumbered = len(np.unique(epochs[np.isfinite(epochs)])) > bar.redraws[STEP].max() + 1
+    return bool(is_outnumbered) or bar.redraws.size == 1 < records.size
+
+
 def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Array | None:
     """Give each record's step on the bar, or None where the records are better left as they are."""
     if STEP in records:
         has_ranks = len(np.unique(records.column("rank")[np.isfinite(records.column("rank"))])) > 1
         return None if has_ranks or group.is_timed else _own_steps(bar, records, at)
     steps, epochs = bar.redraws[STEP][at], records.column(EPOCH)
-    if bar.redraws.size == 1 < records.size and not bar.redraws[COUNT][0] >= bar.redraws[TOTAL][0]:
-        return None  # it was drawn once, and stood still while the job went on
+    if _stood_still(bar, records):
+        return None
     is_one_bar = bar.redraws[LIFE][0] == bar.redraws[LIFE][-1]
     counts_these_epochs = records.size > 1 and abs(np.nanmax(epochs, initial=-np.inf) - steps[-1]) <= 1
     is_of_epochs = (is_one_bar and counts_these_epochs) or _keeps_pace_with_epochs(bar, records, at)

@@ -61,6 +61,12 @@ def test_a_bar_that_stood_still_gives_no_step():
     has(summary(f"{bar(31, 10_000, 2.5)}\n{records}"), {"steps/last": None, "loss/last": loss_at(500)})
 
 
+def test_a_bar_cannot_hold_more_records_than_steps():
+    records = "".join(f"{trainer_record(step, 1000)}\n" for step in range(100, 600, 100))
+    text = f"{bar(0, 1000, 2.5)}{bar(1, 1000, 2.5)}\n{records}"
+    has(summary(text), {"steps/last": None, "loss/first": loss_at(100), "loss/last": loss_at(500)})
+
+
 def test_a_row_of_all_classes_is_not_named_by_the_header_of_the_epochs():
     header = "  Epoch  GPU_mem  box_loss  cls_loss  dfl_loss  Instances  Size\n"
     epochs = "".join(f"{header}    all  400  900  0.{n}5  0.{n}4  0.{n}3  0.{n}2\n" for n in range(1, 8))
