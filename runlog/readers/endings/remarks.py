@@ -52,18 +52,18 @@ def _have_gaps(messages: list[Event]) -> bool:
     return len(batches) > 1 and bool(np.median(np.diff(batches)) > 1)
 
 
-def _in_place_of_steps(is_wanted: Callable[[Event], bool], events: list[Event], step_lines: Indices) -> Event | None:
-    """Find the first such message below the last step, if far more of them stand there than below any other."""
+def _in_place_of_steps(is_wanted: Callable[[Event], bool], events: list[Event], step_lines: Indices) -> list[Event]:
+    """List such messages below the last step, if far more of them stand there than below any other."""
     skipped = list(filter(is_wanted, events))
     ends = (each.line for each in events if each.signature.role in ("closing", "farewell"))
     if not skipped or any(step_lines.max(initial=0) <= line < skipped[-1].line for line in ends):
-        return None
+        return []
     rank = rank_in(skipped[-1].text)
     skipped = [each for each in skipped if rank_in(each.text) == rank]
     below = np.searchsorted(step_lines, [each.line for each in skipped]).astype(int)
     *earlier, last = np.bincount(below, minlength=len(step_lines) + 1).tolist()
     is_lasting = len(step_lines) and last >= max(_FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE * max(earlier, default=0))
-    return skipped[-last] if is_lasting and not _have_gaps(skipped[-last:]) else None
+    return skipped[-last:] if is_lasting else []
 
 
 def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Event | None:
@@ -92,8 +92,9 @@ def remarks_of(log: Log, scanner: Scanner, step_lines: Indices) -> Iterator[Rema
     elif on_gpu:  # it takes back what the job's other file may say
         yield Remark("on-gpu", log.source, on_gpu[0].line, _said(on_gpu[0]))
     if lasting := _in_place_of_steps(_tells_of_nan, events, step_lines):
-        yield Remark("only-nan", log.source, lasting.line, _said(lasting))
-    failed_step = _in_place_of_steps(_tells_of_a_failed_step, events, step_lines)
+        yield Remark("only-nan", log.source, lasting[0].line, _said(lasting[0]))
+    failed = _in_place_of_steps(_tells_of_a_failed_step, events, step_lines)
+    failed_step = failed[0] if failed and not _have_gaps(failed) else None
     if caught := failed_step or _caught_at_the_end(log, events, step_lines):
         yield Remark("caught-error", log.source, caught.line, " ".join(caught.text.split()))
     if out_of_data and _has_stopped(out_of_data, step_lines):

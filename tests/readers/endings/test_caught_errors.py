@@ -97,3 +97,8 @@ def test_frames_without_a_heading_are_a_death_only_above_an_error(last_line, cau
 def test_only_the_trainings_own_early_stop_finishes_it(ending, status):
     steps = "".join(f"step {n}/500 | loss {loss_at(n)}\n" for n in range(1, 51))
     assert summary(f"{steps}{ending}\n").status == status
+
+
+def test_a_nan_that_is_told_every_few_batches_is_lasting():
+    messages = "".join(f"WARNING: NaN loss detected at batch {10 * n}, skipping\n" for n in range(30))
+    assert "non-finite" in alarms(summary(epochs(1, 8) + messages))
