@@ -69,9 +69,8 @@ def _has_one_console(runs: Sequence[Run]) -> bool:
     )
 
 
-def _last_loss(run: Run) -> Array:
-    losses = run.surviving.get("train_loss")
-    return losses[is_number(losses)][-1:]
+def _ends_non_finite(values: Array) -> bool:
+    return not np.isfinite(values[is_number(values)][-1:]).all()
 
 
 def _has_every_folds_results(run: Run, main: Run) -> bool:
@@ -95,7 +94,7 @@ def _slack_steps(run: Run) -> float:
 
 def _had_a_ruined_training(run: Run) -> bool:
     fields = (each.all_steps.get(name) for each in run.other_trainings for name in ("train_loss", "grad_norm"))
-    return any(not np.isfinite(values[is_number(values)][-1:]).all() for values in fields)
+    return any(map(_ends_non_finite, fields))
 
 
 def _fullest(runs: Sequence[Run]) -> Run:
@@ -108,7 +107,9 @@ def _fullest(runs: Sequence[Run]) -> Run:
         # Rows without a counter fit no other log's steps, so one of the two logs gives no values.
         is_the_longest = run.surviving.size == most_rows
         is_a_steps_log = run.step_unit != "row" or (is_the_longest and len(run.origins) > _STEP_AND_LOSS)
-        shows_ruin = (are_unaligned and not np.isfinite(_last_loss(run)).all()) or _had_a_ruined_training(run)
+        shows_ruin = (are_unaligned and _ends_non_finite(run.surviving.get("train_loss"))) or _had_a_ruined_training(
+            run
+        )
         return "train_loss" in run.origins, shows_ruin, is_a_steps_log, run.format != "console", run.surviving.size
 
     fullest = max(near_the_end, key=merit)
@@ -126,9 +127,11 @@ def _is_before_their_steps(death: Ending, runs: Sequence[Run]) -> bool:
 
 
 def _has_every_epoch_of(main: Run, by_epoch: Run) -> bool:
+    """Tell a log of epochs that goes as far as the log that gives the job's rows."""
+    if by_epoch is main:
+        return main.step_unit == "epoch"
     ends = epoch_ends(main, by_epoch)
-    is_the_main = by_epoch is main and main.step_unit == "epoch"
-    return is_the_main or (ends is not None and len(ends) == by_epoch.surviving.size)
+    return ends is not None and len(ends) == by_epoch.surviving.size
 
 
 def _status_at_end(runs: Sequence[Run], main: Run) -> str | None:

@@ -7,6 +7,7 @@ import numpy as np
 from runlog.records.keys import MEAN_LOSS_KEY
 from runlog.records.markers import is_null
 from runlog.timeline.columns import SPAN
+from runlog.timeline.derive import clock_of
 from runlog.timeline.gaps import increase
 from runlog.timeline.run import Run
 
@@ -16,7 +17,7 @@ _NOTABLE_SHARE = 0.1
 def _untimed_start(run: Run) -> Iterator[str]:
     """Say so where the steps before the clock's first reading are much of the run."""
     rows = run.surviving
-    first = int(np.isfinite(rows.get("elapsed_s" if "elapsed_s" in rows else "timestamp")).argmax())
+    first = int(np.isfinite(rows[clock]).argmax()) if (clock := clock_of(rows)) else 0
     if rows[SPAN][: first + 1].sum() > _NOTABLE_SHARE * rows[SPAN].sum():
         yield f"The times begin at the end of {run.step_unit} {rows['step'][first]:,}, and leave out what came before."
 

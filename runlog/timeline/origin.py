@@ -4,7 +4,6 @@ import shlex
 from dataclasses import dataclass, field
 
 PER_SECOND = "it/s"  # the unit of a rate of steps, which gives a step time
-FROM_ANOTHER_FILE = "from another log file of the job"
 
 
 def map_option(name: str, key: str, unit: str | None = None) -> str:
@@ -22,6 +21,7 @@ class Origin:
     per_gpu: bool = False
     per_row: bool = False  # the time of all the steps since the row before
     is_lower_bound: bool = False  # a count that lacks some steps of each earlier epoch
+    is_from_another_file: bool = False
     parts: tuple[str, ...] = ()  # keys whose sum it is
     why: str = field(default="", compare=False)  # for `inspect`
 

@@ -9,7 +9,7 @@ import numpy as np
 from runlog.records.markers import ABSENT, Array, is_number
 from runlog.timeline.columns import ROW, SCORE, SURVIVES, TRAINING
 from runlog.timeline.fields import LOSS_FIELDS
-from runlog.timeline.origin import FROM_ANOTHER_FILE, KeyChoices, Origin
+from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.records import Records
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
@@ -67,7 +67,9 @@ def add_fields(records: Records, choices: KeyChoices, alone: Run, others: Sequen
                 continue
             records.rows[name] = _aligned(name, rows, steps, records.rows.size)
             key = f"{os.path.basename(other.source)}: {name}{'_per_gpu' if origin.per_gpu else ''}"
-            added[name] = Origin(key, per_gpu=origin.per_gpu, why=FROM_ANOTHER_FILE)
+            added[name] = Origin(
+                key, per_gpu=origin.per_gpu, is_from_another_file=True, why="from another log file of the job"
+            )
             used = np.count_nonzero(is_number(records.rows[name]))
             if used < rows.size and not name.startswith("memory"):
                 share = f"{used:,} of the {rows.size:,} values of {name}"

@@ -279,7 +279,8 @@ def _without_recaps(parts: Mapping[Kind, LineColumns]) -> Mapping[Kind, LineColu
     notices = [lines[LINE] for kind, lines in parts.items() if kind.dialect and kind.dialect.announces_a_recap]
     if not notices:
         return parts
-    kept = {kind: lines.take(~np.isin(lines[LINE] - 1, np.concatenate(notices))) for kind, lines in parts.items()}
+    recaps = np.concatenate(notices) + 1
+    kept = {kind: lines.take(~np.isin(lines[LINE], recaps)) for kind, lines in parts.items()}
     return {kind: lines for kind, lines in kept.items() if lines.size}
 
 

@@ -116,7 +116,7 @@ def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[
 
 def _has_skipped(rows: LineColumns) -> bool:
     """Tell whether the bar's first or last life leapt to its first count far faster than it then went on."""
-    return any(_begins_with_a_leap(rows.take(rows[LIFE] == life)) for life in rows[LIFE][[0, -1]])
+    return any(_begins_with_a_leap(rows.take(rows[LIFE] == life)) for life in np.unique(rows[LIFE][[0, -1]]))
 
 
 def _begins_with_a_leap(life: LineColumns) -> bool:

@@ -17,7 +17,6 @@ from runlog.rules.checks.record import every_value
 from runlog.rules.defect import Defect, Episodes, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.timeline.columns import ATTEMPT, HAS_STEP, IS_PLACED, ROW, SCORE, SURVIVES, TRAINING, WARMUP
-from runlog.timeline.origin import FROM_ANOTHER_FILE
 from runlog.timeline.rows import Rows
 from runlog.timeline.run import Run
 
@@ -256,7 +255,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
         return lost if name == "train_loss" and len(np.unique(steps[lost])) >= _FEWEST_STEPS else None
     if name in run.series and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
         return lost  # only evaluations have the key, so each null stands for one
-    if name == "train_loss" and run.origins[name].why != FROM_ANOTHER_FILE:  # whose buffer may hold the last ones back
+    if name == "train_loss" and not run.origins[name].is_from_another_file:  # whose buffer may hold the last ones back
         last_row, count = int(rows[ROW][is_logged].max()), int(np.count_nonzero(is_logged))
         lost[is_later] |= _like_steps(run, rows.where(is_later), last_row, count)
     elif run.format in _TABLES:
