@@ -148,7 +148,8 @@ class StepTimes:
         if "step" in origins or "epoch" not in origins or key == MEAN_TIME_KEY or self._pace_ms is not None:
             return False
         epoch_count = 1 + np.count_nonzero(np.diff(self._sample(origins["epoch"].key or "")))
-        is_frequent = "rank" not in origins and 1 < epoch_count < len(self._sample(key)) / _MOST_TIMES_AN_EPOCH
+        rank_count = len(np.unique(self._sample(origins["rank"].key or ""))) if "rank" in origins else 1
+        is_frequent = 1 < epoch_count < len(self._sample(key)) / _MOST_TIMES_AN_EPOCH / max(1, rank_count)
         return bool(is_frequent) or says(key, "step_counter") or says(key, "batch_counter")
 
     def _names_its_unit(self, each: Candidate) -> bool:

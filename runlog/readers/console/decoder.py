@@ -71,11 +71,9 @@ class ConsoleDecoder(LineDecoder):
         found = [kind for kind, _ in self._planner.read(Pieces(f"{piece}\n".encode(), 1)) if kind.role == "record"]
         if not found or exception_in(piece)[0] or piece.endswith("  "):  # Rich pads a whole line
             return False
-        lines = (
-            re.split(r"[\r\n]", text.ANSI.sub("", self._recent.decode(errors="replace")))[1:]
-            if self._offset > _RECENT_BYTES
-            else self._recent.decode(errors="replace").splitlines()
-        )
+        lines = re.split(r"[\r\n]", text.ANSI.sub("", self._recent.decode(errors="replace")))
+        if self._offset > _RECENT_BYTES:  # the first is only the end of a line
+            del lines[0]
         opening = re.sub(r"\d+", "", piece)[:6]
         earlier = [each for each in lines if re.sub(r"\d+", "", each).startswith(opening) and each.strip()][-5:]
         last, *others = (re.split(r"[\s:=]", each.rstrip())[-1] for each in (piece, *earlier))

@@ -135,7 +135,7 @@ def _spread_out(bar: Bar, records: LineColumns, at: Array) -> Array | None:
     at_redraws = bar.redraws[STEP][at]
     if records.size > _MOST_RECORDS_A_STEP * (1 + np.count_nonzero(np.diff(at_redraws))):
         return None
-    if records.size > 2 and at[0] == at[-1] and "rank" not in records and bar.redraws[LIFE][-1] > 0:
+    if records.size > 2 and at[0] == at[-1] and not records.has_several_ranks() and bar.redraws[LIFE][-1] > 0:
         return None  # the bar was over before the first of them
     shown = np.unique(bar.redraws[STEP])
     steps = bar.redraws[STEP][np.maximum(bar.redraws.before(records[POSITION]), 0)]
@@ -147,7 +147,7 @@ def _spread_out(bar: Bar, records: LineColumns, at: Array) -> Array | None:
     is_beyond = np.isnan(leaps) & (places >= sizes[:-1].max(initial=1)) & ~is_done
     if is_beyond.mean() > 1 - _MOST:  # the bar was no longer drawn, and says nothing of these
         return None
-    if "rank" in records or np.mean((places > 0) & (leaps > 1)) <= 1 - _MOST:
+    if records.has_several_ranks() or np.mean((places > 0) & (leaps > 1)) <= 1 - _MOST:
         return at_redraws
     bar.notes.append(_SPREAD)
     return np.asarray(steps + places * np.nan_to_num(leaps) // sharers)
@@ -188,8 +188,7 @@ def _stood_still(bar: Bar, records: LineColumns) -> bool:
 def _steps_of(bar: Bar, group: LineGroup, records: LineColumns, at: Array) -> Array | None:
     """Give each record's step on the bar, or None where the records are better left as they are."""
     if STEP in records:
-        has_ranks = len(np.unique(records.column("rank")[np.isfinite(records.column("rank"))])) > 1
-        return None if has_ranks or group.is_timed else _own_steps(bar, records, at)
+        return None if records.has_several_ranks() or group.is_timed else _own_steps(bar, records, at)
     steps, epochs = bar.redraws[STEP][at], records.column(EPOCH)
     if _stood_still(bar, records):
         return None

@@ -29,6 +29,10 @@ class LineColumns(dict[str, Array]):
     def epochs_or_steps(self) -> Array:
         return self.column(EPOCH if EPOCH in self else STEP)
 
+    def has_several_ranks(self) -> bool:
+        ranks = self.get("rank", np.empty(0))
+        return len(np.unique(ranks[np.isfinite(ranks)])) > 1
+
     def take(self, rows: Array | slice) -> "LineColumns":
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return LineColumns(self)

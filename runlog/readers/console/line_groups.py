@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from runlog.readers.console import key_series, prefixes, tables
-from runlog.readers.console.counters import BARE, COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, STEP, TOTAL_STEPS
+from runlog.readers.console.counters import BARE, COUNTER_KEYS, EPOCH, EPOCHS, FRACTION, LEADING, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF, SECOND_COLUMN
 from runlog.readers.console.plans import Kind
@@ -186,8 +186,16 @@ def _closes_a_run(key: str) -> bool:
     return says(key, "closing_summary")
 
 
-def _signature(kind: Kind) -> tuple[object, ...]:
-    counters = frozenset(key for key in kind.keys if key in (*COUNTER_KEYS, EPOCH) or _closes_a_run(key))
+def _counters_among(parts: Mapping[Kind, LineColumns]) -> set[str]:
+    """List the keys that may count. A number that opens the lines and seldom moves is only `srun`'s label."""
+    labels = [lines.only([LEADING]) for lines in parts.values() if LEADING in lines and "rank" in lines]
+    moves = np.diff(LineColumns.stacked(labels)[LEADING]) if labels else np.empty(0)
+    counters = {*COUNTER_KEYS, EPOCH}
+    return counters - {LEADING} if 2 * np.count_nonzero(moves) < len(moves) else counters
+
+
+def _signature(kind: Kind, may_count: set[str]) -> tuple[object, ...]:
+    counters = frozenset(key for key in kind.keys if key in may_count or _closes_a_run(key))
     if FRACTION in kind.keys and not counters and any(map(is_loss, kind.keys)):  # other work may be counted so too
         counters = frozenset([FRACTION])
     return kind.role, kind.dialect, kind.split, kind.label, kind.is_dictionary, kind.role == "bar" or counters
@@ -287,10 +295,11 @@ def _without_recaps(parts: Mapping[Kind, LineColumns]) -> Mapping[Kind, LineColu
 def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     """Gather the kinds of line into groups, the largest first."""
     by_signature: dict[tuple[object, ...], list[tuple[Kind, set[str], list[LineColumns]]]] = {}
+    may_count = _counters_among(parts)
     for kind, lines in sorted(
         _with_names(_without_recaps(parts)), key=lambda each: (-each[1].size, each[1][POSITION][0])
     ):
-        related, keys = by_signature.setdefault(_signature(kind), []), _keys_to_share(kind)
+        related, keys = by_signature.setdefault(_signature(kind, may_count), []), _keys_to_share(kind)
         if own := next(
             (members for _, its_keys, members in related[:_MOST_GROUPS] if _are_alike(its_keys, keys)), None
         ):

@@ -299,7 +299,7 @@ def _with_its_labels(pairs: Pairs, sample: SampleLine) -> Pairs:
 
 def in_table_row(sample: SampleLine) -> Pairs | None:
     """One pair between bars, as Stable Baselines and rl-games print them."""
-    row = re.fullmatch(r"[|\u2502]?\s*([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+?)[\s|\u2502]*", sample.original)
+    row = re.fullmatch(r"\s*(?:[|\u2502]\s*)?([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+?)[\s|\u2502]*", sample.original)
     value = row and value_at(sample, *row.span(2))
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
 

@@ -16,6 +16,7 @@ from runlog.readers.console.plans import Kind, LinePlan, plan_of
 from runlog.readers.console.prefilter import (
     HOLDS_A_WORD,
     MAY_MATTER,
+    MESSAGE_START,
     MOST_WORDINGS,
     STATES_A_FIGURE,
     is_worth_planning,
@@ -71,7 +72,7 @@ def _built_in_plan(text: str, spans: tuple[Span, ...]) -> LinePlan | None:
 class Planner:
     def __init__(self, dialects: Sequence[Dialect]) -> None:
         self._dialects, self._is_built_in = dialects, list(dialects) == built_in_dialects()
-        words = "|".join(filter(None, (each.words for each in dialects)))
+        words = "|".join(filter(None, (each.words for each in dialects))).replace("^", MESSAGE_START)
         patterns = tuple(f"(?i:{each})" for each in (*MAY_MATTER, words) if each)
         self._reads_every_line = not all(each.is_built_in for each in dialects)
         self._patterns = (".",) if self._reads_every_line else patterns

@@ -1,6 +1,5 @@
 """What a shape of line is, and which of its numbers feeds which key. Dialects are tried first, then general rules."""
 
-import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +14,9 @@ from runlog.records.vocabulary import term
 
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
 
+_COMMENT = re.compile(rf"[\s|]*#(?!##|\d|(?:# ?)?(?i:{term('counter').pattern}\W*\d| ?{term('score').pattern}: \d+\.))")
 _CODE = re.compile(
-    rf"^[\s|]*(?:#(?!##|\d|(?:# ?)?(?i:{term('counter').pattern}\W*\d| ?{term('score').pattern}: \d+\.))"
-    r"|//|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
+    r"^[\s|]*(?://|>>> *\w+(?:[.(]| =| import)|def |if |for [\w, ]+ in )"
     r"""|\b(?:print\w*|log\w*|info|write|echo|assert)\(|\bf["']"""
     r"|\{[a-zA-Z_][\w.]*(?::[^}\s]{0,12})?\}|File \""
     r"|(?:Namespace|Config|Arguments)\(|(?:^|\s)--[a-z]+[-_a-z]*[ =]|\w\.{4,} "
@@ -40,7 +39,7 @@ _INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$
 _OF_LOSSES = re.compile(r"\blosses\b|\bloss\W*$", re.IGNORECASE)
 _ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
-_FEWEST_LOGGED_COLUMNS = 3
+_MOST_PREFIXES = 4
 _COARSEST_MEASURED_DIGIT = 0.0005  # a setting, such as a loss's weight, has fewer digits
 
 
@@ -68,6 +67,8 @@ class LinePlan:
 
 
 def _plan(role: Role, cells: dict[str, Formula], split: str | None = None, label: str = "") -> LinePlan:
+    if role != "record" or not cells.keys().isdisjoint((*counters.NAMED_COUNTERS, counters.BARE)):
+        cells = {key: each for key, each in cells.items() if key != counters.LEADING}
     return LinePlan(Kind(role, tuple(cells), split, label), tuple(cells.values()))
 
 
@@ -116,7 +117,8 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:
         sample.blank(dictionary.start(), sample.text.rfind("}", dictionary.start()) + 1 or len(sample.text))
-    if _CODE.search(sample.text) or (dictionary and inside is None):
+    is_a_comment = prefixes.TIME_OF_DAY not in cells and _COMMENT.match(sample.text)
+    if is_a_comment or _CODE.search(sample.text) or (dictionary and inside is None):
         return None
     is_of_settings = dictionary and _INTRODUCES_SETTINGS.search(sample.text, 0, dictionary.start())
     if is_of_settings and inside and not any(map(is_loss, inside.cells)):
@@ -195,68 +197,45 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     return None
 
 
-def _logged_table(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
-    """Read a table's row or header that stands after a logger's prefix."""
-    if not (start := prefixes.message_start(sample)):
-        return None
-    columns = tables.cells_of(sample, len(sample.text), start)
-    if tables.width_of(tuple(columns)) >= _FEWEST_LOGGED_COLUMNS:
-        return _plan("table row", cells | columns)
-    names = tables.names_of(sample.original[start:])
-    is_header = names and len(names) >= _FEWEST_LOGGED_COLUMNS and any(map(is_loss, names))
-    return LinePlan(Kind("header", names), ()) if names and is_header else None
-
-
-def _general(sample: SampleLine) -> LinePlan | None:
+def _general(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
+    """Plan a message by the general rules. `cells` are those of its prefixes."""
     cut_bar = re.search(r":(?: +\d+)? *$", sample.text)  # a narrow terminal leaves no more of one
     if columns := tables.cells_of(sample, cut_bar.start() if cut_bar else len(sample.text)):
-        return _plan("table row", columns)
+        return _plan("table row", cells | columns)
     if row := tables.row_of_a_split(sample):
-        return _plan("table row", row[1], row[0])
-    if not re.search(r"[^\W\d_e]{2}|[%/]|[Ff]1", sample.text):
+        return _plan("table row", cells | row[1], row[0])
+    if not re.search(r"[^\W\d_e]{2}|[%/\u4e00-\u9fff]|[Ff]1", sample.text):
         return None
     if names := tables.names_of(sample.text):
         return LinePlan(Kind("header", names), ())
-    cells = prefixes.peel(sample)
+    cells = cells | prefixes.peel(sample)
     if bar := bars.find(sample):
         return _bar(sample, bar, cells)
-    return _logged_table(sample, cells) or _record(sample, cells)
+    return _record(sample, cells)
 
 
-def _by_a_dialect(sample: SampleLine, dialects: Sequence[Dialect]) -> tuple[bool, LinePlan | None]:
-    """Say whether a dialect claims the line, and give its plan unless it ignores it."""
-    for dialect in dialects:
-        if claim := dialect.claim(sample):
-            split, cells = claim
-            if split == "ignore":
-                return True, None
-            cells = prefixes.peel(sample) | cells
-            if dialect.reads_pairs:
-                cells = counters.peel(sample) | pairs.in_text(sample).cells | cells
-            plan = _plan("record", {dialect.renames.get(key, key): each for key, each in cells.items()}, split)
-            return True, replace(plan, kind=replace(plan.kind, dialect=dialect))
-    return False, None
-
-
-def _with_cells(plan: LinePlan, cells: dict[str, Formula]) -> LinePlan:
-    added = {key: each for key, each in cells.items() if key not in plan.kind.keys}
-    return LinePlan(replace(plan.kind, keys=(*added, *plan.kind.keys)), (*added.values(), *plan.formulas))
-
-
-def _of_the_message(sample: SampleLine, dialects: Sequence[Dialect]) -> tuple[bool, LinePlan | None]:
-    """Read what follows a logger's or a launcher's prefix, if it is known only when it fills a line."""
-    cells = prefixes.peel(sample)
-    if not (start := prefixes.end_of(sample)):
-        return False, None
-    is_claimed, plan = _by_a_dialect(sample.rest_from(start), dialects)
-    if not is_claimed and (row := pairs.in_table_row(sample.rest_from(start))):
-        is_claimed, plan = True, _judged(sample, row.cells, None, is_dictionary=False)
-    return is_claimed, plan and _with_cells(plan, cells)
+def _by_a_dialect(
+    sample: SampleLine, dialect: Dialect, split: str, cells: dict[str, Formula], of_prefixes: dict[str, Formula]
+) -> LinePlan:
+    cells = of_prefixes | prefixes.peel(sample) | cells
+    if dialect.reads_pairs:
+        cells = counters.peel(sample) | pairs.in_text(sample).cells | cells
+    plan = _plan("record", {dialect.renames.get(key, key): each for key, each in cells.items()}, split)
+    return replace(plan, kind=replace(plan.kind, dialect=dialect))
 
 
 def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:
-    """None for a line that says nothing about training."""
-    is_claimed, plan = _by_a_dialect(sample, dialects)
-    if not is_claimed:
-        is_claimed, plan = _of_the_message(copy.copy(sample), dialects)  # it blanks the prefix out
-    return plan if is_claimed else _general(sample)
+    """Plan a line, or give None if it says nothing about training.
+
+    The prefixes of loggers and launchers come off one at a time, and what is left is read as a line of its own.
+    """
+    of_prefixes: dict[str, Formula] = {}
+    for _ in range(_MOST_PREFIXES):
+        for dialect in dialects:
+            if claim := dialect.claim(sample):
+                return None if claim[0] == "ignore" else _by_a_dialect(sample, dialect, *claim, of_prefixes)
+        cells, start = prefixes.first_prefix(sample)
+        if not start:
+            break
+        sample, of_prefixes = sample.rest_from(start), of_prefixes | cells
+    return _general(sample, of_prefixes)

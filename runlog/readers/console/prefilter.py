@@ -28,9 +28,13 @@ _ANY_SCORE = f"(?:(?:^|[^a-z0]){_SCORE}[^a-z]|0{_SCORE}[^a-z0]|{_NUMBERED_SCORE}
 _SHORT_WORD = _in_a_layout("counter", "training_label", "split")
 _OTHER_WORD = _in_a_layout("tokens", "evaluation_heading", "resume_notice")
 _MEASURE = _in_a_layout("measure", "memory_peak")
-_BAR = r"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|^[^a-z0]*0+ ?/ ?0"  # or a counter without a word
-_TABLE_ROW = r"^[^a-z0]*(?:all +)?0(?:[^a-z]|\x1b\[[0;]*m|0 ?[a-z]{1,3}\b|0e|n/?an?)*$"
-_LOGGED_ROW = r"(?:info|debug|0:00:00)[^a-z]*(?:[a-z_.]+: )?[ |]*0[ 0/]*[ |\t]+-?0+\.0+%?[ |\t]+-?0+\.0[^a-df-z]*$"
+# Where a message may begin: at the line's start, or after the end of a launcher's or a logger's prefix.
+MESSAGE_START = (
+    r"(?:^|^ *0+: |(?:0:00:00[.,0]*z?|info|debug|py:0+|:0+ -|pid=0[^)]*\)|(?:rank|default)0+|<std...>"
+    r"|[-_]0+  +\|)[^a-z0]*(?:[a-z_.]+(?::| -) *)?)"
+)
+_BAR = rf"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|{MESSAGE_START}[^a-z0]*0+ ?/ ?0"  # or a counter without a word
+_TABLE_ROW = rf"{MESSAGE_START}[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{{1,3}}\b|0e|n/?an?)*$"
 
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
 MAY_MATTER = (
@@ -39,22 +43,21 @@ MAY_MATTER = (
     rf"{_WORD_START}{_SHORT_WORD}0|(?:^|[^a-z0]){_SCORE}0",
     rf"{_NUMBERED_SCORE}(?:[^a-z0]+{_VALUE}|[^a-z0][^0]{{0,20}}(?:0+\.0|nan))",
     rf"0[ -]?(?:{_COUNTER}|{_in_a_layout('tokens')})(?:[^a-z0_]|$)",  # a number before its word
-    rf"^0+ {_in_a_layout('split')} ",
+    rf"{MESSAGE_START}0+ {_in_a_layout('split')} ",
     _BAR,
-    rf"^[^a-z]*{_COUNTER}\b|(?:\b{_COUNTER}\b|^e +#  )[^0]*{_LOSS}",  # a table's header
+    rf"{MESSAGE_START}[^a-z]*{_COUNTER}\b|(?:\b{_COUNTER}\b|\be +#  )[^0]*{_LOSS}",  # a table's header
     rf"{_ANY_SCORE}.*{_ANY_SCORE}",
-    rf"^[^a-z0]*(?:[a-z]+[^a-z0]{{2,}})?{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
-    rf"^[^a-z0]*{_in_a_layout('split_key')}[^a-z0]{{2}}[^0]*(?:{_LOSS}|{_SCORE})",
+    rf"{MESSAGE_START}[^a-z0]*(?:[a-z]+[^a-z0]{{2,}})?{_in_a_layout('split')}[^a-z0]+{_in_a_layout('split')}[^0]*$",
+    rf"{MESSAGE_START}[^a-z0]*{_in_a_layout('split_key')}[^a-z0]{{2}}[^0]*(?:{_LOSS}|{_SCORE})",
     _TABLE_ROW,
-    _LOGGED_ROW,
-    rf"(?:^|[^a-z /]|[^a-z] |info |debug ){_in_a_layout('evaluation_heading', 'resume_notice')}(?:[^a-z]|$)",
+    rf"(?:^|[^a-z /]|[^a-z] |info |debug |0z ){_in_a_layout('evaluation_heading', 'resume_notice')}(?:[^a-z]|$)",
 )
 
 # Whatever those match, this does too. Their union outgrows the automaton that Polars keeps, and is then a hundred times
 # slower on prose, while this one only looks for words.
 HOLDS_A_WORD = (
     rf"{_LOSS}|{_MEASURE}|{_WORD_START}(?:{_SHORT_WORD}|{_SCORE}|{_OTHER_WORD})(?:[^a-z]|$)"
-    rf"|{_NUMBERED_SCORE}[^a-z0]|{_BAR}|{_TABLE_ROW}|{_LOGGED_ROW}"
+    rf"|{_NUMBERED_SCORE}[^a-z0]|{_BAR}|{_TABLE_ROW}"
 )
 
 # A log with more wordings of free text is full of samples. A further one is read only if it states a figure.

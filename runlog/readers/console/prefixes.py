@@ -1,5 +1,6 @@
 """What loggers and launchers put before a message: a time, a rank, a level and a place in the source."""
 
+import copy
 import re
 import time
 
@@ -8,6 +9,7 @@ import numpy as np
 from runlog.readers.console.counters import LEADING
 from runlog.readers.console.values import Formula, SampleLine
 from runlog.records import clocks
+from runlog.records.keys import is_a_result, split_of
 from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
 from runlog.records.vocabulary import term
@@ -17,25 +19,30 @@ CLOCK_KEY = "_clock(s)"  # from stamps without a year, which place nothing in ti
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+_ZONE_NAME = r"(?-i:UTC|MSK|(?!TEST|BEST)[A-Z]{2,3}T)\b"
 _TIME = r"(?P<time>\d\d?[:.-]\d\d[:.-]\d\d(?:\.\d+)?)(?:[,:](?P<fraction>\d{3,6}))?(?: ?(?P<half>[ap]m)\b)?"
 _STAMPS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"(?<![\d/_-])(?P<date>\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}})(?:[T_:-]|,? +){_TIME}"
         r"(?P<zone>Z\b|[-+]\d\d:?\d\d)?",
-        rf"(?:\w{{3}},? )?(?P<date>(?:\d\d?[ -])?{_MONTH}[ -]+\d+(?:,? \d{{4}})?) {_TIME}"
-        rf"(?: [A-Z]{{3,4}}\b)?(?P<year> \d{{4}}\b)?",
+        rf"(?:{_WEEKDAY},? )?(?P<date>(?:\d\d?[ -])?{_MONTH}[ -]+\d+(?:,? \d{{4}})?) {_TIME}"
+        rf"(?: {_ZONE_NAME})?(?P<year> \d{{4}}\b)?",
         rf"(?<![\w/:.-])(?:[IWEF](?=\d{{4}} ))?(?P<date>\d\d[-/]\d\d|\d{{4}}|\d{{8}})[ _-]{_TIME}",
         rf"(?:^|(?<=\[)|(?<=INFO )|(?<=^\|))\s*(?=\d\d:){_TIME}(?![<\d]|, +[\d?]\S*(?:it/s|s/it))",
     )
 ]
 _RANK = re.compile(
-    r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?|^\[\d+,(\d{1,6})\]<std(?:out|err)>:"
-    r"|^ *(\d{1,4}): (?=[\[ a-z{]|\d{4}-)"
+    r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?"
     r"|(?<![\w-])(?<!lora )(?:global[ _]|local[ _])?rank[ :=_]{0,2}(\d{1,6})(?:/\d+)?(?![\w.@-]|: *\d+\.)",
     re.IGNORECASE,
 )
-_BARE_RANK = 3  # the group of `srun --label`
+# Those of `srun --label`, torchrun, mpirun, Ray and Docker Compose.
+_LAUNCHER = re.compile(
+    r" *(?P<bare>\d{1,4}): |\[(?:rank|default)(\d{1,6})\]: ?|\[\d+,(\d{1,6})\]<std(?:out|err)>:|\(\w+ pid=\d+[^)]*\) "
+    rf"|(?!(?i:{term('counter').pattern}|{term('training_label').pattern})[-_]\d)[\w.-]+[-_]\d+  +\| ?"
+)
 # A key with its value, which is no logger's name.
 _A_KEY = (
     rf"(?i:\w*(?:{term('loss').pattern}|{term('split').pattern}_?{term('score').pattern})\w*:\s*(?:-?\d+[.e]|nan|-?inf)"
@@ -47,10 +54,11 @@ _LOGGER = re.compile(
     r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
     r"|^\[NeMo [^\]]*\]"  # it ends in the source's name and line, such as `wer:318`
     r"|(?<=- )\d+:\d\d:\d\d - "  # a time since the start
-    rf"|^(?!(?i:{term('counter').pattern}|{term('training_label').pattern})[-_]\d)[\w.-]+[-_]\d+  +\|"  # Docker Compose
 )
-_AFTER_A_PREFIX = re.compile(r"(?:[\s\]):|]|-\s)*(?:[\w.]+: )?")
-_CLOSES_A_PREFIX = re.compile(r"[\]):|]*(?: +[-|:](?= ))? ?")
+_UNREAD = re.compile(r"[^\W_]")
+_CLOSES_A_PREFIX = re.compile(r"(?:(?<![:|] )[\]):|]*(?: +(?:-|[|:](?=.*[a-z]))(?= ))?[ \t]?)?")
+_LOGGERS_NAME = re.compile(r"([a-z_][a-z_.]*) -(?:   | )")  # Hugging Face's scripts put three spaces after it
+_NAME_BEFORE_A_TABLE = re.compile(r"[a-z_][\w.]*: (?=[ |]*(?:(?:[-+\d./%]+[ |\t]+){2}[-+\d]|\w+ *\|[^:=]*\|))")
 _FIGURE = re.compile(rf"\b(?:{term('loss').pattern}|{term('counter').pattern})\W*\d|it/s|s/it", re.IGNORECASE)
 
 
@@ -95,8 +103,6 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
     cells = _stamp(sample)
     while rank := _RANK.search(sample.text, 0, 2000):
         cells.setdefault("rank", sample.number(*rank.span(rank.lastindex or 0)))
-        if rank.lastindex == _BARE_RANK:  # it may as well be the step
-            cells[LEADING] = cells["rank"]
         sample.blank(*rank.span())
     for logger in _LOGGER.finditer(sample.text[:300]):
         if not _FIGURE.search(logger[0]):
@@ -104,23 +110,33 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
     return cells
 
 
-def _last_peeled(sample: SampleLine) -> int:
-    characters = enumerate(zip(sample.text[:300], sample.original))
-    return 1 + max((at for at, (peeled, printed) in characters if peeled != printed), default=-1)
+def _is_a_loggers_name(word: str) -> bool:
+    """Tell `__main__` or `trainer` from a word that opens the message, as in `INFO - valid - loss 0.3`."""
+    return not (split_of(word) or is_a_result(word) or term("evaluation_heading").is_in(word))
 
 
-def end_of(sample: SampleLine) -> int:
-    """Find the end of what `peel` has blanked out, if that opens the line. Otherwise give 0."""
-    end = _last_peeled(sample)
-    closing = _CLOSES_A_PREFIX.match(sample.original, end)
-    return closing.end() if end and closing and not re.search(r"\w", sample.text[:end]) else 0
+def _message_start(sample: SampleLine) -> int:
+    """Find where the message begins, after what `peel` has blanked out at the line's start. Otherwise give 0."""
+    unread = _UNREAD.search(sample.text)
+    characters = enumerate(zip(sample.text[: unread.start() if unread else None], sample.original))
+    end = 1 + max((at for at, (peeled, printed) in characters if peeled != printed), default=-1)
+    if not end or not (closing := _CLOSES_A_PREFIX.match(sample.original, end)):
+        return 0
+    name = _LOGGERS_NAME.match(sample.original, closing.end())
+    if name and _is_a_loggers_name(name[1]):
+        return name.end()
+    return (_NAME_BEFORE_A_TABLE.match(sample.original, closing.end()) or closing).end()
 
 
-def message_start(sample: SampleLine) -> int:
-    """Find where the message begins, after what `peel` has blanked out and the name of the function that logged it."""
-    end = _last_peeled(sample)
-    rest = _AFTER_A_PREFIX.match(sample.original, end)
-    return rest.end() if end and rest else 0
+def first_prefix(sample: SampleLine) -> tuple[dict[str, Formula], int]:
+    """Read the prefix that opens a line, and say where it ends. That is 0 if there is none."""
+    if (launcher := _LAUNCHER.match(sample.text)) is None:
+        peeled = copy.copy(sample)
+        return peel(peeled), _message_start(peeled)
+    cells = {"rank": sample.number(*launcher.span(launcher.lastindex))} if launcher.lastindex else {}
+    if launcher["bare"]:  # it may as well be the step
+        cells[LEADING] = cells["rank"]
+    return cells, launcher.end()
 
 
 def _since_1970(years: Array, months: Array, days: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from runlog.readers.streams.text import count_byte
+from runlog.readers.streams.text import ANSI, count_byte
 from runlog.records.markers import Array, Floats, Indices
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ _REMEMBERED_BYTES = 2 * 2**20
 def _matches(layouts: "pl.Series", patterns: Iterable[str]) -> Array:
     """Tell which layouts match any pattern. Each is tried on what is left, since a union's automaton is far larger."""
     is_found = np.zeros(len(layouts), bool)
+    if layouts.str.contains("\x1b", literal=True).any():
+        layouts = layouts.str.replace_all(ANSI.pattern, "")
     for pattern in patterns:
         if is_found.all():
             break
@@ -53,7 +55,7 @@ class _Search:
         size = sum(map(len, layouts))
         self._bytes_held, self._bytes_searched = self._bytes_held + size, self._bytes_searched + size
         if size < _WORTH_A_QUERY_BYTES or self._bytes_searched < _WORTH_AN_IMPORT_BYTES:
-            return [self._search(layout.decode(errors="replace")) is not None for layout in layouts]
+            return [self._search(ANSI.sub("", layout.decode(errors="replace"))) is not None for layout in layouts]
         import polars as pl
 
         return list(_matches(pl.Series(layouts, dtype=pl.Binary).cast(pl.String), self._patterns).tolist())
@@ -127,7 +129,7 @@ class Pieces:
         return groups
 
     def layouts(self, *wanted: str) -> Iterable[tuple[bytes, Indices]]:
-        """Return the layouts that match any pattern, each with its pieces, in order of first appearance."""
+        """Return the layouts that match any pattern, colours aside, with their pieces, in order of first appearance."""
         if len(self._block) < _SMALL_BYTES:
             groups = self._small_groups
             return [(layout, np.array(groups[layout])) for layout in _search_for(wanted).among(groups)]

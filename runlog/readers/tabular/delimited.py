@@ -3,6 +3,7 @@
 import csv
 import re
 import string
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -36,7 +37,7 @@ _NOT_A_NAME = re.compile(
     re.IGNORECASE,
 )
 _PRINTED_LOSS = re.compile(rf"(?!\s*#).*?{term('loss').pattern}.{{0,20}}\d\.\d", re.IGNORECASE)
-_BAR = re.compile(r"\d%\|")
+_DRAWN = re.compile(r"\d%\||\x1b\[")  # a bar, or a colour
 _TWO_COLUMNS = re.compile(r"-?\d+\.\d+ +-?\d")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
@@ -45,6 +46,8 @@ _DOT_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
 _AN_ERROR = re.compile(r"(?:error|exception)\b.*: ", re.IGNORECASE)
 _A_LOGGERS_TIME = re.compile(r":\d\d,\d{3}[\] :]")  # its comma parts no cells
+_FIRST_WORD = re.compile(r" *(?:\[[\d,]+\]|[\w(\[])[^\s,;|]*[ :]")
+_ZEROED = str.maketrans("123456789", "0" * 9)
 _TITLE_ROWS = 60
 _MOST_CLASSES_A_LOSS = 30
 _SAMPLE_ROWS = 200
@@ -114,6 +117,12 @@ def _is_in_a_jobs_output(lines: list[str], place: int, separator: str, row_count
     return printed > max(1, row_count / _MOST_CLASSES_A_LOSS)
 
 
+def _shared_prefixes(lines: list[str]) -> tuple[str, ...]:
+    """Find a word that opens nearly every line, as a launcher's or a logger's does. No header begins with it."""
+    words = Counter(found[0].translate(_ZEROED) for found in map(_FIRST_WORD.match, lines) if found)
+    return tuple(word for word, count in words.items() if count > max(2, 0.8 * len(lines)))
+
+
 def _one_column(lines: list[str]) -> TableLayout | None:
     """Find a loss's name above bare numbers."""
     name, *cells = [line.strip().strip('"') for line in lines] or [""]
@@ -154,8 +163,9 @@ def find_layout(head: Head) -> TableLayout | None:
     # Any text has spaces, so they separate cells only where some line begins with a number or a split.
     has_bare_numbers = any(_is_a_bare_cell(cell) for line in lines for cell in line.split(maxsplit=1)[:1])
     separators = [each for each in SEPARATORS if each != " " or has_bare_numbers]
+    prefixes = _shared_prefixes(lines)
     for index, line in enumerate(lines[:_TITLE_ROWS]):
-        if _BAR.search(line):
+        if _DRAWN.search(line) or line.translate(_ZEROED).startswith(prefixes):
             continue
         for separator in separators:
             if separator not in line or not _is_header(names := split(line.lstrip("# "), separator)):

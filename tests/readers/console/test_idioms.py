@@ -54,3 +54,25 @@ def test_an_idiom(name):
     has(report, {"steps/last": idiom["last"], "steps/resumes": 0})
     has(report, {key: value if word in idiom["gives"] else None for word, (key, value) in held.items()}, rel=0.001)
     assert not report.trainings
+
+
+WRAPPINGS = {
+    "srun": "0: {}",
+    "torchrun": "[default0]:{}",
+    "mpirun": "[1,0]<stdout>:{}",
+    "Ray": "\x1b[36m(RayTrainWorker pid=4242)\x1b[0m {}",
+    "Docker Compose": "trainer-1  | {}",
+    "a logger with its name last": "INFO - __main__ -   {}",
+    "a colour": "\x1b[32m{}\x1b[0m",
+}
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_a_prefix_or_a_colour_changes_no_figure(name):
+    text = printed(IDIOMS[name])
+    keys = ("steps/last", "loss/last", "loss/val_last", "latency/p50_ms", "score/last")
+    wanted = {key: summary(text).metrics[key] for key in keys}
+    for wrapping, form in WRAPPINGS.items():
+        if "INFO" not in form or "INFO" not in text:
+            report = summary("".join(f"{form.format(line)}\n" for line in text.splitlines()))
+            assert {key: report.metrics[key] for key in keys} == wanted, wrapping
