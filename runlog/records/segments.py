@@ -76,6 +76,8 @@ def starts_again_in_each_epoch(steps: Array, epochs: Array) -> bool:
     is_new_epoch = epochs[1:] > epochs[:-1]
     if not is_new_epoch.all() and np.array_equal(np.diff(steps), ~is_new_epoch):
         return False  # the epochs are within each step, as they are within a federated round
+    if (steps[1:] >= steps[:-1]).all() and steps[-1] > _SEVERAL_TIMES * steps[0] > 0:
+        return False  # it only seems to stand still, as one does that is rounded to `1.2M`
     # One row for each epoch may always show the same step. Among many rows, a repeat is just the epoch's last again.
     goes_back = np.less_equal if len(steps) <= 2 * (1 + np.count_nonzero(np.diff(epochs))) else np.less
     restarts = np.count_nonzero(is_new_epoch & goes_back(steps[1:], steps[:-1]))

@@ -15,6 +15,9 @@ from runlog.timeline.rows import Rows, is_constant, starts_of_runs
 _COARSE_TICKS = 10  # a clock with fewer ticks than this between rows cannot time one row
 _TICKS_A_WINDOW = 20
 _FEWEST_TICKS = 5
+_FEWEST_MEANS = 24
+_SETTLED = 0.25  # of its early moves
+_MOST_STILL = 0.1  # of the rows, at which a clock that can time them has not moved
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Derived:
     averaged_rows: int = 1  # how many rows each derived step time is the mean of
     is_clock_too_coarse: bool = False
     rate_is_running_average: bool = False
+    time_is_running_average: bool = False  # so every step is given its last value
     is_checked_by_clock: bool = False  # logged step times stand for several steps each, and a clock bounds them
 
 
@@ -31,11 +35,15 @@ def clock_of(rows: Rows, order: tuple[str, str] = ("elapsed_s", "timestamp")) ->
     return next((name for name, count in counts.items() if count > 1 and 2 * count >= max(counts.values())), None)
 
 
+def _often_stands_still(rises_s: Array) -> bool:
+    return bool(np.count_nonzero(rises_s == 0) > _MOST_STILL * np.count_nonzero(np.isfinite(rises_s)))
+
+
 def _coarse_tick_s(rises_s: Array) -> float | None:
     """Find the tick of a clock that moves too rarely to time a row, so that most would read 0 or one tick."""
     if not rises_s.any():
         return None
-    if np.count_nonzero(rises_s == 0) > 0.1 * len(rises_s):
+    if _often_stands_still(rises_s):
         return float(np.median(rises_s[rises_s > 0]))
     usual_s = np.median(rises_s)
     is_in_seconds = len(rises_s) >= 10 and np.mean(rises_s == np.round(rises_s)) > 0.9
@@ -49,13 +57,23 @@ def _window_rows(rises_s: Array, tick_s: float) -> int:
 
 
 def _seconds_per_step(rows: Rows, clock: str, derived: Derived) -> Array:
+    """Time the steps by the clock. A last attempt that logs more often than the clock ticks is timed apart."""
     rise_s, steps = clock_increase(rows, clock)
+    last = int(np.searchsorted(rows[ATTEMPT], rows[ATTEMPT][-1]))
+    if last and _often_stands_still(rise_s[last:]) and not _often_stands_still(rise_s[:last]):
+        parts = slice(last), slice(last, None)
+        return np.concatenate([_averaged_s(rise_s[part], steps[part], derived) for part in parts])
+    return _averaged_s(rise_s, steps, derived)
+
+
+def _averaged_s(rise_s: Array, steps: Array, derived: Derived) -> Array:
+    """Divide the clock's rises by their steps, over as many rows as its ticks need."""
     known = np.flatnonzero(np.isfinite(rise_s))
     tick_s = _coarse_tick_s(rise_s[known])
     derived.averaged_rows = window = _window_rows(rise_s[known], tick_s) if tick_s else 1
     if (window > 1 and np.count_nonzero(rise_s[known]) < _FEWEST_TICKS) or not rise_s[known].any():
         derived.is_clock_too_coarse = bool(len(known))
-        return np.full(rows.size, np.nan)
+        return np.full(len(rise_s), np.nan)
     if window > 1:
         usual_s = np.median(rise_s[known])
         if usual_s:  # a pause keeps its own time, and stays out of the means
@@ -143,6 +161,18 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
     return step_s
 
 
+def _is_a_mean_since_the_start(rows: Rows, logged: Origin) -> bool:
+    """Tell a mean time that moves ever less, and in the end no more than one of so many steps could move it."""
+    is_timed = np.isfinite(rows["wall_ms"])
+    times_ms, steps = rows["wall_ms"][is_timed], rows["step"][is_timed].astype(float)
+    is_a_mean = any(says(logged.key or "", each) for each in ("mean", "mean_since_the_start"))
+    if not is_a_mean or logged.per_row or len(times_ms) < _FEWEST_MEANS or not (np.diff(steps) > 0).all():
+        return False
+    moves_ms, half = np.abs(np.diff(times_ms)), len(times_ms) // 2
+    has_settled = moves_ms[half:].mean() < _SETTLED * np.median(moves_ms[: len(times_ms) // 8])
+    return bool(has_settled and (moves_ms * steps[1:] / np.diff(steps) < times_ms[1:])[half:].all())
+
+
 def _for_one_step(rows: Rows) -> Array:
     """Divide each time by the steps of its row, or by all since the time before where most rows have none."""
     times_ms, timed = rows["wall_ms"].copy(), np.flatnonzero(np.isfinite(rows["wall_ms"]))
@@ -165,6 +195,9 @@ def derive(rows: Rows, origins: dict[str, Origin], warmup_steps: int, step_unit:
     clock, logged = clock_of(rows), origins.get("wall_ms")
     if logged and logged.per_row:
         rows["wall_ms"] = _for_one_step(rows)
+    if logged and not clock and _is_a_mean_since_the_start(rows, logged):
+        derived.time_is_running_average = True
+        rows["wall_ms"] = np.full(rows.size, rows["wall_ms"][np.isfinite(rows["wall_ms"])][-1])
     if "tokens_seen" in rows:
         _prepare_token_counter(rows)
     by_clock_s = _time_by_clock(rows, clock, derived) if clock else None

@@ -23,7 +23,9 @@ def _untimed_start(run: Run) -> Iterator[str]:
 
 
 def _step_times(run: Run) -> Iterator[str]:
-    if run.has_only_a_mean_time:
+    if run.derived.time_is_running_average:
+        yield f"`{run.origins['wall_ms'].key}` is a mean since the start, so only its last value is used."
+    elif run.has_only_a_mean_time:
         yield "The step time is the mean of the whole training, with its evaluations."
     if run.is_derived("wall_ms") and run.surviving.size and not run.derived.is_clock_too_coarse:
         yield from _untimed_start(run)

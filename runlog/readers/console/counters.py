@@ -111,7 +111,7 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 # In `loss at epoch 7: 1.5` and `loss epoch 7: 1.5`, the counter stands between a key and its value.
-_KEY_BEFORE = re.compile(r"[a-z] +(?:(?:at|after|of|for|in|on|@) (?:the )?)?$", re.IGNORECASE)
+_KEY_BEFORE = re.compile(r"[a-z)] +(?:(?:at|after|of|for|in|on|@) (?:the )?)?$", re.IGNORECASE)
 _VALUE_AFTER = re.compile(
     rf"(?: {term('step').pattern} \d+)?\s*(?:[:=]|is\b|was\b)[\s:=]*(?:[-\d]|nan|tensor)", re.IGNORECASE
 )

@@ -109,7 +109,8 @@ def _apart_by_set(lines: LineColumns, losses: dict[str, Array], steps: LineColum
     starts = np.flatnonzero(np.diff(places, axis=0, prepend=np.nan).any(axis=1))
     sizes = np.diff(starts, append=lines.size)
     count = int(np.median(sizes))
-    if "rank" in lines or len(starts) < 2 or not 1 < count <= _MOST_SETS or np.mean(sizes == count) < 0.8:
+    are_regular = len(starts) > 1 and 1 < count <= _MOST_SETS and np.mean(sizes == count) >= 0.8
+    if lines.has_several_ranks() or not are_regular:
         return None
     usual, (key, values) = starts[sizes == count], next(iter(losses.items()))
     if abs(np.median(values[usual] / values[usual + count - 1]) - 1) <= _ANOTHER_SET:
@@ -143,6 +144,17 @@ def ruined_last_pass(groups: list[LineGroup], steps: LineColumns, results: list[
                 alike = (each for each, _ in known if split_of(each) == group.split and loss_kind(each) == "plain")
                 name = next(alike, f"{group.split}_loss")
                 return [LineColumns(first.only([]) | {name: first[key], _BATCHES_KEY: np.full(1, batches.size)})]
+    return []
+
+
+def ruined_test(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:
+    """Keep a test's loss below the last step if it is not finite, though other lines give the validation loss."""
+    for group in groups:
+        if group.is_record and group.use == "passed over" and group.last_position > steps[POSITION][-1]:
+            last = _whole_evaluations(group, steps).take(slice(-1, None))
+            for key, values in _held_out_losses(group, last).items():
+                if split_of(key) == "test" and is_number(values).any() and not np.isfinite(values).any():
+                    return [LineColumns(last.only([]) | {key: values})]
     return []
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup
+from runlog.readers.console.tables import COLUMN
 from runlog.records.closing_summary import MEAN_LOSS
 from runlog.records.counting import FEWEST_STEPS_BETWEEN_EVALUATIONS, falls_like_a_loss, goes_wrong
 from runlog.records.keys import higher_is_better, is_loss, loss_kind, normalise, says, split_of
@@ -74,6 +75,12 @@ def _is_a_metric_of_a_bar(group: LineGroup, groups: list[LineGroup]) -> bool:
     return is_within and not any(map(is_loss, group.training_losses))
 
 
+def _are_a_bars_cut_redraws(group: LineGroup, groups: list[LineGroup]) -> bool:
+    """Tell a table's rows that are what a narrow terminal left of a bar, which is whole further down."""
+    bars = (each for each in groups if each.kind.role == "bar" and each.kind.label == COLUMN)
+    return any(each.measures == group.measures and each.last_position > group.last_position for each in bars)
+
+
 def _shows_little_of_each_epoch(group: LineGroup, summary: LineGroup) -> bool:
     """Tell a few batches an epoch, which leave its length far from known, where other lines sum up each epoch."""
     if STEP not in group.lines or TOTAL_STEPS in group.lines or STEP in summary.lines or EPOCH not in summary.lines:
@@ -100,6 +107,7 @@ def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
         for each in candidates
         if any(_has_only_parts_of(other, each) or _shows_little_of_each_epoch(each, other) for other in candidates)
         or _is_a_metric_of_a_bar(each, groups)
+        or _are_a_bars_cut_redraws(each, groups)
     ]
     # Lines that show a NaN or a blow-up are always weighed, since the others may not show it.
     candidates = [

@@ -18,8 +18,10 @@ _FEWEST_STEPS_ABOVE = 2  # a slow rank may print its opening lines after another
 _SETTINGS_BYTES = 200  # a line this long is a job's settings, and is evidence enough alone
 _ROUTINE_SHARE = 0.8
 _WORDS = re.compile(r"[^\W\d_]{3}.*[^\W\d_]{3}")
-# Libraries warn whenever they are called, and a bar, an array or a measured value may be printed at any time.
-_MAY_COME_ANY_TIME = re.compile(r"^\s|^[^0]{0,60}0+\.0{8,}$|warn|%\||^\W*(?:tensor|array)\(|grad_fn=", re.IGNORECASE)
+# Libraries warn whenever they are called, and a bar, a table, an array or a measured value may be printed at any time.
+_MAY_COME_ANY_TIME = re.compile(
+    r"^\s|^[^0]{0,60}0+\.0{8,}$|warn|%\||\|\s*$|^\W*(?:tensor|array)\(|grad_fn=", re.IGNORECASE
+)
 
 
 def _may_open_a_job(layout: bytes) -> bool:

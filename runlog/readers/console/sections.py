@@ -12,6 +12,7 @@ from runlog.records.markers import Array
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
 _FEWEST_LEVELS, _ANOTHER_LEVEL = 6, 1.5  # a factor
+_OTHER_SIZE = 1.02  # a factor, beyond what the rounding of a time and a rate explains
 
 
 def _is_an_evaluations_heading(group: LineGroup) -> bool:
@@ -184,6 +185,17 @@ def _under_a_tests_heading(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_marked & (group.lines.size - count >= max(2, count - 1)))
 
 
+def _on_other_data(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark Hugging Face's evaluations after its closing summary that are of another number of samples than before."""
+    ends = positions_of([each for each in groups if each.is_a_closing_summary])
+    samples = group.lines.column("eval_runtime") * group.lines.column("eval_samples_per_second")
+    is_after = group.lines[POSITION] > (ends[-1] if len(ends) else np.inf)
+    before = samples[~is_after & np.isfinite(samples)]
+    if not len(before):
+        return np.zeros(group.lines.size, bool)
+    return np.asarray(is_after & ((samples < before.min() / _OTHER_SIZE) | (samples > before.max() * _OTHER_SIZE)))
+
+
 def _cut_in_two(groups: list[LineGroup], group: LineGroup, is_marked: Array, splits: tuple[str | None, str]) -> None:
     """Replace a group by its unmarked lines and its marked ones, which get these splits."""
     parts = zip((~is_marked, is_marked), splits)
@@ -210,6 +222,6 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
         if (is_marked := _second_scores(group, marked)).any():
             _cut_in_two(marked, group, is_marked, ("train", "val"))
     for group in [each for each in marked if each.is_record and each.split == "val"][:_MOST_GROUPS_TRIED]:
-        if (is_marked := _under_a_tests_heading(group, marked)).any():
+        if (is_marked := _under_a_tests_heading(group, marked) | _on_other_data(group, marked)).any():
             _cut_in_two(marked, group, is_marked, ("val", "test"))
     return marked

@@ -184,6 +184,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     groups = [*groups, *test_passes]
     others = list(evaluations.rows_of(groups, rows, counts_like_steps))
     others += evaluations.ruined_last_pass(groups, rows, others)
+    others += evaluations.ruined_test(groups, rows)
     others += scores.rows_of(groups, rows)
     if not counts_like_steps:
         by_epoch.place(others, groups, rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from runlog.model.finding import Place
 from runlog.model.units import excerpt, number
-from runlog.records.keys import is_held_out, is_loss, score_named
+from runlog.records.keys import is_held_out, is_loss, score_named, split_of
 from runlog.records.log import Remark
 from runlog.records.markers import Array, is_given, is_null, is_number, is_unreadable
 from runlog.rules.checks.optimizer import SEARCH_STEPS, is_scale_falling
@@ -27,6 +27,7 @@ _FEWEST_STEPS = 3  # fewer may be a closing summary
 _LONGEST_GAPS = 3  # a value that is logged now and then is lost after this many of its longest gaps
 _FEWEST_OTHER_STEPS, _FEWEST_EVALUATIONS = 5, 2  # a mean over a batch that lacks its class is NaN now and then
 _MOST_OTHER_KEYS = 100
+_TEST_HINT = "Check the test data for NaN and for empty batches, and the weights that the test loaded."
 _OTHER_KEY_HINT = "Check how it is computed: look for a mean over no samples, or the logarithm of 0."
 _NOT_YET_MEASURED_HINT = "Nothing to do if no batch had been trained by then."
 _TABLES = ("csv", "tsv", "parquet")  # which have an empty cell for null and for absent alike
@@ -106,12 +107,23 @@ def _was_evaluated(run: Run, rows: Rows) -> bool:
     return run.validation_loss.finite.size > 0 or 2 * len(np.unique(rows["step"])) <= run.surviving.size
 
 
+def _is_of_a_closing_test(run: Run, key: str, rows: Rows) -> bool:
+    """Tell a test's loss that is logged only once a training of several steps is over."""
+    if split_of(key) != "test" or not is_loss(key) or not rows.size or run.surviving.size < _FEWEST_STEPS:
+        return False
+    return bool(rows["step"].min() >= run.surviving["step"][-1])
+
+
 def _lost_for_good(run: Run, key: str) -> Defect | None:
     """Find where a key turned NaN, if that has lasted far longer than it ever did before."""
     cells = run.log.table.dense(key)[run.records[ROW]]
     is_logged = is_number(cells) & run.records[SURVIVES] & run.records[IS_PLACED]
     rows, values = run.records.where(is_logged), cells[is_logged]
     finite = np.flatnonzero(np.isfinite(values))
+    if not len(finite) and _is_of_a_closing_test(run, key, rows):
+        place = place_from(run, rows, 0, float(values[0]))
+        message = f"{key} is {number(place.value)} after the last {run.step_unit}"
+        return replace(single(place, message, key, _TEST_HINT), at_most="warning", may_pass=True)
     if not len(finite) and not (key == run.key_of(SCORE) and _was_evaluated(run, rows)):
         return None
     first, longest_rows = int(finite.max(initial=-1)) + 1, int(np.diff(finite, prepend=-1).max(initial=1)) - 1
@@ -165,7 +177,7 @@ def _only_nan_since(remark: Remark) -> Defect:
     health="error",
     gate="GATE-TRAIN-007",
     finds="NaN or infinity in train_loss, grad_norm or lr. Any other loss or score that turns NaN and stays NaN is a "
-    "warning.",
+    "warning, and so is a closing test whose loss is NaN.",
     why="A NaN that reaches the weights never leaves them. Under `health`, a NaN gradient norm alone that recovered "
     "is only a warning, because fp16 training skips such steps by design.",
     method="A non-finite gradient norm that recovered is a note if it affects at most 2 rows or 2% of the rows after "
@@ -241,6 +253,12 @@ def _outlasts_its_gaps(logged: Array, lost: Array) -> bool:
     return bool(lost.max() - logged[-1] >= _LONGEST_GAPS * np.diff(logged).max())
 
 
+def _may_be_in_a_buffer(run: Run) -> bool:
+    """Tell losses that go to another file than the steps, or to another stream than the bar that counts them."""
+    uses = {each.use for each in run.log.line_kinds}
+    return run.origins["train_loss"].is_from_another_file or {"steps", "training bar"} <= uses
+
+
 def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
     run, cells, steps = context.run, rows[name], rows["step"]
     is_logged = is_number(cells)
@@ -255,7 +273,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
         return lost if name == "train_loss" and len(np.unique(steps[lost])) >= _FEWEST_STEPS else None
     if name in run.series and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
         return lost  # only evaluations have the key, so each null stands for one
-    if name == "train_loss" and not run.origins[name].is_from_another_file:  # whose buffer may hold the last ones back
+    if name == "train_loss" and not _may_be_in_a_buffer(run):
         last_row, count = int(rows[ROW][is_logged].max()), int(np.count_nonzero(is_logged))
         lost[is_later] |= _like_steps(run, rows.where(is_later), last_row, count)
     elif run.format in _TABLES:
@@ -275,7 +293,8 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
     why="orjson, serde, Polars and pandas write a NaN as null or as an empty cell, and some loggers leave it out.",
     hint="It is most likely a NaN. Resume from a checkpoint before it, and log NaN as it is.",
     method="The value must be missing on the last 3 steps or more, and for 3 times as long as it ever was before. A "
-    "training loss also counts if its key is absent, unless those rows are evaluations or have another loss. Where "
+    "training loss also counts if its key is absent, unless those rows are evaluations, have another loss, or are a "
+    "progress bar's beside printed losses, which a buffer may hold back. Where "
     "only evaluations have the key of the validation loss or the score, one null at the end is enough.",
     false_alarms="A program that stops logging the value on purpose.",
     sees_every_training=True,

@@ -121,3 +121,14 @@ def test_a_summary_alone_is_a_run():
 
 def test_each_summary_ends_a_short_training():
     assert len(summary("".join(map(too_short_to_log, (2.5, 2.4, 2.3)))).trainings) == 3
+
+
+@pytest.mark.parametrize(("samples", "last"), [(400, 1.5), (200, 7.5)], ids=["other data", "the same data"])
+def test_an_evaluation_after_the_summary_is_a_test_if_it_has_other_samples(samples, last):
+    def evaluation(loss, count, epoch):
+        return {"eval_loss": loss, "eval_runtime": 2.0, "eval_samples_per_second": count / 2, "epoch": epoch}
+
+    records = [each for n in (1.0, 2.0, 3.0) for each in ({"loss": 3 / n, "epoch": n}, evaluation(4.5 / n, 200, n))]
+    records.append({"train_runtime": 9.0, "train_steps_per_second": 10.0, "train_loss": 1.8, "epoch": 3.0})
+    text = "".join(f"{each}\n" for each in (*records, evaluation(7.5, samples, 3.0)))
+    has(summary(text), {"loss/val_last": last})

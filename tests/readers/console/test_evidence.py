@@ -269,6 +269,46 @@ LOGS = {
         + lines(lambda n: f"2026-03-04 10:0{n}:00 INFO train: {n}  / 9 | {loss_at(n)} | {n}.5"),
         {"steps/last": 6, "loss/last": loss_at(6), "loss/val_last": 6.5, "latency/p50_ms": 60_000},
     ),
+    "a remark between a loss and its step": (
+        lines(lambda n: f"Training loss (for one batch) at step {200 * n}: {loss_at(n)}"),
+        {"steps/last": 1200, "loss/last": loss_at(6)},
+    ),
+    "a time's unit as its key, with nothing between the pairs": (
+        lines(lambda n: f"step {n} lr 20.00 ms/batch 45.50 loss {loss_at(n)}"),
+        {"latency/p50_ms": 45.5},
+    ),
+    "a rounded count that seems to stand still": (
+        lines(lambda n: f"Epoch {n} Steps {4 + n // 8 * 2.1:.1f}M loss {loss_at(n)}", 80),
+        {"steps/last": 25_000_000},
+    ),
+    "a last attempt that logs more often than its clock ticks": (
+        lines(lambda n: f"Elapsed [0:{n // 6:02}:{n % 6}0], Iter [{100 * n}/99000], loss: {loss_at(n)}", 300)
+        + lines(lambda n: f"Elapsed [0:00:{n // 10:02}], Iter [{200 + n}/99000], loss: {loss_at(3)}", 25),
+        {"steps/last": 225, "latency/p50_ms": 100},
+    ),
+    "a detector's bar that a narrow terminal cut at first": (
+        "Epoch GPU_mem box_loss cls_loss dfl_loss Instances Size\n"
+        + lines(lambda n: f"  1/6  2G  {9 - n / 10}  2.5  1.5  35  640: 24", 20)
+        + lines(lambda n: f"  {n}/6  2G  {7 - n}.0  0.5  0.25  35  640: 100% ━━━━ 50/50 10.0it/s 5.0s"),
+        {"steps/last": 300, "loss/last": 1.75},
+    ),
+    "tables of changing widths, which open no job": (
+        lines(
+            lambda n: "\n".join(
+                f"| {key:{18 + n % 3 // 2 + n % 7 // 6}} | {value:7} |"
+                for key, value in [
+                    ("rollout/ stats", ""),
+                    ("mean reward", 5),
+                    ("time elapsed", 9 * n),
+                    ("frames done", 7),
+                    ("total_timesteps", 64 * n),
+                    ("loss", f"{loss_at(n):.3f}"),
+                ]
+            ),
+            23,
+        ),
+        {"steps/last": 1472, "steps/resumes": 0},
+    ),
     "a value after a dictionary": (
         lines(lambda n: f"Epoch {n} loss={loss_at(n)} by class={{'a': 0.5}} time=12.0s"),
         {"latency/p50_ms": 12_000},

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.printed import bar, lines, loss_at
+from tests.printed import bar, lines, loss_at, trainer
 from tests.support import alarms, has, summary
 
 COUNT = 12
@@ -87,3 +87,16 @@ def test_a_ruined_loss_is_seen(layout, first_ruined, word):
     report = summary(text)
     has(report, {"loss/non_finite": len(re.findall(rf"(?m)^.*\b{word}\b", text))})
     assert "non-finite" in alarms(report)
+
+
+@pytest.mark.parametrize(("loss", "found"), [("nan", {"non-finite"}), ("inf", {"non-finite"}), ("0.75", set())])
+def test_a_closing_test_that_is_not_finite_is_seen(loss, found):
+    text = lines(lambda n: f"Epoch {n} train_loss {loss_at(n)} val_loss {loss_at(n - 1)}")
+    report = summary(f"{text}Test loss: {loss}, Test accuracy: 0.1\n")
+    assert alarms(report) == found
+    has(report, {"loss/val_last": loss_at(5)})
+
+
+def test_losses_that_a_buffer_holds_back_from_a_bar_are_not_taken_for_nan():
+    text = trainer(40) + "".join(bar(step, 100, 2.5) for step in range(41, 91))
+    assert "lasting-null" not in alarms(summary(text))

@@ -108,3 +108,14 @@ TIMES_MS = {
 def test_the_step_time(name):
     text, expected_ms = TIMES_MS[name]
     has(summary(text), {"latency/p50_ms": expected_ms}, rel=0.05)
+
+
+def test_a_mean_since_the_start_gives_no_percentiles():
+    times_s = [3.3, *(0.3 + 0.02 * (-1) ** n for n in range(199))]
+    report = summary(lines(lambda n: f"step {n} loss {loss_at(n)} avg_step_time {sum(times_s[:n]) / n:.4f}s", 200))
+    has(report, {"latency/mean_ms": 1000 * sum(times_s) / 200, "latency/p99_ms": None}, rel=0.001)
+
+
+def test_a_mean_of_each_window_keeps_its_percentiles():
+    report = summary(lines(lambda n: f"step {10 * n} loss {loss_at(n)} avg_step_time {0.3 + n % 2 / 10:.4f}s", 200))
+    has(report, {"latency/p99_ms": 400})
