@@ -25,6 +25,13 @@ def epoch_count(epochs: Array, stated: Count) -> Count:
     return count
 
 
+def carried_steps(epochs_before: Array, totals: Array) -> Array:
+    """Count the steps by which earlier epochs were longer than a row's own, as before a change of batch size."""
+    carried = np.cumsum(-np.diff(totals, prepend=totals[0]) * epochs_before)
+    begins = np.maximum.accumulate(np.where(epochs_before == 0, np.arange(len(totals)), 0))
+    return np.asarray(carried - carried[begins])
+
+
 def falls_like_a_loss(values: Array) -> bool:
     """Tell whether finite values end clearly below where they began, as a loss does and an accuracy does not."""
     if len(values) < 3 or not (values % 1).any():

@@ -43,13 +43,6 @@ def _epoch_lengths(steps: Array, epochs: Array) -> Array:
     return np.asarray(lengths + _counts_from_zero(steps))
 
 
-def _carried_steps(epochs_before: Array, totals: Array) -> Array:
-    """Count the steps by which earlier epochs were longer than a row's own, as before a change of batch size."""
-    carried = np.cumsum(-np.diff(totals, prepend=totals[0]) * epochs_before)
-    begins = np.maximum.accumulate(np.where(epochs_before == 0, np.arange(len(totals)), 0))
-    return np.asarray(carried - carried[begins])
-
-
 def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
     """Add the earlier epochs to a counter that starts again in each. Return their length, and whether it is exact."""
     leading = leading_steps(rows)
@@ -62,7 +55,7 @@ def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
     if is_stated:
         latest = np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)
         per_epoch = totals[latest]
-        carried = _carried_steps(epochs - first_epoch, totals)[latest]
+        carried = counting.carried_steps(epochs - first_epoch, totals)[latest]
         _add(rows, (rows["epoch"] - first_epoch) * per_epoch + carried)
     else:
         lengths = _epoch_lengths(steps, epochs - first_epoch)

@@ -1,5 +1,6 @@
 """Which of a log's progress bars is training's."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +23,7 @@ _SHORTEST_LIFE = 0.2  # of the longest; a shorter one is a straggling process
 _FEWEST_MOVING_VALUES = 6
 _FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
 _MOST_TOTALS = 50
+_NEAR_TOTAL = 0.1  # a share
 _FEWEST_EPOCHS = 3
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
 _CLOSE_REDRAWS = 0.5  # a rival with this share of the winner's redraws is as likely
@@ -45,7 +47,7 @@ class _Merit(NamedTuple):
         return self._replace(redraws=best.redraws) == best and self.redraws >= _CLOSE_REDRAWS * best.redraws
 
 
-@dataclass
+@dataclass(eq=False)
 class _Candidate:
     """The redraws of one group that have one total."""
 
@@ -66,6 +68,10 @@ class _Candidate:
         own, its = self.lines[POSITION], other.lines[POSITION]
         last_began = own[life_starts(self.lines)[-1]]
         return bool(last_began < its[-1] < own[-1] and self.lines[COUNT][-1] >= self.lines[TOTAL][-1])
+
+    def is_like(self, other: "_Candidate") -> bool:
+        """Tell the same bar with another total, for which there is the same evidence."""
+        return self.group is other.group and self.merit.evidence == other.merit.evidence and any(self.merit.evidence)
 
     def overlaps(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]
@@ -178,10 +184,44 @@ def _candidates(group: LineGroup, losses_at: Array) -> list[_Candidate]:
     return found
 
 
-def _is_another_run(each: _Candidate, best: _Candidate) -> bool:
-    """Tell whether the same bar ran with another total before or after the best one."""
-    is_alike = each.group is best.group and each.merit.evidence == best.merit.evidence
-    return is_alike and any(best.merit.evidence) and not each.overlaps(best)
+def _take_turns(one: _Candidate, other: _Candidate) -> bool:
+    """Tell two bars that each run once between two lives of the other, as training's and its evaluation's do."""
+    starts = [each.lines[POSITION][life_starts(each.lines)] for each in (one, other)]
+    return min(map(len, starts)) >= _FEWEST_EPOCHS and bool((np.diff(np.searchsorted(*starts)) == 1).all())
+
+
+def _with_near_totals(best: _Candidate, candidates: list[_Candidate]) -> list[_Candidate]:
+    """Give the best bar the lives whose totals differ only a little, as with batches by length or uneven folds."""
+    total = best.lines[TOTAL][0]
+    near = [
+        each
+        for each in candidates
+        if each.is_like(best) and abs(each.lines[TOTAL][0] - total) <= max(1, _NEAR_TOTAL * total)
+    ]
+    if len(near) < 2 or (len(near) == 2 and _take_turns(*near)):
+        return candidates
+    best.lines = LineColumns.stacked([each.lines for each in near])
+    return [each for each in candidates if each is best or each not in near]
+
+
+def _is_another_run(each: _Candidate, best: _Candidate, spans_a_run: bool) -> bool:
+    """Tell whether the same bar ran with another total before, after or between the best one's trainings."""
+    if not each.is_like(best):
+        return False
+    firsts = life_starts(best.lines) if spans_a_run else np.flatnonzero(np.diff(best.lines.column(EPOCH)) < 0) + 1
+    below = best.lines.before(each.lines[POSITION]) + 1
+    return bool(np.isin(below, [0, *firsts, best.lines.size]).all() and (len(firsts) or not each.overlaps(best)))
+
+
+def _in_order(passes: list[LineColumns]) -> list[LineColumns]:
+    """Cut each total's redraws where those of another stand between them."""
+    firsts = np.sort(np.concatenate([lines[POSITION][life_starts(lines)] for lines in passes]))
+    parts = []
+    for lines in passes:
+        starts = life_starts(lines)
+        cuts = starts[1:][np.diff(np.searchsorted(firsts, lines[POSITION][starts])) > 1]
+        parts += [lines.take(slice(*edges)) for edges in itertools.pairwise([0, *cuts, lines.size])]
+    return sorted(parts, key=lambda lines: lines[POSITION][0])
 
 
 def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool:
@@ -217,8 +257,8 @@ def _finish_inner_bars(candidates: list[_Candidate]) -> None:
             each.merit = each.merit._replace(is_unfinished=False)
 
 
-def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
-    """Weigh the bars. `losses_at` are the positions of the printed losses."""
+def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choice | None:
+    """Weigh the bars. `losses_at` are the positions of the printed losses, and `spans_a_run` rules out epochs' bars."""
     candidates = []
     for group in groups:
         if group.kind.role != "bar":
@@ -237,8 +277,8 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
     passes, rivals, notes = [], [], []
-    for each in candidates:
-        if each is best or _is_another_run(each, best):
+    for each in _with_near_totals(best, candidates):
+        if each is best or _is_another_run(each, best, spans_a_run):
             passes.append(each.lines)
         elif each.merit.is_close_to(best.merit):
             rivals.append(each)
@@ -248,6 +288,4 @@ def choose(groups: list[LineGroup], losses_at: Array) -> Choice | None:
             f"The progress bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be the "
             "training loop. Steps and step times come from the first."
         )
-    return Choice(
-        best.group, sorted(passes, key=lambda lines: lines[POSITION][0]), any(best.merit.evidence), notes, rival
-    )
+    return Choice(best.group, _in_order(passes) if len(passes) > 1 else passes, any(best.merit.evidence), notes, rival)

@@ -18,6 +18,8 @@ LIFE = "@life"  # a bar begins a new one each time that it starts again
 FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fractions of a second that it does not show
 BAR_CLOCK_KEY, BAR_RATE_KEY = "_bar_elapsed(s)", "_bar_rate(it/s)"
 
+_CARRIED = "@carried steps"  # by which the earlier epochs were longer than this one
+
 _LEAP_REDRAWS = 20  # a first count this many usual moves ahead is a leap
 _SHORT_LEAP_REDRAWS = 2  # whole seconds cannot show so short a one, but the bar's first rate can
 _LEAP_TIME = 0.1  # of the time that its steps would have taken
@@ -95,16 +97,20 @@ def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[
     life = np.repeat(np.arange(len(starts)), np.diff(starts, append=lines.size))
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run, losses)
     reached = np.maximum.reduceat(lines[COUNT], starts)
-    per_epoch = np.fmax(lines[TOTAL][0], reached.max())
+    totals = lines[TOTAL][starts]
+    per_epoch = totals if np.ptp(totals) > 0 else np.full(len(starts), np.fmax(totals[0], reached.max()))
     # An evaluation may draw just the same bar, as the second pass of each epoch.
-    is_second_pass = (np.diff(before, prepend=-1) == 0) & (np.append(0, reached[:-1]) >= per_epoch)
+    is_second_pass = (np.diff(before, prepend=-1) == 0) & np.append(False, (reached >= per_epoch)[:-1])
     if np.ptp(before) > 0 and np.count_nonzero(is_second_pass) >= max(2, np.ptp(before)):
         return _counted(lines.take(~is_second_pass[life]), spans_a_run, losses)
     # Until it moves, Rich's bar still shows the time of the epoch before.
     spent_s = np.nan_to_num(np.fmax.reduceat(np.where(lines[COUNT] > 0, lines[ELAPSED_S], 0), starts))
     lives, total_s = np.arange(len(starts)), np.cumsum(spent_s) - spent_s
     attempt_starts = np.maximum.accumulate(np.where(np.diff(before, prepend=np.inf) > 0, 0, lives))
-    lines = LineColumns(lines | {LIFE: life, "@bar step": lines[COUNT] + (before * per_epoch)[life]})
+    carried = counting.carried_steps(before, per_epoch)
+    lines = LineColumns(lines | {LIFE: life, "@bar step": lines[COUNT] + (before * per_epoch + carried)[life]})
+    if carried.any():
+        lines[_CARRIED] = carried[life]
     lines[BAR_CLOCK_KEY] = lines[ELAPSED_S] + (total_s - total_s[attempt_starts])[life]
     lines[FINE_CLOCK] = _fine_clock_s(lines, life, spent_s, attempt_starts)
     # A bar times only its own epoch, so the sum of those that were printed is no clock if many were not.
@@ -204,7 +210,7 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
         if (redraws[STEP] != redraws[COUNT]).any():
             notes.append(counting.note(total if np.isfinite(total) else redraws[COUNT].max()))
         if np.isfinite(total) and (epoch_count is not None or redraws[STEP][-1] == redraws[COUNT][-1]):
-            total_steps = total * ((epoch_count or 1) - 1) + last_total
+            total_steps = total * ((epoch_count or 1) - 1) + last_total + np.nan_to_num(redraws.column(_CARRIED)[-1])
     if np.isfinite(redraws.column(IS_ROUNDED)).any():
         notes.append("The progress bar rounds its count to three digits, so step numbers are approximate.")
     rows = _rows(redraws, group.measures)
@@ -232,11 +238,11 @@ def _stop_at_the_limit(bar: Bar, groups: list[LineGroup]) -> None:
 
 def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | None:
     """Find training's bar and count its steps. `records` are the lines with a loss that training prints."""
-    if (choice := bar_choice.choose(groups, records.lines[POSITION] if records else np.empty(0))) is None:
-        return None
-    group, passes = choice.group, choice.passes
     # Hugging Face's Trainer has one bar for the whole run.
     spans_a_run = any(each.kind.is_dictionary and EPOCH in each.lines and STEP not in each.lines for each in groups)
+    if (choice := bar_choice.choose(groups, records.lines[POSITION] if records else np.empty(0), spans_a_run)) is None:
+        return None
+    group, passes = choice.group, choice.passes
     is_bare = not (choice.is_evident or spans_a_run or records)
     if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
         return None

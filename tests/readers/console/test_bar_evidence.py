@@ -8,7 +8,7 @@ import pytest
 
 import runlog
 from runlog.recording import run_folder
-from tests.printed import bar, loss_at, trainer_record
+from tests.printed import bar, loss_at, trainer, trainer_record
 from tests.support import has, notes, summary, write
 
 
@@ -196,3 +196,41 @@ def test_a_second_pass_in_each_epoch_is_no_resume():
     passes = "".join(bar(n, 20, 0.5) for n in range(21)) + "\n"
     text = "".join(f"{passes}{passes}epoch {epoch} loss {loss_at(epoch)}\n" for epoch in range(1, 7))
     has(summary(text), {"steps/last": 120, "steps/resumes": 0, "loss/last": loss_at(6)})
+
+
+LOOPS = {
+    "in its label": lambda epoch: ("", f"Epoch {epoch}: "),
+    "in a heading": lambda epoch: (f"Epoch {epoch}\n", "Training: "),
+    "nowhere": lambda _: ("", ""),
+}
+
+
+def epochs_of(totals, loop):
+    text, done = "", 0
+    for epoch, total in enumerate(totals, 1):
+        heading, label = LOOPS[loop](epoch)
+        text += heading + "".join(bar(n, total, 2, label, f", loss={loss_at(done + n)}") for n in range(total + 1))
+        text, done = f"{text}\n", done + total
+    return text
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_epochs_whose_lengths_differ_a_little_are_one_training(loop):
+    report = summary(epochs_of([50, 51, 50, 49, 51, 50, 52, 49], loop))
+    has(report, {"steps/last": 402, "steps/count": 402, "loss/last": loss_at(402), "steps/resumes": 0})
+    assert not report.trainings
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_folds_whose_lengths_differ_a_little_are_all_kept(loop):
+    report = summary("".join(epochs_of([total] * 4, loop) for total in (50, 51, 51, 51, 50)))
+    has(report, {"steps/last": 200, "loss/last": loss_at(200)})
+    assert len(report.trainings) == 5
+
+
+def test_trials_that_come_back_to_a_batch_size_are_all_kept():
+    labelled = "".join(epochs_of([total] * 3, "in its label") for total in (80, 40, 80, 20))
+    of_a_trainer = "".join(f"{trainer(total, total)}\n" for total in (240, 120, 240, 60))
+    for report in map(summary, (labelled, of_a_trainer)):
+        has(report, {"steps/last": 60, "loss/last": loss_at(60)})
+        assert len(report.trainings) == 4
