@@ -118,6 +118,16 @@ def _is_below_its_block(source: LineColumns, at: Array) -> bool:
     return bool(source[EPOCH][0] == 0 and np.count_nonzero(at < 0) == np.count_nonzero(at == 0) > 1)
 
 
+def _in_epochs_cut_short(lines: LineColumns, summaries: LineColumns, at: Array) -> Array:
+    """Mark the lines of an epoch that never got its summary. The one below them is a later launch's, and goes back."""
+    counts = lines.column(COUNT if COUNT in lines else STEP)
+    passes = np.cumsum(np.diff(counts, prepend=counts[0]) < 0)
+    is_earlier_pass = passes < passes[np.searchsorted(at, at, "right") - 1]
+    goes_back = np.concatenate(([False], np.diff(summaries[EPOCH]) <= 0, [False]))
+    is_below = np.append(summaries[POSITION], 0)[at] > lines[POSITION]
+    return np.asarray(is_earlier_pass & goes_back[at] & is_below)
+
+
 def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Give lines without an epoch that of the heading above them, or of the summary below them."""
     if EPOCH in lines or (source := _epoch_source(lines, groups)) is None:
@@ -128,10 +138,11 @@ def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     # Summaries, of a log that ends within an epoch.
     if at[0] < 0 and (source.measures or _is_below_its_block(source.lines, at)):
         at = at + 1
-    lines = LineColumns(lines)
+    lines, is_cut_short = LineColumns(lines), _in_epochs_cut_short(lines, source.lines, at)
     for key in sorted(source.lines.keys() & {EPOCH, EPOCHS}):
         values, step = source.lines[key], int(key == EPOCH)
-        lines[key] = np.concatenate(([max(0, values[0] - step)], values, [values[-1] + step]))[at + 1]
+        values = np.concatenate(([max(0, values[0] - step)], values, [values[-1] + step]))
+        lines[key] = np.where(is_cut_short, values[at] + step, values[at + 1])
     return lines
 
 

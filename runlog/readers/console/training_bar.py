@@ -12,7 +12,7 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import with_epochs
 from runlog.records import counting, segments
 from runlog.records.keys import is_held_out, is_loss, loss_kind
-from runlog.records.markers import ABSENT, Array, finite_or_absent
+from runlog.records.markers import ABSENT, Array, finite_or_absent, is_number
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fractions of a second that it does not show
@@ -41,8 +41,10 @@ class Bar:
 
 
 def _course(lines: LineColumns, losses: list[str]) -> segments.Course:
-    """Gather a bar's evidence for the segmenter."""
+    """Gather a bar's evidence for the segmenter. A life's first redraws have no loss yet, and take the next one."""
     loss = lines.column(losses[0] if losses else "")
+    shown = np.flatnonzero(is_number(loss))
+    loss = np.append(loss[shown], ABSENT)[np.searchsorted(shown, np.arange(lines.size))]
     never = np.zeros(lines.size, bool)
     return segments.Course(
         steps=lines[COUNT],

@@ -150,6 +150,13 @@ def _is_the_same_error(one: Ending, other: Ending) -> bool:
     return ours == theirs
 
 
+def _most_late_steps(log: Log) -> int:
+    """Count the rows that may follow a death. Another rank may sum up the epoch that ended, but trains no other."""
+    epochs = log.table.numbers.get("epoch")
+    has_only_epochs = epochs is not None and "step" not in log.table.numbers and not (epochs.values % 1 > 0).any()
+    return 1 if has_only_epochs else _LATE_STEPS
+
+
 class _History:
     """A log's deaths in turn. Each becomes an earlier attempt's once the log goes on."""
 
@@ -227,7 +234,7 @@ class _History:
             self.earlier.append(self.ending)
         self.ending = None
         are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
-        goes_on = len(later_steps) > _LATE_STEPS and not are_last_steps
+        goes_on = len(later_steps) > _most_late_steps(self._log) and not are_last_steps
         if self._closed_into_a_buffer(episode, last_line):
             self.ending = replace(root, is_doubtful=True)
         elif not (restarted or goes_on or self._is_closed_after(root, last_line)):

@@ -8,7 +8,7 @@ import pytest
 
 import runlog
 from runlog.recording import run_folder
-from tests.printed import bar, loss_at, trainer, trainer_record
+from tests.printed import bar, lines, loss_at, trainer, trainer_record
 from tests.support import has, notes, summary, write
 
 
@@ -234,3 +234,22 @@ def test_trials_that_come_back_to_a_batch_size_are_all_kept():
     for report in map(summary, (labelled, of_a_trainer)):
         has(report, {"steps/last": 60, "loss/last": loss_at(60)})
         assert len(report.trainings) == 4
+
+
+def test_folds_on_a_bare_bar_whose_first_redraw_has_no_loss():
+    def epoch(done):
+        return bar(0, 100, 2) + "".join(bar(n, 100, 2, after=f", loss={loss_at(done + n)}") for n in (20, 60, 100))
+
+    report = summary(lines(lambda n: epoch(100 * ((n - 1) % 6)), 18))
+    has(report, {"steps/last": 600})
+    assert len(report.trainings) == 3
+
+
+@pytest.mark.parametrize("resumed_at", [3, 4])
+def test_an_epoch_that_died_before_its_summary_is_not_the_next_launchs(resumed_at):
+    def epoch(number, last=100):
+        redraws = "".join(bar(n, 100, 2, after=f", loss={loss_at(100 * number + n)}") for n in range(0, last + 1, 20))
+        return f"{redraws}\n" + (f"Epoch {number}: val_loss={loss_at(100 * number)}\n" if last == 100 else "")
+
+    text = "".join([*map(epoch, range(1, 5)), epoch(5, last=60), *map(epoch, range(resumed_at, 7))])
+    has(summary(text), {"steps/last": 600, "steps/resumes": 1})

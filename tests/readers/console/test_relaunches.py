@@ -4,6 +4,7 @@ import datetime
 
 import pytest
 
+from tests.printed import loss_at
 from tests.support import has, summary
 
 OPENING = "Using device: cuda\nBuilding the model\nParameters: 1200000\n"
@@ -111,3 +112,12 @@ def test_launches_from_scratch_after_one_that_died_at_step_0():
     report = summary("iter: 0 lr: 0.01 max_mem: 1241M\n" + launch * 3)
     has(report, {"steps/resumes": 0, "steps/last": 99})
     assert len(report.trainings) == 3
+
+
+@pytest.mark.parametrize(("later_epochs", "status"), [(1, "failed"), (2, "finished")])
+def test_two_more_epochs_show_that_a_job_went_on_after_its_error(later_epochs, status):
+    def epochs(first, last):
+        return "".join(f"Epoch {n}/6 loss {loss_at(n)}\n" for n in range(first, last + 1))
+
+    error = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nValueError: bad batch\n'
+    assert summary(epochs(1, 4) + error + epochs(5, 4 + later_epochs)).to_dict()["status"] == status
