@@ -78,6 +78,14 @@ def counts_up(values: Array) -> bool:
     return len(values) > 1 and are_whole(values) and rising_share(values) >= 0.5
 
 
+def counts_each_pass_alike(values: Array) -> bool:
+    """Tell a count that rises evenly, and always starts again from the same value."""
+    gaps = np.diff(values)
+    if not counts_up(values) or not (gaps < 0).any() or np.count_nonzero(gaps > 0) < 2 * np.count_nonzero(gaps <= 0):
+        return False
+    return bool((values[1:][gaps < 0] == values.min()).all() and np.mean(gaps == np.median(gaps)) > 0.6)
+
+
 def _with_steps(table: Table, step_key: str, key: str) -> tuple[Array, Array]:
     """Sample a key on the rows that also have a step. Returns the steps and the values."""
     rows, values = rows_and_values(table, key)

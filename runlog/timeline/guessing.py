@@ -211,7 +211,8 @@ class Guesser:
         if each.field == "step" and says(each.key, "counter_or_setting"):
             values = self._sample(each.key)
             varies = len(np.unique(values)) > max(2, 0.3 * len(values))
-            return evidence.counts_up(values) and evidence.rising_share(values) > 0.8 and varies
+            mostly_rises = evidence.counts_up(values) and evidence.rising_share(values) > 0.8
+            return (mostly_rises and varies) or evidence.counts_each_pass_alike(values)
         if each.field == "step" and each.key not in self._table.numbers:  # a list names a place, but counts nothing
             return bool(np.mean(self._table.texts[each.key].values == LIST_CELL) < 0.5)
         if each.field == "total_steps":

@@ -11,6 +11,7 @@ from runlog.readers.console.bars import COUNT, ELAPSED_S, IS_RICHS, STEP_S, TOTA
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
+from runlog.readers.console.placing import with_epochs
 from runlog.records.markers import Array, is_number
 from runlog.records.segments import NEARLY_DONE
 from runlog.records.vocabulary import term
@@ -204,13 +205,15 @@ def _with_near_totals(best: _Candidate, candidates: list[_Candidate]) -> list[_C
     return [each for each in candidates if each is best or each not in near]
 
 
-def _is_another_run(each: _Candidate, best: _Candidate, spans_a_run: bool) -> bool:
+def _is_another_run(each: _Candidate, best: _Candidate, groups: list[LineGroup], spans_a_run: bool) -> bool:
     """Tell whether the same bar ran with another total before, after or between the best one's trainings."""
-    if not each.is_like(best):
-        return False
-    firsts = life_starts(best.lines) if spans_a_run else np.flatnonzero(np.diff(best.lines.column(EPOCH)) < 0) + 1
-    below = best.lines.before(each.lines[POSITION]) + 1
-    return bool(np.isin(below, [0, *firsts, best.lines.size]).all() and (len(firsts) or not each.overlaps(best)))
+    if not each.is_like(best) or not each.overlaps(best):
+        return each.is_like(best)
+    if spans_a_run:
+        firsts = life_starts(best.lines)
+    else:
+        firsts = np.flatnonzero(np.diff(with_epochs(best.lines, groups).column(EPOCH)) < 0) + 1
+    return bool(np.isin(best.lines.before(each.lines[POSITION]) + 1, [0, *firsts, best.lines.size]).all())
 
 
 def _in_order(passes: list[LineColumns]) -> list[LineColumns]:
@@ -278,7 +281,7 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
         return None
     passes, rivals, notes = [], [], []
     for each in _with_near_totals(best, candidates):
-        if each is best or _is_another_run(each, best, spans_a_run):
+        if each is best or _is_another_run(each, best, groups, spans_a_run):
             passes.append(each.lines)
         elif each.merit.is_close_to(best.merit):
             rivals.append(each)

@@ -204,7 +204,7 @@ def _general(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
         return _plan("table row", cells | columns)
     if row := tables.row_of_a_split(sample):
         return _plan("table row", cells | row[1], row[0])
-    if not re.search(r"[^\W\d_e]{2}|[%/\u4e00-\u9fff]|[Ff]1", sample.text):
+    if not re.search(r"[^\W\d_]{2}|[%/\u4e00-\u9fff]|[Ff]1", sample.text):
         return None
     if names := tables.names_of(sample.text):
         return LinePlan(Kind("header", names), ())

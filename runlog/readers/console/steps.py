@@ -25,8 +25,10 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import DECIMAL_COMMA, MEAN
 from runlog.readers.console.stages import stages_of
 from runlog.readers.console.training_bar import Bar, training_bar
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, of_line, says
+from runlog.records.keys import IS_STEP_KEY, RESUMES_KEY, TRAINING_KEY, is_held_out, is_loss, of_line, says
 from runlog.records.markers import Array
+
+_MOST_TEST_PASSES = 3  # in a row; more are the epochs of another training
 
 
 @dataclass
@@ -67,7 +69,8 @@ def _in_test_passes(lines: LineColumns) -> Array:
         (its_totals[1:] < its_totals[:-1]) & (lines[STEP][ends[:-1]] >= 0.5 * its_totals[:-1]) & (its_totals[1:] > 0)
     )
     is_within_an_epoch = (epochs[starts[1:]] == epochs[ends[:-1]]) & (epochs[ends[1:]] == epochs[ends[:-1]])
-    recurs = np.count_nonzero(follows) > 1
+    passes = np.cumsum(np.diff(lines[STEP], prepend=0) < 0)
+    recurs = (np.count_nonzero(follows) > 1) & (passes[ends] - passes[starts] < _MOST_TEST_PASSES)[1:]
     is_inner = follows & (is_within_an_epoch if EPOCH in lines else recurs)
     return np.repeat(np.append(False, is_inner), sizes)
 
@@ -101,6 +104,14 @@ def _with_progress(steps: Steps, sources: list[LineColumns]) -> Steps:
     steps.new_step_lines = max(new, key=lambda lines: (lines[-1:].sum(), len(lines)))
     steps.restart_lines = np.sort(np.concatenate(restarts))
     return steps
+
+
+def _resumed_lines(rows: LineColumns, new_step_lines: Array) -> Array:
+    """Find the first new step after each resume that the job told of."""
+    if RESUMES_KEY not in rows:
+        return new_step_lines[:0]
+    at = np.searchsorted(new_step_lines, rows[LINE][1:][np.diff(rows[RESUMES_KEY]) > 0])
+    return np.asarray(new_step_lines[at[at < len(new_step_lines)]])
 
 
 def _on_the_bar(bar: Bar, rows: LineColumns) -> Steps:
@@ -179,6 +190,7 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     steps.total_steps = steps.total_steps or placing.planned_steps(groups, rows)
     placing.add_labels(groups, rows)
     placing.add_resumes(groups, rows)
+    steps.restart_lines = np.union1d(steps.restart_lines, _resumed_lines(rows, steps.new_step_lines))
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
     counts_like_steps = steps.is_counter_printed and STEP in rows and not counts_within_epochs
     groups = [*groups, *test_passes]

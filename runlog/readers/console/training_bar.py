@@ -1,5 +1,6 @@
 """The redraws of training's progress bar, as steps with a clock."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -226,6 +227,13 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
     return Bar(redraws, rows, counts_epochs, total_steps, epoch_count is not None, notes)
 
 
+def _with_their_epochs(passes: list[LineColumns], groups: list[LineGroup]) -> list[LineColumns]:
+    """Give all passes their epochs at once. A later one alone would take the summary above it for its heading."""
+    every = with_epochs(LineColumns.stacked(passes), groups)
+    edges = np.cumsum([0, *(lines.size for lines in passes)])
+    return [every.take(slice(*each)) for each in itertools.pairwise(edges)]
+
+
 def _stop_at_the_limit(bar: Bar, groups: list[LineGroup]) -> None:
     """Give a lone redraw the step at which the trainer says that it stopped. Its epoch may have been cut short."""
     told = next((each for each in groups if each.split == "fact" and "steps_reached" in each.lines), None)
@@ -249,7 +257,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
     if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
         return None
     passes = [odd_bars.without_validation(odd_bars.without_late_redraws(lines), groups) for lines in passes]
-    bar = _bar_of(group, passes if spans_a_run else [with_epochs(lines, groups) for lines in passes], spans_a_run)
+    bar = _bar_of(group, passes if spans_a_run else _with_their_epochs(passes, groups), spans_a_run)
     _stop_at_the_limit(bar, groups)
     bar.notes += choice.notes
     bar.rival = choice.rival

@@ -229,11 +229,24 @@ def test_folds_whose_lengths_differ_a_little_are_all_kept(loop):
 
 
 def test_trials_that_come_back_to_a_batch_size_are_all_kept():
-    labelled = "".join(epochs_of([total] * 3, "in its label") for total in (80, 40, 80, 20))
+    labelled, headed = (
+        "".join(epochs_of([total] * 3, loop) for total in (80, 40, 80, 20)) for loop in ("in its label", "in a heading")
+    )
     of_a_trainer = "".join(f"{trainer(total, total)}\n" for total in (240, 120, 240, 60))
-    for report in map(summary, (labelled, of_a_trainer)):
+    for report in map(summary, (labelled, headed, of_a_trainer)):
         has(report, {"steps/last": 60, "loss/last": loss_at(60)})
         assert len(report.trainings) == 4
+
+
+def test_a_later_training_of_another_length_with_a_summary_below_each_epoch():
+    def training(total):
+        def epoch(number):
+            losses = (f", loss={loss_at(total * (number - 1) + n)}" for n in range(total + 1))
+            return "".join(bar(n, total, 2, after=loss) for n, loss in enumerate(losses))
+
+        return lines(lambda number: f"{epoch(number)}\nEpoch {number}: val_loss={loss_at(number)}")
+
+    has(summary(training(100) + training(60)), {"steps/last": 360, "steps/resumes": 0})
 
 
 def test_folds_on_a_bare_bar_whose_first_redraw_has_no_loss():

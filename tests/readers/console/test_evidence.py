@@ -309,6 +309,10 @@ LOGS = {
         ),
         {"steps/last": 1472, "steps/resumes": 0},
     ),
+    "a column of batches that starts again in each of many epochs": (
+        "epoch,batch,loss\n" + epochs(lambda e, b: f"{e},{b},{loss_at(100 * e + b)}", range(20, 101, 20)),
+        {"steps/last": 600, "steps/count": 30, "loss/last": loss_at(700)},
+    ),
     "a value after a dictionary": (
         lines(lambda n: f"Epoch {n} loss={loss_at(n)} by class={{'a': 0.5}} time=12.0s"),
         {"latency/p50_ms": 12_000},
