@@ -91,4 +91,6 @@ class Openings:
         if not len(step_lines) or not len(places := self._places(step_lines, np.sort(rows[LINE][~is_step]))):
             return
         if not _are_routine(places, _epochs_begun(rows.take(is_step))):
-            rows[STARTS_KEY] = np.searchsorted(step_lines[places], rows[LINE], "right").astype(float)
+            # A record that came late has a later line than the steps around its own.
+            starts = np.searchsorted(step_lines[places], rows[LINE], "right")
+            rows[STARTS_KEY] = np.minimum.accumulate(starts[::-1])[::-1].astype(float)

@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from tests.printed import loss_at
+from tests.printed import bar, loss_at, trainer_record
 from tests.support import has, summary
 
 OPENING = "Using device: cuda\nBuilding the model\nParameters: 1200000\n"
@@ -142,3 +142,13 @@ def test_trainings_with_shorter_epochs_are_no_test_passes():
 
     report = summary("".join(map(training, (200, 100, 200, 60))))
     assert (len(report.trainings), report.metrics["loss/last"]) == (4, loss_at(360))
+
+
+def test_records_that_come_late_after_a_relaunch_are_one_resume():
+    opening = "Reading the training data\nBuilding the small model\nUsing the first device\n"
+
+    def launch(first, last):
+        return opening + "".join(bar(n, 200, 2.5) for n in range(first, last + 1)) + "\n"
+
+    records = "".join(f"{trainer_record(n, 200)}\n" for n in range(10, 201, 10))
+    assert summary(launch(0, 150) + launch(100, 200) + records).metrics["steps/resumes"] == 1
