@@ -150,5 +150,5 @@ def test_records_that_come_late_after_a_relaunch_are_one_resume():
     def launch(first, last):
         return opening + "".join(bar(n, 200, 2.5) for n in range(first, last + 1)) + "\n"
 
-    records = "".join(f"{trainer_record(n, 200)}\n" for n in range(10, 201, 10))
-    assert summary(launch(0, 150) + launch(100, 200) + records).metrics["steps/resumes"] == 1
+    records = "".join(f"{trainer_record(n, 20)}\n" for n in range(10, 201, 10))
+    assert summary(launch(0, 150) + launch(151, 200) + records).metrics["steps/resumes"] == 1
