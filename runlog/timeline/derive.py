@@ -162,15 +162,15 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
 
 
 def _is_a_mean_since_the_start(rows: Rows, logged: Origin) -> bool:
-    """Tell a mean time that moves ever less, and in the end no more than one of so many steps could move it."""
+    """Tell a mean time that moves ever less, and soon no more than one of so many steps could move it."""
     is_timed = np.isfinite(rows["wall_ms"])
     times_ms, steps = rows["wall_ms"][is_timed], rows["step"][is_timed].astype(float)
     is_a_mean = any(says(logged.key or "", each) for each in ("mean", "mean_since_the_start"))
     if not is_a_mean or logged.per_row or len(times_ms) < _FEWEST_MEANS or not (np.diff(steps) > 0).all():
         return False
-    moves_ms, half = np.abs(np.diff(times_ms)), len(times_ms) // 2
-    has_settled = moves_ms[half:].mean() < _SETTLED * np.median(moves_ms[: len(times_ms) // 8])
-    return bool(has_settled and (moves_ms * steps[1:] / np.diff(steps) < times_ms[1:])[half:].all())
+    moves_ms, early = np.abs(np.diff(times_ms)), len(times_ms) // 8
+    has_settled = moves_ms[len(times_ms) // 2 :].mean() < _SETTLED * np.median(moves_ms[:early])
+    return bool(has_settled and (moves_ms * steps[1:] / np.diff(steps) < times_ms[1:])[early:].all())
 
 
 def _for_one_step(rows: Rows) -> Array:

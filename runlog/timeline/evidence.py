@@ -6,6 +6,7 @@ from runlog.records import clocks
 from runlog.records.keys import IS_STEP_KEY, is_a_result, is_held_out, says
 from runlog.records.markers import Array, is_given, is_number
 from runlog.records.table import Table
+from runlog.records.vocabulary import term
 
 # Stretches and not single rows, since most evidence is in how neighbours differ.
 _STRETCHES, _STRETCH_ROWS = 4, 500
@@ -78,12 +79,15 @@ def counts_up(values: Array) -> bool:
     return len(values) > 1 and are_whole(values) and rising_share(values) >= 0.5
 
 
-def counts_each_pass_alike(values: Array) -> bool:
-    """Tell a count that rises evenly, and always starts again from the same value."""
-    gaps = np.diff(values)
-    if not counts_up(values) or not (gaps < 0).any() or np.count_nonzero(gaps > 0) < 2 * np.count_nonzero(gaps <= 0):
+def counts_within_epochs(table: Table, key: str) -> bool:
+    """Tell a count that rises evenly, and starts again just where the epoch changes."""
+    epoch_key = next((each for each in table.numbers if term("epoch_counter").regex.fullmatch(each)), None)
+    if epoch_key is None:
         return False
-    return bool((values[1:][gaps < 0] == values.min()).all() and np.mean(gaps == np.median(gaps)) > 0.6)
+    epochs, values = _with_steps(table, epoch_key, key)
+    gaps = np.diff(values)
+    is_even = counts_up(values) and np.mean(gaps == np.median(gaps)) > 0.6
+    return bool(is_even and (gaps < 0).any() and np.array_equal(gaps < 0, np.diff(epochs) != 0))
 
 
 def _with_steps(table: Table, step_key: str, key: str) -> tuple[Array, Array]:

@@ -212,7 +212,7 @@ class Guesser:
             values = self._sample(each.key)
             varies = len(np.unique(values)) > max(2, 0.3 * len(values))
             mostly_rises = evidence.counts_up(values) and evidence.rising_share(values) > 0.8
-            return (mostly_rises and varies) or evidence.counts_each_pass_alike(values)
+            return (mostly_rises and varies) or evidence.counts_within_epochs(self._table, each.key)
         if each.field == "step" and each.key not in self._table.numbers:  # a list names a place, but counts nothing
             return bool(np.mean(self._table.texts[each.key].values == LIST_CELL) < 0.5)
         if each.field == "total_steps":

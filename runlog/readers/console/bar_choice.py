@@ -25,6 +25,7 @@ _FEWEST_MOVING_VALUES = 6
 _FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
 _MOST_TOTALS = 50
 _NEAR_TOTAL = 0.1  # a share
+_MOST_EVALUATIONS = 2  # a validation and a test; more totals are those of epochs
 _FEWEST_EPOCHS = 3
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
 _CLOSE_REDRAWS = 0.5  # a rival with this share of the winner's redraws is as likely
@@ -185,34 +186,49 @@ def _candidates(group: LineGroup, losses_at: Array) -> list[_Candidate]:
     return found
 
 
-def _take_turns(one: _Candidate, other: _Candidate) -> bool:
-    """Tell two bars that each run once between two lives of the other, as training's and its evaluation's do."""
-    starts = [each.lines[POSITION][life_starts(each.lines)] for each in (one, other)]
-    return min(map(len, starts)) >= _FEWEST_EPOCHS and bool((np.diff(np.searchsorted(*starts)) == 1).all())
+def _evaluates(each: _Candidate, best: _Candidate, groups: list[LineGroup]) -> bool:
+    """Tell a bar that runs within the best one's epochs, or where none is named, after every so many of its lives."""
+    own, its = (with_epochs(bar.lines, groups) for bar in (each, best))
+    firsts = life_starts(own)
+    firsts = firsts[own[POSITION][firsts] > best.lines[POSITION][0]]  # one may come before training, as a check
+    above = its.before(own[POSITION][firsts])
+    if EPOCH in own and EPOCH in its:
+        return len(firsts) > 0 and bool((own[EPOCH][firsts] == its[EPOCH][above]).all())
+    gaps = np.diff(np.searchsorted(life_starts(its), above, "right"), prepend=0)
+    return len(gaps) > 1 and bool((gaps == gaps[0]).all())
 
 
-def _with_near_totals(best: _Candidate, candidates: list[_Candidate]) -> list[_Candidate]:
+def _with_near_totals(
+    best: _Candidate, candidates: list[_Candidate], groups: list[LineGroup], spans_a_run: bool
+) -> list[_Candidate]:
     """Give the best bar the lives whose totals differ only a little, as with batches by length or uneven folds."""
     total = best.lines[TOTAL][0]
     near = [
         each
         for each in candidates
-        if each.is_like(best) and abs(each.lines[TOTAL][0] - total) <= max(1, _NEAR_TOTAL * total)
+        if each is not best and each.is_like(best) and abs(each.lines[TOTAL][0] - total) <= max(1, _NEAR_TOTAL * total)
     ]
-    if len(near) < 2 or (len(near) == 2 and _take_turns(*near)):
+    if not spans_a_run and len(near) <= _MOST_EVALUATIONS:
+        near = [each for each in near if not _evaluates(each, best, groups)]
+    are_in_turn = not any(one.overlaps(other) for one, other in itertools.combinations((best, *near), 2))
+    if not near or (are_in_turn and EPOCH not in with_epochs(best.lines, groups)):  # as stages are
         return candidates
-    best.lines = LineColumns.stacked([each.lines for each in near])
-    return [each for each in candidates if each is best or each not in near]
+    best.lines = LineColumns.stacked([each.lines for each in (best, *near)])
+    return [each for each in candidates if each not in near]
 
 
 def _is_another_run(each: _Candidate, best: _Candidate, groups: list[LineGroup], spans_a_run: bool) -> bool:
     """Tell whether the same bar ran with another total before, after or between the best one's trainings."""
-    if not each.is_like(best) or not each.overlaps(best):
-        return each.is_like(best)
+    if not each.is_like(best):
+        return False
+    if not each.overlaps(best):
+        return True
     if spans_a_run:
         firsts = life_starts(best.lines)
-    else:
+    elif (np.diff(with_epochs(each.lines, groups).column(EPOCH)) > 0).any():  # and so is no test after each fold
         firsts = np.flatnonzero(np.diff(with_epochs(best.lines, groups).column(EPOCH)) < 0) + 1
+    else:
+        return False
     return bool(np.isin(best.lines.before(each.lines[POSITION]) + 1, [0, *firsts, best.lines.size]).all())
 
 
@@ -261,7 +277,10 @@ def _finish_inner_bars(candidates: list[_Candidate]) -> None:
 
 
 def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choice | None:
-    """Weigh the bars. `losses_at` are the positions of the printed losses, and `spans_a_run` rules out epochs' bars."""
+    """Weigh the bars.
+
+    `losses_at` are the positions of the printed losses. With `spans_a_run`, each life of a bar is a whole training.
+    """
     candidates = []
     for group in groups:
         if group.kind.role != "bar":
@@ -280,7 +299,7 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
     passes, rivals, notes = [], [], []
-    for each in _with_near_totals(best, candidates):
+    for each in _with_near_totals(best, candidates, groups, spans_a_run):
         if each is best or _is_another_run(each, best, groups, spans_a_run):
             passes.append(each.lines)
         elif each.merit.is_close_to(best.merit):

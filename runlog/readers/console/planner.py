@@ -72,7 +72,8 @@ def _built_in_plan(text: str, spans: tuple[Span, ...]) -> LinePlan | None:
 class Planner:
     def __init__(self, dialects: Sequence[Dialect]) -> None:
         self._dialects, self._is_built_in = dialects, list(dialects) == built_in_dialects()
-        words = "|".join(filter(None, (each.words for each in dialects))).replace("^", MESSAGE_START)
+        own_words = (each.words for each in dialects if each.words)
+        words = "|".join(MESSAGE_START + each[1:] if each.startswith("^") else each for each in own_words)
         patterns = tuple(f"(?i:{each})" for each in (*MAY_MATTER, words) if each)
         self._reads_every_line = not all(each.is_built_in for each in dialects)
         self._patterns = (".",) if self._reads_every_line else patterns

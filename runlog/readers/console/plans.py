@@ -117,7 +117,7 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     inside = pairs.in_dictionary(sample, dictionary.start()) if dictionary and "}" in sample.text else None
     if dictionary:
         sample.blank(dictionary.start(), sample.text.rfind("}", dictionary.start()) + 1 or len(sample.text))
-    is_a_comment = prefixes.TIME_OF_DAY not in cells and _COMMENT.match(sample.text)
+    is_a_comment = not cells and _COMMENT.match(sample.text)  # a listing of code has no stamp or rank
     if is_a_comment or _CODE.search(sample.text) or (dictionary and inside is None):
         return None
     is_of_settings = dictionary and _INTRODUCES_SETTINGS.search(sample.text, 0, dictionary.start())
@@ -230,11 +230,11 @@ def plan_of(sample: SampleLine, dialects: Sequence[Dialect]) -> LinePlan | None:
     The prefixes of loggers and launchers come off one at a time, and what is left is read as a line of its own.
     """
     of_prefixes: dict[str, Formula] = {}
-    for _ in range(_MOST_PREFIXES):
+    for count in range(_MOST_PREFIXES):
         for dialect in dialects:
             if claim := dialect.claim(sample):
                 return None if claim[0] == "ignore" else _by_a_dialect(sample, dialect, *claim, of_prefixes)
-        cells, start = prefixes.first_prefix(sample)
+        cells, start = prefixes.first_prefix(sample, follows_another=count > 0)
         if not start:
             break
         sample, of_prefixes = sample.rest_from(start), of_prefixes | cells

@@ -31,7 +31,7 @@ _MEASURE = _in_a_layout("measure", "memory_peak")
 # Where a message may begin: at the line's start, or after the end of a launcher's or a logger's prefix.
 MESSAGE_START = (
     r"(?:^|^ *0+: |(?:0:00:00[.,0]*z?|info|debug|py:0+|:0+ -|pid=0[^)]*\)|(?:rank|default)0+|<std...>"
-    r"|[-_]0+  +\|)[^a-z0]*(?:[a-z_.]+(?::| -) *)?)"
+    r"|[-_]0+  +\|)[^a-z0]{0,6}(?:_?_?[a-z][a-z_.]*(?::| -) {1,3})?)"
 )
 _BAR = rf"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|{MESSAGE_START}[^a-z0]*0+ ?/ ?0"  # or a counter without a word
 _TABLE_ROW = rf"{MESSAGE_START}[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{{1,3}}\b|0e|n/?an?)*$"

@@ -58,7 +58,9 @@ _LOGGER = re.compile(
 _UNREAD = re.compile(r"[^\W_]")
 _CLOSES_A_PREFIX = re.compile(r"(?:(?<![:|] )[\]):|]*(?: +(?:-|[|:](?=.*[a-z]))(?= ))?[ \t]?)?")
 _LOGGERS_NAME = re.compile(r"([a-z_][a-z_.]*) -(?:   | )")  # Hugging Face's scripts put three spaces after it
-_NAME_BEFORE_A_TABLE = re.compile(r"[a-z_][\w.]*: (?=[ |]*(?:(?:[-+\d./%]+[ |\t]+){2}[-+\d]|\w+ *\|[^:=]*\|))")
+_NAME_BEFORE_A_TABLE = re.compile(
+    r"[a-z_][\w.]*: (?=[ |]*(?:[-+\d./%]+[ |\t]+){2}[-+\d][^a-df-z]*$|(?:[^\d|]*\|){2}\D*$)"  # its row or its header
+)
 _FIGURE = re.compile(rf"\b(?:{term('loss').pattern}|{term('counter').pattern})\W*\d|it/s|s/it", re.IGNORECASE)
 
 
@@ -112,7 +114,8 @@ def peel(sample: SampleLine) -> dict[str, Formula]:
 
 def _is_a_loggers_name(word: str) -> bool:
     """Tell `__main__` or `trainer` from a word that opens the message, as in `INFO - valid - loss 0.3`."""
-    return not (split_of(word) or is_a_result(word) or term("evaluation_heading").is_in(word))
+    is_a_key = is_a_result(word) or any(term(each).is_in(word) for each in ("counter", "training_label", "measure"))
+    return not (is_a_key or split_of(word) or term("evaluation_heading").is_in(word))
 
 
 def _message_start(sample: SampleLine) -> int:
@@ -128,9 +131,10 @@ def _message_start(sample: SampleLine) -> int:
     return (_NAME_BEFORE_A_TABLE.match(sample.original, closing.end()) or closing).end()
 
 
-def first_prefix(sample: SampleLine) -> tuple[dict[str, Formula], int]:
+def first_prefix(sample: SampleLine, follows_another: bool) -> tuple[dict[str, Formula], int]:
     """Read the prefix that opens a line, and say where it ends. That is 0 if there is none."""
-    if (launcher := _LAUNCHER.match(sample.text)) is None:
+    launcher = _LAUNCHER.match(sample.text)
+    if launcher is None or (launcher["bare"] and follows_another):  # `srun` has the first word
         peeled = copy.copy(sample)
         return peel(peeled), _message_start(peeled)
     cells = {"rank": sample.number(*launcher.span(launcher.lastindex))} if launcher.lastindex else {}

@@ -12,6 +12,7 @@ from runlog.records.markers import Array
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
 _FEWEST_LEVELS, _ANOTHER_LEVEL = 6, 1.5  # a factor
+_LEAST_TIME_S, _LEAST_RATE = 0.01, 0.1  # smaller ones have too few digits
 _OTHER_SIZE = 1.02  # a factor, beyond what the rounding of a time and a rate explains
 
 
@@ -188,8 +189,11 @@ def _under_a_tests_heading(group: LineGroup, groups: list[LineGroup]) -> Array:
 def _on_other_data(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Mark Hugging Face's evaluations after its closing summary that are of another number of samples than before."""
     ends = positions_of([each for each in groups if each.is_a_closing_summary])
-    samples = group.lines.column("eval_runtime") * group.lines.column("eval_samples_per_second")
-    is_after = group.lines[POSITION] > (ends[-1] if len(ends) else np.inf)
+    if not len(ends) or any(each.training_losses and each.last_position > ends[-1] for each in groups):
+        return np.zeros(group.lines.size, bool)
+    times_s, rates = group.lines.column("eval_runtime"), group.lines.column("eval_samples_per_second")
+    samples = np.where((times_s >= _LEAST_TIME_S) & (rates >= _LEAST_RATE), times_s * rates, np.nan)
+    is_after = group.lines[POSITION] > ends[-1]
     before = samples[~is_after & np.isfinite(samples)]
     if not len(before):
         return np.zeros(group.lines.size, bool)

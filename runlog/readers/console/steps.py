@@ -25,7 +25,7 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import DECIMAL_COMMA, MEAN
 from runlog.readers.console.stages import stages_of
 from runlog.readers.console.training_bar import Bar, training_bar
-from runlog.records.keys import IS_STEP_KEY, RESUMES_KEY, TRAINING_KEY, is_held_out, is_loss, of_line, says
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, of_line, says
 from runlog.records.markers import Array
 
 _MOST_TEST_PASSES = 3  # in a row; more are the epochs of another training
@@ -106,14 +106,6 @@ def _with_progress(steps: Steps, sources: list[LineColumns]) -> Steps:
     return steps
 
 
-def _resumed_lines(rows: LineColumns, new_step_lines: Array) -> Array:
-    """Find the first new step after each resume that the job told of."""
-    if RESUMES_KEY not in rows:
-        return new_step_lines[:0]
-    at = np.searchsorted(new_step_lines, rows[LINE][1:][np.diff(rows[RESUMES_KEY]) > 0])
-    return np.asarray(new_step_lines[at[at < len(new_step_lines)]])
-
-
 def _on_the_bar(bar: Bar, rows: LineColumns) -> Steps:
     rows = LineColumns(rows)
     if bar.counts_epochs and rows.size:
@@ -190,7 +182,6 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     steps.total_steps = steps.total_steps or placing.planned_steps(groups, rows)
     placing.add_labels(groups, rows)
     placing.add_resumes(groups, rows)
-    steps.restart_lines = np.union1d(steps.restart_lines, _resumed_lines(rows, steps.new_step_lines))
     counts_within_epochs = EPOCH in rows and STEP in rows and (np.diff(rows[STEP]) < 0).any()
     counts_like_steps = steps.is_counter_printed and STEP in rows and not counts_within_epochs
     groups = [*groups, *test_passes]

@@ -26,7 +26,7 @@ def has_reached_total(log: Log) -> bool:
     return not log.total_may_be_an_epoch and (share_done(log) or 0) >= 1
 
 
-def _has_done_every_epoch(log: Log) -> bool:
+def has_done_every_epoch(log: Log) -> bool:
     epochs, totals = _logged(log, "epoch", "total_epochs")
     if not (len(epochs) and len(totals)):
         return has_reached_total(log)
@@ -60,7 +60,7 @@ def was_over_before(ending: Ending, log: Log, scanner: Scanner, step_lines: Indi
     if said & {"closing", "farewell"}:
         return True
     # A traceback after those other ends may be the next fold's, or the last save's.
-    is_done = "early-stop" in said or ("opening" not in said and _has_done_every_epoch(log))
+    is_done = "early-stop" in said or ("opening" not in said and has_done_every_epoch(log))
     return ending.cause == "cancelled" and is_done
 
 

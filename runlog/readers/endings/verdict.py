@@ -7,7 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from runlog.model.ending import Ending
-from runlog.readers.endings.closings import has_reached_total, is_well_short, says_it_is_over, was_over_before
+from runlog.readers.endings.closings import (
+    has_done_every_epoch,
+    has_reached_total,
+    is_well_short,
+    says_it_is_over,
+    was_over_before,
+)
 from runlog.readers.endings.failures import SAME_FAILURE_LINES, Failure, FailureReader, Weight
 from runlog.readers.endings.remarks import remarks_of
 from runlog.readers.endings.signatures import Scanner
@@ -151,10 +157,10 @@ def _is_the_same_error(one: Ending, other: Ending) -> bool:
 
 
 def _most_late_steps(log: Log) -> int:
-    """Count the rows that may follow a death. Another rank may sum up the epoch that ended, but trains no other."""
+    """Count the rows that may follow a death. Two more epochs that complete the plan are no dying job's."""
     epochs = log.table.numbers.get("epoch")
     has_only_epochs = epochs is not None and "step" not in log.table.numbers and not (epochs.values % 1 > 0).any()
-    return 1 if has_only_epochs else _LATE_STEPS
+    return 1 if has_only_epochs and has_done_every_epoch(log) else _LATE_STEPS
 
 
 class _History:
@@ -234,7 +240,9 @@ class _History:
             self.earlier.append(self.ending)
         self.ending = None
         are_last_steps = _are_its_last_steps(episode, last_line, self._step_lines, self._end_line)
-        goes_on = len(later_steps) > _most_late_steps(self._log) and not are_last_steps
+        # An error above every step may only be standard error, put before standard output.
+        most_late = _most_late_steps(self._log) if len(later_steps) < len(self._step_lines) else _LATE_STEPS
+        goes_on = len(later_steps) > most_late and not are_last_steps
         if self._closed_into_a_buffer(episode, last_line):
             self.ending = replace(root, is_doubtful=True)
         elif not (restarted or goes_on or self._is_closed_after(root, last_line)):

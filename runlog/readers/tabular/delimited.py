@@ -37,7 +37,7 @@ _NOT_A_NAME = re.compile(
     re.IGNORECASE,
 )
 _PRINTED_LOSS = re.compile(rf"(?!\s*#).*?{term('loss').pattern}.{{0,20}}\d\.\d", re.IGNORECASE)
-_DRAWN = re.compile(r"\d%\||\x1b\[")  # a bar, or a colour
+_BAR = re.compile(r"\d%\|")
 _TWO_COLUMNS = re.compile(r"-?\d+\.\d+ +-?\d")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _COMMA_NUMBER = re.compile(r"[-+\u2212]?(?:\d+|[1-9]\d{0,2}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
@@ -118,9 +118,14 @@ def _is_in_a_jobs_output(lines: list[str], place: int, separator: str, row_count
 
 
 def _shared_prefixes(lines: list[str]) -> tuple[str, ...]:
-    """Find a word that opens nearly every line, as a launcher's or a logger's does. No header begins with it."""
+    """Find a word that opens nearly every line, as a launcher's or a logger's prefix does."""
     words = Counter(found[0].translate(_ZEROED) for found in map(_FIRST_WORD.match, lines) if found)
     return tuple(word for word, count in words.items() if count > max(2, 0.8 * len(lines)))
+
+
+def _is_a_printed_row(line: str, prefixes: tuple[str, ...]) -> bool:
+    """Tell a row between bars that has a prefix or a colour. The console's reader takes those off."""
+    return "|" in line and ("\x1b[" in line or line.translate(_ZEROED).startswith(prefixes))
 
 
 def _one_column(lines: list[str]) -> TableLayout | None:
@@ -165,7 +170,7 @@ def find_layout(head: Head) -> TableLayout | None:
     separators = [each for each in SEPARATORS if each != " " or has_bare_numbers]
     prefixes = _shared_prefixes(lines)
     for index, line in enumerate(lines[:_TITLE_ROWS]):
-        if _DRAWN.search(line) or line.translate(_ZEROED).startswith(prefixes):
+        if _BAR.search(line) or _is_a_printed_row(line, prefixes):
             continue
         for separator in separators:
             if separator not in line or not _is_header(names := split(line.lstrip("# "), separator)):

@@ -28,8 +28,10 @@ _HELD_SCORE_SHARE = 0.01
 def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
     """Tell whether it has twice come back from half as far, is halfway back, or follows a learning-rate restart."""
     before, rise = loss.levels[: onset // (loss.block_rows * loss.stride)], now - best
+    if not len(before):  # it leapt at once, so `start` is no level that it ever held
+        return False
     is_up = before - np.minimum.accumulate(before) > rise / 2
-    is_returning = loss.levels[max(0, len(before) - 1) :].max() - best > 2 * rise
+    is_returning = loss.levels[len(before) - 1 :].max() - best > 2 * rise
     is_habit = np.count_nonzero(is_up[:-1] & ~is_up[1:]) >= 2
     return bool(is_habit or (now < loss.start and (is_returning or loss.is_restarted_at(onset))))
 
@@ -46,6 +48,7 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
     hint="Resume from before the rise with a lower learning rate, and check what data came in there.",
     method="The log (12 rows or more, 50 in watch) is split into up to 50 blocks. The medians of the last two must be "
     "25% and 5 standard errors above the best level, and must have lost a fifth of the improvement since the start. "
+    "It is enough, too, that every block is over twice the first 2 losses, if those are within 25% of each other. "
     "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
     "learning-rate restart. In a log of any length, it is enough that the last loss (the last 3 in watch) is over 100 "
     "and over 100 times the first. Policy and adversarial losses are not judged.",

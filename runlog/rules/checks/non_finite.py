@@ -253,10 +253,13 @@ def _outlasts_its_gaps(logged: Array, lost: Array) -> bool:
     return bool(lost.max() - logged[-1] >= _LONGEST_GAPS * np.diff(logged).max())
 
 
-def _may_be_in_a_buffer(run: Run) -> bool:
-    """Tell losses that go to another file than the steps, or to another stream than the bar that counts them."""
-    uses = {each.use for each in run.log.line_kinds}
-    return run.origins["train_loss"].is_from_another_file or {"steps", "training bar"} <= uses
+def _may_be_in_a_buffer(run: Run, later: Rows) -> bool:
+    """Tell losses that go to another file than the steps, or an unfinished job's, of which only a bar shows more."""
+    if run.origins["train_loss"].is_from_another_file:
+        return True
+    has_a_bar = {"steps", "training bar"} <= {each.use for each in run.log.line_kinds}
+    is_silent = not any(is_number(later.get(name)).any() for name in ("lr", "grad_norm", "tokens_per_sec"))
+    return has_a_bar and is_silent and run.status != "finished"
 
 
 def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
@@ -273,7 +276,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
         return lost if name == "train_loss" and len(np.unique(steps[lost])) >= _FEWEST_STEPS else None
     if name in run.series and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
         return lost  # only evaluations have the key, so each null stands for one
-    if name == "train_loss" and not _may_be_in_a_buffer(run):
+    if name == "train_loss" and not _may_be_in_a_buffer(run, rows.where(is_later)):
         last_row, count = int(rows[ROW][is_logged].max()), int(np.count_nonzero(is_logged))
         lost[is_later] |= _like_steps(run, rows.where(is_later), last_row, count)
     elif run.format in _TABLES:
@@ -294,7 +297,7 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
     hint="It is most likely a NaN. Resume from a checkpoint before it, and log NaN as it is.",
     method="The value must be missing on the last 3 steps or more, and for 3 times as long as it ever was before. A "
     "training loss also counts if its key is absent, unless those rows are evaluations, have another loss, or are a "
-    "progress bar's beside printed losses, which a buffer may hold back. Where "
+    "progress bar's in an unfinished job, whose printed losses a buffer may hold back. Where "
     "only evaluations have the key of the validation loss or the score, one null at the end is enough.",
     false_alarms="A program that stops logging the value on purpose.",
     sees_every_training=True,

@@ -9,14 +9,27 @@ LEAST_FALL = 0.01
 
 _CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
 _LONGEST_TAIL_ROWS = 250
+_OPENING_ROWS, _FAR_ABOVE = 2, 2
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 _LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
+
+
+def _climb_at_once(loss: LossCurve, now: float) -> tuple[int, float, float] | None:
+    """Find a rise within the first block, which no level shows, after which the loss never came near its start."""
+    first = loss.values[:_OPENING_ROWS]
+    opening = median(first)
+    is_steady = opening > 0 and np.ptp(first) < _CLIMB * opening  # and so no partial sum
+    if not is_steady or min(now, loss.levels.min()) < _FAR_ABOVE * opening:
+        return None
+    return int(np.argmax(loss.values > (1 + _CLIMB) * opening)), opening, now
 
 
 def climb(loss: LossCurve) -> tuple[int, float, float] | None:
     """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
     levels, tail_rows = loss.levels, min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
     now = median(loss.values[-tail_rows:])
+    if at_once := _climb_at_once(loss, now):
+        return at_once
     if now - levels.min() < _CLIMB * abs(levels.min()):
         return None
     # The higher of two neighbours, so that one lucky block sets no record.

@@ -266,3 +266,23 @@ def test_an_epoch_that_died_before_its_summary_is_not_the_next_launchs(resumed_a
 
     text = "".join([*map(epoch, range(1, 5)), epoch(5, last=60), *map(epoch, range(resumed_at, 7))])
     has(summary(text), {"steps/last": 600, "steps/resumes": 1})
+
+
+def held_out_pass(total):
+    return "".join(bar(n, total, 2, after=", loss=9.5") for n in range(total + 1)) + "\n"
+
+
+def bare_epoch(number):
+    return "".join(bar(n, 100, 2, after=f", loss={loss_at(100 * (number - 1) + n)}") for n in range(101)) + "\n"
+
+
+@pytest.mark.parametrize("heading", ["", "Epoch {}\n"])
+def test_a_validation_of_nearly_an_epochs_length_is_no_epoch(heading):
+    text = lines(lambda n: heading.format(n) + bare_epoch(n) + ("" if n % 2 else held_out_pass(95)))
+    has(summary(text), {"steps/last": 600, "steps/resumes": 0})
+
+
+def test_a_test_after_each_fold_is_no_training():
+    fold = lines(lambda n: f"Epoch {n}\n{bare_epoch(n)}", 3) + held_out_pass(25)
+    report = summary(3 * fold)
+    assert (len(report.trainings), report.metrics["steps/last"]) == (3, 300)

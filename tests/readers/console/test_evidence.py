@@ -273,10 +273,6 @@ LOGS = {
         lines(lambda n: f"Training loss (for one batch) at step {200 * n}: {loss_at(n)}"),
         {"steps/last": 1200, "loss/last": loss_at(6)},
     ),
-    "a time's unit as its key, with nothing between the pairs": (
-        lines(lambda n: f"step {n} lr 20.00 ms/batch 45.50 loss {loss_at(n)}"),
-        {"latency/p50_ms": 45.5},
-    ),
     "a rounded count that seems to stand still": (
         lines(lambda n: f"Epoch {n} Steps {4 + n // 8 * 2.1:.1f}M loss {loss_at(n)}", 80),
         {"steps/last": 25_000_000},

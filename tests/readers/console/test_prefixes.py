@@ -64,3 +64,14 @@ def test_a_logged_message_may_open_like_a_comment():
 @pytest.mark.parametrize("count", [10, 12_000], ids=["searched by Python", "searched by Polars"])
 def test_a_coloured_heading_in_a_log_of_any_size(count):
     has(summary(lines(lambda n: f"\x1b[1mEpoch {n}\x1b[0m\nloss: {2 / n:.6f}", count)), {"steps/last": count})
+
+
+@pytest.mark.parametrize("message", ["epoch: {} | loss {} | acc 0.5", "epoch - {} loss {}", "{}: loss {}"])
+def test_a_counter_after_a_loggers_prefix_is_no_name_and_no_rank(message):
+    text = lines(lambda n: f"2026-03-04 10:0{n}:00,000 - INFO - {message.format(n, loss_at(n))}")
+    has(summary(text), {"steps/last": 6, "steps/ranks": 1, "loss/last": loss_at(6)})
+
+
+@pytest.mark.parametrize(("header", "cell"), [("Model Name", "Model A"), ("INFO:root:run", "INFO:root:a")])
+def test_a_csv_whose_lines_all_open_alike(header, cell):
+    has(summary(f"{header},step,loss\n" + lines(lambda n: f"{cell},{n},{loss_at(n)}")), {"steps/last": 6})

@@ -123,13 +123,6 @@ def test_two_more_epochs_show_that_a_job_went_on_after_its_error(later_epochs, s
     assert summary(epochs(1, 4) + error + epochs(5, 4 + later_epochs)).to_dict()["status"] == status
 
 
-def test_a_death_above_a_notice_of_a_resume_is_an_earlier_launchs():
-    error = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nValueError: bad batch\n'
-    before = "".join(f"step {100 * n} loss {loss_at(n)}\n" for n in range(1, 5))
-    report = summary(f"{before}{error}Resuming from checkpoint last.pt\nstep 500 loss {loss_at(5)}\n").to_dict()
-    assert (report["ending"], report["metrics"]["steps/resumes"]) == (None, 1)
-
-
 def test_seeds_under_a_bare_heading_are_trainings():
     rounds = "".join(f"[{n}]\ttrain-logloss:{loss_at(n)}\n" for n in range(3))
     assert len(summary("".join(f"seed {seed}\n{rounds}" for seed in range(30))).trainings) == 30

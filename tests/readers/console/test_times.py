@@ -119,3 +119,10 @@ def test_a_mean_since_the_start_gives_no_percentiles():
 def test_a_mean_of_each_window_keeps_its_percentiles():
     report = summary(lines(lambda n: f"step {10 * n} loss {loss_at(n)} avg_step_time {0.3 + n % 2 / 10:.4f}s", 200))
     has(report, {"latency/p99_ms": 400})
+
+
+def test_a_mean_that_leaps_is_none_since_the_start():
+    def time_s(n):
+        return 0.1 + n % 2 / 50 if n < 60 else 0.25
+
+    has(summary(lines(lambda n: f"step {n} loss 1.5 avg_step_time {time_s(n):.4f}s", 200)), {"latency/p99_ms": 250})

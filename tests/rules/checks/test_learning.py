@@ -266,3 +266,10 @@ def test_a_loss_that_drops_from_far_above_to_that_of_a_guess_at_once():
     rows = [{"step": step, "loss": math.log(10) + 4 * 0.6**step} for step in range(1000)]
     rows[2]["val_loss"] = 1.5  # from before it settled
     assert finding(summary(rows), "no-learning").severity == "warning"
+
+
+@pytest.mark.parametrize(("second", "climbs"), [(0.68, True), (2.6, False)], ids=["a start", "a partial sum"])
+def test_a_loss_that_leaps_at_once_and_never_comes_near_its_start(second, climbs):
+    losses = [0.69, second, *(2.5 + 3 / (1 + n / 100) for n in range(700))]
+    report = summary([{"step": step, "loss": loss} for step, loss in enumerate(losses)])
+    assert ("loss-climb" in alarms(report)) is climbs
