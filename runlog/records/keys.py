@@ -60,7 +60,7 @@ def loss_kind(key: str) -> LossKind | None:
     """Tell the loss itself (`avg_loss`) from a named one (`box_loss`) and one that goes with another (`kl_loss`)."""
     if not says(key, "loss") or says(key, "not_a_loss"):
         return None
-    name = normalise(key).replace("cross_entropy", "xent")
+    name = re.sub("cross_ent(?:ropy)?", "xent", normalise(key))
     if says(name, "auxiliary_loss") and not name.endswith("loss_value"):
         return "auxiliary"
     return "plain" if all(map(term("plain_loss").is_in, name.split("_"))) else "named"

@@ -115,6 +115,10 @@ class Guesser:
         self.choices.doubt(each.field, f"`{key}` has no unit. {way_out}", f"{key}:MiB")
         return None
 
+    def _holds_dates(self, key: str) -> bool:
+        """Tell a `dt` that stands for a date and time."""
+        return key not in self._table.numbers and bool((self._sample(key)[:1] > _UNIX_TIME_FROM_S).any())
+
     def _quirk_of(self, key: str) -> Quirk | None:
         name = normalise(key)
         if key not in self._table.numbers or not QUIRK_KEYS.is_in(name):
@@ -130,7 +134,7 @@ class Guesser:
             return replace(each, field=quirk.field, unit=quirk.unit, why=f"as in {quirk.trainer}", is_a_quirk=True)
         if quirk or name == ONLY_BY_QUIRK:
             return None
-        if name in (LIKELY_A_CLOCK, LIKELY_A_DURATION):
+        if name in (LIKELY_A_CLOCK, LIKELY_A_DURATION) or (name == "wall_ms" and self._holds_dates(key)):
             return None if self._is_an_implied_loss(key) else self._as_time(each)
         if name == "train_loss" and each.doubt == IMPLIED_LOSS and self._is_the_bare_total(key):
             return replace(each, doubt=0, why="it is the sum of the other losses")

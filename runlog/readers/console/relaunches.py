@@ -91,6 +91,7 @@ class Openings:
         if not len(step_lines) or not len(places := self._places(step_lines, np.sort(rows[LINE][~is_step]))):
             return
         if not _are_routine(places, _epochs_begun(rows.take(is_step))):
+            starts = np.searchsorted(step_lines[places], rows[LINE], "right").astype(float)
             # A record that came late has a later line than the steps around its own.
-            starts = np.searchsorted(step_lines[places], rows[LINE], "right")
-            rows[STARTS_KEY] = np.minimum.accumulate(starts[::-1])[::-1].astype(float)
+            starts[is_step] = np.minimum.accumulate(starts[is_step][::-1])[::-1]
+            rows[STARTS_KEY] = starts

@@ -254,7 +254,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
         return None
     group, passes = choice.group, choice.passes
     is_bare = not (choice.is_evident or spans_a_run or records)
-    if is_bare and passes[-1][COUNT].max() >= passes[-1][TOTAL][-1]:  # one that ran to its end could be anything
+    if is_bare and not passes[-1][COUNT].max() < passes[-1][TOTAL][-1]:  # with no end ahead, it could be anything
         return None
     passes = [odd_bars.without_validation(odd_bars.without_late_redraws(lines), groups) for lines in passes]
     bar = _bar_of(group, passes if spans_a_run else _with_their_epochs(passes, groups), spans_a_run)

@@ -286,3 +286,9 @@ def test_a_test_after_each_fold_is_no_training():
     fold = lines(lambda n: f"Epoch {n}\n{bare_epoch(n)}", 3) + held_out_pass(25)
     report = summary(3 * fold)
     assert (len(report.trainings), report.metrics["steps/last"]) == (3, 300)
+
+
+def test_a_bare_bar_without_a_total_is_no_training():
+    reading = "".join(f"\r{n}it [00:{n // 100:02}, 100.00it/s]" for n in range(0, 900, 50))
+    error = '\nTraceback (most recent call last):\n  File "train.py", line 9, in <module>\nKeyError: 7\n'
+    has(summary(reading + error), {"steps/last": None})

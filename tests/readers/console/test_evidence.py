@@ -309,6 +309,19 @@ LOGS = {
         "epoch,batch,loss\n" + epochs(lambda e, b: f"{e},{b},{loss_at(100 * e + b)}", range(20, 101, 20)),
         {"steps/last": 600, "steps/count": 30, "loss/last": loss_at(700)},
     ),
+    "a `dt` that is a date": (
+        lines(lambda n: f'{{"dt": "2026-03-04T10:0{n}:00", "step": {n}, "loss": {loss_at(n)}}}'),
+        {"latency/p50_ms": 60_000},
+    ),
+    "a column of frames": (
+        "Frame,Reward,Loss\n" + lines(lambda n: f"{5000 * n},{n}.5,{loss_at(n)}"),
+        {"steps/last": 30_000},
+    ),
+    "a share that opens a name is no value": (
+        lines(lambda n: f"step {n} loss {loss_at(n)}\nTest loss: 50%-fire-rate = 0.{n}"),
+        {"loss/val_last": None},
+    ),
+    "a cross-entropy cut short": (lines(lambda n: f"epoch: {n}\tcross ent: {loss_at(n)}"), {"loss/last": loss_at(6)}),
     "a value after a dictionary": (
         lines(lambda n: f"Epoch {n} loss={loss_at(n)} by class={{'a': 0.5}} time=12.0s"),
         {"latency/p50_ms": 12_000},
