@@ -23,8 +23,9 @@ _OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes 
 _SHORTEST_LIFE = 0.2  # of the longest; a shorter one is a straggling process
 _FEWEST_MOVING_VALUES = 6
 _FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
-_MOST_TOTALS = 50
-_NEAR_TOTAL = 0.1  # a share
+_MOST_TOTALS = 200
+_OWNER = "@candidate"
+_NEAR_TOTAL = 0.3  # a share
 _MOST_EVALUATIONS = 2  # a validation and a test; more totals are those of epochs
 _FEWEST_EPOCHS = 3
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
@@ -186,34 +187,34 @@ def _candidates(group: LineGroup, losses_at: Array) -> list[_Candidate]:
     return found
 
 
-def _evaluates(each: _Candidate, best: _Candidate, groups: list[LineGroup]) -> bool:
-    """Tell a bar that runs within the best one's epochs, or where none is named, after every so many of its lives."""
-    own, its = (with_epochs(bar.lines, groups) for bar in (each, best))
-    firsts = life_starts(own)
-    firsts = firsts[own[POSITION][firsts] > best.lines[POSITION][0]]  # one may come before training, as a check
-    above = its.before(own[POSITION][firsts])
-    if EPOCH in own and EPOCH in its:
-        return len(firsts) > 0 and bool((own[EPOCH][firsts] == its[EPOCH][above]).all())
-    gaps = np.diff(np.searchsorted(life_starts(its), above, "right"), prepend=0)
-    return len(gaps) > 1 and bool((gaps == gaps[0]).all())
+def _of_training(best: _Candidate, others: list[_Candidate], groups: list[LineGroup]) -> list[_Candidate]:
+    """Keep the bars whose lives are epochs like the best one's, and no evaluations.
+
+    An evaluation runs within another life's epoch. Where none is named, it never runs twice in a row, and bars
+    that each run once are stages.
+    """
+    firsts = [each.lines.take(life_starts(each.lines)) for each in (best, *others)]
+    owned = [LineColumns(lines | {_OWNER: np.full(lines.size, place)}) for place, lines in enumerate(firsts)]
+    lives = with_epochs(LineColumns.stacked(owned), groups)
+    owners = lives[_OWNER]
+    is_again = np.diff(owners, prepend=-1) == 0
+    if EPOCH in lives:
+        trains = np.diff(lives[EPOCH], prepend=0) != 0
+        trains[0] = np.count_nonzero(owners == owners[0]) == 1  # an evaluation may also come before training
+    elif np.count_nonzero(~is_again) == len(firsts):
+        return []
+    else:
+        trains = is_again | (len(others) > _MOST_EVALUATIONS)
+    return [each for place, each in enumerate(others, 1) if trains[owners == place].any()]
 
 
-def _with_near_totals(
-    best: _Candidate, candidates: list[_Candidate], groups: list[LineGroup], spans_a_run: bool
-) -> list[_Candidate]:
-    """Give the best bar the lives whose totals differ only a little, as with batches by length or uneven folds."""
+def _with_near_totals(best: _Candidate, candidates: list[_Candidate], groups: list[LineGroup]) -> list[_Candidate]:
+    """Give the best bar the lives whose totals differ only somewhat, as with batches by length or uneven folds."""
     total = best.lines[TOTAL][0]
-    near = [
-        each
-        for each in candidates
-        if each is not best and each.is_like(best) and abs(each.lines[TOTAL][0] - total) <= max(1, _NEAR_TOTAL * total)
-    ]
-    if not spans_a_run and len(near) <= _MOST_EVALUATIONS:
-        near = [each for each in near if not _evaluates(each, best, groups)]
-    are_in_turn = not any(one.overlaps(other) for one, other in itertools.combinations((best, *near), 2))
-    if not near or (are_in_turn and EPOCH not in with_epochs(best.lines, groups)):  # as stages are
-        return candidates
-    best.lines = LineColumns.stacked([each.lines for each in (best, *near)])
+    alike = (each for each in candidates if each is not best and each.is_like(best))
+    near = [each for each in alike if abs(each.lines[TOTAL][0] - total) <= max(1, _NEAR_TOTAL * total)]
+    if near and (near := _of_training(best, near, groups)):
+        best.lines = LineColumns.stacked([each.lines for each in (best, *near)])
     return [each for each in candidates if each not in near]
 
 
@@ -299,7 +300,7 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
     passes, rivals, notes = [], [], []
-    for each in _with_near_totals(best, candidates, groups, spans_a_run):
+    for each in candidates if spans_a_run else _with_near_totals(best, candidates, groups):
         if each is best or _is_another_run(each, best, groups, spans_a_run):
             passes.append(each.lines)
         elif each.merit.is_close_to(best.merit):

@@ -1,5 +1,7 @@
 """Correcting the redraws of bars that do not show one count for each step, before their steps are counted."""
 
+import itertools
+
 import numpy as np
 
 from runlog.readers.console import bar_choice
@@ -48,15 +50,16 @@ def without_late_redraws(lines: LineColumns) -> LineColumns:
     return lines.take(~is_late)
 
 
-def with_a_short_last_epoch(passes: list[LineColumns]) -> list[LineColumns]:
-    """Join an epoch that a limit on the steps cut short, and that so has a smaller total, to those before it."""
-    if len(passes) != 2:
-        return passes
-    earlier, last = passes
-    before, own = (lines.column(EPOCH)[lines[COUNT] > 0] for lines in passes)
-    if not (len(before) and len(own) and (own == before[-1] + 1).all() and last[TOTAL][0] < earlier[TOTAL][-1]):
-        return passes
-    return [LineColumns.stacked([earlier, LineColumns(last | {TOTAL: np.full(last.size, earlier[TOTAL][-1])})])]
+def joined_where_epochs_go_on(passes: list[LineColumns]) -> list[LineColumns]:
+    """Join passes of one training, whose epochs got another length from a limit on the steps or a new batch size."""
+    trainings = [[passes[0]]]
+    for earlier, later in itertools.pairwise(passes):
+        before, own = (lines.column(EPOCH)[lines[COUNT] > 0] for lines in (earlier, later))
+        if len(before) and len(own) and before[0] < own[0] <= before[-1] + 1:
+            trainings[-1].append(later)
+        else:
+            trainings.append([later])
+    return list(map(LineColumns.stacked, trainings))
 
 
 def with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineColumns:

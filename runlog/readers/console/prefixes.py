@@ -51,16 +51,17 @@ _A_KEY = (
 _LOGGER = re.compile(
     r"^.{0,100}?\b(?:INFO|DEBUG|WARNING|SUCCESS|CRITICAL)\b"
     rf"(?::(?!{_A_KEY})[\w.]+:|(?: ?[|-] ?)\w+(?:\.\w+)+)?"
-    r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+\)?|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
+    r"|(?:\b\d{4,} )?\w+\.(?:py|cpp|cc)[:\s]*(?:\[?line:? ?)?\d+(?::\w+(?=\])|\))?"
+    r"|\(\w+ pid=\d+[^)]*\)|[A-Za-z_][\w.]*:[\w<>]+:\d+ - "
     r"|^\[NeMo [^\]]*\]"  # it ends in the source's name and line, such as `wer:318`
     r"|(?<=- )\d+:\d\d:\d\d - "  # a time since the start
 )
 _UNREAD = re.compile(r"[^\W_]")
 _CLOSES_A_PREFIX = re.compile(r"(?:(?<![:|] )[\]):|]*(?: +(?:-|[|:](?=.*[a-z]))(?= ))?[ \t]?)?")
 _LOGGERS_NAME = re.compile(r"([a-z_][a-z_.]*) -(?:   | )")  # Hugging Face's scripts put three spaces after it
-_NAME_BEFORE_A_TABLE = re.compile(
-    r"[a-z_][\w.]*: (?=[ |]*(?:[-+\d./%]+[ |\t]+){2}[-+\d][^a-df-z]*$|(?:[^\d|]*\|){2}\D*$)"  # its row or its header
-)
+_ROW = r"(?:[-+\d./%]+[ |\t]+){2}[-+\d][^a-df-z]*$"
+_HEADER = rf"(?:(?:[^\d|]*\|){{2}}|(?i:{term('counter').pattern})(?:\s+[^\d\s]+){{2}})\D*$"
+_NAME_BEFORE_A_TABLE = re.compile(rf"[A-Za-z_][\w.]*: (?=[ |]*(?:{_ROW}|{_HEADER}))")
 _FIGURE = re.compile(rf"\b(?:{term('loss').pattern}|{term('counter').pattern})\W*\d|it/s|s/it", re.IGNORECASE)
 
 

@@ -198,7 +198,7 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
     counts_epochs, last_total = _counts_epochs(group, passes), passes[-1][TOTAL][-1]
     if counts_epochs:
         passes = [odd_bars.with_values_at_their_epochs(each, group.training_losses) for each in passes]
-    passes, spans_a_run = odd_bars.with_a_short_last_epoch(passes), spans_a_run or counts_epochs
+    passes, spans_a_run = odd_bars.joined_where_epochs_go_on(passes), spans_a_run or counts_epochs
     counted = [_counted(lines, spans_a_run, group.training_losses) for lines in passes]
     for index, (part, _) in enumerate(counted):
         part[LIFE] = part[LIFE] + index * group.lines.size
@@ -246,6 +246,13 @@ def _stop_at_the_limit(bar: Bar, groups: list[LineGroup]) -> None:
         told.use = "gives the step"
 
 
+def _could_be_anything(bare: LineColumns, groups: list[LineGroup]) -> bool:
+    """Tell a bare bar that ran to its end, or that has no end in a log with no other sign of training."""
+    if np.isfinite(bare[TOTAL][-1]):
+        return bool(bare[COUNT].max() >= bare[TOTAL][-1])
+    return not any(EPOCH in each.lines or each.scores or each.losses for each in groups)
+
+
 def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | None:
     """Find training's bar and count its steps. `records` are the lines with a loss that training prints."""
     # Hugging Face's Trainer has one bar for the whole run.
@@ -254,7 +261,7 @@ def training_bar(groups: list[LineGroup], records: LineGroup | None) -> Bar | No
         return None
     group, passes = choice.group, choice.passes
     is_bare = not (choice.is_evident or spans_a_run or records)
-    if is_bare and not passes[-1][COUNT].max() < passes[-1][TOTAL][-1]:  # with no end ahead, it could be anything
+    if is_bare and _could_be_anything(passes[-1], groups):
         return None
     passes = [odd_bars.without_validation(odd_bars.without_late_redraws(lines), groups) for lines in passes]
     bar = _bar_of(group, passes if spans_a_run else _with_their_epochs(passes, groups), spans_a_run)

@@ -10,6 +10,7 @@ LEAST_FALL = 0.01
 _CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
 _LONGEST_TAIL_ROWS = 250
 _OPENING_ROWS, _FAR_ABOVE = 2, 2
+_MOST_DIPS = 0.01  # of the later losses, which may be as low as the first
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 _LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
 
@@ -21,7 +22,9 @@ def _climb_at_once(loss: LossCurve, now: float) -> tuple[int, float, float] | No
     is_steady = opening > 0 and np.ptp(first) < _CLIMB * opening  # and so no partial sum
     if not is_steady or min(now, loss.levels.min()) < _FAR_ABOVE * opening:
         return None
-    return int(np.argmax(loss.values > (1 + _CLIMB) * opening)), opening, now
+    onset = int(np.argmax(loss.values > (1 + _CLIMB) * opening))
+    were_lucky = np.mean(loss.values[onset:] < (1 + _CLIMB) * opening) > _MOST_DIPS
+    return None if were_lucky else (onset, opening, now)
 
 
 def climb(loss: LossCurve) -> tuple[int, float, float] | None:

@@ -292,3 +292,18 @@ def test_a_bare_bar_without_a_total_is_no_training():
     reading = "".join(f"\r{n}it [00:{n // 100:02}, 100.00it/s]" for n in range(0, 900, 50))
     error = '\nTraceback (most recent call last):\n  File "train.py", line 9, in <module>\nKeyError: 7\n'
     has(summary(reading + error), {"steps/last": None})
+
+
+@pytest.mark.parametrize("loop", ["in its label", "in a heading"])
+@pytest.mark.parametrize("totals", [[200, 230, 195, 170, 205, 240, 199], [20, 20, 40, 40, 40]])
+def test_each_epoch_counts_with_its_own_length(totals, loop):
+    has(summary(epochs_of(totals, loop)), {"steps/last": sum(totals), "loss/last": loss_at(sum(totals))})
+
+
+def test_a_validation_on_any_schedule_is_no_epoch():
+    has(summary(lines(lambda n: bare_epoch(n) + (held_out_pass(95) if n in (3, 5, 6) else ""))), {"steps/last": 600})
+
+
+def test_a_bare_bar_without_a_total_counts_where_epochs_are_printed():
+    one_pass = "".join(f"\r{n}it [00:{n // 5:02}, 5.00it/s]" for n in range(0, 101, 10))
+    has(summary(lines(lambda n: f"{one_pass}\nEpoch {n} val_acc: 0.{n}", 4)), {"steps/last": 400})

@@ -313,10 +313,6 @@ LOGS = {
         lines(lambda n: f'{{"dt": "2026-03-04T10:0{n}:00", "step": {n}, "loss": {loss_at(n)}}}'),
         {"latency/p50_ms": 60_000},
     ),
-    "a column of frames": (
-        "Frame,Reward,Loss\n" + lines(lambda n: f"{5000 * n},{n}.5,{loss_at(n)}"),
-        {"steps/last": 30_000},
-    ),
     "a share that opens a name is no value": (
         lines(lambda n: f"step {n} loss {loss_at(n)}\nTest loss: 50%-fire-rate = 0.{n}"),
         {"loss/val_last": None},

@@ -75,3 +75,20 @@ def test_a_counter_after_a_loggers_prefix_is_no_name_and_no_rank(message):
 @pytest.mark.parametrize(("header", "cell"), [("Model Name", "Model A"), ("INFO:root:run", "INFO:root:a")])
 def test_a_csv_whose_lines_all_open_alike(header, cell):
     has(summary(f"{header},step,loss\n" + lines(lambda n: f"{cell},{n},{loss_at(n)}")), {"steps/last": 6})
+
+
+@pytest.mark.parametrize("separator", ["   ", " | "])
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "INFO:root:",
+        "[NeMo I 2026-03-04 10:00:00 nemo_logging:393] ",
+        "Wed Mar 04 10:00:00 CET 2026 ",
+        "2026-03-04 10:00:00 [INFO] Trainer: ",
+        "[2026-03-04 10:00:00,000] [INFO] [logging.py:96:log_dist] [Rank 0] ",
+    ],
+)
+def test_a_table_behind_each_loggers_prefix(prefix, separator):
+    rows = [("Epoch", "Loss", "Acc"), *((str(n), str(loss_at(n)), f"0.{n}") for n in range(1, 7))]
+    text = "".join(f"{prefix}{separator.join(row)}\n" for row in rows)
+    has(summary(text), {"steps/last": 6, "loss/last": loss_at(6)})

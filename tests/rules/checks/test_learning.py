@@ -273,3 +273,8 @@ def test_a_loss_that_leaps_at_once_and_never_comes_near_its_start(second, climbs
     losses = [0.69, second, *(2.5 + 3 / (1 + n / 100) for n in range(700))]
     report = summary([{"step": step, "loss": loss} for step, loss in enumerate(losses)])
     assert ("loss-climb" in alarms(report)) is climbs
+
+
+def test_two_lucky_first_batches_are_no_start_to_climb_from():
+    losses = [0.012, 0.014, *(0.01 if n % 9 == 0 else 0.1 for n in range(700))]
+    assert "loss-climb" not in alarms(summary([{"step": step, "loss": loss} for step, loss in enumerate(losses)]))
