@@ -7,26 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runlog.readers.console.bars import COUNT, ELAPSED_S, IS_RICHS, STEP_S, TOTAL
+from runlog.readers.console.bar_lives import are_of_training, in_order, life_starts
+from runlog.readers.console.bars import COUNT, ELAPSED_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.readers.console.placing import with_epochs
 from runlog.records.markers import Array, is_number
-from runlog.records.segments import NEARLY_DONE
 from runlog.records.vocabulary import term
 
 SMALLEST_TELLING_TOTAL = 12  # a bar of other work may count to 5 or 10 by chance
 
-_ONLY_LAST_REDRAWS = 0.9  # of the redraws are complete, where a terminal's text was copied
-_OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes draw one bar each
-_SHORTEST_LIFE = 0.2  # of the longest; a shorter one is a straggling process
 _FEWEST_MOVING_VALUES = 6
 _FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
 _MOST_TOTALS = 200
-_OWNER = "@candidate"
 _NEAR_TOTAL = 0.3  # a share
-_MOST_EVALUATIONS = 2  # a validation and a test; more totals are those of epochs
 _FEWEST_EPOCHS = 3
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
 _CLOSE_REDRAWS = 0.5  # a rival with this share of the winner's redraws is as likely
@@ -88,32 +83,6 @@ class Choice:
     is_evident: bool  # there is more evidence than a lack of rivals
     notes: list[str]
     rival: LineGroup | None  # a bar that is as likely, and shows a loss under the same name
-
-
-def _in_later_epochs(lines: LineColumns) -> Array:
-    """Mark where a label shows a new life, in a log that kept only a redraw now and then, as W&B's copy does."""
-    gaps, moves = np.diff(lines.column(EPOCH)), np.diff(lines[COUNT])
-    is_no_further = (moves < 0) | ((moves == 0) & (np.abs(np.diff(lines[STEP_S])) > 0))
-    is_sampled = np.count_nonzero(is_no_further & (gaps > 1)) >= _FEWEST_EPOCHS
-    moves_on = (IS_RICHS in lines) & (moves > 0) & (lines[COUNT][:-1] > 0)  # it draws each epoch's start, or nothing
-    return np.asarray((gaps >= 1) & (is_sampled | moves_on))
-
-
-def life_starts(lines: LineColumns) -> Array:
-    """Find the redraws at which a bar starts again."""
-    count, elapsed_s, epochs = lines[COUNT], lines[ELAPSED_S], lines.column(EPOCH)
-    is_done, falls = count >= lines[TOTAL], count[1:] < count[:-1]
-    ends_each_epoch_alike = (count + 1 == lines[TOTAL]).all() and (np.diff(epochs) > 0).all()  # it may stop one short
-    if is_done.mean() > _ONLY_LAST_REDRAWS or ends_each_epoch_alike:
-        return np.flatnonzero(np.concatenate(([True], (np.diff(lines[LINE]) > 0) & ~(np.diff(epochs) == 0))))
-    begins = falls & ((count[1:] <= count[:-1] / 2) | (elapsed_s[1:] <= elapsed_s[:-1] / 2))
-    begins |= _in_later_epochs(lines)
-    if np.count_nonzero(falls & ~begins) > _OUT_OF_STEP * lines.size:
-        begins &= count[:-1] >= NEARLY_DONE * lines[TOTAL][:-1]
-        starts = np.flatnonzero(np.concatenate(([True], begins)))
-        lengths = np.diff(starts, append=lines.size)
-        return np.union1d(starts[lengths >= _SHORTEST_LIFE * lengths.max()], starts[[0, -1]])
-    return np.flatnonzero(np.concatenate(([True], begins)))
 
 
 def _is_named(group: LineGroup) -> bool:
@@ -187,33 +156,13 @@ def _candidates(group: LineGroup, losses_at: Array) -> list[_Candidate]:
     return found
 
 
-def _of_training(best: _Candidate, others: list[_Candidate], groups: list[LineGroup]) -> list[_Candidate]:
-    """Keep the bars whose lives are epochs like the best one's, and no evaluations.
-
-    An evaluation runs within another life's epoch. Where none is named, it never runs twice in a row, and bars
-    that each run once are stages.
-    """
-    firsts = [each.lines.take(life_starts(each.lines)) for each in (best, *others)]
-    owned = [LineColumns(lines | {_OWNER: np.full(lines.size, place)}) for place, lines in enumerate(firsts)]
-    lives = with_epochs(LineColumns.stacked(owned), groups)
-    owners = lives[_OWNER]
-    is_again = np.diff(owners, prepend=-1) == 0
-    if EPOCH in lives:
-        trains = np.diff(lives[EPOCH], prepend=0) != 0
-        trains[0] = np.count_nonzero(owners == owners[0]) == 1  # an evaluation may also come before training
-    elif np.count_nonzero(~is_again) == len(firsts):
-        return []
-    else:
-        trains = is_again | (len(others) > _MOST_EVALUATIONS)
-    return [each for place, each in enumerate(others, 1) if trains[owners == place].any()]
-
-
 def _with_near_totals(best: _Candidate, candidates: list[_Candidate], groups: list[LineGroup]) -> list[_Candidate]:
     """Give the best bar the lives whose totals differ only somewhat, as with batches by length or uneven folds."""
     total = best.lines[TOTAL][0]
     alike = (each for each in candidates if each is not best and each.is_like(best))
     near = [each for each in alike if abs(each.lines[TOTAL][0] - total) <= max(1, _NEAR_TOTAL * total)]
-    if near and (near := _of_training(best, near, groups)):
+    if near:
+        near = list(itertools.compress(near, are_of_training(best.lines, [each.lines for each in near], groups)))
         best.lines = LineColumns.stacked([each.lines for each in (best, *near)])
     return [each for each in candidates if each not in near]
 
@@ -231,17 +180,6 @@ def _is_another_run(each: _Candidate, best: _Candidate, groups: list[LineGroup],
     else:
         return False
     return bool(np.isin(best.lines.before(each.lines[POSITION]) + 1, [0, *firsts, best.lines.size]).all())
-
-
-def _in_order(passes: list[LineColumns]) -> list[LineColumns]:
-    """Cut each total's redraws where those of another stand between them."""
-    firsts = np.sort(np.concatenate([lines[POSITION][life_starts(lines)] for lines in passes]))
-    parts = []
-    for lines in passes:
-        starts = life_starts(lines)
-        cuts = starts[1:][np.diff(np.searchsorted(firsts, lines[POSITION][starts])) > 1]
-        parts += [lines.take(slice(*edges)) for edges in itertools.pairwise([0, *cuts, lines.size])]
-    return sorted(parts, key=lambda lines: lines[POSITION][0])
 
 
 def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool:
@@ -311,4 +249,4 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
             f"The progress bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be the "
             "training loop. Steps and step times come from the first."
         )
-    return Choice(best.group, _in_order(passes) if len(passes) > 1 else passes, any(best.merit.evidence), notes, rival)
+    return Choice(best.group, in_order(passes) if len(passes) > 1 else passes, any(best.merit.evidence), notes, rival)

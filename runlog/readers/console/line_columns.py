@@ -31,7 +31,7 @@ class LineColumns(dict[str, Array]):
 
     def has_several_ranks(self) -> bool:
         ranks = self.get("rank", np.empty(0))
-        return len(np.unique(ranks[np.isfinite(ranks)])) > 1
+        return bool(np.fmax.reduce(ranks, initial=-np.inf) > np.fmin.reduce(ranks, initial=np.inf))
 
     def take(self, rows: Array | slice) -> "LineColumns":
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from runlog.readers.console import bar_choice
+from runlog.readers.console import bar_lives
 from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import POSITION, LineColumns
@@ -80,7 +80,7 @@ def with_values_at_their_epochs(lines: LineColumns, losses: list[str]) -> LineCo
 def loss_starts_afresh(lines: LineColumns, losses: list[str]) -> bool:
     """Tell whether the bar's second life begins nearer to the first one's first loss than to its last."""
     values = lines.column(losses[0]) if losses else np.empty(0)
-    lives = [each[np.isfinite(each)] for each in np.split(values, bar_choice.life_starts(lines)[1:3])[:2]]
+    lives = [each[np.isfinite(each)] for each in np.split(values, bar_lives.life_starts(lines)[1:3])[:2]]
     if not all(map(len, lives)):
         return True
     first, second = lives

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runlog.readers.console import bar_choice, odd_bars
+from runlog.readers.console import bar_choice, bar_lives, odd_bars
 from runlog.readers.console.bars import COUNT, ELAPSED_S, IS_LIGHTNINGS, IS_ROUNDED, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
@@ -20,6 +20,7 @@ FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fracti
 BAR_CLOCK_KEY, BAR_RATE_KEY = "_bar_elapsed(s)", "_bar_rate(it/s)"
 
 _CARRIED = "@carried steps"  # by which the earlier epochs were longer than this one
+_OF_VARYING_EPOCHS = "The step starts again in each epoch, so the earlier epochs' steps are added. Their totals differ."
 
 _LEAP_REDRAWS = 20  # a first count this many usual moves ahead is a leap
 _SHORT_LEAP_REDRAWS = 2  # whole seconds cannot show so short a one, but the bar's first rate can
@@ -96,7 +97,7 @@ def _fine_clock_s(lines: LineColumns, life: Array, spent_s: Array, attempt_start
 
 def _counted(lines: LineColumns, spans_a_run: bool, losses: list[str]) -> tuple[LineColumns, float | None]:
     """Add the steps and the time of earlier epochs, and drop the redraws of processes that lag."""
-    starts = bar_choice.life_starts(lines)
+    starts = bar_lives.life_starts(lines)
     life = np.repeat(np.arange(len(starts)), np.diff(starts, append=lines.size))
     before, epoch_count = _epochs_of_lives(lines, starts, spans_a_run, losses)
     reached = np.maximum.reduceat(lines[COUNT], starts)
@@ -187,7 +188,7 @@ def _counts_epochs(group: LineGroup, passes: list[LineColumns]) -> bool:
     """Tell a bar of epochs. One that starts again is of batches, unless it shows each fold's held-out results."""
     if group.kind.label not in ("epoch", "epochs") or EPOCH in group.lines:
         return False
-    has_one_life = len(passes) == len(bar_choice.life_starts(passes[0])) == 1
+    has_one_life = len(passes) == len(bar_lives.life_starts(passes[0])) == 1
     if has_one_life or any(EPOCH in each for each in passes) or not any(map(is_held_out, group.measures)):
         return has_one_life
     return len(passes) > 1 or odd_bars.loss_starts_afresh(passes[0], group.training_losses)
@@ -211,7 +212,8 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
         if spans_a_run or is_one_bar_a_stage:
             redraws[TOTAL_STEPS] = redraws[TOTAL]
         if (redraws[STEP] != redraws[COUNT]).any():
-            notes.append(counting.note(total if np.isfinite(total) else redraws[COUNT].max()))
+            per_epoch = total if np.isfinite(total) else redraws[COUNT].max()
+            notes.append(_OF_VARYING_EPOCHS if _CARRIED in redraws else counting.note(per_epoch))
         if np.isfinite(total) and (epoch_count is not None or redraws[STEP][-1] == redraws[COUNT][-1]):
             total_steps = total * ((epoch_count or 1) - 1) + last_total + np.nan_to_num(redraws.column(_CARRIED)[-1])
     if np.isfinite(redraws.column(IS_ROUNDED)).any():

@@ -218,6 +218,7 @@ def epochs_of(totals, loop):
 def test_epochs_whose_lengths_differ_a_little_are_one_training(loop):
     report = summary(epochs_of([50, 51, 50, 49, 51, 50, 52, 49], loop))
     has(report, {"steps/last": 402, "steps/count": 402, "loss/last": loss_at(402), "steps/resumes": 0})
+    assert any("Their totals differ" in note for note in report.notes)
     assert not report.trainings
 
 
