@@ -162,11 +162,12 @@ def _time_by_clock(rows: Rows, clock: str, derived: Derived) -> Array | None:
 
 
 def _is_a_mean_since_the_start(rows: Rows, logged: Origin) -> bool:
-    """Tell a mean time that moves ever less, and soon no more than one of so many steps could move it."""
+    """Tell a running mean of the step time. It moves ever less, since step N is only an Nth of it."""
+    if logged.per_row or not any(says(logged.key or "", each) for each in ("mean", "mean_since_the_start")):
+        return False
     is_timed = np.isfinite(rows["wall_ms"])
     times_ms, steps = rows["wall_ms"][is_timed], rows["step"][is_timed].astype(float)
-    is_a_mean = any(says(logged.key or "", each) for each in ("mean", "mean_since_the_start"))
-    if not is_a_mean or logged.per_row or len(times_ms) < _FEWEST_MEANS or not (np.diff(steps) > 0).all():
+    if len(times_ms) < _FEWEST_MEANS or not (np.diff(steps) > 0).all():
         return False
     moves_ms, early = np.abs(np.diff(times_ms)), len(times_ms) // 8
     has_settled = moves_ms[len(times_ms) // 2 :].mean() < _SETTLED * np.median(moves_ms[:early])

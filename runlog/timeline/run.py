@@ -168,8 +168,8 @@ class Run:
     @property
     def has_only_a_mean_time(self) -> bool:
         """Whether every step has the training's mean time, so that nothing shows how they differed."""
-        is_a_summarys = "wall_ms" in self.origins and self.origins["wall_ms"].key == MEAN_TIME_KEY
-        return is_a_summarys or self.derived.time_is_running_average
+        is_from_a_summary = "wall_ms" in self.origins and self.origins["wall_ms"].key == MEAN_TIME_KEY
+        return is_from_a_summary or self.derived.time_is_running_average
 
     @property
     def rate_is_per_gpu(self) -> bool:

@@ -67,8 +67,13 @@ def _states_the_total(heading: LineGroup, groups: list[LineGroup]) -> bool:
     )
 
 
+def _restarts(lines: LineColumns) -> Array:
+    """Mark each line but the first at which the count goes back."""
+    return np.diff(lines.column(COUNT if COUNT in lines else STEP)) < 0
+
+
 def _restart_count(lines: LineColumns) -> int:
-    return int(np.count_nonzero(np.diff(lines.column(COUNT if COUNT in lines else STEP)) < 0))
+    return int(np.count_nonzero(_restarts(lines)))
 
 
 def _skips_most_passes(group: LineGroup, lines: LineColumns) -> bool:
@@ -120,10 +125,11 @@ def _is_below_its_block(source: LineColumns, at: Array) -> bool:
 
 def _in_epochs_cut_short(lines: LineColumns, summaries: LineColumns, at: Array) -> Array:
     """Mark the lines of an epoch that never got its summary. The one below them is a later launch's, and goes back."""
-    counts = lines.column(COUNT if COUNT in lines else STEP)
-    passes = np.cumsum(np.diff(counts, prepend=counts[0]) < 0)
-    is_earlier_pass = passes < passes[np.searchsorted(at, at, "right") - 1]
     goes_back = np.concatenate(([False], np.diff(summaries[EPOCH]) <= 0, [False]))
+    if not goes_back.any():
+        return np.zeros(lines.size, bool)
+    passes = np.cumsum(np.append(False, _restarts(lines)))
+    is_earlier_pass = passes < passes[np.searchsorted(at, at, "right") - 1]
     is_below = np.append(summaries[POSITION], 0)[at] > lines[POSITION]
     return np.asarray(is_earlier_pass & goes_back[at] & is_below)
 

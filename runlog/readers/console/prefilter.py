@@ -28,11 +28,11 @@ _ANY_SCORE = f"(?:(?:^|[^a-z0]){_SCORE}[^a-z]|0{_SCORE}[^a-z0]|{_NUMBERED_SCORE}
 _SHORT_WORD = _in_a_layout("counter", "training_label", "split")
 _OTHER_WORD = _in_a_layout("tokens", "evaluation_heading", "resume_notice")
 _MEASURE = _in_a_layout("measure", "memory_peak")
-# Where a message may begin: at the line's start, or after the end of a launcher's or a logger's prefix.
 _PREFIX_END = (
     r"0:00:00(?:[.,0]*z?| [a-z ]*0000)|info|debug|:0+(?: -|\]|:\w+\])|py:0+|pid=0[^)]*\)|(?:rank ?|default)0+|<std...>"
     r"|[-_]0+  +\|"
 )
+# Where a message may begin: at the line's start, or after the end of a launcher's or a logger's prefix.
 MESSAGE_START = rf"(?:^|^ *0+: |(?:{_PREFIX_END})[^a-z0]{{0,6}}(?:_?_?[a-z][a-z_.]*(?::| -) {{0,3}})?)"
 _BAR = rf"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|{MESSAGE_START}[^a-z0]*0+ ?/ ?0"  # or a counter without a word
 _TABLE_ROW = rf"{MESSAGE_START}[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{{1,3}}\b|0e|n/?an?)*$"

@@ -196,7 +196,7 @@ def _counts_epochs(group: LineGroup, passes: list[LineColumns]) -> bool:
 
 def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> Bar:
     """Count a bar's steps. `passes` are the redraws of each run in the log."""
-    counts_epochs, last_total = _counts_epochs(group, passes), passes[-1][TOTAL][-1]
+    counts_epochs = _counts_epochs(group, passes)
     if counts_epochs:
         passes = [odd_bars.with_values_at_their_epochs(each, group.training_losses) for each in passes]
     passes, spans_a_run = odd_bars.joined_where_epochs_go_on(passes), spans_a_run or counts_epochs
@@ -215,7 +215,7 @@ def _bar_of(group: LineGroup, passes: list[LineColumns], spans_a_run: bool) -> B
             per_epoch = total if np.isfinite(total) else redraws[COUNT].max()
             notes.append(_OF_VARYING_EPOCHS if _CARRIED in redraws else counting.note(per_epoch))
         if np.isfinite(total) and (epoch_count is not None or redraws[STEP][-1] == redraws[COUNT][-1]):
-            total_steps = total * ((epoch_count or 1) - 1) + last_total + np.nan_to_num(redraws.column(_CARRIED)[-1])
+            total_steps = total * (epoch_count or 1) + np.nan_to_num(redraws.get(_CARRIED, [0])[-1])
     if np.isfinite(redraws.column(IS_ROUNDED)).any():
         notes.append("The progress bar rounds its count to three digits, so step numbers are approximate.")
     rows = _rows(redraws, group.measures)

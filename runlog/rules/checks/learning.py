@@ -48,8 +48,8 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
     hint="Resume from before the rise with a lower learning rate, and check what data came in there.",
     method="The log (12 rows or more, 50 in watch) is split into up to 50 blocks. The medians of the last two must be "
     "25% and 5 standard errors above the best level, and must have lost a fifth of the improvement since the start. "
-    "It is enough, too, that every block is over twice the first 2 losses, if those are within 25% of each other "
-    "and of at most 1% of the rest. "
+    "It is enough, too, that every block is over twice the first 2 losses. Those must be within 25% of each other, and "
+    "at most 1% of the later losses may come back as near to them. "
     "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
     "learning-rate restart. In a log of any length, it is enough that the last loss (the last 3 in watch) is over 100 "
     "and over 100 times the first. Policy and adversarial losses are not judged.",

@@ -254,7 +254,7 @@ def _outlasts_its_gaps(logged: Array, lost: Array) -> bool:
 
 
 def _may_be_in_a_buffer(run: Run, later: Rows) -> bool:
-    """Tell losses that go to another file than the steps, or an unfinished job's, of which only a bar shows more."""
+    """Tell whether the last losses may not be written yet: they go to another file, or only a bar is still drawn."""
     if run.origins["train_loss"].is_from_another_file:
         return True
     has_a_bar = {"steps", "training bar"} <= {each.use for each in run.log.line_kinds}
@@ -276,9 +276,9 @@ def _lost_rows(context: Context, rows: Rows, name: str) -> Array | None:
         return lost if name == "train_loss" and len(np.unique(steps[lost])) >= _FEWEST_STEPS else None
     if name in run.series and lost.any() and not (is_blank & ~is_later).any() and lost.sum() < is_later.sum():
         return lost  # only evaluations have the key, so each null stands for one
-    if name == "train_loss" and not _may_be_in_a_buffer(run, rows.where(is_later)):
+    if name == "train_loss" and not _may_be_in_a_buffer(run, later := rows.where(is_later)):
         last_row, count = int(rows[ROW][is_logged].max()), int(np.count_nonzero(is_logged))
-        lost[is_later] |= _like_steps(run, rows.where(is_later), last_row, count)
+        lost[is_later] |= _like_steps(run, later, last_row, count)
     elif run.format in _TABLES:
         lost = is_later & rows[TRAINING]
     if len(np.unique(steps[lost])) < _FEWEST_STEPS or (name != "train_loss" and np.count_nonzero(is_logged) < 2):
