@@ -36,6 +36,11 @@ def _is_a_swing(loss: LossCurve, onset: int, best: float, now: float) -> bool:
     return bool(is_habit or (now < loss.start and (is_returning or loss.is_restarted_at(onset))))
 
 
+def _may_be_a_new_term(loss: LossCurve, best: float) -> bool:
+    """Tell a leap from the very first losses, as when a term of the loss is switched on after them."""
+    return bool(best < loss.levels.min())
+
+
 def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -> bool:
     """Tell a leap in a log without a counter, where nothing else would show that another training began."""
     return run.step_unit == "row" and bool(np.diff(loss.values[max(0, onset - 1) :]).max(initial=0) > rise / 2)
@@ -70,7 +75,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
         yield replace(
             single(place, message, "train_loss"),
             is_mild=_is_a_swing(loss, onset, best, now),
-            may_pass=_may_be_another_launch(run, loss, onset, now - best),
+            may_pass=_may_be_a_new_term(loss, best) or _may_be_another_launch(run, loss, onset, now - best),
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )

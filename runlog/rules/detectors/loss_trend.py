@@ -27,12 +27,9 @@ def _climb_at_once(loss: LossCurve, now: float) -> tuple[int, float, float] | No
     return None if were_lucky else (onset, opening, now)
 
 
-def climb(loss: LossCurve) -> tuple[int, float, float] | None:
-    """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
-    levels, tail_rows = loss.levels, min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
-    now = median(loss.values[-tail_rows:])
-    if at_once := _climb_at_once(loss, now):
-        return at_once
+def _climb_from_a_level(loss: LossCurve, now: float, tail_rows: int) -> tuple[int, float, float] | None:
+    """Find a rise above the best level that the loss held for two blocks."""
+    levels = loss.levels
     if now - levels.min() < _CLIMB * abs(levels.min()):
         return None
     # The higher of two neighbours, so that one lucky block sets no record.
@@ -49,6 +46,13 @@ def climb(loss: LossCurve) -> tuple[int, float, float] | None:
     first = loss.first_row_of(block)
     near = loss.values[first : loss.first_row_of(block + 3)]
     return first + crossing(near, edge), best, now
+
+
+def climb(loss: LossCurve) -> tuple[int, float, float] | None:
+    """Find a lasting climb: the row of its onset, the best level before it, and the level now."""
+    tail_rows = min(loss.block_rows * loss.stride, _LONGEST_TAIL_ROWS)
+    now = median(loss.values[-tail_rows:])
+    return _climb_from_a_level(loss, now, tail_rows) or _climb_at_once(loss, now)
 
 
 def blow_up(loss: LossCurve, is_live: bool) -> int | None:

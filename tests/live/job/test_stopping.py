@@ -135,6 +135,8 @@ LOGS = {
     "a loss that fell to ln 2": (rows(1200, loss=lambda row: math.log(2) + 2 * 0.5**row + row % 3 / 9000), None),
     "a loss that never left ln 2": (rows(1200, loss=lambda row: math.log(2) + row % 3 / 9000), "no-learning"),
     "a leap without a counter": ([{"loss": (1 if row < 100 else 9) + 1 / (1 + row % 100)} for row in range(200)], None),
+    "a term that is switched on": (rows(300, loss=lambda row: 0.5 if row < 2 else 2 + 1 / (1 + row / 50)), None),
+    "a climb from the start on": (rows(300, loss=lambda row: 0.5 if row < 2 else 2 + row / 10), "loss-climb"),
     "a rate that is printed as 0": (rows(120, lr=lambda row: round(20 / 4 ** (row // 15), 2)), None),
     "a rate of 0": (rows(90, lr=lambda row: 0.001 if row < 40 else 0), "lr-zero"),
 }
