@@ -8,6 +8,8 @@ from runlog.records.markers import Array, is_given, is_number
 from runlog.records.table import Table
 from runlog.records.vocabulary import term
 
+FEWEST_UNCOUNTED = 5
+
 # Stretches and not single rows, since most evidence is in how neighbours differ.
 _STRETCHES, _STRETCH_ROWS = 4, 500
 _FEWEST_STEPS_AN_EPOCH = 20
@@ -77,6 +79,10 @@ def are_whole(values: Array) -> bool:
 
 def counts_up(values: Array) -> bool:
     return len(values) > 1 and are_whole(values) and rising_share(values) >= 0.5
+
+
+def never_moves(steps: Array) -> bool:
+    return len(steps) >= FEWEST_UNCOUNTED and steps[0] == steps[-1] and bool((steps == steps[0]).all())
 
 
 def counts_within_epochs(table: Table, key: str) -> bool:

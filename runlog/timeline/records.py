@@ -17,7 +17,6 @@ from runlog.timeline.columns import FILE, HAS_STEP, LINE, SCORE, STEP_CELL, TRAI
 from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
-_FEWEST_UNCOUNTED = 5
 _PAST_ITS_TOTAL = 1.25
 _EPOCHS_OF_A_CURVE = 30
 _MOST_ROWS_AN_EPOCH = 8  # with more, the rows say more than their epochs
@@ -66,7 +65,7 @@ def _steps_from_epochs(rows: Rows, training: Array) -> Array | None:
     is_whole = np.isfinite(epochs) & (epochs >= 0) & (np.floor(epochs) == epochs)
     by_rank = own[np.argsort(rows["rank"][training & np.isfinite(epochs)], kind="stable")]
     epoch_count = 1 + int(np.count_nonzero(np.diff(by_rank)))
-    has_a_few_each = epoch_count >= _FEWEST_UNCOUNTED and len(own) <= _MOST_ROWS_AN_EPOCH * epoch_count
+    has_a_few_each = epoch_count >= evidence.FEWEST_UNCOUNTED and len(own) <= _MOST_ROWS_AN_EPOCH * epoch_count
     has_a_few_each |= epoch_count >= _EPOCHS_OF_A_CURVE or (epoch_count > 1 and _repeats(rows, training, epoch_count))
     return np.where(is_whole, epochs, ABSENT) if has_a_few_each or epoch_count >= 0.75 * len(own) else None
 
@@ -87,9 +86,7 @@ def _was_never_given(rows: Rows, steps: Array, cells: Array, training: Array) ->
         else steps
     )
     is_last_of_an_epoch = "epoch" in rows and "total_steps" in rows
-    return (
-        len(own) >= _FEWEST_UNCOUNTED and own[0] == own[-1] and not is_last_of_an_epoch and bool((own == own[0]).all())
-    )
+    return not is_last_of_an_epoch and evidence.never_moves(own)
 
 
 def _place_steps(records: Records, table: Table, choices: KeyChoices, training: Array) -> None:

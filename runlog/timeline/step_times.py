@@ -54,6 +54,15 @@ class StepTimes:
         return origin.key if origin else None
 
     @cached_property
+    def _counts_steps(self) -> bool:
+        """Whether steps are counted. One that has no total and is the same on every row only ends each epoch."""
+        origins = self.choices.origins
+        if "step" not in origins:
+            return False
+        steps = self._sample(origins["step"].key or "")
+        return "total_steps" in origins or not (evidence.never_moves(steps) and steps[0] > 1)
+
+    @cached_property
     def _pace_ms(self) -> float | None:
         """How far the log's clock moves in a step."""
         for origin in filter(None, map(self.choices.origins.get, ("elapsed_s", "timestamp"))):
@@ -145,7 +154,7 @@ class StepTimes:
     def _times_less_than_an_epoch(self, key: str) -> bool:
         """Tell a step's time, by its name or by coming many times an epoch, where only epochs are counted."""
         origins = self.choices.origins
-        if "step" in origins or "epoch" not in origins or key == MEAN_TIME_KEY or self._pace_ms is not None:
+        if self._counts_steps or "epoch" not in origins or key == MEAN_TIME_KEY or self._pace_ms is not None:
             return False
         epoch_count = 1 + np.count_nonzero(np.diff(self._sample(origins["epoch"].key or "")))
         rank_count = len(np.unique(self._sample(origins["rank"].key or ""))) if "rank" in origins else 1

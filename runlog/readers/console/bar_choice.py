@@ -8,21 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from runlog.readers.console.bar_lives import are_of_training, in_order, life_starts
-from runlog.readers.console.bars import COUNT, ELAPSED_S, TOTAL
+from runlog.readers.console.bar_totals import totals_of
+from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.readers.console.placing import with_epochs
+from runlog.records.counting import goes_wrong
 from runlog.records.markers import Array, is_number
 from runlog.records.vocabulary import term
 
 SMALLEST_TELLING_TOTAL = 12  # a bar of other work may count to 5 or 10 by chance
 
 _FEWEST_MOVING_VALUES = 6
-_FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
 _MOST_TOTALS = 200
 _NEAR_TOTAL = 0.3  # a share
 _FEWEST_EPOCHS = 3
+_QUICKER = 0.6  # of a training step's time, since a test has no backward pass
+_NEARLY_ALWAYS = 0.8  # an evaluation may also close the job
 _TIME_FACTOR = 4  # bars whose running times differ by less may count as equally long
 _CLOSE_REDRAWS = 0.5  # a rival with this share of the winner's redraws is as likely
 
@@ -71,6 +74,14 @@ class _Candidate:
         """Tell the same bar with another total, for which there is the same evidence."""
         return self.group is other.group and self.merit.evidence == other.merit.evidence and any(self.merit.evidence)
 
+    def leads(self, other: "_Candidate") -> bool:
+        """Tell training from a slow evaluation that takes turns with it: it comes first, and has more batches."""
+        lives, its_lives = (len(life_starts(each.lines)) for each in (self, other))
+        takes_turns = 1 < its_lives <= lives and self.overlaps(other) and self.merit.evidence == other.merit.evidence
+        is_first = self.lines[POSITION][0] < other.lines[POSITION][0]
+        is_near_in_time = self.merit.time_class + 1 >= other.merit.time_class
+        return bool(takes_turns and is_first and is_near_in_time and self.lines[TOTAL][0] > other.lines[TOTAL][0])
+
     def overlaps(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]
         return bool(own[0] <= its[-1] and its[0] <= own[-1])
@@ -118,13 +129,6 @@ def _may_be_training(group: LineGroup, groups: list[LineGroup]) -> bool:
     return _is_named(group) or not re.search("[a-z]", label) or _counts_what_is_printed(group, groups)
 
 
-def _totals(lines: LineColumns) -> Array:
-    """Give each redraw's total. tqdm stops showing it when the count goes beyond."""
-    totals = np.round(lines[TOTAL])
-    latest = totals[np.maximum.accumulate(np.where(np.isfinite(totals), np.arange(lines.size), 0))]
-    return np.where((lines[COUNT] > latest) & (lines[COUNT] <= _FARTHEST_BEYOND * latest), latest, totals)
-
-
 def _merit(group: LineGroup, lines: LineColumns, losses_at: Array) -> _Merit:
     starts = life_starts(lines)
     ends = np.append(starts[1:], lines.size) - 1
@@ -167,9 +171,21 @@ def _with_near_totals(best: _Candidate, candidates: list[_Candidate], groups: li
     return [each for each in candidates if each not in near]
 
 
+def _is_a_closing_test(each: _Candidate, best: _Candidate, groups: list[LineGroup]) -> bool:
+    """Tell one quick and sound pass after several epochs, for which nothing names an epoch of its own."""
+    lines, last_drawn = each.lines, best.lines[POSITION][-1]
+    is_one_after_several = len(life_starts(lines)) == 1 and len(life_starts(best.lines)) >= _FEWEST_EPOCHS
+    is_quick = lines[STEP_S][-1] < _QUICKER * best.lines[STEP_S][-1]
+    if not (is_one_after_several and is_quick and lines[POSITION][0] > last_drawn):
+        return False
+    headings = (other for other in groups if EPOCH in other.lines and other.kind.role == "heading")
+    is_headed = any(other.last_position > last_drawn for other in headings) or np.isfinite(lines.column(EPOCH)).any()
+    return not is_headed and not any(goes_wrong(lines[key]) for key in each.group.training_losses)
+
+
 def _is_another_run(each: _Candidate, best: _Candidate, groups: list[LineGroup], spans_a_run: bool) -> bool:
     """Tell whether the same bar ran with another total before, after or between the best one's trainings."""
-    if not each.is_like(best):
+    if not each.is_like(best) or (not spans_a_run and _is_a_closing_test(each, best, groups)):
         return False
     if not each.overlaps(best):
         return True
@@ -195,7 +211,7 @@ def _is_over_before_the_epochs(bar: _Candidate, groups: list[LineGroup]) -> bool
 
 
 def _belongs_to_an_evaluation(bar: _Candidate, losses_at: Array, results_at: Array) -> bool:
-    """Tell a bare bar that only ever runs between a training's printed loss and an evaluation's result."""
+    """Tell a bare bar that nearly always runs between a training's printed loss and an evaluation's result."""
     if any(bar.merit.evidence) or not len(losses_at) or not len(results_at):
         return False
     starts = bar.lines[POSITION][life_starts(bar.lines)]
@@ -203,9 +219,9 @@ def _belongs_to_an_evaluation(bar: _Candidate, losses_at: Array, results_at: Arr
     def first_below(positions: Array) -> Array:
         return np.append(positions, np.inf)[np.searchsorted(positions, starts)]
 
-    loss_above, result_above, start_above = (latest_above(each, starts) for each in (losses_at, results_at, starts))
-    follows_a_loss = loss_above > np.maximum(result_above, start_above)
-    return bool(follows_a_loss.all() and (first_below(results_at) <= first_below(losses_at)).all())
+    follows_a_loss = latest_above(losses_at, starts) > latest_above(results_at, starts)
+    is_between = follows_a_loss & (first_below(results_at) <= first_below(losses_at))
+    return bool(is_between[0] and is_between.mean() > _NEARLY_ALWAYS)
 
 
 def _finish_inner_bars(candidates: list[_Candidate]) -> None:
@@ -226,7 +242,7 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
             continue
         group.use = "another bar"
         group.lines[COUNT] = np.round(group.lines[COUNT])  # 1.01k is not quite 1010 in binary
-        group.lines[TOTAL] = _totals(group.lines)
+        group.lines[TOTAL] = totals_of(group.lines)
         if _may_be_training(group, groups):
             candidates += _candidates(group, losses_at)
     results_at = positions_of([each for each in groups if each.has_held_out_results])
@@ -234,7 +250,8 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
     if not candidates:
         return None
     _finish_inner_bars(candidates)
-    best = max(candidates, key=lambda each: each.merit)
+    candidates.sort(key=lambda each: each.merit, reverse=True)
+    best = next((each for each in candidates[1:] if each.leads(candidates[0])), candidates[0])
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
     passes, rivals, notes = [], [], []

@@ -34,7 +34,9 @@ def life_starts(lines: LineColumns) -> Array:
     count, elapsed_s, epochs = lines[COUNT], lines[ELAPSED_S], lines.column(EPOCH)
     is_done, falls = count >= lines[TOTAL], count[1:] < count[:-1]
     ends_each_epoch_alike = (count + 1 == lines[TOTAL]).all() and (np.diff(epochs) > 0).all()  # it may stop one short
-    if is_done.mean() > _ONLY_LAST_REDRAWS or ends_each_epoch_alike:
+    # The job may have stopped within its last epoch.
+    has_only_last_redraws = max(is_done.mean(), is_done[: max(2, lines.size - 1)].mean()) > _ONLY_LAST_REDRAWS
+    if has_only_last_redraws or ends_each_epoch_alike:
         return np.flatnonzero(np.concatenate(([True], (np.diff(lines[LINE]) > 0) & ~(np.diff(epochs) == 0))))
     begins = falls & ((count[1:] <= count[:-1] / 2) | (elapsed_s[1:] <= elapsed_s[:-1] / 2))
     begins |= _in_later_epochs(lines)

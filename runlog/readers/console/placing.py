@@ -1,8 +1,10 @@
 """Where a step stands, as other lines tell it: its epoch, step, total and label, and the resumes before it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from runlog.readers.console.bars import COUNT
+from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, LABEL, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
@@ -83,12 +85,14 @@ def _skips_most_passes(group: LineGroup, lines: LineColumns) -> bool:
 
 
 def _names_no_pass(headings: LineGroup, lines: LineColumns) -> bool:
-    """Tell headings that all stand above several passes: numbers too large to have counted them, or a lone first."""
-    is_above = headings.last_position < lines[POSITION][0]
+    """Tell headings that stand apart from several passes.
+
+    Below them all, they came out of a buffer. Above them all, they are a lone first, or too large to have counted them.
+    """
+    is_above, is_below = headings.last_position < lines[POSITION][0], headings.first_position > lines[POSITION][-1]
     is_lone_first = headings.lines.size == 1 and headings.lines.column(EPOCHS)[0] > 1
-    return bool(
-        _restart_count(lines) and is_above and (is_lone_first or headings.lines[EPOCH].max() > headings.lines.size)
-    )
+    are_too_large = headings.lines[EPOCH].max() > headings.lines.size
+    return bool(_restart_count(lines) and (is_below or (is_above and (is_lone_first or are_too_large))))
 
 
 def _epoch_source(lines: LineColumns, groups: list[LineGroup]) -> LineGroup | None:
@@ -196,17 +200,25 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup], are_evalu
     return lines
 
 
+def _epoch_lengths(groups: list[LineGroup]) -> Iterator[float]:
+    """Yield what may be the steps of an epoch: a count that is the same in each epoch's summary, or a bar's total."""
+    for group in (each for each in groups if each.lines.size > 1 and not each.is_evaluation):
+        counts = group.lines.column(STEP)
+        if group.kind.role == "bar":
+            totals, repeats = np.unique(group.lines[TOTAL], return_counts=True)
+            yield from totals[repeats > 1]
+        elif EPOCH in group.lines and (counts == counts[0]).all():
+            yield counts[0]
+
+
 def with_stated_total(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
-    """Give a count that starts again in each epoch its total, where each epoch's summary has it: `Steps: 264`."""
+    """Give a count that starts again in each epoch its total, where another line has one that fits its last rows."""
     if TOTAL_STEPS in lines or STEP not in lines or not (np.diff(lines[STEP]) < 0).any():
         return lines
     reached, cadence = np.nanmax(lines[STEP]), np.nanmax(np.diff(lines[STEP]))
-    for group in groups:
-        counts = group.lines.column(STEP)
-        is_a_summary = group.lines.size > 1 and EPOCH in group.lines and not group.is_evaluation
-        if is_a_summary and (counts == counts[0]).all() and reached <= counts[0] <= reached + cadence:
-            return LineColumns(lines | {TOTAL_STEPS: np.full(lines.size, counts[0])})
-    return lines
+    fitting = (each for each in _epoch_lengths(groups) if reached <= each <= reached + cadence)
+    total = next(fitting, None)
+    return lines if total is None else LineColumns(lines | {TOTAL_STEPS: np.full(lines.size, total)})
 
 
 def add_labels(groups: list[LineGroup], steps: LineColumns) -> None:

@@ -10,7 +10,7 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.tables import COLUMN
 from runlog.records.closing_summary import MEAN_LOSS
 from runlog.records.counting import FEWEST_STEPS_BETWEEN_EVALUATIONS, falls_like_a_loss, goes_wrong
-from runlog.records.keys import higher_is_better, is_loss, loss_kind, normalise, says, split_of
+from runlog.records.keys import higher_is_better, is_held_out, is_loss, loss_kind, normalise, says, split_of
 from runlog.records.vocabulary import term
 
 # A weight of 1 counts as much as having twice the lines.
@@ -131,24 +131,28 @@ def close_rival(ranked: list[LineGroup]) -> LineGroup | None:
     return other if abs(ours - theirs) > 0.01 * abs(ours) else None
 
 
+def _improves(group: LineGroup, key: str) -> bool:
+    values = group.lines[key][np.isfinite(group.lines[key])]
+    return falls_like_a_loss(-values if higher_is_better(key) else values)
+
+
 def _shows_learning(group: LineGroup) -> bool:
     """Tell uncounted results that get better, and that have other output between them, unlike one pass's batches."""
     if group.lines.size < _FEWEST_UNCOUNTED_RESULTS or np.median(np.diff(group.lines[LINE])) < 2:
         return False
-    key = (group.losses or group.scores)[0]
-    values = group.lines[key][np.isfinite(group.lines[key])]
-    return falls_like_a_loss(-values if higher_is_better(key) else values)
+    return _improves(group, (group.losses or group.scores)[0])
 
 
 def evaluates_as_it_trains(group: LineGroup) -> bool:
     """Tell evaluations that show how far training came from the batches of a lone evaluation."""
     lines = group.lines
-    if not group.has_held_out_results:
+    if not (group.has_held_out_results or (group.is_record and any(map(is_held_out, group.scores)))):
         return False
     if STEP not in lines:
         return bool(np.diff(lines[EPOCH]).any()) if EPOCH in lines else _shows_learning(group)
     if group.counter == BARE and TOTAL_STEPS not in lines:  # as in `Test 7: loss 0.3`
-        return group.moves >= _FEWEST_WITHOUT_A_SIGN and any(map(group.has_falling, group.losses))
+        is_learning = any(map(group.has_falling, group.losses)) or any(_improves(group, key) for key in group.scores)
+        return group.moves >= _FEWEST_WITHOUT_A_SIGN and is_learning
     if group.counter not in ("#global", "#step", "#iter") or group.moves < 2:
         return False
     # An evaluation's own batches have a total, or come close together.

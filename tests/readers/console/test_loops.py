@@ -173,3 +173,25 @@ def test_a_count_right_after_the_epoch_is_the_step():
 def test_a_running_clock_on_the_evaluations_line_times_the_epochs():
     text = lines(lambda n: f"epoch {n} loss {6 / n}\nVal accuracy: 0.{n}, Time: {40 * n}s", 10)
     has(summary(text), {"latency/p50_ms": 40_000})
+
+
+def test_keras_on_data_whose_length_its_first_epoch_does_not_know():
+    first = "".join(f"\r{n:7}/Unknown - {n // 2}s 500ms/step - loss: {3 - n / 100:.4f}" for n in range(1, 41))
+    has(summary(f"Epoch 1/3\n{first}\n"), {"steps/last": 40, "loss/last": 2.6, "latency/p50_ms": 500})
+    ends = (f"40/40 [======] - 20s 500ms/step - loss: {loss}\n" for loss in ("2.6000", "2.1000"))
+    report = summary(f"Epoch 1/3\n{first}\r{next(ends)}Epoch 2/3\n{next(ends)}")
+    has(report, {"steps/last": 80, "steps/count": 2, "loss/last": 2.1, "latency/p50_ms": 500})
+
+
+def test_the_time_of_a_sample_is_no_step_time_where_keras_prints_no_epoch():
+    has(summary("60000/60000 [======] - 18s 300us/sample - loss: 0.2500\n"), {"latency/p50_ms": 18000})
+
+
+def test_a_steps_time_is_no_epochs_where_the_step_never_moves():
+    report = summary("".join(f"Epoch {n}, step 100, loss {3 / n:.4f}, step time 0.5s\n" for n in range(1, 7)))
+    has(report, {"steps/last": 6, "latency/p50_ms": None})
+
+
+def test_boosting_rounds_that_print_only_a_held_out_score():
+    report = summary("".join(f"[{n}]\tvalid_0's auc: {0.9 - 3 / n:.4f}\n" for n in range(10, 101, 10)))
+    has(report, {"steps/last": 100, "score/last": 0.87, "loss/last": None})

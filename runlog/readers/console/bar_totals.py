@@ -1,0 +1,49 @@
+"""The total of each redraw of a progress bar, also where the bar does not show it."""
+
+import numpy as np
+
+from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
+from runlog.readers.console.line_columns import LINE, LineColumns
+from runlog.records.markers import Array
+
+_FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
+_MOST = 0.6
+_MOST_TOTALS = 20  # more are the lengths of episodes, of which some are equal by chance
+_OTHER_SPEED = 3  # a factor
+
+
+def _pass_starts(lines: LineColumns) -> Array:
+    """Mark where a pass begins. A log may keep only each pass's last redraw, on a line of its own."""
+    moves, is_on_a_new_line = np.diff(lines[COUNT]), np.diff(lines[LINE]) > 0
+    has_only_last_states = np.count_nonzero(moves > 0) <= np.count_nonzero(moves <= 0) + 1 and lines[COUNT].all()
+    return np.append(True, (moves < 0) | (np.diff(lines[ELAPSED_S]) < 0) | (is_on_a_new_line & has_only_last_states))
+
+
+def _by_their_ends(lines: LineColumns) -> Array:
+    """Work out the totals of a bar that shows none, as `tqdm(enumerate(loader))` does, if its passes end alike.
+
+    A pass that ends elsewhere was cut short, if a longer one has much the same speed.
+    """
+    is_start = _pass_starts(lines)
+    lasts = lines.take(np.append(is_start[1:], True))
+    counts, repeats = np.unique(lasts[COUNT], return_counts=True)
+    usual = counts[(repeats > 1) & (counts > 0)]
+    is_whole = np.isin(lasts[COUNT], usual)
+    if is_whole.mean() < _MOST or len(usual) > _MOST_TOTALS:
+        return np.full(lines.size, np.nan)
+    usual_s = np.array([np.median(lasts[STEP_S][lasts[COUNT] == each]) for each in usual])
+    distances = np.nan_to_num(np.abs(np.log(lasts[STEP_S][:, None] / usual_s)))
+    distances[lasts[COUNT][:, None] > usual] = np.inf
+    nearest = np.where(distances.min(axis=1) < np.log(_OTHER_SPEED), usual[distances.argmin(axis=1)], np.nan)
+    return np.asarray(np.where(is_whole, lasts[COUNT], nearest)[np.cumsum(is_start) - 1])
+
+
+def totals_of(lines: LineColumns) -> Array:
+    """Give each redraw's total, or NaN. tqdm stops showing it when the count goes beyond."""
+    totals, counts = np.round(lines[TOTAL]), lines[COUNT]
+    tells_of_its_total = np.isfinite(totals) | _pass_starts(lines) | (counts == 0)
+    latest = totals[np.maximum.accumulate(np.where(tells_of_its_total, np.arange(lines.size), 0))]
+    totals = np.where((counts > latest) & (counts <= _FARTHEST_BEYOND * latest), latest, totals)
+    if (lacks_one := np.isnan(totals)).any():
+        totals[lacks_one] = _by_their_ends(lines.take(lacks_one))
+    return totals
