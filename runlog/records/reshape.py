@@ -9,11 +9,11 @@ import numpy as np
 
 from runlog.model.units import plural
 from runlog.records import system_metrics
-from runlog.records.keys import is_held_out, is_loss, says
+from runlog.records.keys import is_a_result, is_held_out, is_loss, says, split_of
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY, TIME_KEY, Series, pivot
-from runlog.records.table import Column, Table
+from runlog.records.table import Column, Table, check_key_count
 from runlog.records.vocabulary import COLUMNS
 
 _RUN_KEYS, STEP_KEYS = COLUMNS["run"], COLUMNS["step"]
@@ -93,13 +93,47 @@ def _tags_under_splits(table: Table, tag_key: str) -> Array:
     return np.where(np.isin(splits, held_out), splits + "/" + tags, tags)
 
 
+def _with_numbers(table: Table, numbers: dict[str, Column]) -> Table:
+    check_key_count(len(numbers))
+    changed = Table(table.lines)
+    changed.numbers, changed.texts = numbers, dict(table.texts)
+    return changed
+
+
+def _spread_by_tag(table: Table, value_key: str, tags: Array) -> Table:
+    """Put each value under its tag, and keep the rows, whose other columns may hold an epoch or a fold."""
+    numbers = dict(table.numbers)
+    values = numbers.pop(value_key)
+    for tag, places in _groups(tags[values.rows]):
+        key = tag if tag and tag not in numbers else f"{value_key}/{tag}"
+        numbers[key] = Column(values.values[places], values.rows_at(places))
+    return _with_numbers(table, numbers)
+
+
+def _with_tests_apart(log: Log) -> Log:
+    """Give the results on a test's rows keys of their own, where a column also names a validation set."""
+    table = log.table
+    for splits in (column for key, column in table.texts.items() if says(key, "split_key")):
+        named = {text: split_of(text[:40]) for text in set(splits.values)}
+        if not {"val", "test"} <= set(named.values()):
+            continue
+        test_rows = splits.rows[[named[text] == "test" for text in splits.values]]
+        numbers: dict[str, Column] = {}
+        for key, column in table.numbers.items():
+            is_moved = np.isin(column.rows, test_rows) & (is_a_result(key) and not split_of(key))
+            parts = {key: ~is_moved, f"test/{key}": is_moved}
+            numbers |= {name: Column(column.values[at], column.rows[at]) for name, at in parts.items() if at.any()}
+        return replace(log, table=_with_numbers(table, numbers))
+    return log
+
+
 def _widened(log: Log) -> Log:
     """Give each tag its own column, in `step, tag, value` rows or in TensorBoard's download of one tag."""
     table = log.table
     step_key, value_key = find_key(table, *STEP_KEYS), find_key(table, "value")
-    if step_key is None or value_key is None:
+    if value_key is None:
         return log
-    tag_key = find_key(table, "tag", "key", "metric", "name", "metric_name")
+    tag_key = find_key(table, "tag", "key", "metric", "name", "metric_name", "type")
     time_key = find_key(table, "wall_time", "timestamp")
     if tag_key in table.texts:
         labels = _tags_under_splits(table, tag_key)
@@ -107,13 +141,17 @@ def _widened(log: Log) -> Log:
         labels = np.full(table.size, _tag_of_download(log.source) or value_key, object)
     else:
         return log
+    is_in_order = np.count_nonzero(labels[1:] != labels[:-1]) >= len(set(labels))  # not one tag after another
+    if is_in_order and value_key in table.numbers and table.numbers.keys() - {step_key, value_key, time_key}:
+        return replace(log, table=_spread_by_tag(table, value_key, labels))
+    if step_key is None:
+        return log
     steps, values = table.dense(step_key), table.dense(value_key)
     times = table.dense(time_key) if time_key in table.numbers and time_key else None
     usable = np.isfinite(steps) & is_number(values)
     notes = list(log.notes)
     if not usable.all():
         notes.append(f"{np.count_nonzero(~usable):,} rows without a step or a number were left out.")
-    is_in_order = np.count_nonzero(labels[1:] != labels[:-1]) >= len(set(labels))  # not one tag after another
     series = {}
     for label, every_row in _groups(labels):
         rows = every_row[usable[every_row]]
@@ -175,7 +213,7 @@ def split(log: Log) -> list[Log]:
 
 def tidied(run: Log) -> Log:
     """Give a run one row for a step, and its oldest row first."""
-    return _without_system_metrics(_widened(_oldest_first(run)))
+    return _without_system_metrics(_with_tests_apart(_widened(_oldest_first(run))))
 
 
 def runs_in(log: Log) -> list[Log]:

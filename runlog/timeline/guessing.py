@@ -10,11 +10,21 @@ import numpy as np
 
 from runlog.records.cells import LIST_CELL
 from runlog.records.counting import falls_like_a_loss, may_be_a_loss
-from runlog.records.keys import TRAINING_KEY, are_twins, is_held_out, loss_kind, normalise, says, without_idle_words
+from runlog.records.keys import (
+    TRAINING_KEY,
+    are_twins,
+    is_held_out,
+    loss_kind,
+    normalise,
+    says,
+    score_named,
+    without_idle_words,
+)
 from runlog.records.log import FILE_KEY, RANK_KEY
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
+from runlog.records.unnamed_counters import counts_evenly
 from runlog.records.vocabulary import QUIRK_KEYS, QUIRKS, Quirk, term
 from runlog.timeline import evidence, names
 from runlog.timeline.fields import FIELDS, LOSS_FIELDS, SECONDS_PER
@@ -36,6 +46,8 @@ _UNIX_TIME_FROM_S = 1e8
 _SURE_COUNTERS = 12  # the first so many of the step's keys count nothing but steps
 _ANOTHER_SCALE = 4  # a validation loss that is this many times off the training loss measures something else
 _MOST_RIVALS_SHOWN = 3
+_MOST_ROWS_A_STEP = 8  # a batch size that grows stays the same for longer
+_FIRST_KEYS = 4  # a counter stands near the start of its row
 _LONGEST_SAMPLE = 512  # tokens, where samples differ in length
 
 
@@ -184,7 +196,8 @@ class Guesser:
         """
         if not says(key, "implied_loss"):
             return False
-        named = {each.field for each in self._named if each.field in LOSS_FIELDS and each.doubt < IMPLIED_LOSS}
+        losses = (each for each in self._named if each.field in LOSS_FIELDS and each.doubt < IMPLIED_LOSS)
+        named = {each.field for each in losses if not says(each.key, "test")}
         has_its_place = not named if is_held_out(key) else "train_loss" not in named
         is_bare = term("held_out").regex.fullmatch(key) or (is_held_out(key) and says(key, "total"))
         if "val_loss" not in named and is_bare:
@@ -214,7 +227,7 @@ class Guesser:
             )
         if each.field == "step" and says(each.key, "counter_or_setting"):
             values = self._sample(each.key)
-            varies = len(np.unique(values)) > max(2, 0.3 * len(values))
+            varies = int(np.count_nonzero(np.diff(values))) >= max(2, len(values) / _MOST_ROWS_A_STEP)
             mostly_rises = evidence.counts_up(values) and evidence.rising_share(values) > 0.8
             return (mostly_rises and varies) or evidence.counts_within_epochs(self._table, each.key)
         if each.field == "step" and each.key not in self._table.numbers:  # a list names a place, but counts nothing
@@ -233,10 +246,12 @@ class Guesser:
             values = self._sample(key)
             is_usable = len(values) < 3 or (bool(values.any()) and not self._adds_up_another_loss(each))
         is_test = name == "val_loss" and says(key, "test")
+        training_key = self.choices.origins.get("train_loss", Origin(None)).key or ""
+        doubt = 0 if each.doubt == IMPLIED_LOSS and are_twins(training_key, key) else each.doubt
         return Merit(
             has_numbers=bool(count),
             has_fitting_values=is_usable,
-            name_match=-each.doubt - is_test,  # any plain validation loss comes before the test set's
+            name_match=-doubt - is_test,  # any plain validation loss comes before the test set's
             is_not_a_tests=not is_test,
             is_the_trainers=not key.startswith("_") or name == "elapsed_s",
             is_a_peak=name.startswith("memory") and says(key, "peak"),
@@ -329,6 +344,22 @@ class Guesser:
         judge = StepTimes(self._table, self.choices, self._sample, self._has_meters, self._last_digits)
         return filter(None, map(judge.origin_of, sorted(candidates, key=merit, reverse=True)[:8]))
 
+    def _counts_in_other_words(self, key: str, epoch_key: str | None) -> bool:
+        """Tell a counter under a name such as `Frame` or `batch_num`. A row's own number says nothing of the steps."""
+        if key.startswith("_") or says(key, "row_number") or any(each.key == key for each in self._named):
+            return False
+        epochs, values = self._sample(epoch_key or ""), self._sample(key)
+        moves = values[np.diff(values, prepend=np.nan) != 0]  # an evaluation's row may repeat its step
+        is_finer_than_epochs = 2 * np.count_nonzero(np.diff(epochs)) <= len(moves) - 1
+        return bool(is_finer_than_epochs) and counts_evenly(key, moves)
+
+    def _unnamed_counter(self, by_field: dict[str, list[Candidate]]) -> list[Candidate]:
+        if by_field.keys().isdisjoint(LOSS_FIELDS) and not any(map(score_named, self._keys)):
+            return []
+        epoch_key = by_field["epoch"][0].key if "epoch" in by_field else None
+        found = (key for key in self._keys[:_FIRST_KEYS] if self._counts_in_other_words(key, epoch_key))
+        return [Candidate("step", key, None, 1, BY_WORDS, "it counts evenly") for key in found][:1]
+
     def _place_the_step(self, candidates: list[Candidate]) -> None:
         origins = self.choices.origins
         step, loss = origins["step"].key or "", origins.get("train_loss")
@@ -351,6 +382,8 @@ class Guesser:
         by_field: dict[str, list[Candidate]] = {}
         for each in filter(None, map(self._settled, self._named)):
             by_field.setdefault(each.field, []).append(each)
+        if "step" not in by_field and (counters := self._unnamed_counter(by_field)):
+            by_field["step"] = counters
         self.choices.candidates = {name: list(dict.fromkeys(c.key for c in each)) for name, each in by_field.items()}
         origins, step_times = self.choices.origins, by_field.pop("wall_ms", [])
         for name in sorted(by_field, key=lambda name: name == "val_loss"):  # it is held against the training loss

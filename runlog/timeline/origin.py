@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 
 PER_SECOND = "it/s"  # the unit of a rate of steps, which gives a step time
+NAMED = "it was named"  # why a key that the user chose fills its field
 
 
 def map_option(name: str, key: str, unit: str | None = None) -> str:

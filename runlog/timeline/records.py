@@ -14,7 +14,7 @@ from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
 from runlog.timeline import counter, evidence, fillers, scores, trainings, values, writers
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, SCORE, STEP_CELL, TRAINING
-from runlog.timeline.origin import KeyChoices, Origin
+from runlog.timeline.origin import NAMED, KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
 _PAST_ITS_TOTAL = 1.25
@@ -89,6 +89,15 @@ def _was_never_given(rows: Rows, steps: Array, cells: Array, training: Array) ->
     return not is_last_of_an_epoch and evidence.never_moves(own)
 
 
+def _is_a_history_of_epochs(records: Records, training: Array) -> bool:
+    """Tell rows that each have a new validation loss, under the names of a trainer that validates once an epoch."""
+    keys = (getattr(records.origins.get(name), "key", "") for name in ("train_loss", "val_loss"))
+    if "epoch" in records.rows or not says(" ".join(keys), "losses_of_an_epoch"):
+        return False
+    val_losses = records.rows["val_loss"][training]
+    return bool(is_number(val_losses).all() and 2 * np.count_nonzero(np.diff(val_losses)) >= len(val_losses) > 0)
+
+
 def _place_steps(records: Records, table: Table, choices: KeyChoices, training: Array) -> None:
     rows, origins = records.rows, records.origins
     if origin := origins.get("step"):
@@ -105,6 +114,9 @@ def _place_steps(records: Records, table: Table, choices: KeyChoices, training: 
         steps = np.nan_to_num(cells).astype(np.uint64)
         if epochs is not None:
             origins["step"], records.step_unit = origins["epoch"], "epoch"
+        elif origin is None and _is_a_history_of_epochs(records, training):
+            origins["step"], records.step_unit = Origin(None, derived=True, why="each row is an epoch"), "epoch"
+            records.notes.append("The log has no counter and the keys of a Keras history, so each row is an epoch.")
         elif training.any():
             origins["step"], records.step_unit = Origin(None, derived=True, why="the log has no step counter"), "row"
             lacks = f"`{origin.key}` never changes" if origin else "The log has no step"
@@ -130,12 +142,20 @@ def _were_measured(table: Table, evaluations: Array) -> bool:
     return any((evaluations[each.rows] & np.isfinite(each.values) & (each.values != 0)).any() for each in others)
 
 
+def _is_a_tests(origin: Origin) -> bool:
+    """Tell a test's loss that only stands in for the validation loss, and that the user did not name."""
+    return says(origin.key or "", "test") and origin.why != NAMED
+
+
 def _set_evaluations_apart(records: Records, table: Table) -> Array | None:
     """The rows that are evaluations. Their loss becomes a validation loss."""
     rows, origins, held_out = records.rows, records.origins, evidence.held_out_rows(table)
     if held_out is not None and "train_loss" in rows:
         moved = held_out & is_given(rows["train_loss"]) & ~is_given(rows.get("val_loss"))
         if moved.any():
+            if "val_loss" in origins and _is_a_tests(origins["val_loss"]):
+                rows.drop("val_loss")
+                del origins["val_loss"]
             rows["val_loss"] = np.where(moved, rows["train_loss"], rows.get("val_loss"))
             origins.setdefault("val_loss", origins["train_loss"])
         rows["train_loss"] = np.where(held_out, ABSENT, rows["train_loss"])

@@ -13,6 +13,7 @@ from runlog.readers.console.bars import COUNT, ELAPSED_S, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
+from runlog.readers.console.odd_bars import stand_at_the_epoch_before
 from runlog.readers.console.placing import with_epochs
 from runlog.records.counting import goes_wrong
 from runlog.records.markers import Array, is_number
@@ -243,6 +244,7 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
         group.use = "another bar"
         group.lines[COUNT] = np.round(group.lines[COUNT])  # 1.01k is not quite 1010 in binary
         group.lines[TOTAL] = totals_of(group.lines)
+        stand_at_the_epoch_before(group.lines)
         if _may_be_training(group, groups):
             candidates += _candidates(group, losses_at)
     results_at = positions_of([each for each in groups if each.has_held_out_results])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, STEP
+from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.records.closing_summary import EPOCH_ERROR, LOSS, MEAN_LOSS, RATE, RUNTIME_S, is_of_one_launch
@@ -80,11 +80,13 @@ def with_steps(rows: LineColumns, groups: list[LineGroup]) -> LineColumns | None
 
 
 def add_mean_loss(groups: list[LineGroup], steps: LineColumns) -> None:
-    """Put each summary's loss on the step above it, where the steps have none."""
+    """Put each summary's loss on the step above it, where the steps have none. A lone one may stand above its bar."""
     if any(is_loss(key) and not is_held_out(key) for key in steps.own_keys()):
         return
     for group in (each for each in groups if each.lines.keys() >= {RATE, MEAN_LOSS}):
         at = steps.before(group.lines[POSITION])
+        if group.lines.size == 1 and at[0] < 0 and (steps.column(STEP) == steps.column(TOTAL_STEPS)).all():
+            at = np.array([steps.size - 1])
         for key in (RATE, MEAN_LOSS, EPOCH):
             steps.put(key, at[at >= 0], group.lines.column(key)[at >= 0])
         group.use = "goes with the steps"

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from runlog.readers.console import bar_lives
-from runlog.readers.console.bars import COUNT, TOTAL
+from runlog.readers.console.bars import COUNT, IS_RICHS, STEP_S, TOTAL
 from runlog.readers.console.counters import EPOCH
 from runlog.readers.console.line_columns import POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
@@ -85,3 +85,9 @@ def loss_starts_afresh(lines: LineColumns, losses: list[str]) -> bool:
         return True
     first, second = lives
     return bool(abs(second[0] - first[0]) < abs(second[0] - first[-1]))
+
+
+def stand_at_the_epoch_before(lines: LineColumns) -> None:
+    """Move Rich's only redraw back to the end of the epoch before, if the job died in the next one's first step."""
+    if lines.size == 1 and IS_RICHS in lines and lines[COUNT][0] == 0 and lines.column(EPOCH)[0] > 0:
+        lines[EPOCH], lines[COUNT], lines[STEP_S] = lines[EPOCH] - 1, lines[TOTAL], np.full(1, np.nan)

@@ -33,6 +33,7 @@ _HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP
 # `loss after 98M tokens: 1.5`, once the counters are taken out.
 _HOW_FAR = re.compile(r"(?<=[Ll]oss) (?:after|at|@) \d[\d.,]*[kKMB]?(?: [a-z]+){0,2}(?= ?[:=] *(?:-?\d|nan))")
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
+_BEFORE_KEYS = re.compile(r"[a-z ]*: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best so far: acc=0.9, loss=0.3`
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$", re.IGNORECASE)
@@ -149,7 +150,10 @@ def _is_about_a_model(text: str, is_counted: bool) -> bool:
     first_figure = loss or decimal
     end = first_figure.start() if first_figure else len(text)
     about = term("about_a_model").regex.search(text, 0, end)
-    return about is not None and not re.search(r"\d\.\d", text[about.end() : end])
+    if about is None:
+        return False
+    labels_the_line = not is_counted and _BEFORE_KEYS.match(text, about.end()) is not None
+    return labels_the_line or not re.search(r"\d\.\d", text[about.end() : end])
 
 
 def _split_of(losses: list[str]) -> str | None:

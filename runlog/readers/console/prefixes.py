@@ -33,6 +33,7 @@ _STAMPS = [
         rf"(?:^|(?<=\[)|(?<=INFO )|(?<=^\|))\s*(?=\d\d:){_TIME}(?![<\d]|, +[\d?]\S*(?:it/s|s/it))",
     )
 ]
+_UNIX_STAMP = re.compile(r"\[([12]\d{9}(?:\.\d+)?)\]")
 _RANK = re.compile(
     r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?"
     r"|(?<![\w-])(?<!lora )(?:global[ _]|local[ _])?rank[ :=_]{0,2}(\d{1,6})(?:/\d+)?(?![\w.@-]|: *\d+\.)",
@@ -101,9 +102,16 @@ def _stamp(sample: SampleLine) -> dict[str, Formula]:
     return cells
 
 
+def _unix_stamp(sample: SampleLine) -> dict[str, Formula]:
+    if (stamp := _UNIX_STAMP.match(sample.text)) is None:
+        return {}
+    sample.blank(*stamp.span())
+    return {TIME_OF_DAY: sample.number(*stamp.span(1)), DATE: Formula()}
+
+
 def peel(sample: SampleLine) -> dict[str, Formula]:
     """The line's time and rank. They, and a logger's words, are blanked out."""
-    cells = _stamp(sample)
+    cells = _stamp(sample) or _unix_stamp(sample)
     while rank := _RANK.search(sample.text, 0, 2000):
         cells.setdefault("rank", sample.number(*rank.span(rank.lastindex or 0)))
         sample.blank(*rank.span())

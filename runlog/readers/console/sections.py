@@ -6,6 +6,7 @@ from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
+from runlog.records.closing_summary import EVALUATION_RATE, EVALUATION_S
 from runlog.records.keys import is_held_out, split_of
 from runlog.records.markers import Array
 
@@ -72,7 +73,8 @@ def _second_passes(group: LineGroup, groups: list[LineGroup]) -> Array:
         is_turn &= np.diff(lines[STEP], prepend=np.nan) < 0
     else:  # so many lines may be batches, between which it evaluates
         is_turn &= ~np.roll(is_same_epoch, 1) & ~np.roll(is_same_epoch, -1)
-    is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * np.count_nonzero(~is_same_epoch))
+    chances = min(np.count_nonzero(~is_same_epoch), np.count_nonzero(np.diff(opened)))  # it may skip epochs
+    is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * chances)
     latest_change = np.maximum.accumulate(np.where(is_turn | ~is_same_epoch, np.arange(lines.size), 0))
     return np.asarray(is_turn[latest_change] & is_usual)
 
@@ -149,7 +151,7 @@ def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
 
 def _names_no_split(group: LineGroup) -> bool:
     """Tell lines with a bare loss, and bars without a label, which may be training's or an evaluation's."""
-    if group.split or any(map(is_held_out, group.losses)):
+    if group.split or any(map(split_of, group.losses)):
         return False
     if group.kind.role == "bar":
         return not (group.kind.label or group.has_optimizer_state)
@@ -172,13 +174,27 @@ def _second_scores(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_marked & take_turns & stand_below)
 
 
-def _under_a_tests_heading(group: LineGroup, groups: list[LineGroup]) -> Array:
-    """Mark the lines of an evaluation that are a test's, where one function prints both."""
+def _tests_heading_above(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Give the position of the test's heading that each line stands under, or -1."""
     positions, headings = group.lines[POSITION], list(filter(_is_an_evaluations_heading, groups))
     tests = [each for each in headings if each.split == "test"]
     others = [each for each in groups if each.training_losses or (each in headings and each not in tests)]
     tested = latest_above(positions_of(tests), positions)
-    is_marked = (tested > latest_above(positions_of(others), positions)) & (np.diff(tested, prepend=-1) > 0)
+    return np.where(
+        tested > latest_above(positions_of([each for each in others if each is not group]), positions), tested, -1
+    )
+
+
+def _is_a_test_beside_validation(group: LineGroup, groups: list[LineGroup]) -> bool:
+    others = (each for each in groups if each.is_record and each.lines.size > group.lines.size)
+    has_validation = any("val" in (each.split, *map(split_of, each.losses)) and each.losses for each in others)
+    return has_validation and bool((_tests_heading_above(group, groups) >= 0).all())
+
+
+def _under_a_tests_heading(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark the lines of an evaluation that are a test's, where one function prints both."""
+    tested = _tests_heading_above(group, groups)
+    is_marked = np.diff(tested, prepend=-1) > 0
     count = int(np.count_nonzero(is_marked))
     is_closing = is_marked[-1] and (tested[:-1] < 0).all()
     if group.kind.split and not is_closing:  # its own word counts for more than a heading that comes now and then
@@ -191,7 +207,7 @@ def _on_other_data(group: LineGroup, groups: list[LineGroup]) -> Array:
     ends = positions_of([each for each in groups if each.is_a_closing_summary])
     if not len(ends) or any(each.training_losses and each.last_position > ends[-1] for each in groups):
         return np.zeros(group.lines.size, bool)
-    times_s, rates = group.lines.column("eval_runtime"), group.lines.column("eval_samples_per_second")
+    times_s, rates = group.lines.column(EVALUATION_S), group.lines.column(EVALUATION_RATE)
     samples = np.where((times_s >= _LEAST_TIME_S) & (rates >= _LEAST_RATE), times_s * rates, np.nan)
     is_after = group.lines[POSITION] > ends[-1]
     before = samples[~is_after & np.isfinite(samples)]
@@ -219,7 +235,7 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     for group in list(filter(_names_no_split, groups))[:_MOST_GROUPS_TRIED]:
         is_marked = _held_out_lines(group, groups)
         if is_marked.all():
-            group.split = "val"
+            group.split = "test" if _is_a_test_beside_validation(group, groups) else "val"
         elif is_marked.any():
             _cut_in_two(marked, group, is_marked, (None, "val"))
     for group in list(filter(_has_only_bare_scores, marked))[:_MOST_GROUPS_TRIED]:

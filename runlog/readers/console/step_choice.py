@@ -14,17 +14,13 @@ from runlog.readers.console.counters import (
     TOTAL_STEPS,
 )
 from runlog.readers.console.line_columns import LineColumns
-from runlog.records.counting import SMALLEST_BATCH
 from runlog.records.keys import says
 from runlog.records.markers import Array
+from runlog.records.unnamed_counters import FEWEST_BATCHES, counts_evenly, counts_samples
 
 _MOST = 0.8
-_FEWEST_LINES = 5
 _FEWEST_FALLS = 4
 _FIRST_KEYS = 2  # a counter opens its line
-_COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
-_SAMPLES_BETWEEN_LINES = (256, 320)  # eight or ten batches of 32, of which most batch sizes are multiples
-_ONE_BATCH, _FEWEST_BATCHES = 64, 50  # few epochs are so long that they log every 64th step that often
 
 
 def _gaps(values: Array) -> Array:
@@ -39,20 +35,6 @@ def _falls_and_rises(values: Array) -> tuple[int, int]:
 def _is_coarse(values: Array) -> bool:
     """Tell a count that stays the same for several lines at a time."""
     return 2 * int(np.count_nonzero(_gaps(values))) < len(values) - 1
-
-
-def _counts_samples(values: Array) -> bool:
-    """Tell a count that starts again, and moves by 640 or 512 as batches of samples do. Few log at such intervals."""
-    gaps = _gaps(values)
-    gap = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
-    is_each_batch = gap % _ONE_BATCH == 0 and np.nanmax(values) >= _FEWEST_BATCHES * gap
-    is_whole_batches = bool(is_each_batch) or any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES)
-    is_whole_batches &= len(str(gap).rstrip("0")) > 1
-    # A count of steps begins at 0, at 1 or at its gap. One that begins at 50 and moves by 10,000 counts whole batches.
-    first = np.nanmin(values)
-    is_offset = SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0
-    is_whole_batches |= bool(is_offset and np.mean(values % gap == first) > _MOST)
-    return is_whole_batches and bool((gaps < 0).any())
 
 
 def _wanders(values: Array) -> bool:
@@ -77,7 +59,7 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
     if key != "#global" and f"{key}/" not in lines and not is_within_epochs and _wanders(lines[key]):
         return False
     if key == BARE and falls:
-        return not _counts_samples(lines[key])
+        return not counts_samples(lines[key])
     if key != "#batch" or f"{key}/" in lines:
         return True
     falls_at_new_epochs = np.count_nonzero((np.diff(lines[key]) < 0) & (np.diff(lines.column(EPOCH)) > 0))
@@ -85,22 +67,9 @@ def _may_be_the_step(key: str, lines: LineColumns) -> bool:
     return not is_a_size
 
 
-def _counts_evenly(key: str, values: Array) -> bool:
-    """Tell a counter without a word that runlog knows, such as `Generation`: whole, and rising evenly."""
-    known = values[np.isfinite(values)]
-    if len(known) < max(_FEWEST_LINES, _MOST * len(values)) or (known % 1).any():
-        return False
-    has_a_unit = key.endswith((")", "%"))
-    if has_a_unit or any(says(key, each) for each in _COUNTS_SOMETHING_ELSE) or _counts_samples(known):
-        return False
-    gaps = np.diff(known)
-    rises = gaps[gaps > 0]
-    return bool(len(rises) > 0.5 * len(gaps) and np.mean(rises == np.median(rises)) > _MOST)
-
-
 def _by_its_movement(lines: LineColumns, measures: list[str]) -> str | None:
     candidates = [key for key in (FRACTION, NAMELESS, *measures[:_FIRST_KEYS]) if key in lines]
-    return next((key for key in candidates if _counts_evenly(key, lines[key])), None)
+    return next((key for key in candidates if counts_evenly(key, lines[key])), None)
 
 
 def _outer_count(lines: LineColumns, measures: list[str]) -> str | None:
@@ -140,7 +109,7 @@ def _inner_count(lines: LineColumns, outer: str) -> str | None:
     """
     moves = np.diff(lines[outer]) == 1
     for key in (key for key in COUNTER_KEYS if key != outer and f"{key}/" in lines):
-        if moves.any() and np.array_equal(np.diff(lines[key]) < 0, moves) and lines[f"{key}/"].min() >= _FEWEST_BATCHES:
+        if moves.any() and np.array_equal(np.diff(lines[key]) < 0, moves) and lines[f"{key}/"].min() >= FEWEST_BATCHES:
             return key
     return None
 

@@ -14,7 +14,7 @@ from runlog.records.vocabulary import term
 COLUMN = "@column "  # before the place of a value that only a table's header names
 
 _WIDEST = 24
-_INITIALS = {"E": EPOCH, "#": "#step"}  # only a column's name is ever this short
+_INITIALS = {"epoch_initial": EPOCH, "step_initial": "#step"}
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
 _EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
@@ -78,12 +78,16 @@ def names_of(text: str) -> tuple[str, ...] | None:
         return tuple(names[1:])  # its rows are read without their first cell too
     counters = [_counter_of(name) for name in names]
     has_a_result = (any(counters) and any(map(is_loss, names))) or sum(bool(score_named(each)) for each in names) > 1
-    is_header = 1 < len(names) <= _WIDEST and (has_a_result or (counters[0] and names[0] not in _INITIALS))
+    is_header = 1 < len(names) <= _WIDEST and (has_a_result or (counters[0] and not _by_its_initial(names[0])))
     return tuple(names) if is_header else None
 
 
+def _by_its_initial(name: str) -> str | None:
+    return next((counter for words, counter in _INITIALS.items() if term(words).is_in(name)), None)
+
+
 def _counter_of(name: str) -> str | None:
-    return _INITIALS.get(name) or counter_named(name.strip("#")) or counter_named(name.strip("#s"))
+    return _by_its_initial(name) or counter_named(name.strip("#")) or counter_named(name.strip("#s"))
 
 
 def spellings(names: tuple[str, ...]) -> list[tuple[str, ...]]:

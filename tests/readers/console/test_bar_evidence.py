@@ -308,3 +308,12 @@ def test_a_validation_on_any_schedule_is_no_epoch():
 def test_a_bare_bar_without_a_total_counts_where_epochs_are_printed():
     one_pass = "".join(f"\r{n}it [00:{n // 5:02}, 5.00it/s]" for n in range(0, 101, 10))
     has(summary(lines(lambda n: f"{one_pass}\nEpoch {n} val_acc: 0.{n}", 4)), {"steps/last": 400})
+
+
+def test_richs_last_state_at_the_start_of_an_epoch_shows_the_epochs_before():
+    has(summary(rich(2, 0) + "\n"), {"steps/last": 60, "loss/last": round(loss_at(60), 3)})
+
+
+def test_a_closing_summary_that_came_out_above_its_bar():
+    closing = {"train_runtime": 250.0, "train_steps_per_second": 0.4, "train_loss": 2.59, "epoch": 3.0}
+    has(summary(f"{closing}\n{bar(100, 100, 2.5)}\n"), {"steps/last": 100, "loss/last": 2.59})

@@ -195,3 +195,46 @@ def test_a_steps_time_is_no_epochs_where_the_step_never_moves():
 def test_boosting_rounds_that_print_only_a_held_out_score():
     report = summary("".join(f"[{n}]\tvalid_0's auc: {0.9 - 3 / n:.4f}\n" for n in range(10, 101, 10)))
     has(report, {"steps/last": 100, "score/last": 0.87, "loss/last": None})
+
+
+def epochs_of(text, count=8):
+    """Fill in each epoch's figures. The last validation loss is 1.25, and the accuracy ends 0.75, 0.7."""
+    accuracies = [0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.7]
+    return "".join(
+        text.format(n=n, loss=f"{8 / n:.4f}", val=f"{10 / n:.4f}", acc=accuracies[n - 1], best=max(accuracies[:n]))
+        for n in range(1, count + 1)
+    )
+
+
+def test_a_bare_loss_below_a_tests_heading_is_not_the_last_validation_loss():
+    text = epochs_of("Epoch {n} loss: {loss}\nValidation: loss={val} acc={acc}\n")
+    report = summary(text + "Evaluating on test set\nloss: 3.9876 acc: 0.5432\n")
+    has(report, {"loss/val_last": 1.25, "score/last": 0.7})
+    assert not alarms(report)
+
+
+def test_a_line_that_is_labelled_as_the_best_gives_no_score():
+    text = "Epoch {n} loss: {loss}\nTest set: loss {val}, accuracy {acc}\nCurrent best: val_acc={best}, val_loss=1.1\n"
+    has(summary(epochs_of(text)), {"loss/val_last": 1.25, "score/last": 0.7, "score/best": 0.75})
+
+
+def test_a_loss_that_says_training_stays_so_below_an_evaluations_heading():
+    text = ""
+    for n in range(1, 9):
+        trained = f"Training loss: {8 / n:.4f}\n"
+        text += f"Epoch {n}\n" + (trained if n % 2 else f"Validating\n{trained}Validation loss: {10 / n:.4f}\n")
+    has(summary(text), {"steps/count": 8, "loss/last": 1, "loss/val_last": 1.25})
+
+
+def test_an_evaluation_in_trainings_words_after_every_second_epoch():
+    text = ""
+    for n in range(1, 9):
+        text += "".join(f"Epoch {n} iter {batch} loss {loss_at(60 * n + batch)}\n" for batch in range(1, 61))
+        if n % 2 == 0:
+            text += "Validating\n" + "".join(f"Epoch {n} iter {batch} loss 7.{batch}\n" for batch in range(1, 9))
+    has(summary(text), {"steps/last": 480, "steps/resumes": 0, "loss/last": loss_at(540)})
+
+
+def test_a_unix_time_before_each_line_is_its_clock():
+    text = lines(lambda n: f"[{1773686000 + 5 * n}] Step {10 * n}/600: training loss={loss_at(n)}", 12)
+    has(summary(text), {"steps/last": 120, "latency/p50_ms": 500})

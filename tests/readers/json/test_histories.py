@@ -21,10 +21,10 @@ def points(losses):
 SHAPES = {
     "beside results": ({"train_loss": LOSSES, "val_loss": HELD_OUT, "best_epoch": 3, "sizes": [8, 16]}, None),
     "in a wrapper": ({"lr": 0.1, "history": {"epoch": [1, 2, 3, 4], "loss": LOSSES, "val_loss": HELD_OUT}}, 4),
-    "as text": ({"seed": 1, "loss": list(map(str, LOSSES)), "val_loss": list(map(str, HELD_OUT))}, None),
+    "as text": ({"seed": 1, "loss": list(map(str, LOSSES)), "val_loss": list(map(str, HELD_OUT))}, 4),
     "by split": ({"train": {"loss": LOSSES}, "val": {"loss": HELD_OUT}}, None),
     "by quantity": ({"loss": {"train": LOSSES, "val": HELD_OUT}}, None),
-    "from pandas": ({"loss": dict(enumerate(LOSSES)), "val_loss": dict(enumerate(HELD_OUT))}, None),
+    "from pandas": ({"loss": dict(enumerate(LOSSES)), "val_loss": dict(enumerate(HELD_OUT))}, 4),
     "under numbered keys": ({f"epoch_{n}": {"loss": LOSSES[n], "val_loss": HELD_OUT[n]} for n in (3, 0, 1, 2)}, 3),
     "a list for each split": ({"train": by_epoch(LOSSES), "val": by_epoch(HELD_OUT)}, 4),
     "beside another list": ({"classes": [{"name": "cat"}], "history": ROWS}, 4),
