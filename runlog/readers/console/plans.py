@@ -191,7 +191,8 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     if losses and (is_a_report or is_measured or "plain" in map(loss_kind, losses)):
         return _plan("record", cells | key_digits.cells_of(sample, own), split or _split_of(losses))
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
-    if _has_measures(own, is_counted or leads_a_loss) or pairs.DECIMAL_COMMA in cells:
+    is_a_splits = any(term("split").regex.fullmatch(key) and _is_measured(cells[key]) for key in own[:1])
+    if _has_measures(own, is_counted or leads_a_loss or is_a_splits) or pairs.DECIMAL_COMMA in cells:
         return _plan("record", cells | key_digits.cells_of(sample, own), split)
     if term("evaluation_heading").is_in(sample.text) and not term("about_a_model").is_in(sample.text):
         is_a_test = pairs.split_named(sample.text) == "test"

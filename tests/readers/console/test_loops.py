@@ -238,3 +238,17 @@ def test_an_evaluation_in_trainings_words_after_every_second_epoch():
 def test_a_unix_time_before_each_line_is_its_clock():
     text = lines(lambda n: f"[{1773686000 + 5 * n}] Step {10 * n}/600: training loss={loss_at(n)}", 12)
     has(summary(text), {"steps/last": 120, "latency/p50_ms": 500})
+
+
+def test_a_unit_of_time_before_its_own_number_is_not_the_losss():
+    text = lines(lambda n: f"step {n} loss {loss_at(n)} ms/step 500 lr 0.001", 12)
+    has(summary(text), {"loss/last": loss_at(12), "latency/p50_ms": 500})
+
+
+def test_losses_that_are_named_only_by_their_splits_on_lines_of_their_own():
+    has(summary(epochs_of("Epoch {n}\nTrain: {loss}\nValidation: {val}\n")), {"loss/last": 1, "loss/val_last": 1.25})
+    has(summary(epochs_of("step {n}00 loss {loss}\n  val {val}\n")), {"loss/last": 1, "loss/val_last": 1.25})
+
+
+def test_a_bare_split_whose_values_rise_is_no_loss():
+    has(summary(epochs_of("step {n}00 loss {loss}\nValidation: {acc}123\n")), {"loss/last": 1, "loss/val_last": None})
