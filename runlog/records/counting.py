@@ -52,6 +52,14 @@ def goes_wrong(losses: Array) -> bool:
     return not np.isfinite(losses).all() or bool((losses[-1:] > 2 * np.abs(first_half).max(initial=0)).any())
 
 
+def moves_like_a_loss(key: str, values: Array) -> bool:
+    """Tell finite values that fall, or an error such as `mse` that fell before it blew up. A reward may do that too."""
+    if falls_like_a_loss(values):
+        return True
+    may_be_a_reward = term("split").regex.fullmatch(key) or term("total").is_in(key)
+    return not may_be_a_reward and goes_wrong(values) and falls_like_a_loss(values[: values.argmin() + 1])
+
+
 def may_be_a_loss(key: str, values: Array) -> bool:
     """Rule out a bare `val` or `train` that stays finite and mostly above its first value, as an accuracy does."""
     values = values[is_number(values)]

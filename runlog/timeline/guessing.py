@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runlog.records.cells import LIST_CELL
-from runlog.records.counting import falls_like_a_loss, may_be_a_loss
+from runlog.records.counting import falls_like_a_loss, may_be_a_loss, moves_like_a_loss
 from runlog.records.keys import (
     TRAINING_KEY,
     are_twins,
@@ -204,7 +204,7 @@ class Guesser:
             has_its_place |= any(self._are_alike(key, other) for other in self._named_losses())
         if not has_its_place:
             return False
-        if falls_like_a_loss(self._sample(key)):
+        if moves_like_a_loss(key, self._sample(key)):
             return True
         twins = (each for each in self._keys if are_twins(each, key) or are_twins(key, each))
         twin_falls = any(falls_like_a_loss(self._sample(each)) for each in twins)

@@ -12,7 +12,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.pairs import MEAN, OUT_OF, SECOND_COLUMN
 from runlog.readers.console.plans import Kind
 from runlog.readers.console.step_choice import set_step
-from runlog.records.counting import falls_like_a_loss, may_be_a_loss
+from runlog.records.counting import may_be_a_loss, moves_like_a_loss
 from runlog.records.keys import (
     are_twins,
     higher_is_better,
@@ -120,7 +120,7 @@ class LineGroup:
         longest = int(np.diff(edges).argmax())
         values = self.lines[key]
         stretches = values, values[edges[longest] : edges[longest + 1]], values[edges[-2] :]
-        return any(falls_like_a_loss(each[np.isfinite(each)]) for each in stretches)
+        return any(moves_like_a_loss(key, each[np.isfinite(each)]) for each in stretches)
 
     @cached_property
     def losses(self) -> list[str]:

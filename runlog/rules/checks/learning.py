@@ -12,7 +12,7 @@ from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import LossCurve
-from runlog.rules.detectors.loss_trend import blow_up, climb
+from runlog.rules.detectors.loss_trend import blow_up, climb, leap_after_a_fall
 from runlog.timeline.columns import SCORE
 from runlog.timeline.run import Run
 
@@ -57,7 +57,9 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
     "at most 1% of the later losses may come back as near to them. "
     "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
     "learning-rate restart. In a log of any length, it is enough that the last loss (the last 3 in watch) is over 100 "
-    "and over 100 times the first. Policy and adversarial losses are not judged.",
+    "and over 100 times the first. So is a loss that fell by a quarter and ends with two rows over 3 times the first. "
+    "One such row must also be 1 above the first, and from 12 rows on 10 times it. "
+    "Policy and adversarial losses are not judged.",
     false_alarms="A curriculum, a loss term that is phased in, or a later stage with another objective; "
     "self-distillation, whose target moves.",
     live="once",
@@ -79,7 +81,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )
-    elif row := blow_up(loss, context.is_live):
+    elif row := blow_up(loss, context.is_live) or (not is_young and leap_after_a_fall(loss)):
         place = place_from(run, loss.rows, row, float(loss.values[-1]), "train_loss")
         levels = f"from {number(loss.values[row - 1], 3)} to {number(place.value, 3)}"
         message = f"loss blew up {levels}, beginning at {run.step_unit} {place.step:,}"

@@ -11,6 +11,8 @@ _CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
 _LONGEST_TAIL_ROWS = 250
 _OPENING_ROWS, _FAR_ABOVE = 2, 2
 _MOST_DIPS = 0.01  # of the later losses, which may be as low as the first
+_LEAP, _LONE_LEAP = 3, 10  # times the first loss
+_FEW_ROWS = 12  # among more, one hard batch is no surprise
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 _LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
 
@@ -62,6 +64,21 @@ def blow_up(loss: LossCurve, is_live: bool) -> int | None:
     has_come_back = not is_sound[:onset].all()
     fewest = _LASTING_BLOW_UP_ROWS if is_live or has_come_back else 1
     return onset if loss.rows.size - onset >= fewest else None
+
+
+def leap_after_a_fall(loss: LossCurve) -> int | None:
+    """Find the row from which a loss that had been falling has been several times its first value.
+
+    One such row must also be large in itself, since the batches of a trained model differ by such factors.
+    """
+    values = loss.values
+    is_sound = values <= _LEAP * values[0]
+    onset = int(is_sound.argmin())
+    if onset < 2 or is_sound[onset:].any():
+        return None
+    has_fallen_before = 0 < values[:onset].min() < (1 - _CLIMB) * values[0]
+    is_large = values[-1] - values[0] > 1 and (len(values) < _FEW_ROWS or values[-1] > _LONE_LEAP * values[0])
+    return onset if has_fallen_before and (len(values) - onset > 1 or is_large) else None
 
 
 def falls_of(loss: LossCurve) -> list[tuple[float, float]]:

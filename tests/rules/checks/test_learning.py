@@ -278,3 +278,33 @@ def test_a_loss_that_leaps_at_once_and_never_comes_near_its_start(second, climbs
 def test_two_lucky_first_batches_are_no_start_to_climb_from():
     losses = [0.012, 0.014, *(0.01 if n % 9 == 0 else 0.1 for n in range(700))]
     assert "loss-climb" not in alarms(summary([{"step": step, "loss": loss} for step, loss in enumerate(losses)]))
+
+
+def ending_in(lasts, count, first=2.0):
+    """A loss that falls to a third of its first value, and then ends in these."""
+    falling = [first * (1 - 2 * n / count / 3) for n in range(count - len(lasts))]
+    return [{"step": 100 * (n + 1), "loss": loss} for n, loss in enumerate([*falling, *lasts])]
+
+
+@pytest.mark.parametrize(
+    ("lasts", "count", "first", "is_told"),
+    [
+        ([6.1], 8, 2.0, True),
+        ([5.9], 8, 2.0, False),
+        ([0.5], 8, 0.1, False),
+        ([0.5, 0.4], 8, 0.1, True),
+        ([6.1, 6.2], 100, 2.0, True),
+        ([19.9], 100, 2.0, False),
+        ([20.1], 100, 2.0, True),
+        ([20.1, 0.7], 8, 2.0, False),
+    ],
+)
+def test_a_loss_that_fell_and_ends_far_above_its_first(lasts, count, first, is_told):
+    assert ("loss-climb" in alarms(summary(ending_in(lasts, count, first)))) == is_told
+
+
+@pytest.mark.parametrize("form", ['{{"epoch": {}, "train_mse": {}}}', "epoch {} train_mse {}"])
+def test_an_error_that_fell_and_blew_up_is_still_the_loss(form):
+    report = summary("".join(form.format(n, mse) + "\n" for n, mse in enumerate([2.5, 1.5, 1.25, 1.1, 40.5, 45.5])))
+    has(report, {"loss/last": 45.5})
+    assert "loss-climb" in alarms(report)
