@@ -12,6 +12,7 @@ Count = TypeVar("Count", float, Array)
 SMALLEST_BATCH = 8  # of samples, where a count may be of samples or of steps
 FEWEST_STEPS_BETWEEN_EVALUATIONS = 100  # a lone evaluation's own batches are logged closer together
 _LEVELS = 8
+_BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 
 
 def first_epoch(epochs: Array) -> int:
@@ -50,6 +51,15 @@ def goes_wrong(losses: Array) -> bool:
     losses = losses[is_number(losses)]
     first_half = losses[: (len(losses) + 1) // 2]
     return not np.isfinite(losses).all() or bool((losses[-1:] > 2 * np.abs(first_half).max(initial=0)).any())
+
+
+def blow_up_level(losses: Array) -> float:
+    """Give a loss that is far beyond anything that an untrained model gives."""
+    return float(_BLOWN_UP * max(abs(losses[0]), 1))
+
+
+def has_blown_up(losses: Array) -> bool:
+    return len(losses) > 1 and bool(losses[-1] > blow_up_level(losses))
 
 
 def moves_like_a_loss(key: str, values: Array) -> bool:

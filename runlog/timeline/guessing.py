@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runlog.records.cells import LIST_CELL
-from runlog.records.counting import falls_like_a_loss, may_be_a_loss, moves_like_a_loss
+from runlog.records.counting import falls_like_a_loss, has_blown_up, may_be_a_loss, moves_like_a_loss
 from runlog.records.keys import (
     TRAINING_KEY,
     are_twins,
@@ -270,7 +270,7 @@ class Guesser:
         return None
 
     def _in_place_of_a_total(self, best: Candidate, keys: list[str]) -> Candidate | None:
-        """Add up a detector's losses. Of other losses, take one that turned NaN, as any total would have."""
+        """Add up a detector's losses. Of other losses, take one that is ruined, as any total would be."""
         if all(says(key, "detector_loss") and self._table.count(key) == self._table.count(best.key) for key in keys):
             return replace(best, key=" + ".join(keys), parts=tuple(keys), why="the log has no total loss")
         if best.field != "train_loss":
@@ -279,7 +279,10 @@ class Guesser:
             last = self._table.numbers[key].values[-1:] if key in self._table.numbers else np.empty(0)
             if len(self._sample(key)) and (is_number(last) & ~np.isfinite(last)).any():
                 return replace(best, key=key, why="of several losses, it is one that became NaN or infinite")
-        return None
+        if any(says(key, kind) for key in self._keys for kind in ("policy_training", "adversarial_training")):
+            return None
+        blown_up = next((key for key in keys if has_blown_up(self._sample(key))), None)
+        return replace(best, key=blown_up, why="of several losses, it is one that blew up") if blown_up else None
 
     def _like_the_training_loss(self, rivals: list[Candidate]) -> Candidate | None:
         """Of several validation losses, find the only one on the scale of the training loss."""

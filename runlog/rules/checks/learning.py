@@ -12,11 +12,12 @@ from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
 from runlog.rules.detectors.loss_curve import LossCurve
-from runlog.rules.detectors.loss_trend import blow_up, climb, leap_after_a_fall
+from runlog.rules.detectors.loss_trend import blow_up, climb, leap_after_a_fall, smooth_climb
 from runlog.timeline.columns import SCORE
 from runlog.timeline.run import Run
 
 _FEWEST_CLIMB_ROWS, _FEWEST_LIVE_CLIMB_ROWS = 12, 50
+_FEWEST_SMOOTH_ROWS = {"epoch": 4, "step": 8}  # an epoch's loss is mostly a mean
 
 _FEWEST_RUNAWAY_ROWS = 5
 _FAR_BELOW_ZERO, _RUNAWAY_FACTOR, _FASTER = -100, 10, 1.05
@@ -46,6 +47,14 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
     return run.step_unit == "row" and bool(np.diff(loss.values[max(0, onset - 1) :]).max(initial=0) > rise / 2)
 
 
+def _ends_high(run: Run, loss: LossCurve, row: int, verb: str, before: float) -> Defect:
+    """Tell of a rise that too few rows show for a job to be stopped over it."""
+    place = place_from(run, loss.rows, row, float(loss.values[-1]), "train_loss")
+    levels = f"from {number(before, 3)} to {number(place.value, 3)}"
+    message = f"loss {verb} {levels}, beginning at {run.step_unit} {place.step:,}"
+    return replace(single(place, message, "train_loss"), may_pass=True, headline=sentence(message))
+
+
 @rule(
     "loss-climb",
     finds="A training loss that rose well above its best and stayed there. The reported step is where the rise began.",
@@ -58,8 +67,9 @@ def _may_be_another_launch(run: Run, loss: LossCurve, onset: int, rise: float) -
     "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
     "learning-rate restart. In a log of any length, it is enough that the last loss (the last 3 in watch) is over 100 "
     "and over 100 times the first. So is a loss that fell by a quarter and ends with two rows over 3 times the first. "
-    "One such row must also be 1 above the first, and from 12 rows on 10 times it. "
-    "Policy and adversarial losses are not judged.",
+    "One such row must also be 1 above the first, and from 12 rows on 10 times it. In a log of 4 epochs or 8 rows of "
+    "steps, and up to 30, it is enough that the loss only fell and then only rose, by half, and lost 80% of its "
+    "improvement. Policy and adversarial losses are not judged.",
     false_alarms="A curriculum, a loss term that is phased in, or a later stage with another objective; "
     "self-distillation, whose target moves.",
     live="once",
@@ -82,10 +92,9 @@ def loss_climb(context: Context) -> Iterator[Defect]:
             bad_from_step=place.step if is_ruined else None,
         )
     elif row := blow_up(loss, context.is_live) or (not is_young and leap_after_a_fall(loss)):
-        place = place_from(run, loss.rows, row, float(loss.values[-1]), "train_loss")
-        levels = f"from {number(loss.values[row - 1], 3)} to {number(place.value, 3)}"
-        message = f"loss blew up {levels}, beginning at {run.step_unit} {place.step:,}"
-        yield replace(single(place, message, "train_loss"), may_pass=True, headline=sentence(message))
+        yield _ends_high(run, loss, row, "blew up", loss.values[row - 1])
+    elif not is_young and (row := smooth_climb(loss, _FEWEST_SMOOTH_ROWS.get(run.step_unit, fewest))):
+        yield _ends_high(run, loss, row, "climbed", loss.values.min())
     elif loss.rows.size < fewest:
         raise Skipped(f"needs train_loss on {fewest} rows")
 
@@ -96,7 +105,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
     why="The loss has no lower bound, so the weights grow without limit and learn nothing of use.",
     hint="Check that the labels of a binary cross-entropy lie between 0 and 1, and the sign of each term of the loss.",
     method="After 5 rows (50 in watch, unless they are epochs), the last loss is under -100 and 10 times the size of "
-    "the first. It fell in each third of the log, and by 5% more than in the third before.",
+    "the first. It fell in each third of the log, and by 5% more in the last than in either other.",
     false_alarms="The log-likelihood of a density model, while the learning rate warms up.",
     live="once",
 )
@@ -108,7 +117,7 @@ def loss_runaway(context: Context) -> Iterator[Defect]:
         return
     levels = loss.levels if len(loss.levels) >= _FEWEST_CLIMB_ROWS else loss.values
     falls = -np.diff(np.interp(np.linspace(0, 1, 4), np.linspace(0, 1, len(levels)), levels))
-    if falls[0] > 0 and (falls[1:] > _FASTER * falls[:-1]).all():
+    if (falls > 0).all() and (falls[-1] > _FASTER * falls[:-1]).all():
         place = place_from(run, loss.rows, int(np.argmax(loss.values < 0)), float(last), "train_loss")
         message = f"loss runs away below 0, from {number(first, 3)} to {number(last, 3)}, and falls ever faster"
         yield replace(single(place, message, "train_loss"), headline=sentence(message))

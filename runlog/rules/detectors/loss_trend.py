@@ -3,6 +3,7 @@
 import numpy as np
 
 from runlog.metrics.quantiles import crossing, median
+from runlog.records.counting import blow_up_level
 from runlog.rules.detectors.loss_curve import LossCurve, noise_of
 
 LEAST_FALL = 0.01
@@ -13,7 +14,9 @@ _OPENING_ROWS, _FAR_ABOVE = 2, 2
 _MOST_DIPS = 0.01  # of the later losses, which may be as low as the first
 _LEAP, _LONE_LEAP = 3, 10  # times the first loss
 _FEW_ROWS = 12  # among more, one hard batch is no surprise
-_BLOWN_UP = 100  # times the first loss, or times 1 where that is less
+_MOST_SHORT_ROWS = 30
+_SHORT_CLIMB, _MOSTLY_UNDONE = 1.5, 0.8  # times the best loss, and a share of the fall to it
+_WOBBLE = 0.1  # of the rise
 _LASTING_BLOW_UP_ROWS = 3  # where it may yet come back, or has done so before
 
 
@@ -59,7 +62,7 @@ def climb(loss: LossCurve) -> tuple[int, float, float] | None:
 
 def blow_up(loss: LossCurve, is_live: bool) -> int | None:
     """Find the row from which the loss has been far beyond anything that an untrained model gives."""
-    is_sound = loss.values <= _BLOWN_UP * max(abs(loss.values[0]), 1)
+    is_sound = loss.values <= blow_up_level(loss.values)
     onset = len(is_sound) - int(is_sound[::-1].argmax())
     has_come_back = not is_sound[:onset].all()
     fewest = _LASTING_BLOW_UP_ROWS if is_live or has_come_back else 1
@@ -79,6 +82,22 @@ def leap_after_a_fall(loss: LossCurve) -> int | None:
     has_fallen_before = 0 < values[:onset].min() < (1 - _CLIMB) * values[0]
     is_large = values[-1] - values[0] > 1 and (len(values) < _FEW_ROWS or values[-1] > _LONE_LEAP * values[0])
     return onset if has_fallen_before and (len(values) - onset > 1 or is_large) else None
+
+
+def smooth_climb(loss: LossCurve, fewest_rows: int) -> int | None:
+    """Find where a short curve turned, if it only fell and then only rose, to near its start or above.
+
+    So few rows give no measure of their noise, but noise seldom has that shape.
+    """
+    values = loss.values
+    if not fewest_rows <= len(values) <= _MOST_SHORT_ROWS:
+        return None
+    turn, now = int(values.argmin()), values[-2:].min()
+    best, before, since = values[turn], values[: turn + 1], values[turn:]
+    if best <= 0 or now < max(_SHORT_CLIMB * best, best + _MOSTLY_UNDONE * (values[0] - best)):
+        return None
+    wobble = max((before - np.minimum.accumulate(before)).max(), (np.maximum.accumulate(since) - since).max())
+    return turn + int(np.argmax(since > best + _WOBBLE * (now - best))) if wobble < _WOBBLE * (now - best) else None
 
 
 def falls_of(loss: LossCurve) -> list[tuple[float, float]]:

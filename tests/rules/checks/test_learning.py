@@ -308,3 +308,44 @@ def test_an_error_that_fell_and_blew_up_is_still_the_loss(form):
     report = summary("".join(form.format(n, mse) + "\n" for n, mse in enumerate([2.5, 1.5, 1.25, 1.1, 40.5, 45.5])))
     has(report, {"loss/last": 45.5})
     assert "loss-climb" in alarms(report)
+
+
+def by_epoch(losses):
+    return [{"epoch": n, "loss": loss} for n, loss in enumerate(losses, 1)]
+
+
+@pytest.mark.parametrize(
+    ("losses", "epoch"),
+    [
+        ([0.7, 0.9, 1.3, 1.9], 2),
+        ([2.3, 1.2, 0.8, 0.6, 2.301, 2.303, 2.302], 5),
+        ([2.3, 1.2, 0.8, 0.6, 0.5, 0.45, 0.42, 0.4, 2.301, 2.303, 2.302, 2.304], 9),
+    ],
+)
+def test_a_short_log_whose_loss_turned_and_ends_at_its_start_or_above(losses, epoch):
+    finding(summary(by_epoch(losses)), "loss-climb", severity="warning", step=epoch)
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [
+        [0.7, 0.9, 1.3],
+        [0.7, 0.8, 0.9, 1.0],
+        [2.3, 1.2, 0.6, 1.5, 1.6],
+        [0.5, 0.1, 0.4, 0.2, 0.5, 0.6],
+        [2.3, 1.2, 0.6, 2.3],
+    ],
+    ids=["three epochs", "a small rise", "half of the fall", "noise", "one epoch"],
+)
+def test_a_short_log_that_shows_no_lasting_climb(losses):
+    assert "loss-climb" not in alarms(summary(by_epoch(losses)))
+
+
+def test_a_loss_that_runs_away_below_0_only_after_it_had_settled():
+    assert "loss-runaway" in alarms(summary(by_epoch([2.3, 1.2, 0.8, 0.6, 0.5, 0.45, 0.4, -1e3, -1e4, -1e5])))
+
+
+@pytest.mark.parametrize(("key", "is_told"), [("mask_loss", True), ("policy_loss", False)])
+def test_one_of_several_losses_without_a_total_that_blew_up(key, is_told):
+    rows = [{"epoch": n, key: 2 / n, "depth_loss": 5e4 if n > 6 else 1 / n} for n in range(1, 9)]
+    assert ("loss-climb" in alarms(summary(rows))) == is_told
