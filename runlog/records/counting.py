@@ -59,7 +59,8 @@ def blow_up_level(losses: Array) -> float:
 
 
 def has_blown_up(losses: Array) -> bool:
-    return len(losses) > 1 and bool(losses[-1] > blow_up_level(losses))
+    """Tell a loss that fell before it ended beyond that level. A part that starts at 0 may grow by design."""
+    return len(losses) > 1 and bool(losses.min() < losses[0] and losses[-1] > blow_up_level(losses))
 
 
 def moves_like_a_loss(key: str, values: Array) -> bool:

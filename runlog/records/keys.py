@@ -108,6 +108,12 @@ def higher_is_better(key: str) -> bool | None:
     return kind.higher_is_better and not says(key, "error")
 
 
+def is_a_reward(key: str) -> bool:
+    """Tell a score that is measured on episodes, such as a return."""
+    kind = score_named(key)
+    return kind is not None and kind.measured_on == "episodes"
+
+
 def is_a_result(key: str) -> bool:
     """Tell whether a key is a loss or a score."""
     return is_loss(key) or score_named(key) is not None

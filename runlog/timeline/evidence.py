@@ -143,6 +143,15 @@ def rises_with_the_step(table: Table, step_key: str, key: str) -> bool:
     return len(steps) > 1 and bool(np.corrcoef(steps, values)[0, 1] > 0.8)
 
 
+def follows_the_gaps(table: Table, step_key: str, key: str) -> bool:
+    """Tell a time that is longer wherever more steps lie between two rows, as an episode's is."""
+    steps, values = _with_steps(table, step_key, key)
+    gaps = np.diff(steps)
+    gaps, values = gaps[gaps > 0], values[1:][gaps > 0]
+    varies = len(np.unique(gaps)) > _FEWEST_STEPS_AN_EPOCH and np.ptp(values) > 0
+    return bool(varies and np.corrcoef(gaps.argsort().argsort(), values.argsort().argsort())[0, 1] > 0.9)
+
+
 def grows_as_the_step(table: Table, step_key: str, key: str) -> bool:
     """Tell a clock that starts again with the step: next to nothing at an epoch's first, and most at its last."""
     steps, values = _with_steps(table, step_key, key)

@@ -10,9 +10,10 @@ from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.model.telemetry import GpuSample
 from runlog.model.units import excerpt
-from runlog.records.keys import MEAN_TIME_KEY
+from runlog.records.keys import MEAN_TIME_KEY, is_a_reward
 from runlog.records.log import Log
 from runlog.records.markers import Array
+from runlog.records.vocabulary import term
 from runlog.timeline.columns import ATTEMPT, LINE, SCORE, SURVIVES, WARMUP
 from runlog.timeline.derive import Derived
 from runlog.timeline.evaluations import VALIDATION_LOSS, EvaluationSeries, series_of
@@ -128,6 +129,14 @@ class Run:
     def steady(self) -> Rows:
         """The surviving steps after warm-up. If that leaves nothing, nothing is left out."""
         return self.surviving if self.surviving[WARMUP].all() else self.surviving.where(~self.surviving[WARMUP])
+
+    @cached_property
+    def counts_episodes(self) -> bool:
+        """Whether its rows are an agent's episodes, by the words of its counter and by a reward."""
+        key = self.origins["step"].key if "step" in self.origins else None
+        words = [key or "", *(each.sample for each in self.log.line_kinds if each.use == "steps")]
+        has_a_reward = self.choices.score is not None and is_a_reward(self.choices.score.key)
+        return has_a_reward and any(map(term("episode").is_in, words))
 
     @cached_property
     def series(self) -> dict[str, EvaluationSeries]:

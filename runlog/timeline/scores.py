@@ -8,7 +8,7 @@ import numpy as np
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.records.counting import falls_like_a_loss
-from runlog.records.keys import RENAMED_GROUP, higher_is_better, normalise, says, score_named, split_of
+from runlog.records.keys import RENAMED_GROUP, higher_is_better, is_a_reward, normalise, says, score_named, split_of
 from runlog.records.markers import ABSENT, UNREADABLE, Array, is_given, is_number
 from runlog.records.table import Table
 from runlog.records.vocabulary import SCORES, term
@@ -168,11 +168,6 @@ def _as_a_loser(loser: _Candidate, winner: _Candidate) -> Score:
     return replace(loser.score, why=why)
 
 
-def _kind_of(key: str) -> str | None:
-    kind = score_named(key)
-    return kind.measured_on if kind else None
-
-
 def _without_classes(ranked: list[_Candidate]) -> list[_Candidate]:
     """Leave out the keys of a measure that is given for each of many classes or tasks. None of them is the result."""
     names: dict[tuple[int, int], set[str]] = {}
@@ -192,7 +187,7 @@ def found_in(table: Table, choices: KeyChoices) -> list[Score]:
     # No agent has a validation loss or a discriminator, so a bare "score" may as well be an error or a critic's.
     is_adversarial = any(says(key, "adversarial_training") for key in choices.candidates.get("train_loss", ()))
     if "val_loss" in choices.origins or is_adversarial:
-        keys = [key for key in keys if not says(key, "score_of_any_kind") or _kind_of(key) != "episodes"]
+        keys = [key for key in keys if not (says(key, "score_of_any_kind") and is_a_reward(key))]
     held_out = evidence.held_out_rows(table)
     found = (_candidate(table, key, held_out, loss_key, val_key) for key in keys if key not in taken)
     ranked = sorted(filter(None, found), key=lambda each: each.merit, reverse=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from runlog.records.keys import normalise, says, score_named, split_of
+from runlog.records.keys import is_a_reward, normalise, says, score_named, split_of
 from runlog.records.vocabulary import term
 from runlog.timeline.columns import SCORE
 from runlog.timeline.run import Run
@@ -55,8 +55,7 @@ class ScoreKind:
 
     @property
     def is_reward(self) -> bool:
-        kind = score_named(self.key)
-        return kind is not None and kind.measured_on == "episodes"
+        return is_a_reward(self.key)
 
     @property
     def is_in_percent(self) -> bool:

@@ -10,7 +10,16 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.tables import COLUMN
 from runlog.records.closing_summary import MEAN_LOSS
 from runlog.records.counting import FEWEST_STEPS_BETWEEN_EVALUATIONS, falls_like_a_loss, goes_wrong
-from runlog.records.keys import higher_is_better, is_held_out, is_loss, loss_kind, normalise, says, split_of
+from runlog.records.keys import (
+    higher_is_better,
+    is_a_reward,
+    is_held_out,
+    is_loss,
+    loss_kind,
+    normalise,
+    says,
+    split_of,
+)
 from runlog.records.vocabulary import term
 
 # A weight of 1 counts as much as having twice the lines.
@@ -170,6 +179,8 @@ def _tells_of_training(group: LineGroup) -> bool:
     if not group.lines.keys() & {STEP, EPOCH}:  # as an agent's are, with a line for each episode
         return group.moves >= _FEWEST_UNCOUNTED and any(says(key, "reward") for key in group.scores)
     if any(map(term("sign_of_training").is_in, group.measures)):
+        return True
+    if group.moves >= _FEWEST_UNCOUNTED_RESULTS and any(map(is_a_reward, group.scores)):
         return True
     has_figures = any((group.lines[key] % 1 > 0).any() and not says(key, "timing") for key in group.measures)
     signs = (EPOCH in group.lines) + (group.counter in ("#global", "#step", "#iter"))

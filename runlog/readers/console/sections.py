@@ -1,5 +1,7 @@
 """Lines that do not say whose they are, and that a heading above them gives to an evaluation."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from runlog.readers.console.bars import COUNT, TOTAL
@@ -7,8 +9,8 @@ from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
 from runlog.records.closing_summary import EVALUATION_RATE, EVALUATION_S
-from runlog.records.keys import is_held_out, split_of
-from runlog.records.markers import Array
+from runlog.records.keys import is_a_reward, is_held_out, split_of
+from runlog.records.markers import Array, is_written
 
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
@@ -216,16 +218,35 @@ def _on_other_data(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_after & ((samples < before.min() / _OTHER_SIZE) | (samples > before.max() * _OTHER_SIZE)))
 
 
+def _closing_episodes(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark an agent's episodes below the last evaluation's heading, if they are few, and count anew without a loss."""
+    opened = positions_of(list(filter(_is_an_evaluations_heading, groups))).max(initial=-1)
+    is_below = group.lines[POSITION] > opened
+    counted = (each for each in groups if STEP in each.lines and not each.is_evaluation)
+    most_above = max((np.count_nonzero(each.lines[POSITION] < opened) for each in counted), default=0)
+    steps = group.lines[STEP][is_below]
+    is_a_test = 0 < len(steps) < most_above / 2 and steps[0] <= 1 and (np.diff(steps) == 1).all()
+    has_a_loss = any(is_written(group.lines[key][is_below]).any() for key in group.losses)
+    return np.asarray(is_below & (is_a_test and not has_a_loss))
+
+
+def _counts_rewards(group: LineGroup) -> bool:
+    return group.is_record and STEP in group.lines and not group.split and any(map(is_a_reward, group.scores))
+
+
 def _cut_in_two(groups: list[LineGroup], group: LineGroup, is_marked: Array, splits: tuple[str | None, str]) -> None:
-    """Replace a group by its unmarked lines and its marked ones, which get these splits."""
-    parts = zip((~is_marked, is_marked), splits)
-    unmarked, marked = (LineGroup(group.kind, group.lines.take(rows), split, group.counter) for rows, split in parts)
-    groups[groups.index(group)] = unmarked
-    groups.append(marked)
+    """Give a group's unmarked lines and its marked ones these splits. Where there are both, it is replaced by two."""
+    if is_marked.all():
+        group.split = splits[1]
+    elif is_marked.any():
+        parts = zip((~is_marked, is_marked), splits)
+        unmarked, marked = (replace(group.part(rows), split=split, whole=None) for rows, split in parts)
+        groups[groups.index(group)] = unmarked
+        groups.append(marked)
 
 
 def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
-    """Give an evaluation the bars and the bare losses that stand under its heading, or after its batches.
+    """Give an evaluation the bars and the bare results that stand under its heading, or after its batches.
 
     Where training prints the same line, the group is split in two.
     """
@@ -233,15 +254,14 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
         return groups
     marked = list(groups)
     for group in list(filter(_names_no_split, groups))[:_MOST_GROUPS_TRIED]:
-        is_marked = _held_out_lines(group, groups)
-        if is_marked.all():
-            group.split = "test" if _is_a_test_beside_validation(group, groups) else "val"
-        elif is_marked.any():
-            _cut_in_two(marked, group, is_marked, (None, "val"))
+        split = "test" if _is_a_test_beside_validation(group, groups) else "val"
+        _cut_in_two(marked, group, _held_out_lines(group, groups), (None, split))
+    for group in list(filter(_counts_rewards, marked))[:_MOST_GROUPS_TRIED]:
+        _cut_in_two(marked, group, _closing_episodes(group, marked), (None, "test"))
     for group in list(filter(_has_only_bare_scores, marked))[:_MOST_GROUPS_TRIED]:
-        if (is_marked := _second_scores(group, marked)).any():
-            _cut_in_two(marked, group, is_marked, ("train", "val"))
+        _cut_in_two(marked, group, _second_scores(group, marked), ("train", "val"))
     for group in [each for each in marked if each.is_record and each.split == "val"][:_MOST_GROUPS_TRIED]:
-        if (is_marked := _under_a_tests_heading(group, marked) | _on_other_data(group, marked)).any():
-            _cut_in_two(marked, group, is_marked, ("val", "test"))
+        _cut_in_two(
+            marked, group, _under_a_tests_heading(group, marked) | _on_other_data(group, marked), ("val", "test")
+        )
     return marked

@@ -9,7 +9,7 @@ import numpy as np
 from runlog.metrics.quantiles import block_medians, median
 from runlog.model.text import sentence
 from runlog.model.units import number, plural
-from runlog.records.keys import score_named
+from runlog.records.keys import is_a_reward
 from runlog.records.markers import Array
 from runlog.rules.defect import Defect, place_from, single
 from runlog.rules.definition import Context, Skipped, rule
@@ -36,8 +36,7 @@ _LEAST_MOVE = 0.01
 
 
 def _is_reward(series: EvaluationSeries) -> bool:
-    kind = score_named(series.label) if series.sources else None
-    return kind is not None and kind.measured_on == "episodes"
+    return bool(series.sources) and is_a_reward(series.label)
 
 
 def _score_of(context: Context, fewest: int) -> EvaluationSeries:

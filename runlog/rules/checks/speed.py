@@ -93,8 +93,8 @@ def input_bound(context: Context) -> Iterator[Defect]:
     method="The rows after warm-up (30 or more) are split into up to 200 blocks. The block medians before and after "
     "the clearest change are compared, or, for a gradual drift, the first tenth with the last. The rise must be well "
     "beyond the noise between blocks, and last to the end. It is not reported when tokens/s or samples/s held within "
-    "8%, or a larger batch or longer sequences explain it. It is a note until it has lasted 20 rows (50 in watch), or "
-    "if the run was as slow before and came back.",
+    "8%, or a larger batch or longer sequences explain it. It is a note until it has lasted 20 rows (50 in watch), "
+    "if the run was as slow before and came back, or if the steps are an agent's episodes.",
     false_alarms="A planned rise in the work of a step that the log does not show, such as larger images or "
     "unfrozen layers.",
     live="once",
@@ -113,7 +113,8 @@ def slowdown(context: Context) -> Iterator[Defect]:
     place = place_from(context.run, rows, found.onset, level / base)
     defect = single(place, f"{change} {when}; median {levels[0]} before, {levels[1]} after", timed.field)
     is_new = place.count < (_LIVE_SLOW_ROWS if context.is_live else _SLOW_ROWS)
-    yield replace(defect, is_mild=is_new or found.was_as_slow_before, headline=sentence(f"{change} {when}"))
+    is_mild = is_new or found.was_as_slow_before or context.run.counts_episodes
+    yield replace(defect, is_mild=is_mild, headline=sentence(f"{change} {when}"))
 
 
 @rule(
