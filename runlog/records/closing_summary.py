@@ -7,7 +7,6 @@ from runlog.records.table import Column, Table
 
 RUNTIME_S, RATE, MEAN_LOSS = "train_runtime", "train_steps_per_second", "train_loss"
 LOSS = "loss"  # of the records before it
-EVALUATION_S, EVALUATION_RATE = "eval_runtime", "eval_samples_per_second"  # which give an evaluation's samples
 EPOCH_ERROR = 0.011  # Trainer prints an epoch with as few as two decimals
 
 _MEAN_ERROR = 0.02

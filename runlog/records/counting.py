@@ -64,7 +64,7 @@ def has_blown_up(losses: Array) -> bool:
 
 
 def moves_like_a_loss(key: str, values: Array) -> bool:
-    """Tell finite values that fall, or an error such as `mse` that fell before it blew up. A reward may do that too."""
+    """Tell finite values that fall, or that fell before they blew up, under a key that cannot be a reward's."""
     if falls_like_a_loss(values):
         return True
     may_be_a_reward = term("split").regex.fullmatch(key) or term("total").is_in(key)

@@ -44,6 +44,11 @@ def split_of(key: str) -> Split | None:
     return next((split for split in SPLITS if says(key, split)), None)
 
 
+def is_a_split(name: str) -> bool:
+    """Tell a name that is nothing but a split's, such as `val`."""
+    return term("split").regex.fullmatch(name) is not None
+
+
 def is_held_out(key: str) -> bool:
     return says(key, "held_out")
 

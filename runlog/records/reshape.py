@@ -117,14 +117,31 @@ def _with_tests_apart(log: Log) -> Log:
         named = {text: split_of(text[:40]) for text in set(splits.values)}
         if not {"val", "test"} <= set(named.values()):
             continue
-        test_rows = splits.rows[[named[text] == "test" for text in splits.values]]
+        is_a_test = np.zeros(table.size, bool)
+        for text in (text for text, split in named.items() if split == "test"):
+            is_a_test[splits.rows[splits.values == text]] = True
         numbers: dict[str, Column] = {}
         for key, column in table.numbers.items():
-            is_moved = np.isin(column.rows, test_rows) & (is_a_result(key) and not split_of(key))
-            parts = {key: ~is_moved, f"test/{key}": is_moved}
+            if not (is_a_result(key) or says(key, "implied_loss")) or split_of(key):
+                numbers[key] = column
+                continue
+            parts = {key: ~is_a_test[column.rows], f"test/{key}": is_a_test[column.rows]}
             numbers |= {name: Column(column.values[at], column.rows[at]) for name, at in parts.items() if at.any()}
         return replace(log, table=_with_numbers(table, numbers))
     return log
+
+
+def _tag_key(table: Table, value_key: str) -> str | None:
+    """Find the column that says what each value is. A `type` does only where no other column has a result."""
+    if key := find_key(table, "tag", "key", "metric", "name", "metric_name"):
+        return key
+    has_only_values = 2 * table.count(value_key) > table.size and not any(map(is_a_result, table.numbers))
+    return find_key(table, "type") if has_only_values and value_key not in table.texts else None
+
+
+def _needs_its_rows(table: Table, step_key: str | None, tags: Array) -> bool:
+    """Tell a long table that no step alone can order: it has none, or its step starts again in each epoch or fold."""
+    return step_key is None or bool((np.diff(table.dense(step_key)[tags == tags[0]]) < 0).any())
 
 
 def _widened(log: Log) -> Log:
@@ -133,8 +150,7 @@ def _widened(log: Log) -> Log:
     step_key, value_key = find_key(table, *STEP_KEYS), find_key(table, "value")
     if value_key is None:
         return log
-    tag_key = find_key(table, "tag", "key", "metric", "name", "metric_name", "type")
-    time_key = find_key(table, "wall_time", "timestamp")
+    tag_key, time_key = _tag_key(table, value_key), find_key(table, "wall_time", "timestamp")
     if tag_key in table.texts:
         labels = _tags_under_splits(table, tag_key)
     elif len(table.key_names()) <= 3 and time_key:
@@ -142,7 +158,9 @@ def _widened(log: Log) -> Log:
     else:
         return log
     is_in_order = np.count_nonzero(labels[1:] != labels[:-1]) >= len(set(labels))  # not one tag after another
-    if is_in_order and value_key in table.numbers and table.numbers.keys() - {step_key, value_key, time_key}:
+    has_other_columns = value_key in table.numbers and table.numbers.keys() - {step_key, value_key, time_key}
+    is_by_type = says(tag_key or "", "split_key")
+    if has_other_columns and (is_by_type or (is_in_order and _needs_its_rows(table, step_key, labels))):
         return replace(log, table=_spread_by_tag(table, value_key, labels))
     if step_key is None:
         return log
@@ -212,7 +230,7 @@ def split(log: Log) -> list[Log]:
 
 
 def tidied(run: Log) -> Log:
-    """Give a run one row for a step, and its oldest row first."""
+    """Give a run a column for each quantity, and its oldest row first."""
     return _without_system_metrics(_with_tests_apart(_widened(_oldest_first(run))))
 
 

@@ -198,6 +198,15 @@ def _flagged_rows(table: Table) -> Array | None:
     return None
 
 
+def beside_a_loss(table: Table, key: str, loss_key: str) -> Array:
+    """Sample a key on the rows with this training loss, or on all its rows if it is on none of those."""
+    rows, values = rows_and_values(table, key)
+    is_trained, held_out = is_given(table.dense(loss_key)[rows]), held_out_rows(table)
+    if held_out is not None:
+        is_trained &= ~held_out[rows]
+    return values[is_trained] if is_trained.any() else values
+
+
 def held_out_rows(table: Table) -> Array | None:
     """Mark the rows that say they are an evaluation, as `"split": "val"` does."""
     mask = table.dense(IS_STEP_KEY) == 0 if IS_STEP_KEY in table.numbers else _flagged_rows(table)

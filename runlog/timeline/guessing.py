@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runlog.model.units import MS_PER, unit_named
 from runlog.records.cells import LIST_CELL
 from runlog.records.counting import falls_like_a_loss, has_blown_up, may_be_a_loss, moves_like_a_loss
 from runlog.records.keys import (
@@ -46,7 +47,6 @@ _UNIX_TIME_FROM_S = 1e8
 _SURE_COUNTERS = 12  # the first so many of the step's keys count nothing but steps
 _ANOTHER_SCALE = 4  # a validation loss that is this many times off the training loss measures something else
 _MOST_RIVALS_SHOWN = 3
-_MOST_ROWS_A_STEP = 8  # a batch size that grows stays the same for longer
 _FIRST_KEYS = 4  # a counter stands near the start of its row
 _LONGEST_SAMPLE = 512  # tokens, where samples differ in length
 
@@ -88,6 +88,11 @@ class Guesser:
             says(key, "time") and key.endswith("(mean)") for key in named_keys
         )
         self._closing_rows = max((table.count(key) for key in named_keys if says(key, "closing_summary")), default=0)
+
+    def _on_training_rows(self, key: str) -> Array:
+        """Sample a key without the rows that only add an evaluation or another quantity to a step."""
+        losses = (each.key for each in self._named if each.field == "train_loss")
+        return evidence.beside_a_loss(self._table, key, max(losses, key=self._table.count, default=""))
 
     def _is_a_clock(self, values: Array, named_as: str) -> bool:
         if named_as == LIKELY_A_CLOCK:
@@ -226,8 +231,8 @@ class Guesser:
                 (always_rises and is_a_count) or (may_be_a_clock and values[-1] > 0.5 * len(values) * values[0])
             )
         if each.field == "step" and says(each.key, "counter_or_setting"):
-            values = self._sample(each.key)
-            varies = int(np.count_nonzero(np.diff(values))) >= max(2, len(values) / _MOST_ROWS_A_STEP)
+            values = self._on_training_rows(each.key)
+            varies = len(np.unique(values)) > max(2, 0.3 * len(values))
             mostly_rises = evidence.counts_up(values) and evidence.rising_share(values) > 0.8
             return (mostly_rises and varies) or evidence.counts_within_epochs(self._table, each.key)
         if each.field == "step" and each.key not in self._table.numbers:  # a list names a place, but counts nothing
@@ -349,12 +354,12 @@ class Guesser:
 
     def _counts_in_other_words(self, key: str, epoch_key: str | None) -> bool:
         """Tell a counter under a name such as `Frame` or `batch_num`. A row's own number says nothing of the steps."""
-        if key.startswith("_") or says(key, "row_number") or any(each.key == key for each in self._named):
+        is_a_field = key.startswith("_") or any(each.key == key for each in self._named)
+        if is_a_field or says(key, "row_number") or unit_named(normalise(key)) in MS_PER:
             return False
-        epochs, values = self._sample(epoch_key or ""), self._sample(key)
-        moves = values[np.diff(values, prepend=np.nan) != 0]  # an evaluation's row may repeat its step
-        is_finer_than_epochs = 2 * np.count_nonzero(np.diff(epochs)) <= len(moves) - 1
-        return bool(is_finer_than_epochs) and counts_evenly(key, moves)
+        epochs, values = self._sample(epoch_key or ""), self._on_training_rows(key)
+        is_finer_than_epochs = 2 * np.count_nonzero(np.diff(epochs)) <= np.count_nonzero(np.diff(values))
+        return bool(is_finer_than_epochs and values[:1].sum() < _UNIX_TIME_FROM_S) and counts_evenly(key, values)
 
     def _unnamed_counter(self, by_field: dict[str, list[Candidate]]) -> list[Candidate]:
         if by_field.keys().isdisjoint(LOSS_FIELDS) and not any(map(score_named, self._keys)):

@@ -13,7 +13,7 @@ from runlog.timeline import scores
 from runlog.timeline.fields import FIELDS, units_of
 from runlog.timeline.guessing import Guesser
 from runlog.timeline.names import is_per_gpu, split_unit
-from runlog.timeline.origin import NAMED, PER_SECOND, KeyChoices, Origin, Score
+from runlog.timeline.origin import PER_SECOND, KeyChoices, Origin, Score
 
 
 def find_key(table: Table, wanted: str) -> str | None:
@@ -47,7 +47,9 @@ def _stated(name: str, spec: str, table: Table) -> tuple[str, Origin | None]:
         return wanted, None
     own_unit = split_unit(key)[1]
     per_gpu = name == "tokens_per_sec" and is_per_gpu(key)
-    return wanted, Origin(key, unit or (own_unit if own_unit in units else None), per_gpu=per_gpu, why=NAMED)
+    return wanted, Origin(
+        key, unit or (own_unit if own_unit in units else None), per_gpu=per_gpu, is_named=True, why="it was named"
+    )
 
 
 def _assign(choices: KeyChoices, name: str, origin: Origin, named: Container[str]) -> None:

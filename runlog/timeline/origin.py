@@ -4,7 +4,6 @@ import shlex
 from dataclasses import dataclass, field
 
 PER_SECOND = "it/s"  # the unit of a rate of steps, which gives a step time
-NAMED = "it was named"  # why a key that the user chose fills its field
 
 
 def map_option(name: str, key: str, unit: str | None = None) -> str:
@@ -24,6 +23,7 @@ class Origin:
     is_lower_bound: bool = False  # a count that lacks some steps of each earlier epoch
     is_from_another_file: bool = False
     parts: tuple[str, ...] = ()  # keys whose sum it is
+    is_named: bool = field(default=False, compare=False)  # by the user, and not found by runlog
     why: str = field(default="", compare=False)  # for `inspect`
 
     def to_dict(self) -> dict[str, str | bool | None]:

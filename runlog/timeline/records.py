@@ -14,7 +14,7 @@ from runlog.records.series import STEP_KEY
 from runlog.records.table import Table
 from runlog.timeline import counter, evidence, fillers, scores, trainings, values, writers
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, SCORE, STEP_CELL, TRAINING
-from runlog.timeline.origin import NAMED, KeyChoices, Origin
+from runlog.timeline.origin import KeyChoices, Origin
 from runlog.timeline.rows import Rows, constant
 
 _PAST_ITS_TOTAL = 1.25
@@ -90,9 +90,10 @@ def _was_never_given(rows: Rows, steps: Array, cells: Array, training: Array) ->
 
 
 def _is_a_history_of_epochs(records: Records, training: Array) -> bool:
-    """Tell rows that each have a new validation loss, under the names of a trainer that validates once an epoch."""
+    """Tell rows that each have a new validation loss, and only the keys of a trainer that validates each epoch."""
     keys = (getattr(records.origins.get(name), "key", "") for name in ("train_loss", "val_loss"))
-    if "epoch" in records.rows or not says(" ".join(keys), "losses_of_an_epoch"):
+    has_other_keys = records.origins.keys() & {"epoch", "timestamp", "elapsed_s", "wall_ms"}
+    if has_other_keys or not says(" ".join(keys), "losses_of_an_epoch"):
         return False
     val_losses = records.rows["val_loss"][training]
     return bool(is_number(val_losses).all() and 2 * np.count_nonzero(np.diff(val_losses)) >= len(val_losses) > 0)
@@ -144,7 +145,7 @@ def _were_measured(table: Table, evaluations: Array) -> bool:
 
 def _is_a_tests(origin: Origin) -> bool:
     """Tell a test's loss that only stands in for the validation loss, and that the user did not name."""
-    return says(origin.key or "", "test") and origin.why != NAMED
+    return says(origin.key or "", "test") and not origin.is_named
 
 
 def _set_evaluations_apart(records: Records, table: Table) -> Array | None:

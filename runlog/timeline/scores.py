@@ -13,7 +13,7 @@ from runlog.records.markers import ABSENT, UNREADABLE, Array, is_given, is_numbe
 from runlog.records.table import Table
 from runlog.records.vocabulary import SCORES, term
 from runlog.timeline import evidence
-from runlog.timeline.origin import NAMED, KeyChoices, Origin, Score
+from runlog.timeline.origin import KeyChoices, Origin, Score
 
 _MOST_KEYS_TRIED = 5000
 _FEWEST_CLASSES = 6
@@ -222,7 +222,7 @@ def stated(option: str, key: str | None, table: Table, where: str) -> Score:
         raise RunlogError(f"{where} {option}: say which way is better, with {wanted}:max or {wanted}:min.")
     held_out = evidence.held_out_rows(table)
     is_on_evaluation_rows = held_out is not None and bool(held_out[table.numbers[key].rows].any())
-    return Score(key, is_higher, is_on_evaluation_rows, is_named=True, why=NAMED)
+    return Score(key, is_higher, is_on_evaluation_rows, is_named=True, why="it was named")
 
 
 def values_of(table: Table, score: Score) -> Array:

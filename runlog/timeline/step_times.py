@@ -55,7 +55,7 @@ class StepTimes:
 
     @cached_property
     def _counts_steps(self) -> bool:
-        """Whether steps are counted. One that has no total and is the same on every row only ends each epoch."""
+        """Whether steps are counted. A count without a total that never moves only marks each epoch's end."""
         origins = self.choices.origins
         if "step" not in origins:
             return False

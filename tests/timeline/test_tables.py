@@ -42,7 +42,7 @@ def test_such_a_count_may_start_again_in_each_epoch(report_of):
     has(report_of(rows), {"steps/last": 30, "steps/resumes": 0})
 
 
-@pytest.mark.parametrize("key", ["id", "Unnamed: 0", "index", "samples"])
+@pytest.mark.parametrize("key", ["id", "Unnamed: 0", "index", "samples", "minute"])
 def test_a_rows_own_number_and_a_count_of_something_else_are_no_steps(report_of, key):
     has(report_of([{key: n, "loss": 8 / n} for n in range(1, 9)]), {"steps/last": None})
 
@@ -104,3 +104,13 @@ def test_a_long_table_whose_tags_are_splits(report_of):
     kinds = (("train", 8), ("val", 10))
     rows = [{"step": n, "type": kind, "value": first / n, "lr": 0.001} for n in range(1, 9) for kind, first in kinds]
     has(report_of(rows), {"steps/last": 8, "loss/last": 1, "loss/val_last": 1.25})
+
+
+def test_a_type_and_one_value_do_not_make_a_wide_log_long(report_of):
+    rows = [{"type": "train", "step": n, "loss": 8 / n} for n in range(1, 9)]
+    has(report_of([*rows, {"type": "total_time", "value": 512.3}]), {"steps/last": 8, "loss/last": 1})
+
+
+@pytest.mark.parametrize("cells", [lambda n: {"chunk": n // 4}, lambda n: {"t": 1_700_000_000 + 10 * n}])
+def test_a_count_that_many_rows_share_and_a_unix_time_are_no_steps(report_of, cells):
+    has(report_of([cells(n) | {"loss": 8 / n} for n in range(1, 41)]), {"steps/last": None, "steps/count": 40})

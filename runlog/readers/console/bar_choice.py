@@ -75,14 +75,6 @@ class _Candidate:
         """Tell the same bar with another total, for which there is the same evidence."""
         return self.group is other.group and self.merit.evidence == other.merit.evidence and any(self.merit.evidence)
 
-    def leads(self, other: "_Candidate") -> bool:
-        """Tell training from a slow evaluation that takes turns with it: it comes first, and has more batches."""
-        lives, its_lives = (len(life_starts(each.lines)) for each in (self, other))
-        takes_turns = 1 < its_lives <= lives and self.overlaps(other) and self.merit.evidence == other.merit.evidence
-        is_first = self.lines[POSITION][0] < other.lines[POSITION][0]
-        is_near_in_time = self.merit.time_class + 1 >= other.merit.time_class
-        return bool(takes_turns and is_first and is_near_in_time and self.lines[TOTAL][0] > other.lines[TOTAL][0])
-
     def overlaps(self, other: "_Candidate") -> bool:
         own, its = self.lines[POSITION], other.lines[POSITION]
         return bool(own[0] <= its[-1] and its[0] <= own[-1])
@@ -173,15 +165,17 @@ def _with_near_totals(best: _Candidate, candidates: list[_Candidate], groups: li
 
 
 def _is_a_closing_test(each: _Candidate, best: _Candidate, groups: list[LineGroup]) -> bool:
-    """Tell one quick and sound pass after several epochs, for which nothing names an epoch of its own."""
+    """Tell one short, quick and sound pass after several epochs, for which nothing names an epoch of its own."""
     lines, last_drawn = each.lines, best.lines[POSITION][-1]
     is_one_after_several = len(life_starts(lines)) == 1 and len(life_starts(best.lines)) >= _FEWEST_EPOCHS
     is_quick = lines[STEP_S][-1] < _QUICKER * best.lines[STEP_S][-1]
-    if not (is_one_after_several and is_quick and lines[POSITION][0] > last_drawn):
+    is_short_and_whole = not lines[COUNT][-1] < lines[TOTAL][-1] and lines[COUNT][-1] < best.lines[TOTAL][-1]
+    if not (is_one_after_several and is_quick and is_short_and_whole and lines[POSITION][0] > last_drawn):
         return False
     headings = (other for other in groups if EPOCH in other.lines and other.kind.role == "heading")
     is_headed = any(other.last_position > last_drawn for other in headings) or np.isfinite(lines.column(EPOCH)).any()
-    return not is_headed and not any(goes_wrong(lines[key]) for key in each.group.training_losses)
+    losses = (np.append(best.lines[key], lines[key]) for key in each.group.training_losses)
+    return not is_headed and not any(map(goes_wrong, losses))
 
 
 def _is_another_run(each: _Candidate, best: _Candidate, groups: list[LineGroup], spans_a_run: bool) -> bool:
@@ -252,8 +246,7 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
     if not candidates:
         return None
     _finish_inner_bars(candidates)
-    candidates.sort(key=lambda each: each.merit, reverse=True)
-    best = next((each for each in candidates[1:] if each.leads(candidates[0])), candidates[0])
+    best = max(candidates, key=lambda each: each.merit)
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
     passes, rivals, notes = [], [], []

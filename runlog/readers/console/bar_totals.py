@@ -7,35 +7,43 @@ from runlog.readers.console.line_columns import LINE, LineColumns
 from runlog.records.markers import Array
 
 _FARTHEST_BEYOND = 100  # times its total; a higher count is that of another bar
-_MOST = 0.6
-_MOST_TOTALS = 20  # more are the lengths of episodes, of which some are equal by chance
-_OTHER_SPEED = 3  # a factor
+_MOST_PASSES = 0.6  # a share, which must end at a count that recurs
+_MOST_LOADERS = 4
+_OTHER_SPEED = np.log(1.3)
 
 
 def _pass_starts(lines: LineColumns) -> Array:
-    """Mark where a pass begins. A log may keep only each pass's last redraw, on a line of its own."""
+    """Mark where a pass begins, which `life_starts` cannot before the totals are known.
+
+    A log may keep only each pass's last redraw, on a line of its own.
+    """
     moves, is_on_a_new_line = np.diff(lines[COUNT]), np.diff(lines[LINE]) > 0
     has_only_last_states = np.count_nonzero(moves > 0) <= np.count_nonzero(moves <= 0) + 1 and lines[COUNT].all()
     return np.append(True, (moves < 0) | (np.diff(lines[ELAPSED_S]) < 0) | (is_on_a_new_line & has_only_last_states))
 
 
 def _by_their_ends(lines: LineColumns) -> Array:
-    """Work out the totals of a bar that shows none, as `tqdm(enumerate(loader))` does, if its passes end alike.
+    """Work out the totals of a bar that shows none, as `tqdm(enumerate(loader))` does, from counts at which passes end.
 
-    A pass that ends elsewhere was cut short, if a longer one has much the same speed.
+    Each such count must have a speed of its own, as training and an evaluation do. Otherwise they may be shards or
+    epochs of different lengths, and stay unknown. A shorter pass at one of those speeds was cut short.
     """
-    is_start = _pass_starts(lines)
+    unknown, is_start = np.full(lines.size, np.nan), _pass_starts(lines)
     lasts = lines.take(np.append(is_start[1:], True))
     counts, repeats = np.unique(lasts[COUNT], return_counts=True)
     usual = counts[(repeats > 1) & (counts > 0)]
     is_whole = np.isin(lasts[COUNT], usual)
-    if is_whole.mean() < _MOST or len(usual) > _MOST_TOTALS:
-        return np.full(lines.size, np.nan)
-    usual_s = np.array([np.median(lasts[STEP_S][lasts[COUNT] == each]) for each in usual])
-    distances = np.nan_to_num(np.abs(np.log(lasts[STEP_S][:, None] / usual_s)))
-    distances[lasts[COUNT][:, None] > usual] = np.inf
-    nearest = np.where(distances.min(axis=1) < np.log(_OTHER_SPEED), usual[distances.argmin(axis=1)], np.nan)
-    return np.asarray(np.where(is_whole, lasts[COUNT], nearest)[np.cumsum(is_start) - 1])
+    if is_whole.mean() < _MOST_PASSES or len(usual) > _MOST_LOADERS:
+        return unknown
+    speeds = np.log([np.median(lasts[STEP_S][lasts[COUNT] == each]) for each in usual])
+    if not (np.diff(np.sort(speeds)) > _OTHER_SPEED).all():
+        return unknown
+    nearest = usual[np.nan_to_num(np.abs(np.log(lasts[STEP_S][:, None]) - speeds)).argmin(axis=1)]
+    totals = np.where(is_whole, lasts[COUNT], nearest)
+    if (is_longer := lasts[COUNT] > totals)[:-1].any() or (is_longer[-1] and totals[-1] == usual.max()):
+        return unknown
+    totals[is_longer] = np.nan  # a closing test
+    return np.asarray(totals[np.cumsum(is_start) - 1])
 
 
 def totals_of(lines: LineColumns) -> Array:

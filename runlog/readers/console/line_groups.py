@@ -17,6 +17,7 @@ from runlog.records.keys import (
     are_twins,
     higher_is_better,
     is_a_result,
+    is_a_split,
     is_held_out,
     is_loss,
     loss_kind,
@@ -25,7 +26,6 @@ from runlog.records.keys import (
 )
 from runlog.records.markers import ABSENT, Array, is_written
 from runlog.records.series import TIME_KEY
-from runlog.records.vocabulary import term
 
 _PLACES = {STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank", prefixes.CLOCK_KEY, TIME_KEY}
 _ALIKE = 0.6
@@ -126,7 +126,7 @@ class LineGroup:
     def losses(self) -> list[str]:
         """The keys that are called a loss, or else those that fall like one, on lines with a count or a bare split."""
         named = [key for key in self.measures if is_loss(key)]
-        opens_with_a_split = any(map(term("split").regex.fullmatch, self.measures[:1]))
+        opens_with_a_split = any(map(is_a_split, self.measures[:1]))
         if named or not (self.lines.keys() & {STEP, EPOCH, BARE} or opens_with_a_split):
             return named
         implied = [key for key in self.measures if says(key, "implied_loss")]

@@ -8,6 +8,7 @@ from runlog.readers.console import counters, name_lists, several_values
 from runlog.readers.console.values import (
     MIB_PER_COUNT,
     NO_VALUE,
+    NUMBER,
     WRAPPER,
     Formula,
     SampleLine,
@@ -17,6 +18,7 @@ from runlog.readers.console.values import (
 )
 from runlog.records.keys import (
     is_a_result,
+    is_a_split,
     is_held_out,
     is_loss,
     loss_kind,
@@ -68,6 +70,7 @@ _IN_PROSE = re.compile(
 _SUMS_UP = re.compile(rf"\W*(?:(?:macro|micro|weighted)[ -])?{term('all_classes').pattern} ?[:|]", re.IGNORECASE)
 _TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\u2502\t]{2,}([\w.%-]+)[ |\u2502\t]{2,}([\w.%-]+)\W*")
 _AN_INDEX = re.compile(r"(?<=[a-z] )\d+ ?(?:is|was|[:=]) *-?\d+(?:\.\d| ?%)")  # as in `accuracy on task 2 is 0.9`
+_NUMBER = re.compile(NUMBER)
 _LONGEST_PREPOSITION = 10  # with its spaces
 _LOSS_AND_A_COMMA = re.compile(rf"(?<![\w/])(?P<name>(?:\w+_)?{term('loss').pattern}(?:_\w+)?):?, ?$", re.IGNORECASE)
 _AFTER_A_PAIR = re.compile(r"\s*(?:$|[,;|] *[A-Za-z]|\w+ ?[:=])")
@@ -89,7 +92,7 @@ def _split_after(name: str, text: str, value: Value) -> str | None:
     """Find the split in a result such as `loss 0.31 (valid)`, unless it may belong to a key that follows."""
     remark = text[value.start : value.end].partition("(")[2].removesuffix(")")
     is_its_own = is_a_result(name) and text[value.end :].lstrip()[:1] in ("", "|", ",", ";")
-    return split_of(remark) if is_its_own and _is_a_split(remark) else None
+    return split_of(remark) if is_its_own and is_a_split(remark) else None
 
 
 def _label_and_key(text: str) -> tuple[str, str]:
@@ -157,17 +160,13 @@ def _as_f1(key: str, cells: dict[str, Formula]) -> str:
     return f"{key}-score" if key.lower() == "f" and {"p", "r"} <= set(map(str.lower, cells)) else key
 
 
-def _is_a_split(name: str) -> bool:
-    return term("split").regex.fullmatch(name) is not None
-
-
 def _alternatives(key: str) -> tuple[str, str] | None:
     """Spell out the first two keys that `train/val loss`, `Val Loss/Acc` or `loss(box/cls)` stands for."""
     if (found := _ALTERNATIVES.search(key)) is None:
         return None
     words = found[0].split("/")[:2]
     are_parts = is_loss(key[: found.start()]) and key[found.start() - 1] == "("
-    if not (all(map(_is_a_split, words)) or is_a_result(words[0]) or are_parts):
+    if not (all(map(is_a_split, words)) or is_a_result(words[0]) or are_parts):
         return None
     first, second = (key[: found.start()] + word + key[found.end() :] for word in words)
     return first, second
@@ -233,6 +232,10 @@ def _named_values(sample: SampleLine) -> Iterator[tuple[str, str, Value]]:
     earlier_label = unfinished = count = name_before = ""
     for value in values_in(sample):
         (label, name), position = _label_and_key(sample.text[position : value.start]), value.end
+        is_no_time = value.unit == "ms/step" and (says(name, "loss") or says(name, "score"))
+        if is_no_time and (number := _NUMBER.match(sample.text, value.start)):
+            # In `loss 2.5 ms/step 500`, the unit is the next number's key.
+            value, position = Value(*number.span(), sample.number(*number.span())), number.end()
         if not name and (key := _loss_before_a_comma(label, sample.text, value)):
             label, name = label[: key.start()], key["name"]
         if unfinished and not label.strip():
@@ -258,7 +261,7 @@ def in_text(sample: SampleLine) -> Pairs:
     is_beside_training = False
     for label, name, value in _named_values(sample):
         split = _split_after(name, sample.text, value) or split_named(label) or split
-        quantity = (_quantity_in(label) or quantity) if _is_a_split(name) and value.unit != "ms" else ""
+        quantity = (_quantity_in(label) or quantity) if is_a_split(name) and value.unit != "ms" else ""
         name = f"{name} {quantity}" if quantity else name
         key, formula = keyed(_group_at(sample.text, value.start) + name, value)
         if several_values.opens_a_curve(key, sample.original, value.start):
@@ -275,7 +278,7 @@ def in_text(sample: SampleLine) -> Pairs:
         if is_loss(key) and not has_a_loss:
             pairs.split = split
         # As in `valid (3 sec): loss 0.3` and `Val Acc 91 Loss 0.3`, after training's loss.
-        if has_a_loss and is_held_out(key) and (key[:1].isupper() or (_is_a_split(name) and value.unit == "ms")):
+        if has_a_loss and is_held_out(key) and (key[:1].isupper() or (is_a_split(name) and value.unit == "ms")):
             split = split_of(key)
         is_of_training = (has_a_loss and pairs.split in (None, "train")) or "train" in map(split_of, pairs.cells)
         is_beside_training |= is_of_training and bool(split_named(label))

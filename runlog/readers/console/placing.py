@@ -13,6 +13,7 @@ from runlog.readers.console.prefixes import CLOCK_KEY
 from runlog.records.keys import RESUMES_KEY, loss_kind, normalise
 from runlog.records.markers import Array
 from runlog.records.series import TIME_KEY
+from runlog.records.vocabulary import term
 
 _MOST, _NEARLY_ALL = 0.8, 0.95
 _LONGEST_BLOCK_LINES = 60
@@ -85,9 +86,9 @@ def _skips_most_passes(group: LineGroup, lines: LineColumns) -> bool:
 
 
 def _names_no_pass(headings: LineGroup, lines: LineColumns) -> bool:
-    """Tell headings that stand apart from several passes.
+    """Tell headings that cannot name the epochs of these passes, since all of them stand above or below the passes.
 
-    Below them all, they came out of a buffer. Above them all, they are a lone first, or too large to have counted them.
+    Below, they came out of a buffer. Above, one is a lone first heading, or their numbers are too large to count them.
     """
     is_above, is_below = headings.last_position < lines[POSITION][0], headings.first_position > lines[POSITION][-1]
     is_lone_first = headings.lines.size == 1 and headings.lines.column(EPOCHS)[0] > 1
@@ -200,13 +201,14 @@ def with_steps_from_above(lines: LineColumns, groups: list[LineGroup], are_evalu
     return lines
 
 
-def _epoch_lengths(groups: list[LineGroup]) -> Iterator[float]:
-    """Yield what may be the steps of an epoch: a count that is the same in each epoch's summary, or a bar's total."""
+def _epoch_lengths(lines: LineColumns, groups: list[LineGroup]) -> Iterator[float]:
+    """Yield what may be the steps of an epoch: a count in each epoch's summary, or the total of each epoch's bar."""
     for group in (each for each in groups if each.lines.size > 1 and not each.is_evaluation):
         counts = group.lines.column(STEP)
-        if group.kind.role == "bar":
-            totals, repeats = np.unique(group.lines[TOTAL], return_counts=True)
-            yield from totals[repeats > 1]
+        if group.kind.role == "bar" and not term("other_work").is_in(group.kind.label):
+            drawn = np.unique(np.column_stack((group.lines[TOTAL], lines.before(group.lines[POSITION]))), axis=0)
+            totals, place_counts = np.unique(drawn[:, 0], return_counts=True)
+            yield from totals[place_counts >= max(2, _restart_count(lines))]
         elif EPOCH in group.lines and (counts == counts[0]).all():
             yield counts[0]
 
@@ -216,7 +218,7 @@ def with_stated_total(lines: LineColumns, groups: list[LineGroup]) -> LineColumn
     if TOTAL_STEPS in lines or STEP not in lines or not (np.diff(lines[STEP]) < 0).any():
         return lines
     reached, cadence = np.nanmax(lines[STEP]), np.nanmax(np.diff(lines[STEP]))
-    fitting = (each for each in _epoch_lengths(groups) if reached <= each <= reached + cadence)
+    fitting = (each for each in _epoch_lengths(lines, groups) if reached <= each <= reached + cadence)
     total = next(fitting, None)
     return lines if total is None else LineColumns(lines | {TOTAL_STEPS: np.full(lines.size, total)})
 

@@ -9,7 +9,7 @@ from typing import Literal
 from runlog.readers.console import bars, counters, key_digits, pairs, prefixes, tables
 from runlog.readers.console.dialects import Dialect
 from runlog.readers.console.values import NO_VALUE, TIME_UNIT, Formula, SampleLine
-from runlog.records.keys import is_loss, loss_kind, says, split_of
+from runlog.records.keys import is_a_split, is_loss, loss_kind, says, split_of
 from runlog.records.vocabulary import term
 
 Role = Literal["record", "bar", "heading", "header", "table row", "resume"]
@@ -33,7 +33,7 @@ _HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP
 # `loss after 98M tokens: 1.5`, once the counters are taken out.
 _HOW_FAR = re.compile(r"(?<=[Ll]oss) (?:after|at|@) \d[\d.,]*[kKMB]?(?: [a-z]+){0,2}(?= ?[:=] *(?:-?\d|nan))")
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
-_BEFORE_KEYS = re.compile(r"[a-z ]*: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best so far: acc=0.9, loss=0.3`
+_BEFORE_KEYS = re.compile(r"(?: so far)?: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best: acc=0.9, loss=0.3`
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$", re.IGNORECASE)
@@ -152,7 +152,7 @@ def _is_about_a_model(text: str, is_counted: bool) -> bool:
     about = term("about_a_model").regex.search(text, 0, end)
     if about is None:
         return False
-    labels_the_line = not is_counted and _BEFORE_KEYS.match(text, about.end()) is not None
+    labels_the_line = not is_counted and says(about[0], "not_a_score") and bool(_BEFORE_KEYS.match(text, about.end()))
     return labels_the_line or not re.search(r"\d\.\d", text[about.end() : end])
 
 
@@ -191,8 +191,8 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
     if losses and (is_a_report or is_measured or "plain" in map(loss_kind, losses)):
         return _plan("record", cells | key_digits.cells_of(sample, own), split or _split_of(losses))
     leads_a_loss = counters.LEADING in cells and any(says(key, "implied_loss") for key in own)
-    is_a_splits = any(term("split").regex.fullmatch(key) and _is_measured(cells[key]) for key in own[:1])
-    if _has_measures(own, is_counted or leads_a_loss or is_a_splits) or pairs.DECIMAL_COMMA in cells:
+    opens_with_a_split = any(is_a_split(key) and _is_measured(cells[key]) for key in own[:1])
+    if _has_measures(own, is_counted or leads_a_loss or opens_with_a_split) or pairs.DECIMAL_COMMA in cells:
         return _plan("record", cells | key_digits.cells_of(sample, own), split)
     if term("evaluation_heading").is_in(sample.text) and not term("about_a_model").is_in(sample.text):
         is_a_test = pairs.split_named(sample.text) == "test"

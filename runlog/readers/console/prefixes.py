@@ -33,7 +33,7 @@ _STAMPS = [
         rf"(?:^|(?<=\[)|(?<=INFO )|(?<=^\|))\s*(?=\d\d:){_TIME}(?![<\d]|, +[\d?]\S*(?:it/s|s/it))",
     )
 ]
-_UNIX_STAMP = re.compile(r"\[([12]\d{9}(?:\.\d+)?)\]")
+_UNIX_STAMP = re.compile(r"\[(1[4-9]\d{8}(?:\.\d+)?)\]")
 _RANK = re.compile(
     r"\[(?:rank|default)[ :=_]{0,2}(\d{1,6})(?:/\d+)?\]:?"
     r"|(?<![\w-])(?<!lora )(?:global[ _]|local[ _])?rank[ :=_]{0,2}(\d{1,6})(?:/\d+)?(?![\w.@-]|: *\d+\.)",

@@ -124,7 +124,7 @@ def _tests_among(every: LineColumns, epochs: LineColumns, group: LineGroup) -> L
     It has a batch size of its own, so a longer pass may well be over the training set.
     """
     above = epochs.before(every[POSITION] + 1)
-    totals = every.column(TOTAL_STEPS)
+    totals = every[TOTAL_STEPS]
     is_a_result = (above >= 0) & (every[STEP] >= totals) & (totals < epochs[TOTAL_STEPS][above])
     is_a_result &= totals < _OTHER_DATA * totals[is_a_result].min(initial=np.inf)
     results = every.take(is_a_result & is_number(every.column("loss")))
@@ -136,12 +136,12 @@ def _tests_among(every: LineColumns, epochs: LineColumns, group: LineGroup) -> L
 
 def one_for_each_epoch(redraws: LineColumns, group: LineGroup, groups: list[LineGroup]) -> LineColumns:
     """Keep each epoch's result, and make those of `evaluate` the group's test passes."""
-    redraws = LineColumns(redraws | {TOTAL_STEPS: redraws.column(TOTAL_STEPS)})  # a first epoch may not know it
     if not (is_early := _before_the_first_epoch(redraws, groups)).all():
         redraws = redraws.take(~is_early)
     lines = _with_calls_as_epochs(_last_of_each_epoch(redraws, groups))
     group.test_passes = _tests_among(group.lines, lines, group)
     if _may_count_samples(redraws, groups):
-        lines.setdefault(EPOCH, np.ones(lines.size))  # a call for one epoch prints no heading
+        if EPOCH not in lines:  # a call for one epoch prints no heading
+            lines[EPOCH] = lines[EPOCHS] = np.ones(lines.size)
         return _as_epochs(lines)
     return _with_the_finer_time(lines, group)

@@ -8,9 +8,9 @@ from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
-from runlog.records.closing_summary import EVALUATION_RATE, EVALUATION_S
 from runlog.records.keys import is_a_reward, is_held_out, split_of
 from runlog.records.markers import Array, is_written
+from runlog.records.vocabulary import term
 
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
@@ -209,7 +209,8 @@ def _on_other_data(group: LineGroup, groups: list[LineGroup]) -> Array:
     ends = positions_of([each for each in groups if each.is_a_closing_summary])
     if not len(ends) or any(each.training_losses and each.last_position > ends[-1] for each in groups):
         return np.zeros(group.lines.size, bool)
-    times_s, rates = group.lines.column(EVALUATION_S), group.lines.column(EVALUATION_RATE)
+    keys = (next(filter(term(each).is_in, group.measures), "") for each in ("evaluation_time", "evaluation_rate"))
+    times_s, rates = map(group.lines.column, keys)
     samples = np.where((times_s >= _LEAST_TIME_S) & (rates >= _LEAST_RATE), times_s * rates, np.nan)
     is_after = group.lines[POSITION] > ends[-1]
     before = samples[~is_after & np.isfinite(samples)]

@@ -87,7 +87,7 @@ def _printed(group: LineGroup, groups: list[LineGroup]) -> LineColumns:
             group.test_passes = LineGroup(group.kind, lines.take(is_tested), "val", group.counter)
             lines = lines.take(~is_tested)
         lines = placing.with_stated_total(lines, groups)
-    if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and STEP in lines:
+    if group.kind.dialect and group.kind.dialect.has_one_line_an_epoch and lines.keys() >= {STEP, TOTAL_STEPS}:
         lines = running_means.one_for_each_epoch(lines, group, groups)
     group.use = "steps"
     return LineColumns(lines)

@@ -39,8 +39,7 @@ _VALUE = re.compile(
     rf"|(?:(?P<number>{NUMBER})\.?|(?P<word>[-+]?0*(?:nan|inf(?:inity)?)|none|null)(?:\.0+)?{_NOT_IN_PROSE})"
     rf"(?:(?:\](?= (?:ms|sec|min) *(?:[,|;]|$)))?(?P<unit> ?(?:{_UNIT})|[mhkgb])(?! ?=| ?: +[-\d]|:[-\d]| ?: +nan)"
     # In `loss 2.5 tok/s 9000`, the rate is the key of the next number, which has none of its own.
-    r"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)|(?<= ms/step)|(?<= ms/batch)|(?<= ms/iter)|(?<= s/step)|(?<= s/it))"
-    rf" +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
+    rf"(?!(?:(?<=/s)|(?<=/sec)|(?<=ps)) +\d[\d,_.]*(?![\d,_./:]| ?(?:{_UNIT})(?![\w/]*[ :=]+\d))))?)"
     rf"(?![\w]|[.:']\d|%?-\w|/(?!(?P=word))[a-z_])"
     rf"(?:(?: ?/ ?| +/ +)(?P<whole>{CLOCK_FACE}|{NUMBER}|nan|inf)(?P<whole_unit> ?(?:[kmgt]i?b|tok/s|min|h)\b)?)?"
     rf"(?:\s?\(\s*(?:(?:avg|mean)\W{{0,3}})?(?P<mean>{NUMBER}|nan|inf)(?(unit)\s?m?s?)\)"

@@ -66,10 +66,10 @@ def _ends_high(run: Run, loss: LossCurve, row: int, verb: str, before: float) ->
     "at most 1% of the later losses may come back as near to them. "
     "It is a note if the loss has twice recovered from a rise half as large, has recovered halfway, or follows a "
     "learning-rate restart. In a log of any length, it is enough that the last loss (the last 3 in watch) is over 100 "
-    "and over 100 times the first. So is a loss that fell by a quarter and ends with two rows over 3 times the first. "
-    "One such row must also be 1 above the first, and from 12 rows on 10 times it. In a log of 4 epochs or 8 rows of "
-    "steps, and up to 30, it is enough that the loss only fell and then only rose, by half, and lost 80% of its "
-    "improvement. Policy and adversarial losses are not judged.",
+    "and over 100 times the first. A loss that fell by a quarter also counts if it ends at over 3 times the first. For "
+    "two such rows it must be 1 above the first or 10 times it. For one it must be 1 above, and from 12 rows on also "
+    "10 times it. A log of up to 30 rows, with at least 4 epochs or 8 rows of steps, also counts if its loss only "
+    "fell and then only rose, by half, and lost 80% of its improvement. Policy and adversarial losses are not judged.",
     false_alarms="A curriculum, a loss term that is phased in, or a later stage with another objective; "
     "self-distillation, whose target moves.",
     live="once",
@@ -91,7 +91,7 @@ def loss_climb(context: Context) -> Iterator[Defect]:
             headline=sentence(message),
             bad_from_step=place.step if is_ruined else None,
         )
-    elif row := blow_up(loss, context.is_live) or (not is_young and leap_after_a_fall(loss)):
+    elif row := blow_up(loss, context.is_live) or (not is_young and leap_after_a_fall(loss, loss.rows.size < fewest)):
         yield _ends_high(run, loss, row, "blew up", loss.values[row - 1])
     elif not is_young and (row := smooth_climb(loss, _FEWEST_SMOOTH_ROWS.get(run.step_unit, fewest))):
         yield _ends_high(run, loss, row, "climbed", loss.values.min())

@@ -12,8 +12,7 @@ _CLIMB, _CLIMB_UNDONE_SHARE, _CLIMB_SIGMAS = 0.25, 0.2, 5
 _LONGEST_TAIL_ROWS = 250
 _OPENING_ROWS, _FAR_ABOVE = 2, 2
 _MOST_DIPS = 0.01  # of the later losses, which may be as low as the first
-_LEAP, _LONE_LEAP = 3, 10  # times the first loss
-_FEW_ROWS = 12  # among more, one hard batch is no surprise
+_LEAP, _STEEP_LEAP = 3, 10  # times the first loss
 _MOST_SHORT_ROWS = 30
 _SHORT_CLIMB, _MOSTLY_UNDONE = 1.5, 0.8  # times the best loss, and a share of the fall to it
 _WOBBLE = 0.1  # of the rise
@@ -69,10 +68,10 @@ def blow_up(loss: LossCurve, is_live: bool) -> int | None:
     return onset if loss.rows.size - onset >= fewest else None
 
 
-def leap_after_a_fall(loss: LossCurve) -> int | None:
+def leap_after_a_fall(loss: LossCurve, is_short: bool) -> int | None:
     """Find the row from which a loss that had been falling has been several times its first value.
 
-    One such row must also be large in itself, since the batches of a trained model differ by such factors.
+    It must also be large in itself or steep, since the batches of a trained model differ by such factors.
     """
     values = loss.values
     is_sound = values <= _LEAP * values[0]
@@ -80,8 +79,9 @@ def leap_after_a_fall(loss: LossCurve) -> int | None:
     if onset < 2 or is_sound[onset:].any():
         return None
     has_fallen_before = 0 < values[:onset].min() < (1 - _CLIMB) * values[0]
-    is_large = values[-1] - values[0] > 1 and (len(values) < _FEW_ROWS or values[-1] > _LONE_LEAP * values[0])
-    return onset if has_fallen_before and (len(values) - onset > 1 or is_large) else None
+    is_large, is_steep = values[-1] - values[0] > 1, values[-1] > _STEEP_LEAP * values[0]
+    is_plain = (is_large or is_steep) if len(values) - onset > 1 else is_large and (is_short or is_steep)
+    return onset if has_fallen_before and is_plain else None
 
 
 def smooth_climb(loss: LossCurve, fewest_rows: int) -> int | None:

@@ -8,10 +8,10 @@ EPISODES = 200
 
 
 def episodes(form):
-    """Each lasts 20 steps more than its number, at 5 ms a step, and earns 1 a step."""
+    """Each lasts 20 steps more than its number, or 50 if that is odd, at 5 ms a step, and earns 1 a step."""
     text, total = "", 0
     for episode in range(1, EPISODES + 1):
-        length = 20 + episode
+        length = 20 + episode + episode % 2 * 30
         total += length
         figures = {"loss": 0.5 + episode / 7, "time_s": length / 200, "elapsed_s": total / 200}
         text += form.format(episode=episode, length=length, total=total, **figures) + "\n"

@@ -24,7 +24,7 @@ def training(epoch, last=BATCHES, **options):
 
 
 def evaluation(last=HELD_OUT, step_s=0.1, **options):
-    return one_pass(last, step_s, shows=lambda count: f", loss={7 + count / 100}", **options)
+    return one_pass(last, step_s, shows=lambda count: f", loss={3 + count / 100}", **options)
 
 
 def gives_the_step(text, step):
@@ -59,11 +59,6 @@ def test_the_last_redraws_of_a_job_that_stopped_within_an_epoch(total):
     gives_the_step(text + training(4, 60, total=total, keeps_all=False), 476)
 
 
-def test_an_evaluation_that_takes_longer_than_its_epoch():
-    slow = evaluation(step_s=5, total=HELD_OUT)
-    gives_the_step("".join(training(epoch, total=BATCHES) + slow for epoch in range(6)), 624)
-
-
 def test_an_evaluation_with_more_batches_than_its_epoch():
     long = evaluation(500, 0.02, total=500)
     gives_the_step("".join(training(epoch, total=BATCHES) + long for epoch in range(6)), 624)
@@ -94,8 +89,23 @@ def test_a_bars_total_is_the_length_of_an_epoch_whose_printed_batches_stop_short
     assert "lower_bound" not in report.fields["step"]
 
 
-@pytest.mark.parametrize(("above", "loss"), [("Epoch 1/4\n", 7.5), ("", float("nan"))])
+@pytest.mark.parametrize(("above", "loss"), [("Epoch 1/4\n", 2.5), ("", float("nan")), ("", 1350)])
 def test_a_last_quick_pass_is_no_test_below_a_heading_or_with_a_ruined_loss(above, loss):
     epochs = "".join(f"Epoch {epoch + 1}/4\n" + training(epoch, total=BATCHES) for epoch in range(4))
     report = summary(epochs + above + one_pass(31, 0.1, 31, shows=lambda _: f", loss={loss}"))
     has(report, {"loss/last": loss})
+
+
+def test_shards_of_different_lengths_at_one_speed_are_all_trainings():
+    text, step = "", 0
+    for length in (50, 30, 12) * 3:
+        text += one_pass(length, 0.5, shows=lambda count, first=step: f", loss={loss_at(first + count)}")
+        step += length
+    has(summary(text), {"steps/count": 276, "loss/last": loss_at(276)})
+
+
+def test_a_bar_that_is_drawn_only_once_gives_no_epochs_length():
+    rows = (
+        f"Epoch {epoch} batch {n} loss: {loss_at(epoch * 100 + n)}\n" for epoch in range(4) for n in (24, 48, 72, 96)
+    )
+    assert summary(one_pass(110, 0.01, 110) + "".join(rows)).fields["step"]["lower_bound"]

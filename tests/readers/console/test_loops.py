@@ -252,3 +252,12 @@ def test_losses_that_are_named_only_by_their_splits_on_lines_of_their_own():
 
 def test_a_bare_split_whose_values_rise_is_no_loss():
     has(summary(epochs_of("step {n}00 loss {loss}\nValidation: {acc}123\n")), {"loss/last": 1, "loss/val_last": None})
+
+
+def test_a_unit_of_time_stays_with_its_time_where_a_number_without_a_key_follows():
+    has(summary(lines(lambda n: f"step {n} loss {loss_at(n)} 120.5 ms/step 41.2 TFLOPS")), {"latency/p50_ms": 120.5})
+
+
+def test_the_best_models_test_is_a_result():
+    report = summary(epochs_of("Epoch {n} loss: {loss}\n") + "Best model: test_acc=0.91, test_loss=0.35\n")
+    has(report, {"score/last": 0.91})
