@@ -89,11 +89,16 @@ def goes_on(earlier: Array, later: Array) -> bool:
     return bool(later[0] > max(earlier[-1], 1))
 
 
+def _cadence(steps: Array) -> float:
+    gaps = np.diff(steps)
+    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
+
+
 def resumes(earlier: Array, later: Array) -> bool:
     """Tell whether a count that is logged apart goes on from an earlier one, or from some point within it."""
-    gaps = np.diff(earlier)
-    cadence = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
-    return goes_on(earlier, later) or bool(later[0] > max(earlier[0], 1) + cadence)
+    if later[0] <= _cadence(later):  # it is logged from its own start, only less often
+        return False
+    return goes_on(earlier, later) or bool(later[0] > max(earlier[0], 1) + _cadence(earlier))
 
 
 def keeps_what_it_learnt(losses: Array, starts: Array) -> bool:

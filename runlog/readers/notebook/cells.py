@@ -19,8 +19,8 @@ from runlog.readers.notebook.outputs import Output
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
 from runlog.records import segments
-from runlog.records.counting import goes_wrong
-from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, split_of
+from runlog.records.counting import falls_like_a_loss, goes_wrong
+from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, says, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.markers import Array
 from runlog.records.table import Column
@@ -30,9 +30,11 @@ FORMAT = "notebook"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _LONGEST_EVIDENCE = 300
 _MOST_TESTS_A_CELL = 4
+_MOST_TEST_BATCHES = 2000
 _SHORTEST_TRAINING = 0.2  # of the longest
 _KERAS_LAST_DIGIT = 1e-4
 _DIED_BEFORE_TRAINING = "No cell has the output of a training, so the first cell that failed gives the ending."
+_TAKEN_FOR_A_TEST = "The losses from line {line:,} stay level for one pass, so they are taken for a test's."
 _WORD = re.compile(r"[A-Za-z]+")
 _NAMED_LINE = re.compile(r"(?<=\bline )\d+(?:,\d{3})*")
 
@@ -184,6 +186,18 @@ def _tests_the_model_of(training: Log, log: Log) -> bool:
     return not len(losses) or (log.tags.get("dialect") == "keras" and not is_a_fit and not goes_wrong(losses))
 
 
+def _is_one_level_pass(training: Log, log: Log) -> bool:
+    """Tell a test's batches: one short pass in other words than training's, whose loss neither falls nor is ruined."""
+    losses, keys, trained = _training_losses(log), log.table.numbers, _training_losses(training)
+    tells_of_training = any(key == EPOCH or split_of(key) == "train" or says(key, "optimizer_state") for key in keys)
+    tells_of_training |= keys.keys() == training.table.numbers.keys()
+    is_one_pass = STEP not in keys or not (np.diff(keys[STEP].values) < 0).any()
+    if log.ending or tells_of_training or not is_one_pass or not 0 < len(losses) <= _MOST_TEST_BATCHES:
+        return False
+    is_level = not falls_like_a_loss(losses) and not goes_wrong(np.append(trained, losses))
+    return is_level and falls_like_a_loss(trained) and np.median(losses) < trained[0]
+
+
 def _shows_again(training: Log, log: Log) -> bool:
     """Tell a cell that prints the losses of the one above it in other words, as a loop over Keras's history does."""
     earlier, later = _training_losses(training), _training_losses(log)
@@ -196,7 +210,12 @@ def _without_closing_tests(logs: list[Log]) -> list[Log]:
     first = next((place for place, each in enumerate(logs) if _is_counted(each)), len(logs))
     trainings = logs[: first + 1]
     for log in logs[first + 1 :]:
-        if not (_may_be_a_test(log) or _tests_the_model_of(trainings[-1], log) or _shows_again(trainings[-1], log)):
+        above = trainings[-1]
+        if _may_be_a_test(log) or _tests_the_model_of(above, log) or _shows_again(above, log):
+            continue
+        if _is_one_level_pass(above, log):
+            above.notes = [*above.notes, _TAKEN_FOR_A_TEST.format(line=log.table.lines[0])]
+        else:
             trainings.append(log)
     return trainings
 

@@ -271,3 +271,26 @@ def test_a_trainer_that_logged_only_one_evaluation():
     shown = table(["Epoch", "Training Loss", "Validation Loss"], [(1, "No log", 1.5)])
     report = summary(notebook([html(f"<div>[14/14 09:16, Epoch 1/2]</div>{shown}")]))
     has(report, {"steps/last": 14, "loss/last": None, "loss/val_last": 1.5})
+
+
+def batches(level):
+    return stream("".join(f"Batch {n}/30 loss: {level + n % 3 / 10:.4f}\n" for n in range(1, 31)))
+
+
+def test_a_cell_that_prints_a_tests_batches_is_no_training():
+    text = notebook([steps(20)], [batches(0.5)])
+    report = summary(text)
+    has(report, {"steps/last": 20, "loss/last": 0.4})
+    assert f"from line {line_of('Batch 1/', text)} stay level" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("level", [9, float("nan")])
+def test_such_a_cell_is_judged_if_its_loss_is_no_trained_models(level):
+    has(summary(notebook([steps(20)], [batches(level)])), {"steps/last": 30, "loss/last": level})
+
+
+def test_a_training_that_logs_less_often_does_not_resume_a_short_trial_above_it():
+    later = stream("".join(f"step {step} loss {160 / step:.4f}\n" for step in range(20, 201, 20)))
+    report = summary(notebook([steps(5)], [later]))
+    has(report, {"steps/first": 20, "steps/last": 200, "steps/resumes": 0})
+    assert len(report.trainings) == 2
