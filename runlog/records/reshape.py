@@ -117,9 +117,10 @@ def _with_tests_apart(log: Log) -> Log:
         named = {text: split_of(text[:40]) for text in set(splits.values)}
         if not {"val", "test"} <= set(named.values()):
             continue
-        is_a_test = np.zeros(table.size, bool)
-        for text in (text for text, split in named.items() if split == "test"):
-            is_a_test[splits.rows[splits.values == text]] = True
+        of_each_row, is_a_test = np.array([named[text] or "" for text in splits.values]), np.zeros(table.size, bool)
+        is_a_test[splits.rows] = of_each_row == "test"
+        if 2 * np.count_nonzero(of_each_row == "val") < np.count_nonzero(is_a_test):  # the test has the only curve
+            continue
         numbers: dict[str, Column] = {}
         for key, column in table.numbers.items():
             if not (is_a_result(key) or says(key, "implied_loss")) or split_of(key):

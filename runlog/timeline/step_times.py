@@ -112,9 +112,8 @@ class StepTimes:
         """Take a bare `time` for the step's only where it can hardly be that of a longer stretch."""
         values, key = self._sample(each.key), each.key
         is_short = self._typical_ms(key, each.unit or "s") < 1000
+        is_short &= not evidence.follows_the_gaps(self._table, self._counter_key or "", key)
         is_in_seconds = each.unit or self._has_meters or "step" not in self.choices.origins
-        if is_in_seconds and evidence.follows_the_gaps(self._table, self._counter_key or "", key):
-            return Origin(key, each.unit or "s", per_row=True, why="it grows with the steps between the rows")
         is_an_interval = says(key, "interval") or self._is_of_all_steps_since_the_last_row(each, spacing)
         is_one_epochs = says(key, "epoch_counter") and "step" not in self.choices.origins
         is_one_step = (

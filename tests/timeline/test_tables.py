@@ -114,3 +114,7 @@ def test_a_type_and_one_value_do_not_make_a_wide_log_long(report_of):
 @pytest.mark.parametrize("cells", [lambda n: {"chunk": n // 4}, lambda n: {"t": 1_700_000_000 + 10 * n}])
 def test_a_count_that_many_rows_share_and_a_unix_time_are_no_steps(report_of, cells):
     has(report_of([cells(n) | {"loss": 8 / n} for n in range(1, 41)]), {"steps/last": None, "steps/count": 40})
+
+
+def test_one_opening_evaluation_does_not_displace_a_tests_curve(report_of):
+    has(report_of(by_split(["val"])[:1] + by_split(["train", "test"])), {"loss/val_last": 4})

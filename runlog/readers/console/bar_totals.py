@@ -36,9 +36,12 @@ def _by_their_ends(lines: LineColumns) -> Array:
     if is_whole.mean() < _MOST_PASSES or len(usual) > _MOST_LOADERS:
         return unknown
     speeds = np.log([np.median(lasts[STEP_S][lasts[COUNT] == each]) for each in usual])
-    if not (np.diff(np.sort(speeds)) > _OTHER_SPEED).all():
+    # Training is known only if its pass both comes first and takes longest.
+    is_led_by_the_longest = lasts[COUNT][is_whole][0] == usual[(speeds + np.log(usual)).argmax()]
+    if not (is_led_by_the_longest and (np.diff(np.sort(speeds)) > _OTHER_SPEED).all()):
         return unknown
     nearest = usual[np.nan_to_num(np.abs(np.log(lasts[STEP_S][:, None]) - speeds)).argmin(axis=1)]
+    is_whole[-1] &= nearest[-1] <= lasts[COUNT][-1]  # a pass may just have reached an evaluation's length
     totals = np.where(is_whole, lasts[COUNT], nearest)
     if (is_longer := lasts[COUNT] > totals)[:-1].any() or (is_longer[-1] and totals[-1] == usual.max()):
         return unknown

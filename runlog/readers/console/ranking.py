@@ -77,6 +77,12 @@ def _has_only_parts_of(whole: LineGroup, group: LineGroup) -> bool:
     return shares_a_part and whole.moves >= _FEWEST_WITHOUT_A_SIGN and bool(whole.lines.keys() & {STEP, EPOCH})
 
 
+def _is_vaguer_than(group: LineGroup, other: LineGroup) -> bool:
+    """Tell lines with neither a count nor a named loss, beside lines that have both."""
+    is_vague = not (group.lines.keys() & {STEP, EPOCH} or any(map(is_loss, group.training_losses)))
+    return is_vague and bool(other.lines.keys() & {STEP, EPOCH}) and any(map(is_loss, other.training_losses))
+
+
 def _is_a_metric_of_a_bar(group: LineGroup, groups: list[LineGroup]) -> bool:
     """Tell lines with a key that only falls like a loss, which begin while a bar shows the loss itself."""
     bars = (each for each in groups if each.kind.role == "bar" and "plain" in map(loss_kind, each.training_losses))
@@ -115,6 +121,7 @@ def with_losses(groups: list[LineGroup]) -> list[LineGroup]:
         each
         for each in candidates
         if any(_has_only_parts_of(other, each) or _shows_little_of_each_epoch(each, other) for other in candidates)
+        or any(_is_vaguer_than(each, other) for other in candidates)
         or _is_a_metric_of_a_bar(each, groups)
         or _are_a_bars_cut_redraws(each, groups)
     ]
@@ -180,8 +187,6 @@ def _tells_of_training(group: LineGroup) -> bool:
         return group.moves >= _FEWEST_UNCOUNTED and any(says(key, "reward") for key in group.scores)
     if any(map(term("sign_of_training").is_in, group.measures)):
         return True
-    if group.moves >= _FEWEST_UNCOUNTED_RESULTS and any(map(is_a_reward, group.scores)):
-        return True
     has_figures = any((group.lines[key] % 1 > 0).any() and not says(key, "timing") for key in group.measures)
     signs = (EPOCH in group.lines) + (group.counter in ("#global", "#step", "#iter"))
     return has_figures and (signs > 1 or (signs > 0 and group.moves >= _FEWEST_WITHOUT_A_SIGN))
@@ -190,6 +195,11 @@ def _tells_of_training(group: LineGroup) -> bool:
 def _counts_epochs(group: LineGroup) -> bool:
     rises = np.count_nonzero(np.diff(group.lines.column(EPOCH)) > 0)
     return group.kind.role != "bar" and bool(rises >= _FEWEST_WITHOUT_A_SIGN)
+
+
+def _scores_episodes(group: LineGroup) -> bool:
+    is_counted = group.counter == "#iter" or says(group.counter or "", "episode")
+    return is_counted and group.moves >= _FEWEST_UNCOUNTED_RESULTS and any(map(is_a_reward, group.scores))
 
 
 def _is_a_trainers_count(group: LineGroup) -> bool:
@@ -232,5 +242,6 @@ def without_losses(groups: list[LineGroup]) -> LineGroup | None:
         candidates = list(filter(evaluates_as_it_trains, groups))
         candidates += [each for each in training if _heads_blocks(each, groups)]
     candidates = candidates or [each for each in groups if _counts_epochs(each) or _is_a_trainers_count(each)]
+    candidates = candidates or list(filter(_scores_episodes, training))
     summaries = (each for each in training if each.is_a_closing_summary and each.losses == [MEAN_LOSS])
     return max(candidates, key=merit, default=next(summaries, None))

@@ -8,8 +8,8 @@ from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
-from runlog.records.keys import is_a_reward, is_held_out, split_of
-from runlog.records.markers import Array, is_written
+from runlog.records.keys import is_held_out, split_of
+from runlog.records.markers import Array
 from runlog.records.vocabulary import term
 
 _MOST_GROUPS_TRIED = 20
@@ -75,7 +75,11 @@ def _second_passes(group: LineGroup, groups: list[LineGroup]) -> Array:
         is_turn &= np.diff(lines[STEP], prepend=np.nan) < 0
     else:  # so many lines may be batches, between which it evaluates
         is_turn &= ~np.roll(is_same_epoch, 1) & ~np.roll(is_same_epoch, -1)
-    chances = min(np.count_nonzero(~is_same_epoch), np.count_nonzero(np.diff(opened)))  # it may skip epochs
+    chances = np.count_nonzero(~is_same_epoch)
+    follows_an_epochs_end = np.roll(lines.column(STEP), 1) == lines.column(STEP).max()
+    # So many turns just there are no resumes, and an evaluation may well skip epochs.
+    if follows_an_epochs_end[is_turn].all() and np.count_nonzero(is_turn) > 2:
+        chances = min(chances, np.count_nonzero(np.diff(opened)))
     is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * chances)
     latest_change = np.maximum.accumulate(np.where(is_turn | ~is_same_epoch, np.arange(lines.size), 0))
     return np.asarray(is_turn[latest_change] & is_usual)
@@ -153,7 +157,7 @@ def _held_out_lines(group: LineGroup, groups: list[LineGroup]) -> Array:
 
 def _names_no_split(group: LineGroup) -> bool:
     """Tell lines with a bare loss, and bars without a label, which may be training's or an evaluation's."""
-    if group.split or any(map(split_of, group.losses)):
+    if group.split or any(map(is_held_out, group.losses)):
         return False
     if group.kind.role == "bar":
         return not (group.kind.label or group.has_optimizer_state)
@@ -219,22 +223,6 @@ def _on_other_data(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_after & ((samples < before.min() / _OTHER_SIZE) | (samples > before.max() * _OTHER_SIZE)))
 
 
-def _closing_episodes(group: LineGroup, groups: list[LineGroup]) -> Array:
-    """Mark an agent's episodes below the last evaluation's heading, if they are few, and count anew without a loss."""
-    opened = positions_of(list(filter(_is_an_evaluations_heading, groups))).max(initial=-1)
-    is_below = group.lines[POSITION] > opened
-    counted = (each for each in groups if STEP in each.lines and not each.is_evaluation)
-    most_above = max((np.count_nonzero(each.lines[POSITION] < opened) for each in counted), default=0)
-    steps = group.lines[STEP][is_below]
-    is_a_test = 0 < len(steps) < most_above / 2 and steps[0] <= 1 and (np.diff(steps) == 1).all()
-    has_a_loss = any(is_written(group.lines[key][is_below]).any() for key in group.losses)
-    return np.asarray(is_below & (is_a_test and not has_a_loss))
-
-
-def _counts_rewards(group: LineGroup) -> bool:
-    return group.is_record and STEP in group.lines and not group.split and any(map(is_a_reward, group.scores))
-
-
 def _cut_in_two(groups: list[LineGroup], group: LineGroup, is_marked: Array, splits: tuple[str | None, str]) -> None:
     """Give a group's unmarked lines and its marked ones these splits. Where there are both, it is replaced by two."""
     if is_marked.all():
@@ -257,8 +245,6 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     for group in list(filter(_names_no_split, groups))[:_MOST_GROUPS_TRIED]:
         split = "test" if _is_a_test_beside_validation(group, groups) else "val"
         _cut_in_two(marked, group, _held_out_lines(group, groups), (None, split))
-    for group in list(filter(_counts_rewards, marked))[:_MOST_GROUPS_TRIED]:
-        _cut_in_two(marked, group, _closing_episodes(group, marked), (None, "test"))
     for group in list(filter(_has_only_bare_scores, marked))[:_MOST_GROUPS_TRIED]:
         _cut_in_two(marked, group, _second_scores(group, marked), ("train", "val"))
     for group in [each for each in marked if each.is_record and each.split == "val"][:_MOST_GROUPS_TRIED]:

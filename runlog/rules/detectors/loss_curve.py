@@ -72,8 +72,6 @@ class LossCurve:
 
     @cached_property
     def kind(self) -> Kind:
-        if self._run.counts_episodes:
-            return "policy"
         origin, params = self._run.origins.get("train_loss"), self._run.params
         stated = [params[name] for name in ("stage", "algo", "algorithm", "loss_type") if name in params]
         key = origin.key if origin else None

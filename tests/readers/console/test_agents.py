@@ -13,7 +13,7 @@ def episodes(form):
     for episode in range(1, EPISODES + 1):
         length = 20 + episode + episode % 2 * 30
         total += length
-        figures = {"loss": 0.5 + episode / 7, "time_s": length / 200, "elapsed_s": total / 200}
+        figures = {"time_s": length / 200, "elapsed_s": total / 200}
         text += form.format(episode=episode, length=length, total=total, **figures) + "\n"
     return text
 
@@ -28,22 +28,14 @@ def test_longer_episodes_are_no_slowdown_to_warn_of():
     finding(report, "slowdown", severity="note")
 
 
-def test_an_agents_loss_may_grow_with_its_score():
-    assert not alarms(summary(episodes("Episode {episode} | score {length} | loss {loss:.4f}")))
-
-
-def test_episodes_without_a_reward_are_judged_by_their_loss():
-    assert "loss-climb" in alarms(summary(episodes("Episode {episode} | loss {loss:.4f}")))
-
-
-@pytest.mark.parametrize("more", ["", " loss {loss:.4f}"])
-def test_a_few_episodes_below_a_closing_tests_heading_are_no_training(more):
-    tested = "Testing...\n" + "".join(f"Episode {n} reward: 500.0\n" for n in (1, 2, 3))
-    report = summary(episodes("Episode {episode} reward: {length}.0" + more) + tested)
-    has(report, {"steps/last": 200, "steps/resumes": 0})
-    assert not report.trainings
-
-
-def test_a_time_that_follows_the_length_of_its_episode_is_of_all_its_steps():
+def test_a_time_that_follows_the_length_of_its_episode_is_no_one_steps():
     report = summary(episodes("timestep {total} | reward {length} | time {time_s:.3f}s"))
-    has(report, {"latency/p50_ms": 5}, rel=0.01)
+    has(report, {"latency/p50_ms": None})
+
+
+def test_a_slowdown_of_epochs_that_are_called_ep_is_a_warning():
+    rows = (
+        f"ep {n} | val_score {n / 100} | elapsed {n if n < 50 else 3 * n - 100}.5s | loss {1 / n}\n"
+        for n in range(1, 101)
+    )
+    assert "slowdown" in alarms(summary("".join(rows)))

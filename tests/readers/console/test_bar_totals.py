@@ -109,3 +109,13 @@ def test_a_bar_that_is_drawn_only_once_gives_no_epochs_length():
         f"Epoch {epoch} batch {n} loss: {loss_at(epoch * 100 + n)}\n" for epoch in range(4) for n in (24, 48, 72, 96)
     )
     assert summary(one_pass(110, 0.01, 110) + "".join(rows)).fields["step"]["lower_bound"]
+
+
+def test_a_pass_that_has_just_reached_an_evaluations_length_is_still_trainings():
+    gives_the_step("".join(training(epoch) + evaluation() for epoch in range(3)) + training(3, HELD_OUT), 335)
+
+
+def test_a_slow_evaluation_without_a_total_does_not_become_the_training():
+    tested = one_pass(HELD_OUT, 20)
+    epochs = (f"{one_pass(BATCHES, 0.5)}{tested}Epoch {n}: loss {loss_at(n * BATCHES)}\n" for n in range(1, 7))
+    gives_the_step("".join(epochs), 624)

@@ -218,14 +218,6 @@ def test_a_line_that_is_labelled_as_the_best_gives_no_score():
     has(summary(epochs_of(text)), {"loss/val_last": 1.25, "score/last": 0.7, "score/best": 0.75})
 
 
-def test_a_loss_that_says_training_stays_so_below_an_evaluations_heading():
-    text = ""
-    for n in range(1, 9):
-        trained = f"Training loss: {8 / n:.4f}\n"
-        text += f"Epoch {n}\n" + (trained if n % 2 else f"Validating\n{trained}Validation loss: {10 / n:.4f}\n")
-    has(summary(text), {"steps/count": 8, "loss/last": 1, "loss/val_last": 1.25})
-
-
 def test_an_evaluation_in_trainings_words_after_every_second_epoch():
     text = ""
     for n in range(1, 9):
@@ -261,3 +253,16 @@ def test_a_unit_of_time_stays_with_its_time_where_a_number_without_a_key_follows
 def test_the_best_models_test_is_a_result():
     report = summary(epochs_of("Epoch {n} loss: {loss}\n") + "Best model: test_acc=0.91, test_loss=0.35\n")
     has(report, {"score/last": 0.91})
+
+
+def test_two_resumes_within_an_epoch_are_no_evaluations_though_each_launch_names_one():
+    def rows(epoch, last):
+        return "".join(f"Epoch {epoch} iter {n} loss {loss_at(60 * epoch + n)}\n" for n in range(1, last + 1))
+
+    launch = "Validation samples: 5000\n"
+    text = "".join((rows(n, 40) + launch if n in (3, 8) else "") + rows(n, 60) for n in range(1, 9))
+    has(summary(launch + text), {"steps/last": 480, "steps/resumes": 2})
+
+
+def test_bare_losses_give_way_to_counted_lines_that_name_theirs():
+    has(summary(epochs_of("train {val}\n" * 30 + "Epoch {n} loss {loss}\n")), {"steps/last": 8, "loss/last": 1})
