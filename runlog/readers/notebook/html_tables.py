@@ -60,7 +60,8 @@ def _as_a_bar(progress: re.Match[str]) -> str:
     step, steps = int(progress["step"]), int(progress["steps"])
     mean_ms = _mean_ms(progress, False, ["1"]) if progress["rate"] else None
     rate = f"{mean_ms / 1000:.4f}s/it" if mean_ms else "?it/s"
-    return f"Training: {100 * step // max(1, steps)}%|#| {step}/{steps} [{progress['elapsed'] or '00:00'}<?, {rate}]\n"
+    elapsed = progress["elapsed"].strip(":") or "00:00"  # a lone colon until the second step is done
+    return f"Training: {100 * step // max(1, steps)}%|#| {step}/{steps} [{elapsed}<?, {rate}]\n"
 
 
 def _add_progress(progress: re.Match[str], names: list[str], rows: list[_Row]) -> None:
@@ -135,7 +136,8 @@ class HtmlTable:
             return
         rows = self._figures(places, len(header))
         if progress := _PROGRESS.search(self.caption):
-            if not rows or (len(rows) == 1 and rows[0].cells[1] == "-"):  # one evaluation alone shows no steps
+            shows_no_step = not rows or (len(rows) == 1 and rows[0].cells[1] == "-")  # but at most one evaluation
+            if shows_no_step and int(progress["step"]) <= int(progress["steps"]):  # a resume may have none left
                 yield self.rows[0].line, _as_a_bar(progress)
             if not rows:
                 return

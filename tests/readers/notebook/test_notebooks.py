@@ -294,3 +294,10 @@ def test_a_training_that_logs_less_often_does_not_resume_a_short_trial_above_it(
     report = summary(notebook([steps(5)], [later]))
     has(report, {"steps/first": 20, "steps/last": 200, "steps/resumes": 0})
     assert len(report.trainings) == 2
+
+
+def test_a_trainer_that_was_stopped_before_its_bar_had_a_time():
+    shown = html("<div>[   2/4000 : < :, Epoch 0.00/2]</div>\n" + table(["Step", "Training Loss"], []))
+    report = summary(notebook([shown, error("KeyboardInterrupt")]))
+    has(report, {"steps/last": 2, "latency/p50_ms": None})
+    assert report.status == "killed"
