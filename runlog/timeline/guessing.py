@@ -14,6 +14,7 @@ from runlog.records.counting import falls_like_a_loss, has_blown_up, may_be_a_lo
 from runlog.records.keys import (
     TRAINING_KEY,
     are_twins,
+    is_a_result,
     is_held_out,
     loss_kind,
     normalise,
@@ -365,7 +366,8 @@ class Guesser:
         if by_field.keys().isdisjoint(LOSS_FIELDS) and not any(map(score_named, self._keys)):
             return []
         epoch_key = by_field["epoch"][0].key if "epoch" in by_field else None
-        found = (key for key in self._keys[:_FIRST_KEYS] if self._counts_in_other_words(key, epoch_key))
+        first_keys = [key for key in self._keys if not is_a_result(key)][:_FIRST_KEYS]
+        found = (key for key in first_keys if self._counts_in_other_words(key, epoch_key))
         return [Candidate("step", key, None, 1, BY_WORDS, "it counts evenly") for key in found][:1]
 
     def _place_the_step(self, candidates: list[Candidate]) -> None:

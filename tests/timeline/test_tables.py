@@ -2,10 +2,11 @@
 
 import csv
 import io
+from pathlib import Path
 
 import pytest
 
-from tests.support import alarms, has, jsonl, notes, summary
+from tests.support import alarms, cli, has, jsonl, notes, summary, write
 
 
 def as_csv(rows):
@@ -118,3 +119,14 @@ def test_a_count_that_many_rows_share_and_a_unix_time_are_no_steps(report_of, ce
 
 def test_one_opening_evaluation_does_not_displace_a_tests_curve(report_of):
     has(report_of(by_split(["val"])[:1] + by_split(["train", "test"])), {"loss/val_last": 4})
+
+
+def test_a_historys_epochs_are_exported():
+    write(as_csv([{"loss": 8 / n, "val_loss": 10 / n} for n in range(1, 9)]), "history.csv")
+    cli("export", "history.csv", "-o", "out.parquet")
+    has(summary(Path("out.parquet")), {"steps/last": 8, "loss/last": 1})
+
+
+def test_a_history_with_an_empty_loss_has_only_rows(report_of):
+    rows = [{"loss": 8 / n, "val_loss": 10 / n} for n in range(1, 9)]
+    has(report_of([*rows[:3], {"val_loss": 2.6}, *rows[3:]]), {"steps/last": None})
