@@ -14,7 +14,7 @@ from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
 from runlog.records.series import STEP_KEY, TIME_KEY, Series, pivot
 from runlog.records.table import Column, Table, check_key_count
-from runlog.records.vocabulary import COLUMNS
+from runlog.records.vocabulary import COLUMNS, term
 
 _RUN_KEYS, STEP_KEYS = COLUMNS["run"], COLUMNS["step"]
 _RUN_AND_KEY = re.compile(r"(.+?) - (.+)")
@@ -225,6 +225,24 @@ def _oldest_first(log: Log) -> Log:
     return replace(log, table=table.take(np.arange(table.size)[::-1]), notes=notes)
 
 
+def _with_a_historys_epochs(log: Log) -> Log:
+    """Number the epochs of a Keras history: rows with nothing but results, each with a new validation loss."""
+    table = log.table
+    losses = [column.values for key, column in table.numbers.items() if term("loss_of_a_history").is_in(key)]
+    if len(losses) != 2 or table.texts or not all(map(_may_be_in_a_history, table.numbers)):
+        return log
+    are_whole = all(np.count_nonzero(is_number(each)) == table.size for each in losses)
+    if not are_whole or any(2 * np.count_nonzero(np.diff(each)) < table.size for each in losses):
+        return log
+    numbered = _with_numbers(table, {"epoch": Column(np.arange(1.0, table.size + 1))} | table.numbers)
+    note = "The log has the keys of a Keras history and no counter, so each row is an epoch."
+    return replace(log, table=numbered, notes=[*log.notes, note])
+
+
+def _may_be_in_a_history(key: str) -> bool:
+    return is_a_result(key) or any(says(key, each) for each in ("implied_loss", "learning_rate", "row_number"))
+
+
 def split(log: Log) -> list[Log]:
     """Split a table into its runs, whose rows keep their lines."""
     return [run for part in _by_column_name(log) for run in _by_run(part)]
@@ -232,7 +250,8 @@ def split(log: Log) -> list[Log]:
 
 def tidied(run: Log) -> Log:
     """Give a run a column for each quantity, and its oldest row first."""
-    return _without_system_metrics(_with_tests_apart(_widened(_oldest_first(run))))
+    by_quantity = _with_tests_apart(_widened(_oldest_first(run)))
+    return _without_system_metrics(_with_a_historys_epochs(by_quantity))
 
 
 def runs_in(log: Log) -> list[Log]:

@@ -89,16 +89,6 @@ def _was_never_given(rows: Rows, steps: Array, cells: Array, training: Array) ->
     return not is_last_of_an_epoch and evidence.never_moves(own)
 
 
-def _is_a_history_of_epochs(records: Records, training: Array) -> bool:
-    """Tell rows that each have a new validation loss, and only the keys of a trainer that validates each epoch."""
-    keys = (getattr(records.origins.get(name), "key", "") for name in ("train_loss", "val_loss"))
-    has_other_keys = records.origins.keys() & {"epoch", "timestamp", "elapsed_s", "wall_ms"}
-    if has_other_keys or not training.all() or not says(" ".join(keys), "losses_of_an_epoch"):
-        return False
-    val_losses = records.rows["val_loss"]
-    return bool(is_number(val_losses).all() and 2 * np.count_nonzero(np.diff(val_losses)) >= len(val_losses) > 0)
-
-
 def _place_steps(records: Records, table: Table, choices: KeyChoices, training: Array) -> None:
     rows, origins = records.rows, records.origins
     if origin := origins.get("step"):
@@ -115,10 +105,6 @@ def _place_steps(records: Records, table: Table, choices: KeyChoices, training: 
         steps = np.nan_to_num(cells).astype(np.uint64)
         if epochs is not None:
             origins["step"], records.step_unit = origins["epoch"], "epoch"
-        elif origin is None and _is_a_history_of_epochs(records, training):
-            origins["step"] = origins["epoch"] = Origin(None, derived=True, why="each row is an epoch")
-            rows["epoch"], records.step_unit = cells, "epoch"
-            records.notes.append("The log has the keys of a Keras history and no counter, so each row is an epoch.")
         elif training.any():
             origins["step"], records.step_unit = Origin(None, derived=True, why="the log has no step counter"), "row"
             lacks = f"`{origin.key}` never changes" if origin else "The log has no step"
