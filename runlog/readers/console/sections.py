@@ -77,7 +77,7 @@ def _second_passes(group: LineGroup, groups: list[LineGroup]) -> Array:
         is_turn &= ~np.roll(is_same_epoch, 1) & ~np.roll(is_same_epoch, -1)
     chances = np.count_nonzero(~is_same_epoch)
     follows_an_epochs_end = np.roll(lines.column(STEP), 1) == lines.column(STEP).max()
-    # So many turns just there are no resumes, and an evaluation may well skip epochs.
+    # An evaluation may skip epochs. Resumes seldom come three times at an epoch's very end.
     if follows_an_epochs_end[is_turn].all() and np.count_nonzero(is_turn) > 2:
         chances = min(chances, np.count_nonzero(np.diff(opened)))
     is_usual = np.count_nonzero(is_turn) >= max(2, _MOST * chances)
@@ -186,9 +186,8 @@ def _tests_heading_above(group: LineGroup, groups: list[LineGroup]) -> Array:
     tests = [each for each in headings if each.split == "test"]
     others = [each for each in groups if each.training_losses or (each in headings and each not in tests)]
     tested = latest_above(positions_of(tests), positions)
-    return np.where(
-        tested > latest_above(positions_of([each for each in others if each is not group]), positions), tested, -1
-    )
+    closed = latest_above(positions_of([each for each in others if each is not group]), positions)
+    return np.where(tested > closed, tested, -1)
 
 
 def _is_a_test_beside_validation(group: LineGroup, groups: list[LineGroup]) -> bool:
@@ -248,7 +247,6 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
     for group in list(filter(_has_only_bare_scores, marked))[:_MOST_GROUPS_TRIED]:
         _cut_in_two(marked, group, _second_scores(group, marked), ("train", "val"))
     for group in [each for each in marked if each.is_record and each.split == "val"][:_MOST_GROUPS_TRIED]:
-        _cut_in_two(
-            marked, group, _under_a_tests_heading(group, marked) | _on_other_data(group, marked), ("val", "test")
-        )
+        is_marked = _under_a_tests_heading(group, marked) | _on_other_data(group, marked)
+        _cut_in_two(marked, group, is_marked, ("val", "test"))
     return marked
