@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from runlog.records.keys import is_a_split
 from runlog.records.markers import Array, is_number
 from runlog.records.vocabulary import term
 
@@ -67,14 +68,14 @@ def moves_like_a_loss(key: str, values: Array) -> bool:
     """Tell finite values that fall, or that fell before they blew up, under a key that cannot be a reward's."""
     if falls_like_a_loss(values):
         return True
-    may_be_a_reward = term("split").regex.fullmatch(key) or term("total").is_in(key)
+    may_be_a_reward = is_a_split(key) or term("total").is_in(key)
     return not may_be_a_reward and goes_wrong(values) and falls_like_a_loss(values[: values.argmin() + 1])
 
 
 def may_be_a_loss(key: str, values: Array) -> bool:
     """Rule out a bare `val` or `train` that stays finite and mostly above its first value, as an accuracy does."""
     values = values[is_number(values)]
-    if not len(values) or not term("split").regex.fullmatch(key):
+    if not len(values) or not is_a_split(key):
         return len(values) > 0
     return not np.isfinite(values).all() or bool(np.median(values) <= values[0])
 

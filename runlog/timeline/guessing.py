@@ -15,6 +15,7 @@ from runlog.records.keys import (
     TRAINING_KEY,
     are_twins,
     is_a_result,
+    is_a_split,
     is_held_out,
     loss_kind,
     normalise,
@@ -72,7 +73,7 @@ class Merit(NamedTuple):
 
 def _by_its_split(rivals: list[Candidate]) -> Candidate | None:
     """Of keys that only fall like a loss, find a bare `train`. The others are then metrics."""
-    bare = [each for each in rivals if each.doubt == IMPLIED_LOSS and term("split").regex.fullmatch(each.key)]
+    bare = [each for each in rivals if each.doubt == IMPLIED_LOSS and is_a_split(each.key)]
     return bare[0] if len(bare) == 1 else None
 
 

@@ -8,7 +8,16 @@ import numpy as np
 
 from runlog.model.errors import RunlogError, suggest
 from runlog.records.counting import falls_like_a_loss
-from runlog.records.keys import RENAMED_GROUP, higher_is_better, is_a_reward, normalise, says, score_named, split_of
+from runlog.records.keys import (
+    RENAMED_GROUP,
+    higher_is_better,
+    is_a_reward,
+    is_a_split,
+    normalise,
+    says,
+    score_named,
+    split_of,
+)
 from runlog.records.markers import ABSENT, UNREADABLE, Array, is_given, is_number
 from runlog.records.table import Table
 from runlog.records.vocabulary import SCORES, term
@@ -146,7 +155,7 @@ def _rises(values: Array) -> bool:
 
 def _only_named_for_a_split(table: Table, taken: set[str | None], loss_key: str) -> list[Score]:
     """Find an accuracy without a name, as in `loss 0.3, train 0.95, val 0.8`. Training's rises as its loss falls."""
-    bare = [key for key in table.numbers if key not in taken and term("split").regex.fullmatch(key.removesuffix("%"))]
+    bare = [key for key in table.numbers if key not in taken and is_a_split(key.removesuffix("%"))]
     shares = [key for key in bare if not _is_mostly_above(np.abs(table.numbers[key].values), _LARGEST_SHARE)]
     by_split = {split_of(key): key for key in shares}
     if "train" not in by_split or not _rises(table.dense(by_split["train"])) or not _rises(-table.dense(loss_key)):

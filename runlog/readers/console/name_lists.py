@@ -3,7 +3,7 @@
 import re
 
 from runlog.readers.console.values import NUMBER, SampleLine, Value, value_at
-from runlog.records.keys import is_a_result
+from runlog.records.keys import is_a_result, is_a_split
 from runlog.records.vocabulary import term
 
 _NAME = r"[^\W\d][\w@-]*(?: (?!and\b)[^\W\d][\w@-]*){0,3}"
@@ -36,10 +36,10 @@ def peel(sample: SampleLine) -> list[tuple[str, Value]]:
         return []
     names = re.split(", ?| and |/", found["names"])
     quantity = _BEFORE_ITS_SPLITS.search(sample.text, 0, found.start())
-    if quantity and all(map(term("split").regex.fullmatch, names)):
+    if quantity and all(map(is_a_split, names)):
         names = [f"{name} {quantity[1]}" for name in names]
     written = list(_VALUE.finditer(sample.text, *found.span("values")))
-    if "/" in found["names"] and any(map(term("split").regex.fullmatch, names)):  # as in `acc train/val/test`
+    if "/" in found["names"] and any(map(is_a_split, names)):  # as in `acc train/val/test`
         return []
     if len(names) != len(written) or not _are_keys(names, [each[0] for each in written]):
         return []

@@ -7,7 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, NUMBER, Formula, SampleLine, value_at
-from runlog.records.keys import is_a_result, is_loss, says, score_named, split_of
+from runlog.records.keys import is_a_result, is_a_split, is_loss, says, score_named, split_of
 from runlog.records.markers import Array
 from runlog.records.vocabulary import term
 
@@ -46,7 +46,7 @@ def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]
 def row_of_a_split(sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:
     """Read a row such as `| Val | 0.66 | 0.82 |`, whose first cell names its split."""
     first = _CELL.search(sample.original)
-    if not first or not term("split").regex.fullmatch(first[0]):
+    if not first or not is_a_split(first[0]):
         return None
     cells = cells_of(sample, len(sample.text), first.end())
     return (split, cells) if cells and (split := split_of(first[0])) else None

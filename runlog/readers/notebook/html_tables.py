@@ -136,7 +136,7 @@ class HtmlTable:
             return
         rows = self._figures(places, len(header))
         if progress := _PROGRESS.search(self.caption):
-            shows_no_step = not rows or (len(rows) == 1 and rows[0].cells[1] == "-")  # but at most one evaluation
+            shows_no_step = not rows or (len(rows) == 1 and rows[0].cells[1] == "-")  # a lone row without a loss
             if shows_no_step and int(progress["step"]) <= int(progress["steps"]):  # a resume may have none left
                 yield self.rows[0].line, _as_a_bar(progress)
             if not rows:

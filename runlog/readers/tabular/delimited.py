@@ -21,7 +21,7 @@ from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
 from runlog.records import reshape
 from runlog.records.cells import Cell, text_cell, to_number
-from runlog.records.keys import are_of_training, is_loss
+from runlog.records.keys import are_of_training, is_a_split, is_loss
 from runlog.records.log import Log
 from runlog.records.table import Table, check_key_count
 from runlog.records.vocabulary import term
@@ -74,7 +74,7 @@ def _is_numeric(cell: str) -> bool:
 
 
 def _is_a_bare_cell(cell: str) -> bool:
-    return _is_numeric(cell) or term("split").regex.fullmatch(cell) is not None
+    return _is_numeric(cell) or is_a_split(cell)
 
 
 def _is_header(cells: list[str]) -> bool:
