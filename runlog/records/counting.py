@@ -16,6 +16,12 @@ _LEVELS = 8
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 
 
+def usual_gap(counts: Array) -> float | None:
+    """Give the median distance by which a count rises from one row to the next, or None if it never does."""
+    gaps = np.diff(counts)
+    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None
+
+
 def first_epoch(epochs: Array) -> int:
     """Epochs count from 1, unless there is an epoch 0."""
     return 0 if np.nanmin(epochs) == 0 else 1

@@ -2,21 +2,24 @@
 
 import numpy as np
 
-from runlog.records.counting import SMALLEST_BATCH
+from runlog.records.counting import SMALLEST_BATCH, usual_gap
 from runlog.records.keys import says
 from runlog.records.markers import Array
 
 _MOST = 0.8
 _FEWEST_ROWS = 5
-_COUNTS_SOMETHING_ELSE = ("timing", "tokens", "samples", "memory", "loss", "score", "training_label", "filling")
+_COUNTS_SOMETHING_ELSE = (
+    *("timing", "tokens", "samples", "memory", "loss", "score"),
+    *("training_label", "filling", "swept_setting"),
+)
 _SAMPLES_BETWEEN_LINES = (256, 320)  # eight or ten batches of 32, of which most batch sizes are multiples
 _ONE_BATCH, FEWEST_BATCHES = 64, 50  # few epochs are so long that they log every 64th step that often
 
 
 def counts_samples(values: Array) -> bool:
     """Tell a count that starts again, and moves by 640 or 512 as batches of samples do. Few log at such intervals."""
-    gaps = np.diff(values[np.isfinite(values)])
-    gap = int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1
+    known = values[np.isfinite(values)]
+    gap = int(usual_gap(known) or 1)
     is_each_batch = gap % _ONE_BATCH == 0 and np.nanmax(values) >= FEWEST_BATCHES * gap
     is_whole_batches = bool(is_each_batch) or any(gap % each == 0 for each in _SAMPLES_BETWEEN_LINES)
     is_whole_batches &= len(str(gap).rstrip("0")) > 1
@@ -24,7 +27,7 @@ def counts_samples(values: Array) -> bool:
     first = np.nanmin(values)
     is_offset = SMALLEST_BATCH <= first <= gap / 10 and gap % first == 0
     is_whole_batches |= bool(is_offset and np.mean(values % gap == first) > _MOST)
-    return is_whole_batches and bool((gaps < 0).any())
+    return is_whole_batches and bool((np.diff(known) < 0).any())
 
 
 def counts_evenly(key: str, values: Array) -> bool:

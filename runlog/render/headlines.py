@@ -252,4 +252,6 @@ def verdict(summary: Summary) -> tuple[str, str]:
             return "No loss to judge by", "warning"
         if _has_only_a_mean_loss(summary):
             return "Only a mean loss to judge by", "warning"
+    if summary.is_too_short:
+        return "Too short to judge, and the loss has not fallen", "warning"
     return "No problems found", worst

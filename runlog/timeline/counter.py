@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from runlog.records import counting, segments
+from runlog.records import counting
 from runlog.records.markers import Array
-from runlog.records.segments import Boundary
+from runlog.records.segments.counts import starts_again_in_each_epoch
+from runlog.records.segments.falls import Boundary
 from runlog.timeline.columns import HAS_STEP, RESUMES, TRAINING
 from runlog.timeline.rows import Rows, by_rank
 
@@ -48,7 +49,7 @@ def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
     leading = leading_steps(rows)
     own = rows.take(leading)
     steps, epochs, totals = own["step"].astype(float), own["epoch"], own.get("total_steps")
-    if not segments.starts_again_in_each_epoch(steps, epochs):
+    if not starts_again_in_each_epoch(steps, epochs):
         return None
     is_stated = bool((steps <= totals).all() and (totals[-1] <= 4 * steps.max() + 4 or (steps == steps[0]).all()))
     first_epoch = counting.first_epoch(epochs)

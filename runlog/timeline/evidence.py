@@ -3,6 +3,7 @@
 import numpy as np
 
 from runlog.records import clocks
+from runlog.records.counting import usual_gap
 from runlog.records.keys import IS_STEP_KEY, is_a_result, is_held_out, says
 from runlog.records.markers import Array, is_given, is_number
 from runlog.records.table import Table
@@ -106,11 +107,10 @@ def _with_steps(table: Table, step_key: str, key: str) -> tuple[Array, Array]:
 def spacing(table: Table, step_key: str, key: str) -> float | None:
     """Find the usual number of steps between the rows that hold `key`. One that never moves is each epoch's last."""
     steps = _with_steps(table, step_key, key)[0]
-    gaps = np.diff(steps)
     hardly_moves = len(steps) >= _FEWEST_STEPS_AN_EPOCH and np.ptp(steps) == 1 < steps[0]
-    if (gaps > 0).any() and not hardly_moves:
-        return float(np.median(gaps[gaps > 0]))
-    return float(steps[0]) if len(gaps) else None
+    if not hardly_moves and (gap := usual_gap(steps)):
+        return gap
+    return float(steps[0]) if len(steps) > 1 else None
 
 
 def after_one_step(table: Table, step_key: str, key: str) -> Array:

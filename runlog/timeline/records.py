@@ -221,6 +221,21 @@ def _counted_on(records: Records, note: str, is_lower_bound: bool = False) -> No
     records.total_steps = None
 
 
+def _untangle(records: Records, table: Table, may_be_several: bool) -> None:
+    """Tell apart the trainings and the ranks whose rows would otherwise be taken for repeats and resumes."""
+    rows = records.rows
+    if may_be_several and (found := trainings.side_by_side(table, rows)):
+        records.trainings = found
+    elif written := writers.turns_of(rows):
+        at, turns = written
+        if may_be_several and turns.are_of_separate_jobs:
+            records.trainings = trainings.written_at_once(rows, at, turns.numbers)
+        else:
+            records.notes.append(writers.set_aside(rows, at[turns.is_behind]))
+    elif may_be_several:
+        records.trainings = trainings.begun_again(table, rows)
+
+
 def _repair(records: Records, log: Log, may_be_several: bool) -> None:
     """Make the training rows one rising count, so far as the run itself went forward."""
     rows, steps = records.rows, records.rows["step"]
@@ -233,8 +248,9 @@ def _repair(records: Records, log: Log, may_be_several: bool) -> None:
         may_start_again = STARTS_KEY in log.table.numbers or trainings.label_keys(log.table)
         if not (epochs[1:] < epochs[:-1]).any() and not may_start_again:
             return
-    elif may_be_several and (found := trainings.side_by_side(log.table, rows)):
-        records.trainings = found
+    else:
+        _untangle(records, log.table, may_be_several)
+    if records.trainings:
         return
     _count_across_epochs(records)
     records.notes += writers.keep_one_row_a_step(rows, records.step_unit, is_printed=bool(log.line_kinds))

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runlog.model.ending import Ending
-from runlog.records import segments
 from runlog.records.host import LAUNCH_KEY
 from runlog.records.keys import RESUMES_KEY, STARTS_KEY, TRAINING_KEY, normalise, says
 from runlog.records.log import FILE_KEY, Log
 from runlog.records.markers import Array, is_given
-from runlog.records.segments import Boundary, Course
+from runlog.records.segments.falls import Boundary, Course, after_false_starts, boundaries
 from runlog.records.table import Table
 from runlog.timeline.columns import FILE, HAS_STEP, LINE, STEP_CELL, TRAINING
 from runlog.timeline.rows import Rows, by_rank
@@ -98,8 +97,8 @@ def boundaries_by_rank(log: Log, rows: Rows, step_unit: str) -> list[tuple[Array
         # A step's other values may stand on a row of their own, which is no repeat of it.
         if "train_loss" in steps and (has_loss := is_given(steps["train_loss"])).any():
             at = at[has_loss | np.concatenate(([True], steps["step"][1:] != steps["step"][:-1]))]
-        if len(at) > 1 and (boundaries := segments.boundaries(_course(log, rows.take(at), labels, step_unit))):
-            found.append((own_rows, [replace(each, row=int(at[each.row])) for each in boundaries]))
+        if len(at) > 1 and (own := boundaries(_course(log, rows.take(at), labels, step_unit))):
+            found.append((own_rows, [replace(each, row=int(at[each.row])) for each in own]))
     return found
 
 
@@ -120,16 +119,16 @@ def numbered(rows: Rows, by_rank: list[tuple[Array, list[Boundary]]]) -> tuple[A
     if not leading:
         return None
 
-    def numbers_of(own_rows: Array, boundaries: list[Boundary], wanted: Array) -> Array:
-        return np.searchsorted([_first_row(rows, own_rows, each.row) for each in boundaries], wanted, "right")
+    def numbers_of(own_rows: Array, own: list[Boundary], wanted: Array) -> Array:
+        return np.searchsorted([_first_row(rows, own_rows, each.row) for each in own], wanted, "right")
 
     # A rank that missed a training goes by where its rows stand among the leader's, if they share a file.
     numbers = np.where(
         rows[FILE] == rows[FILE][leader_rows[0]], numbers_of(leader_rows, leading, np.arange(rows.size)), 0
     )
-    for own_rows, boundaries in starts:
-        if len(boundaries) == len(leading) or rows[FILE][own_rows[0]] != rows[FILE][leader_rows[0]]:
-            numbers[own_rows] = numbers_of(own_rows, boundaries, own_rows)
+    for own_rows, own in starts:
+        if len(own) == len(leading) or rows[FILE][own_rows[0]] != rows[FILE][leader_rows[0]]:
+            numbers[own_rows] = numbers_of(own_rows, own, own_rows)
     return numbers, ["", *(each.why for each in leading)]
 
 
@@ -147,6 +146,36 @@ def side_by_side(table: Table, rows: Rows) -> tuple[Array, list[str]] | None:
         if all(len(each) > 2 and each[0] == steps[0][0] and (np.diff(each) > 0).all() for each in steps):
             return numbers, ["", *[f"`{key}` names another"] * (len(values) - 1)]
     return None
+
+
+def _row_of_its_step(rows: Rows, at: Array) -> Array:
+    """Give each row the latest of the step rows `at` that has its count, or else the one above it."""
+    above = at[np.maximum(np.searchsorted(at, np.arange(rows.size), "right") - 1, 0)]
+    counts = np.where(np.isfinite(rows.get("epoch")), rows.get("epoch"), rows[STEP_CELL])
+    latest: dict[float, int] = {}
+    for row, count in enumerate(counts.tolist()):
+        if above[row] == row:
+            latest[count] = row
+        above[row] = latest.get(count, above[row])
+    return np.asarray(above)
+
+
+def written_at_once(rows: Rows, at: Array, jobs: Array) -> tuple[Array, list[str]]:
+    """Number the trainings of jobs that wrote to one log at the same time. `jobs` are those of the step rows `at`."""
+    numbers = jobs[np.searchsorted(at, _row_of_its_step(rows, at))]
+    return numbers, ["", *["another job wrote to the same log"] * jobs.max()]
+
+
+def begun_again(table: Table, rows: Rows) -> tuple[Array, list[str]] | None:
+    """Number the trainings where a launch ended within its first epoch or step, so that no counter goes back."""
+    at = np.flatnonzero(rows[TRAINING] & rows[HAS_STEP])
+    if STARTS_KEY not in table.numbers or LAUNCH_KEY in table.numbers:
+        return None
+    launches = table.dense(STARTS_KEY)
+    if not len(firsts := after_false_starts(rows["step"][at], launches[at])):
+        return None
+    numbers = np.searchsorted(launches[at[firsts]], np.fmax.accumulate(np.nan_to_num(launches)), "right")
+    return numbers, ["", *["the job is started again"] * len(firsts)]
 
 
 def as_the_reader_says(table: Table) -> tuple[Array, list[str]] | None:

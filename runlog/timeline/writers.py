@@ -6,12 +6,20 @@ import numpy as np
 
 from runlog.model.step import VALUE_FIELDS
 from runlog.model.units import number, plural
-from runlog.records import segments
 from runlog.records.markers import ABSENT, Array, is_given
-from runlog.timeline.columns import HAS_STEP, TRAINING
+from runlog.records.segments.turns import Turns, turns_in
+from runlog.records.segments.writers import (
+    of_lagging_writers,
+    of_retried_steps,
+    of_torn_counts,
+)
+from runlog.timeline.columns import FILE, HAS_STEP, TRAINING
 from runlog.timeline.rows import Rows, by_rank
 
 _FEWEST_ROWS = 4
+_SEVERAL_WRITERS = (
+    "Several processes write to this log, and the one that is furthest ahead is used. A `rank` key tells them apart."
+)
 
 
 def drop_placeholders(rows: Rows, name: str) -> Iterator[str]:
@@ -68,6 +76,23 @@ def _add_up(rows: Rows, at: Array, earlier: Array) -> None:
         rows[name][lasts] = np.where(sums > 0, sums, rows[name][lasts])
 
 
+def turns_of(rows: Rows) -> tuple[Array, Turns] | None:
+    """Find the step rows and their writers, in one file that names no ranks."""
+    at = np.flatnonzero(rows[TRAINING] & rows[HAS_STEP])
+    steps = rows.take(at)
+    if np.ptp(steps["rank"]) or np.ptp(steps[FILE]):
+        return None
+    turns = turns_in(steps["step"].astype(float), steps.get("epoch"), steps.get("train_loss"))
+    return turns and (at, turns)
+
+
+def set_aside(rows: Rows, behind: Array) -> str:
+    """Let these rows of writers that lag be no steps, and give the note that says so."""
+    rows[TRAINING] = rows[TRAINING].copy()
+    rows[TRAINING][behind] = False
+    return _SEVERAL_WRITERS
+
+
 def keep_one_row_a_step(rows: Rows, unit: str, is_printed: bool) -> Iterator[str]:
     """The other rows are still checked, but are no steps."""
     for index in by_rank(rows):
@@ -76,17 +101,14 @@ def keep_one_row_a_step(rows: Rows, unit: str, is_printed: bool) -> Iterator[str
         if (steps[1:] > steps[:-1]).all():
             continue
         at, training = np.arange(rows.size)[index][counted], rows[TRAINING].copy()
-        if (behind := segments.of_lagging_writers(steps.astype(float))) is not None:
+        if (behind := of_lagging_writers(steps.astype(float))) is not None:
             training[at[behind]], at = False, at[~behind]
-            yield (
-                "Several processes write to this log, and the one that is furthest ahead is used. A `rank` key tells "
-                "them apart."
-            )
-        if is_printed and (torn := segments.of_torn_counts(rows["step"][at].astype(float))).any():
+            yield _SEVERAL_WRITERS
+        if is_printed and (torn := of_torn_counts(rows["step"][at].astype(float))).any():
             training[at[torn]], at = False, at[~torn]
             yield f"The count is far behind on {plural(int(torn.sum()), 'lone line')}, which is no resume."
         clock_s = rows.get("timestamp" if "timestamp" in rows else "elapsed_s")[at]
-        if (retried := segments.of_retried_steps(rows["step"][at].astype(float), clock_s)) is not None:
+        if (retried := of_retried_steps(rows["step"][at].astype(float), clock_s)) is not None:
             training[at[retried]], at = False, at[~retried]
             count = plural(int(retried.sum()), "step")
             yield f"{count} came twice in a row, as skipped steps do. The later row is used."

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from runlog.records import segments
+from runlog.records.segments.counts import starts_again_in_each_epoch
+from runlog.records.segments.writers import of_lagging_writers, of_retried_steps
 from runlog.records.table import Table
 from runlog.timeline import evidence
 from runlog.timeline.gaps import cadence_of
@@ -123,21 +124,21 @@ def test_an_odd_epoch_loses_no_step(epoch):
     ],
 )
 def test_whether_a_counter_starts_again_in_each_epoch(steps, epochs, expected):
-    assert segments.starts_again_in_each_epoch(np.array(steps, float), np.array(epochs, float)) is expected
+    assert starts_again_in_each_epoch(np.array(steps, float), np.array(epochs, float)) is expected
 
 
 @pytest.mark.parametrize(("pause_s", "retried"), [(1, [2, 3]), (60, None)])
 def test_a_step_is_retried_only_if_the_clock_shows_no_restart(pause_s, retried):
     steps = np.array([50, 51, 52, 53, 52, 53, 54], float)
-    marks = segments.of_retried_steps(steps, np.cumsum([0, 1, 1, 1, pause_s, 1, 1]))
+    marks = of_retried_steps(steps, np.cumsum([0, 1, 1, 1, pause_s, 1, 1]))
     assert (marks if marks is None else np.flatnonzero(marks).tolist()) == retried
 
 
 def test_a_writer_that_lags_is_told_from_resumes():
     lagging = np.array([each for n in range(20, 40) for each in (n, n - 5)], float)
-    assert segments.of_lagging_writers(lagging).tolist() == [False, True] * 20
+    assert of_lagging_writers(lagging).tolist() == [False, True] * 20
     resumed = np.concatenate([np.arange(start, start + 15.0) for start in range(10, 70, 10)])
-    assert segments.of_lagging_writers(resumed) is None
+    assert of_lagging_writers(resumed) is None
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,8 @@ def test_a_historys_epochs_are_exported():
 def test_a_history_with_an_empty_loss_has_only_rows(report_of):
     rows = [{"loss": 8 / n, "val_loss": 10 / n} for n in range(1, 9)]
     has(report_of([*rows[:3], {"val_loss": 2.6}, *rows[3:]]), {"steps/last": None})
+
+
+@pytest.mark.parametrize("key", ["num_layers", "hidden", "k"])
+def test_a_setting_that_a_sweep_raises_evenly_is_no_step(key):
+    assert summary([{key: 4 * n, "loss": 1 / n} for n in range(1, 9)]).step_unit == "row"

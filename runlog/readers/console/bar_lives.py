@@ -10,7 +10,7 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import with_epochs
 from runlog.records.markers import Array
-from runlog.records.segments import NEARLY_DONE
+from runlog.records.segments.falls import NEARLY_DONE
 
 _ONLY_LAST_REDRAWS = 0.9  # of the redraws are complete, where a terminal's text was copied
 _OUT_OF_STEP = 0.02  # of the redraws go back a little, where several processes draw one bar each

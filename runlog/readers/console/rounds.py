@@ -6,8 +6,8 @@ from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import aligned
-from runlog.records import segments
 from runlog.records.markers import Array
+from runlog.records.segments.falls import keeps_what_it_learnt
 
 _FEWEST_ROUNDS = 3
 _MOST = 0.8
@@ -24,7 +24,7 @@ def _are_its_rounds(group: LineGroup, at: Array) -> bool:
     if EPOCH not in group.lines:
         return group.client_count > 1
     epochs, losses = group.lines[EPOCH], group.lines[group.training_losses[0]]
-    return bool((epochs[firsts] == epochs.min()).all()) and segments.keeps_what_it_learnt(losses, firsts[1:])
+    return bool((epochs[firsts] == epochs.min()).all()) and keeps_what_it_learnt(losses, firsts[1:])
 
 
 def with_rounds(group: LineGroup, groups: list[LineGroup]) -> LineColumns | None:

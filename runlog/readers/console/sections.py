@@ -8,12 +8,13 @@ from runlog.readers.console.bars import COUNT, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, latest_above
 from runlog.readers.console.line_groups import LineGroup, positions_of
-from runlog.records.keys import is_held_out, split_of
+from runlog.records.keys import is_a_reward, is_held_out, split_of
 from runlog.records.markers import Array
 from runlog.records.vocabulary import term
 
 _MOST_GROUPS_TRIED = 20
 _MOST = 0.8
+_LONGEST_TEST = 0.2  # of the episodes of training
 _FEWEST_LEVELS, _ANOTHER_LEVEL = 6, 1.5  # a factor
 _LEAST_TIME_S, _LEAST_RATE = 0.01, 0.1  # smaller ones have too few digits
 _OTHER_SIZE = 1.02  # a factor, beyond what the rounding of a time and a rate explains
@@ -180,6 +181,23 @@ def _second_scores(group: LineGroup, groups: list[LineGroup]) -> Array:
     return np.asarray(is_marked & take_turns & stand_below)
 
 
+def _has_only_rewards(group: LineGroup) -> bool:
+    is_an_agents = STEP in group.lines and group.scores and all(map(is_a_reward, group.scores))
+    return bool(is_an_agents and group.is_record and not (group.losses or group.split))
+
+
+def _in_an_agents_test(group: LineGroup, groups: list[LineGroup]) -> Array:
+    """Mark a few last episodes that count anew below an evaluation's heading, and earn what a trained agent does."""
+    lines, rewards = group.lines, group.lines[group.scores[0]]
+    start = int(np.flatnonzero(np.diff(lines[STEP], prepend=np.inf) < 0).max(initial=0))
+    count = lines.size - start
+    opened = latest_above(positions_of(list(filter(_is_an_evaluations_heading, groups))), lines[POSITION])
+    if count > _LONGEST_TEST * start or opened[start] == opened[start - 1]:
+        return np.zeros(lines.size, bool)
+    first, last, tested = (np.median(rewards[at : at + count]) for at in (0, start - count, start))
+    return np.asarray((np.arange(lines.size) >= start) & (abs(tested - last) < abs(tested - first)))
+
+
 def _tests_heading_above(group: LineGroup, groups: list[LineGroup]) -> Array:
     """Give the position of the test's heading that each line stands under, or -1."""
     positions, headings = group.lines[POSITION], list(filter(_is_an_evaluations_heading, groups))
@@ -246,6 +264,8 @@ def marked_by_heading(groups: list[LineGroup]) -> list[LineGroup]:
         _cut_in_two(marked, group, _held_out_lines(group, groups), (None, split))
     for group in list(filter(_has_only_bare_scores, marked))[:_MOST_GROUPS_TRIED]:
         _cut_in_two(marked, group, _second_scores(group, marked), ("train", "val"))
+    for group in list(filter(_has_only_rewards, marked))[:_MOST_GROUPS_TRIED]:
+        _cut_in_two(marked, group, _in_an_agents_test(group, marked), (None, "test"))
     for group in [each for each in marked if each.is_record and each.split == "val"][:_MOST_GROUPS_TRIED]:
         is_marked = _under_a_tests_heading(group, marked) | _on_other_data(group, marked)
         _cut_in_two(marked, group, is_marked, ("val", "test"))

@@ -1,7 +1,7 @@
 """Trainings of one file that print different lines, as pretraining and the fine-tuning after it may.
 
 Each stage is cut out with the lines that go with it, so that its steps, bar and evaluations are chosen for it alone.
-Trainings that print the same lines are told apart later, by `records/segments.py`.
+Trainings that print the same lines are told apart later, by `records/segments`.
 """
 
 import itertools
@@ -14,8 +14,8 @@ from runlog.readers.console.bars import COUNT, IS_RICHS, TOTAL
 from runlog.readers.console.counters import EPOCH, STEP
 from runlog.readers.console.line_columns import LINE, POSITION
 from runlog.readers.console.line_groups import LineGroup, positions_of
-from runlog.records import segments
 from runlog.records.markers import Array
+from runlog.records.segments.counts import goes_on
 
 _MOST_STAGES = 100
 _FEWEST_LINES = 2
@@ -69,7 +69,7 @@ def _lies_apart(group: LineGroup, others: list[LineGroup]) -> bool:
 def _goes_on(earlier: LineGroup, later: LineGroup) -> bool:
     """Tell whether one group takes up the count where another left it."""
     ours, theirs = _counter(earlier), _counter(later)
-    return ours is not None and theirs is not None and segments.goes_on(ours, theirs)
+    return ours is not None and theirs is not None and goes_on(ours, theirs)
 
 
 def _bars_in_turn(groups: list[LineGroup]) -> list[LineGroup]:

@@ -11,9 +11,10 @@ from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.placing import with_epochs
-from runlog.records import counting, segments
+from runlog.records import counting
 from runlog.records.keys import is_held_out, is_loss, loss_kind
 from runlog.records.markers import ABSENT, Array, finite_or_absent, is_number
+from runlog.records.segments.falls import Course, epochs_before_passes
 
 LIFE = "@life"  # a bar begins a new one each time that it starts again
 FINE_CLOCK = "@fine clock"  # the clock at the end of each life, with the fractions of a second that it does not show
@@ -42,13 +43,13 @@ class Bar:
     rival: LineGroup | None = None
 
 
-def _course(lines: LineColumns, losses: list[str]) -> segments.Course:
+def _course(lines: LineColumns, losses: list[str]) -> Course:
     """Gather a bar's evidence for the segmenter. A life's first redraws have no loss yet, and take the next one."""
     loss = lines.column(losses[0] if losses else "")
     shown = np.flatnonzero(is_number(loss))
     loss = np.append(loss[shown], ABSENT)[np.searchsorted(shown, np.arange(lines.size))]
     never = np.zeros(lines.size, bool)
-    return segments.Course(
+    return Course(
         steps=lines[COUNT],
         logged_steps=lines[COUNT],
         totals=lines[TOTAL],
@@ -75,7 +76,7 @@ def _epochs_of_lives(
         return np.zeros(len(starts)), 1
     epochs = np.where(np.isfinite(highest), highest, np.fmax.reduceat(shown, starts))
     if not np.isfinite(epochs).any() or (epochs[np.isfinite(epochs)] % 1).any():
-        return segments.epochs_before_passes(_course(lines, losses), starts), None
+        return epochs_before_passes(_course(lines, losses), starts), None
     known = np.append(epochs, 0) if IS_LIGHTNINGS in lines else epochs  # it counts from 0
     before, stated = np.nan_to_num(epochs - counting.first_epoch(known)), lines.column(EPOCHS)[-1]
     if not np.isfinite(stated):

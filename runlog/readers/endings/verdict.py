@@ -75,17 +75,16 @@ def _episodes(failures: Iterable[Failure], progress_lines: Indices, breaks: Indi
 
 
 def _said_nearby(root: Ending, endings: list[Ending]) -> Ending:
-    """Explain a bare assertion, exit code or NCCL error by a specific cause that was printed near it."""
+    """Explain a bare assertion, exit code, SIGKILL or NCCL error by a specific cause that was printed near it."""
     is_an_abort = root.cause == "signal" and "Aborted" in (root.evidence or "")
     has_no_message = root.cause == "exception" and root.evidence == root.exception
     is_bare = is_an_abort or root.is_echo or root.cause == "collective" or has_no_message
-    said = (
-        replace(each, exception=root.exception)
-        for each in endings
-        if each.cause not in ("exception", "collective", "cancelled", "signal")
-        and abs((each.line or 0) - (root.line or 0)) <= 2 * SAME_FAILURE_LINES
-    )
-    return next(said, root) if is_bare else root
+    near = [each for each in endings if abs((each.line or 0) - (root.line or 0)) <= 2 * SAME_FAILURE_LINES]
+    if is_bare:
+        said = [each for each in near if each.cause not in ("exception", "collective", "cancelled", "signal")]
+    else:
+        said = [each for each in near if root.is_sigkill and each.cause == "host-oom"]
+    return replace(said[0], exception=root.exception) if said else root
 
 
 def _first_cause(episode: list[Failure], weight: Weight) -> Ending:

@@ -18,11 +18,11 @@ from runlog.readers.notebook import Piece, outputs
 from runlog.readers.notebook.outputs import Output
 from runlog.readers.streams import text
 from runlog.readers.streams.content import Content, Head
-from runlog.records import segments
 from runlog.records.counting import falls_like_a_loss, goes_wrong
 from runlog.records.keys import IS_STEP_KEY, TRAINING_KEY, is_held_out, is_loss, says, split_of
 from runlog.records.log import Flaw, Log
 from runlog.records.markers import Array
+from runlog.records.segments.counts import resumes
 from runlog.records.table import Column
 
 FORMAT = "notebook"
@@ -242,7 +242,7 @@ def _goes_on(earlier: Log, later: Log) -> bool:
     """Tell a cell that resumes the training of the cell before it."""
     for key in (EPOCH, STEP):
         if key in earlier.table.numbers and key in later.table.numbers:
-            return segments.resumes(earlier.table.numbers[key].values, later.table.numbers[key].values)
+            return resumes(earlier.table.numbers[key].values, later.table.numbers[key].values)
     return False
 
 

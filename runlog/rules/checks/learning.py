@@ -69,7 +69,8 @@ def _ends_high(run: Run, loss: LossCurve, row: int, verb: str, before: float) ->
     "and over 100 times the first. A loss that fell by a quarter also counts if it ends at over 3 times the first. For "
     "two such rows it must be 1 above the first or 10 times it. For one it must be 1 above, and from 12 rows on also "
     "10 times it. A log of up to 30 rows, with at least 4 epochs or 8 rows of steps, also counts if its loss only "
-    "fell and then only rose, by half, and lost 80% of its improvement. Policy and adversarial losses are not judged.",
+    "fell and then only rose, by half, and lost 80% of its improvement. If its last two are over twice the first and "
+    "1 above it, 3 epochs or 5 rows are enough. Policy and adversarial losses are not judged.",
     false_alarms="A curriculum, a loss term that is phased in, or a later stage with another objective; "
     "self-distillation, whose target moves.",
     live="once",

@@ -40,9 +40,40 @@ def _has_validation_fallen(run: Run) -> bool:
     return len(losses) > 1 and bool(losses[0] - losses[-1] > max(LEAST_FALL * abs(losses[0]), 2 * noise))
 
 
+def _has_score_improved(run: Run) -> bool:
+    series = run.series[SCORE]
+    scores = series.finite.get(SCORE) * (1 if series.higher_is_better else -1)
+    return len(scores) > 1 and bool(scores[-1] - scores[0] > LEAST_FALL * abs(scores[0]))
+
+
+def _begins_late(run: Run) -> bool:
+    return bool(run.surviving["step"][0] > (run.cadence or 1))
+
+
+def _fewest_flat_rows(run: Run) -> int:
+    has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
+    return _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS
+
+
+def is_too_short_to_show_learning(run: Run) -> bool:
+    """Tell a log that `no-learning` cannot judge yet, and in which neither the loss nor a held-out result improves."""
+    steps = run.surviving["step"]
+    if len(steps) < 2 or "train_loss" not in run.surviving or _begins_late(run):
+        return False
+    has_enough_steps = run.step_unit == "epoch" or steps[-1] >= _FEWEST_FLAT_STEPS
+    if has_enough_steps and np.count_nonzero(np.isfinite(run.surviving["train_loss"])) >= _fewest_flat_rows(run):
+        return False
+    loss = LossCurve(run)
+    if loss.rows.size < 2 or loss.kind != "supervised" or _has_validation_fallen(run) or _has_score_improved(run):
+        return False
+    third = -(-loss.rows.size // 3)
+    start = max(loss.values[:2][:third].max(), median(loss.values[:third]))  # the first may be only a partial sum
+    return median(loss.values[-third:]) > start - LEAST_FALL * abs(start)
+
+
 def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:
     run, steps = context.run, loss.rows["step"]
-    if run.surviving["step"][0] > (run.cadence or 1):
+    if _begins_late(run):
         raise Skipped("the log does not begin at the run's start")
     fewest = _FEWEST_LIVE_FLAT_STEPS if context.is_live else _FEWEST_FLAT_STEPS
     if run.step_unit != "epoch" and steps[-1] < fewest:
@@ -105,9 +136,7 @@ def _stays_near(run: Run, loss: LossCurve, onset: int, is_unsure: bool, meaning:
 )
 def no_learning(context: Context) -> Iterator[Defect]:
     run = context.run
-    has_epochs = run.step_unit == "epoch" or np.count_nonzero(epoch_starts(run.surviving)) + 1 >= _FEWEST_FLAT_EPOCHS
-    fewest = _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS
-    loss = context.falling_loss(_FEWEST_GUESSING_EPOCHS if _has_only_guessed(context) else fewest)
+    loss = context.falling_loss(_FEWEST_GUESSING_EPOCHS if _has_only_guessed(context) else _fewest_flat_rows(run))
     if loss.kind == "preference":
         raise Skipped("a preference loss may hardly move")
     _check_it_has_had_time(context, loss)

@@ -73,7 +73,8 @@ def data_exhausted(context: Context) -> Iterator[Defect]:
     why="The script may then exit with 0 and print that it is done, though it stopped early or saved no model.",
     hint="Check that the training went as far as planned and that the model was saved. Log the traceback too.",
     method="A message such as `Error during training:` or `Error saving model:` stands below the last step of a run "
-    "that is not known to have died. A vaguer one, such as `An error occurred:`, counts only if the run stopped short "
+    "that is not known to have died. So does Slurm's `Exceeded step memory limit at some point`, which alone shows no "
+    "death. A vaguer one, such as `An error occurred:`, counts only if the run stopped short "
     "of its total. So do 20 messages such as `Error in batch 7:`, if far fewer stand below any other step.",
     false_alarms="An error that the script then mended; a log that is read while the job still runs.",
     live="end",

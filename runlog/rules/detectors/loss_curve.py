@@ -75,7 +75,8 @@ class LossCurve:
         origin, params = self._run.origins.get("train_loss"), self._run.params
         stated = [params[name] for name in ("stage", "algo", "algorithm", "loss_type") if name in params]
         key = origin.key if origin else None
-        return kind_of(key or "", [*self._run.log.table.numbers, *stated])
+        kind = kind_of(key or "", [*self._run.log.table.numbers, *stated])
+        return "policy" if kind == "supervised" and self._run.counts_episodes else kind
 
     @property
     def should_fall(self) -> bool:

@@ -87,12 +87,13 @@ def leap_after_a_fall(loss: LossCurve, is_short: bool) -> int | None:
 def smooth_climb(loss: LossCurve, fewest_rows: int) -> int | None:
     """Find where a short curve turned, if it only fell and then only rose, to near its start or above.
 
-    So few rows give no measure of their noise, but noise seldom has that shape.
+    So few rows give no measure of their noise, but noise seldom has that shape. A large rise needs fewer.
     """
     values = loss.values
-    if not fewest_rows <= len(values) <= _MOST_SHORT_ROWS:
-        return None
     turn, now = int(values.argmin()), values[-2:].min()
+    is_large = now > max(_FAR_ABOVE * values[0], values[0] + 1)
+    if not (fewest_rows // 2 + 1 if is_large else fewest_rows) <= len(values) <= _MOST_SHORT_ROWS:
+        return None
     best, before, since = values[turn], values[: turn + 1], values[turn:]
     if best <= 0 or now < max(_SHORT_CLIMB * best, best + _MOSTLY_UNDONE * (values[0] - best)):
         return None

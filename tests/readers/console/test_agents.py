@@ -39,3 +39,25 @@ def test_a_slowdown_of_epochs_that_are_called_ep_is_a_warning():
         for n in range(1, 101)
     )
     assert "slowdown" in alarms(summary("".join(rows)))
+
+
+def with_a_test(heading, reward):
+    tested = "".join(f"Episode {n} reward {reward}.5\n" for n in range(1, 6))
+    return episodes("Episode {episode} reward {length}.0") + heading + tested
+
+
+def test_a_closing_test_is_no_training():
+    report = summary(with_a_test("Testing the agent\n", 230))
+    assert not report.trainings
+    has(report, {"steps/last": 200, "score/last": 220})
+
+
+@pytest.mark.parametrize(("heading", "reward"), [("", 230), ("Evaluating\n", 30)], ids=["no heading", "untrained"])
+def test_last_episodes_that_may_be_another_training(heading, reward):
+    assert len(summary(with_a_test(heading, reward)).trainings) == 2
+
+
+@pytest.mark.parametrize(("counter", "is_told"), [("episode", False), ("step", True)])
+def test_the_loss_of_an_agent_may_rise_beside_a_bare_score(counter, is_told):
+    text = "".join(f"{counter} {n} score {n}.0 loss {0.1 + n / 50:.3f}\n" for n in range(1, 300))
+    assert ("loss-climb" in alarms(summary(text))) == is_told

@@ -92,3 +92,16 @@ def test_the_frame_is_the_failing_ranks_innermost_own():
 )
 def test_words_that_end_a_run_and_words_that_do_not(text, status):
     assert summary(text).status == status
+
+
+AT_SOME_POINT = "slurmstepd: error: Exceeded job memory limit at some point.\n"
+
+
+def test_a_limit_that_was_touched_at_some_point_is_a_warning_and_no_death():
+    report = summary(STEPS + AT_SOME_POINT)
+    assert report.ending is None and [each.rule for each in report.findings] == ["caught-error"]
+
+
+@pytest.mark.parametrize("death", ["job.sh: line 4: 1234 Killed  python a.py\n", "srun: error: n1: task 0: Killed\n"])
+def test_it_explains_a_process_that_was_killed(death):
+    assert summary(STEPS + death + AT_SOME_POINT).ending.cause == "host-oom"

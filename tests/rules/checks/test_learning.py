@@ -350,3 +350,10 @@ def test_a_loss_that_runs_away_below_0_only_after_it_had_settled():
 def test_one_of_several_losses_without_a_total_that_blew_up(key, is_told):
     rows = [{"epoch": n, key: 2 / n, "depth_loss": 5e4 if n > 6 else 1 / n} for n in range(1, 9)]
     assert ("loss-climb" in alarms(summary(rows))) == is_told
+
+
+def test_a_large_rise_needs_only_three_epochs_or_five_rows():
+    finding(summary(by_epoch([0.7, 1.9, 4.2])), "loss-climb", severity="warning", step=2)
+    rows = [{"step": 100 * n, "loss": loss} for n, loss in enumerate([2.3, 2.9, 3.8, 5.1, 6.6], 1)]
+    finding(summary(rows), "loss-climb", severity="warning", step=200)
+    assert "loss-climb" not in alarms(summary(rows[:1] + rows[2:]))

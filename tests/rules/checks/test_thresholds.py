@@ -212,7 +212,8 @@ EDGES = {
         "two blocks of a fiftieth": Edge(
             lambda rows: log(loss=levels(2, (1000 - rows, 2.9))), outside=29, inside=31, gives=WARNING
         ),
-        "8 rows": Edge(lambda count: log(count, loss=levels(2, (4, 9))), outside=7, inside=8, gives=WARNING),
+        "8 rows": Edge(lambda count: log(count, loss=levels(2, (4, 3.5))), outside=7, inside=8, gives=WARNING),
+        "5 rows": Edge(lambda count: log(count, loss=levels(2, (2, 5))), outside=4, inside=5, gives=WARNING),
         "came back twice": Edge(
             lambda times: log(loss=at([*range(100, 140), *range(300, 340)][: 40 * times], 3.1, levels(2, (600, 4)))),
             outside=2,

@@ -1,8 +1,4 @@
-"""The one place that decides what it means when a counter goes back.
-
-It may begin an epoch, come from another writer, repeat a step that was skipped, resume from a checkpoint, or begin a
-new training. The evidence is the counter, its total, the epoch, the loss, the clock, and keys such as `fold`.
-"""
+"""Whether a counter that goes back begins an epoch, a resume or a new training."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from runlog.records.counting import usual_gap
 from runlog.records.markers import Array, is_number
 
 Kind = Literal["epoch", "resume", "training"]
@@ -18,15 +15,12 @@ NEARLY_DONE = 0.8  # a bar that clears itself may never show its last steps
 
 _MOST_BOUNDARIES = 5000  # more are no trainings or resumes, but a counter that means something else
 _LEVEL_ROWS = 20
-_FEWEST_FALLS_OF_WRITERS = 4
-_MOST_RETRIED_STEPS = 3
 _JITTER = 1.1  # an agent logs at the end of the episode that passes a round step
 _MOST_REPEATED_TRAININGS = 25
 _SEVERAL_TIMES, _LEAP = 3, 1.5
 _MOSTLY_BACK = 0.7
 _TRAININGS_PER_DOUBTFUL_RESTART = 3
 _FEWEST_PASSES = 3
-_MOST_RESUMES = 100
 _MOST_UNLEARNT = 0.5  # of the fall so far; a separate training loses it all
 _MOST_ROUNDS = 0.8
 _RARE_REPEATS = 0.05
@@ -69,88 +63,11 @@ class Course:
         return bool(np.isfinite(self.epochs).any())
 
 
-def starts_again_in_each_epoch(steps: Array, epochs: Array) -> bool:
-    """Tell whether a counter counts within the epochs that the log names."""
-    if not np.isfinite(epochs).all() or (epochs % 1).any() or (epochs < 0).any():
-        return False
-    is_new_epoch = epochs[1:] > epochs[:-1]
-    if not is_new_epoch.all() and np.array_equal(np.diff(steps), ~is_new_epoch):
-        return False  # the epochs are within each step, as they are within a federated round
-    if (steps[1:] >= steps[:-1]).all() and steps[-1] > _SEVERAL_TIMES * steps[0] > 0:
-        return False  # it only seems to stand still, as one does that is rounded to `1.2M`
-    # One row for each epoch may always show the same step. Among many rows, a repeat is just the epoch's last again.
-    goes_back = np.less_equal if len(steps) <= 2 * (1 + np.count_nonzero(np.diff(epochs))) else np.less
-    restarts = np.count_nonzero(is_new_epoch & goes_back(steps[1:], steps[:-1]))
-    return bool(restarts and restarts >= 0.75 * np.count_nonzero(is_new_epoch))
-
-
-def goes_on(earlier: Array, later: Array) -> bool:
-    """Tell whether a count in other words takes up where an earlier one ended."""
-    return bool(later[0] > max(earlier[-1], 1))
-
-
-def _cadence(steps: Array) -> float:
-    gaps = np.diff(steps)
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
-
-
-def resumes(earlier: Array, later: Array) -> bool:
-    """Tell whether a count that is logged apart goes on from an earlier one, or from some point within it."""
-    if later[0] <= _cadence(later):  # it is logged from its own start, only less often
-        return False
-    return goes_on(earlier, later) or bool(later[0] > max(earlier[0], 1) + _cadence(earlier))
-
-
 def keeps_what_it_learnt(losses: Array, starts: Array) -> bool:
     """Tell whether one model goes on through most of the rounds that begin at these rows."""
     before, after = losses[starts - 1], losses[starts]
     keeps_it = after - before < np.minimum(_MOST_UNLEARNT * (losses[0] - before), np.abs(before))
     return bool(keeps_it.mean() >= _MOST_ROUNDS)
-
-
-def of_lagging_writers(steps: Array) -> Array | None:
-    """Mark the rows of writers that lag, if steps go back again and again and then return to the front."""
-    falls = np.flatnonzero(steps[1:] < steps[:-1]) + 1
-    if len(falls) < _FEWEST_FALLS_OF_WRITERS:
-        return None
-    cadence = np.median(np.diff(np.unique(steps)))
-    starts = [0]
-    for fall in falls[steps[falls] <= max(steps.min(), 0.01 * steps.max())][
-        :500
-    ].tolist():  # a new beginning, unless the front soon moves on
-        its_front = steps[starts[-1] : fall].max()
-        passes = np.flatnonzero(steps[fall:] > its_front)
-        climbs_back = not len(passes) or steps[fall + passes[0] - 1] >= min(its_front - cadence, 0.95 * its_front)
-        if its_front > steps.min() + 2 * cadence and climbs_back:
-            starts.append(fall)
-    front = np.concatenate([np.maximum.accumulate(part) for part in np.split(steps, starts[1:])])
-    returns = np.count_nonzero((steps[1:] >= front[:-1]) & (np.diff(steps) > 1.5 * cadence) & (steps[:-1] < front[:-1]))
-    is_jitter = np.mean(front[falls] - steps[falls] <= cadence) > 0.8 and len(np.unique(steps)) < 0.6 * len(steps)
-    is_jitter &= np.mean(steps[falls] == steps.min()) < 0.5  # or else they are launches that soon ended
-    never_settles = np.count_nonzero(steps[falls] > steps.min() + cadence) > max(_MOST_RESUMES, 0.05 * len(steps))
-    are_writers = returns >= max(8, 0.3 * len(falls)) or is_jitter or never_settles
-    return steps < front if are_writers and (steps < front).any() else None
-
-
-def of_torn_counts(steps: Array) -> Array:
-    """Mark each lone row whose count is far behind, as when another line was written over it."""
-    before, own, after = steps[:-2], steps[1:-1], steps[2:]
-    is_torn = (own < 0.7 * before) & (before >= 10) & (own > steps.min()) & (after >= before) & (after <= 1.5 * before)
-    return np.concatenate(([False], is_torn, [False]))[: len(steps)]
-
-
-def of_retried_steps(steps: Array, clock_s: Array) -> Array | None:
-    """Mark the rows of steps that were tried again at once, as after an overflow. A restart would show on the clock."""
-    backs, gaps_s = steps[:-1] - steps[1:], np.diff(clock_s)
-    if not (is_timed := (backs < 0) & np.isfinite(gaps_s)).any():
-        return None
-    is_at_once = (gaps_s >= 0) & (gaps_s <= 2 * np.median(gaps_s[is_timed])) & (np.median(gaps_s[is_timed]) > 0)
-    is_near = (backs > 0) & (backs <= _MOST_RETRIED_STEPS) & (steps[1:] > 10 * backs)
-    retried = np.zeros(len(steps), bool)
-    for row in (np.flatnonzero(is_at_once & is_near) + 1)[:_MOST_BOUNDARIES].tolist():
-        earlier = slice(max(0, row - _MOST_RETRIED_STEPS - 1), row)
-        retried[earlier] |= steps[earlier] >= steps[row]
-    return retried if retried.any() else None
 
 
 def _level(losses: Array) -> float:
@@ -172,10 +89,10 @@ class _Fall:
     @cached_property
     def cadence(self) -> float:
         """The usual distance between logged steps, after the fall if that shows it."""
-        for rows in (slice(self.row, min(self.end, self.row + 50)), slice(max(self.begun, self.row - 50), self.row)):
-            gaps = np.diff(self.course.steps[rows])
-            if (gaps > 0).any():
-                return float(np.median(gaps[gaps > 0]))
+        after, before = slice(self.row, min(self.end, self.row + 50)), slice(max(self.begun, self.row - 50), self.row)
+        for rows in (after, before, slice(self.row, self.row + 500)):
+            if gap := usual_gap(self.course.steps[rows]):
+                return gap
         return 1.0
 
     @cached_property
@@ -404,3 +321,17 @@ def epochs_before_passes(course: Course, starts: Array) -> Array:
         if not was_cut_short and go_on.get(fall.reached, True) and not in_its_training.unlearns_many_passes:
             before[index + 1] = before[index] + 1
     return before
+
+
+def after_false_starts(counts: Array, launches: Array) -> Array:
+    """Find the first row of each launch that follows one which never got past the first count, and begins there too.
+
+    A slow rank also prints its opening lines late, but then the first count has fewer rows below them than the next.
+    """
+    firsts = np.flatnonzero(np.diff(launches, prepend=np.nan) != 0)[:_MOST_BOUNDARIES]
+    parts, found = np.split(counts, firsts[1:]), []
+    for row, before, own in zip(firsts[1:], parts, parts[1:]):
+        rows_of_each = np.unique(own, return_counts=True)[1]
+        if before.max() == own[0] == counts.min() and rows_of_each[0] == rows_of_each[:2].max():
+            found.append(row)
+    return np.array(found, int)
