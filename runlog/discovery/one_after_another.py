@@ -12,10 +12,10 @@ import numpy as np
 from runlog.model.ending import Ending
 from runlog.model.settings import ReadOptions
 from runlog.readers.streams.content import display_name, opened
+from runlog.records.columns import STEP_KEYS, find_key
 from runlog.records.keys import is_held_out, is_loss
 from runlog.records.log import FILE_KEY, Log, concatenate
 from runlog.records.markers import Array
-from runlog.records.reshape import STEP_KEYS, find_key
 from runlog.records.series import Series, attempt_starts, attempts_among, pivot
 from runlog.records.table import Column, Table
 from runlog.records.vocabulary import term

@@ -69,9 +69,9 @@ def _names_training(head: Head, found: formats.Format) -> bool:
         if _NAMES_A_STEP.search(head.text, 0, 65536):
             return True
         return first_line.startswith("{") and are_of_training(head.json_keys)
-    from runlog.readers.tabular import delimited
+    from runlog.readers.tabular import layouts
 
-    layout = delimited.find_layout(head)
+    layout = layouts.find_layout(head)
     header = head.lines[layout.header_line - 1] if layout else first_line
     return are_of_training(re.split(r'[",;\t|]', header))
 
@@ -130,9 +130,9 @@ def _role(content: Content, found: formats.Format | None, reading: ReadOptions) 
     """
     head = content.head
     if found is formats.NOTEBOOK:
-        from runlog.readers.notebook import cells
+        from runlog.readers.notebook.reading import holds_a_training
 
-        return "log" if cells.holds_a_training(content) else None
+        return "log" if holds_a_training(content) else None
     if found is formats.SNAPSHOT:
         return "snapshot"
     if found is formats.TRACE:

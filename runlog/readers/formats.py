@@ -137,9 +137,9 @@ def _parquet() -> Reader:
 
 
 def _notebook() -> Reader:
-    from runlog.readers.notebook import cells
+    from runlog.readers.notebook import reading
 
-    return Whole(cells.read)
+    return Whole(reading.read)
 
 
 def _recording() -> Reader:
@@ -247,13 +247,19 @@ class NoRecords(RunlogError):
 
 
 def unknown(head: Head) -> RunlogError:
-    from runlog.readers.tabular import delimited
+    from runlog.readers.tabular import layouts
 
     if not head.data.strip(b" \t\r\n\0"):
         return RunlogError(f"{head.name}: the file is empty. If the run has just begun, `runlog watch` waits for it.")
-    if delimited.lacks_header(head):
-        way_out = "log again without `noheader`" if re.search(r"\d (MiB|%|W)\b", head.text) else "add one"
-        return RunlogError(f"{head.name}: this table has no header row, so its columns cannot be known: {way_out}.")
+    lacks_names = f"{head.name}: this table has no header row, so its columns cannot be known"
+    way_out = "add one, or name them by their places, as in --from csv --map step=column_1 --map train_loss=column_2"
+    has_only_numbers = layouts.numbered_columns(head) is not None
+    if layouts.lacks_header(head):
+        is_nvidia_smi = re.search(r"\d (MiB|%|W)\b", head.text)
+        other_way = "log again without `noheader`" if is_nvidia_smi else "add one"
+        return RunlogError(f"{lacks_names}: {way_out if has_only_numbers else other_way}.")
+    if has_only_numbers:
+        return NoRecords(f"{lacks_names}: {way_out}.")
     if head.text and "\0" not in head.text[:100]:
         return NoRecords(
             f"{head.name}: no training steps, telemetry or failure were found in this text. `runlog inspect` prints a "

@@ -185,6 +185,13 @@ class Table:
             theirs |= {key: part for key, column in mine.items() if (part := column.between(first_row, end_row)).size}
         return table
 
+    def with_numbers(self, numbers: dict[str, Column]) -> "Table":
+        """Return the same rows and texts, with these columns of numbers."""
+        check_key_count(len(numbers))
+        changed = Table(self.lines)
+        changed.numbers, changed.texts = numbers, dict(self.texts)
+        return changed
+
     def tail(self, first_row: int) -> "Table":
         return self.between(first_row, self.size)
 

@@ -32,6 +32,7 @@ class Records:
     step_unit: str = "step"  # or "epoch", or "row" where the log has no counter
     total_steps: int | None = None
     total_may_be_an_epoch: bool = False
+    has_several_writers: bool = False
     trainings: tuple[Array, list[str]] | None = (
         None  # where there are several: each row's number, and each one's reason
     )
@@ -226,12 +227,12 @@ def _untangle(records: Records, table: Table, may_be_several: bool) -> None:
     rows = records.rows
     if may_be_several and (found := trainings.side_by_side(table, rows)):
         records.trainings = found
-    elif written := writers.turns_of(rows):
-        at, turns = written
+    elif turns := writers.turns_of(rows):
+        records.has_several_writers = True
         if may_be_several and turns.are_of_separate_jobs:
-            records.trainings = trainings.written_at_once(rows, at, turns.numbers)
+            records.trainings = trainings.written_at_once(rows, turns.rows, turns.jobs)
         else:
-            records.notes.append(writers.set_aside(rows, at[turns.is_behind]))
+            records.notes.append(writers.keep_the_leader(rows, turns))
     elif may_be_several:
         records.trainings = trainings.begun_again(table, rows)
 
@@ -320,8 +321,10 @@ def extract(log: Log, choices: KeyChoices, may_be_several: bool = True) -> Recor
     _unplace_epoch_counts(rows)
     if (training & rows[HAS_STEP]).any():
         _repair(records, log, may_be_several)
-    # Opening lines alone show no resume where nothing counts the steps, since a loop may print them in each pass.
-    launch_keys = {LAUNCH_KEY, RESUMES_KEY} if records.step_unit == "row" else {LAUNCH_KEY, RESUMES_KEY, STARTS_KEY}
+    # Each writer prints its own opening lines. Where nothing counts the steps, a loop may print them in each pass.
+    launch_keys = {LAUNCH_KEY, RESUMES_KEY}
+    if records.step_unit != "row" and not records.has_several_writers:
+        launch_keys.add(STARTS_KEY)
     for key in sorted(table.numbers.keys() & launch_keys):
         counter.mark_launches(rows, table.dense(key))
     _find_total(records, log)

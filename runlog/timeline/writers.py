@@ -1,6 +1,7 @@
 """Logs with several rows for a step: from pipeline stages, micro-batches, or processes that share a file."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -76,20 +77,20 @@ def _add_up(rows: Rows, at: Array, earlier: Array) -> None:
         rows[name][lasts] = np.where(sums > 0, sums, rows[name][lasts])
 
 
-def turns_of(rows: Rows) -> tuple[Array, Turns] | None:
-    """Find the step rows and their writers, in one file that names no ranks."""
+def turns_of(rows: Rows) -> Turns | None:
+    """Find the writers of the step rows, in one file that names no ranks."""
     at = np.flatnonzero(rows[TRAINING] & rows[HAS_STEP])
     steps = rows.take(at)
     if np.ptp(steps["rank"]) or np.ptp(steps[FILE]):
         return None
     turns = turns_in(steps["step"].astype(float), steps.get("epoch"), steps.get("train_loss"))
-    return turns and (at, turns)
+    return turns and replace(turns, rows=at[turns.rows])
 
 
-def set_aside(rows: Rows, behind: Array) -> str:
-    """Let these rows of writers that lag be no steps, and give the note that says so."""
-    rows[TRAINING] = rows[TRAINING].copy()
-    rows[TRAINING][behind] = False
+def keep_the_leader(rows: Rows, turns: Turns) -> str:
+    """Let only the leading rows be steps, and give the note that says so."""
+    rows[TRAINING] = rows[TRAINING] & ~rows[HAS_STEP]
+    rows[TRAINING][turns.leading_rows] = True
     return _SEVERAL_WRITERS
 
 

@@ -120,3 +120,28 @@ def test_resumes_are_no_writers():
     report = summary("".join(lines[:10] + [each for at in range(0, 100, 20) for each in lines[at : at + 25]]))
     assert len(report.trainings) == 2
     has(report, {"steps/last": 100, "steps/resumes": 4})
+
+
+def counted(first, last, loss=lambda n: 12 / n):
+    return [f"step {n} loss {loss(n):.5f}\n" for n in range(first, last + 1)]
+
+
+def of_two_ranks(texts):
+    return at_once((texts, 0, 1), (texts, 0.5, 1))
+
+
+def test_buffered_ranks_that_resume_from_before_a_nan():
+    ruined = counted(1, 300, lambda n: 12 / n if n < 250 else math.nan)
+    report = summary(of_two_ranks(in_buffers(ruined, 45)) + of_two_ranks(in_buffers(counted(201, 400), 45)))
+    has(report, {"steps/count": 400, "steps/resumes": 1, "loss/last": 0.03})
+
+
+def test_each_ranks_opening_lines_are_no_resume():
+    has(summary(of_two_ranks(in_buffers([OPENING, *counted(1, 400)], 45))), {"steps/resumes": 0, "steps/last": 400})
+
+
+@pytest.mark.parametrize("size", [1000, 1003, 1024, 1111])
+def test_buffers_that_end_within_a_line(size):
+    report = summary(of_two_ranks(in_buffers("".join(counted(1, 400)), size)))
+    assert not report.trainings
+    has(report, {"steps/resumes": 0, "steps/last": 400})

@@ -180,8 +180,6 @@ def _is_a_closing_test(each: _Candidate, best: _Candidate, groups: list[LineGrou
 
 def _is_another_run(each: _Candidate, best: _Candidate, groups: list[LineGroup], spans_a_run: bool) -> bool:
     """Tell whether the same bar ran with another total before, after or between the best one's trainings."""
-    if not each.is_like(best) or (not spans_a_run and _is_a_closing_test(each, best, groups)):
-        return False
     if not each.overlaps(best):
         return True
     if spans_a_run:
@@ -226,6 +224,25 @@ def _finish_inner_bars(candidates: list[_Candidate]) -> None:
             each.merit = each.merit._replace(is_unfinished=False)
 
 
+def _choice(best: _Candidate, candidates: list[_Candidate], groups: list[LineGroup], spans_a_run: bool) -> Choice:
+    """Give the best bar its other runs, and name its closing test and its rival."""
+    passes, rivals, notes = [], [], []
+    for each in candidates:
+        if each is not best and each.is_like(best) and not spans_a_run and _is_a_closing_test(each, best, groups):
+            notes.append(f"The short, quick pass from line {each.lines[LINE][0]:,} is taken for a test.")
+        elif each is best or (each.is_like(best) and _is_another_run(each, best, groups, spans_a_run)):
+            passes.append(each.lines)
+        elif each.merit.is_close_to(best.merit):
+            rivals.append(each)
+    rival = next((each.as_group() for each in rivals if each.shows_another_loss_than(best)), None)
+    if rivals:
+        notes.append(
+            f"The progress bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be the "
+            "training loop. Steps and step times come from the first."
+        )
+    return Choice(best.group, in_order(passes) if len(passes) > 1 else passes, any(best.merit.evidence), notes, rival)
+
+
 def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choice | None:
     """Weigh the bars.
 
@@ -249,16 +266,6 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
     best = max(candidates, key=lambda each: each.merit)
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
-    passes, rivals, notes = [], [], []
-    for each in candidates if spans_a_run else _with_near_totals(best, candidates, groups):
-        if each is best or _is_another_run(each, best, groups, spans_a_run):
-            passes.append(each.lines)
-        elif each.merit.is_close_to(best.merit):
-            rivals.append(each)
-    rival = next((each.as_group() for each in rivals if each.shows_another_loss_than(best)), None)
-    if rivals:
-        notes.append(
-            f"The progress bars from lines {best.lines[LINE][0]:,} and {rivals[0].lines[LINE][0]:,} could both be the "
-            "training loop. Steps and step times come from the first."
-        )
-    return Choice(best.group, in_order(passes) if len(passes) > 1 else passes, any(best.merit.evidence), notes, rival)
+    return _choice(
+        best, candidates if spans_a_run else _with_near_totals(best, candidates, groups), groups, spans_a_run
+    )

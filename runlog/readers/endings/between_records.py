@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runlog.records import reshape
+from runlog.records import several_runs
 from runlog.records.log import Flaw, Log
 from runlog.records.markers import Indices
 
@@ -55,7 +55,7 @@ class BetweenRecords:
 
     def runs_in(self, log: Log) -> list[Log]:
         """Split a log into its runs, and judge each by what was printed while it was logging."""
-        runs = reshape.split(log)
+        runs = several_runs.split(log)
         if not (self._scanner and self._scanner.events):
             return runs
         from runlog.readers.endings.verdict import with_verdict

@@ -9,9 +9,9 @@ from typing import Any
 
 from runlog.model.units import excerpt, number, plural
 from runlog.records.cells import flatten, to_cell, to_cells, to_number
+from runlog.records.columns import STEP_KEYS
 from runlog.records.keys import is_a_result, is_held_out, is_loss, loss_kind, normalise, split_of
 from runlog.records.log import Flaw, Log
-from runlog.records.reshape import STEP_KEYS
 from runlog.records.table import Table
 from runlog.records.vocabulary import term
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from runlog.records.columns import STEP_KEYS, find_key
 from runlog.records.keys import is_held_out, is_loss, says
 from runlog.records.log import Log
 from runlog.records.markers import Array, is_number
-from runlog.records.reshape import STEP_KEYS, find_key
 from runlog.records.series import STEP_KEY
 
 _ALIKE = 0.25  # one log may hold a rank's loss or a running mean, and the other a batch's

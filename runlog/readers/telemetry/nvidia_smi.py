@@ -8,7 +8,7 @@ from runlog.model.telemetry import NO_INDEX, THROTTLE_BITS, GpuSample, throttle_
 from runlog.model.units import MIB, excerpt
 from runlog.readers.streams.content import Head
 from runlog.readers.streams.decoder import LineDecoder, numbered
-from runlog.readers.tabular import delimited
+from runlog.readers.tabular import layouts
 from runlog.records import clocks
 
 _QUERY_HEADER = re.compile(r"\b(utilization\.gpu|memory\.used|power\.draw|temperature\.gpu)\b", re.IGNORECASE)
@@ -130,15 +130,15 @@ class NvidiaSmiDecoder(LineDecoder):
                     self._columns, self._separator = line[1:].lower().split(), " "
             elif _QUERY_HEADER.search(line):
                 self._separator = max(",;\t", key=line.count)
-                names = delimited.split(line.lstrip("# "), self._separator)
+                names = layouts.split(line.lstrip("# "), self._separator)
                 self._columns, self._is_new_file = [name.split("[")[0].strip().lower() for name in names], True
             elif not self._columns:
                 self._take_table_line(line)
             elif line.strip(",; \t"):
-                self._take_row(delimited.split(line, self._separator), number)
+                self._take_row(layouts.split(line, self._separator), number)
 
     def take_unfinished(self, line: str, number: int) -> None:
-        cells = delimited.split(line, self._separator)
+        cells = layouts.split(line, self._separator)
         shortest = min(map(len, self._last_cells), default=0)
         is_cut = len(cells) < len(self._columns) or len(cells[-1]) < shortest
         if self._columns and is_cut and not _NO_HANDLE.match(line):

@@ -10,11 +10,13 @@ from runlog.records.markers import Array
 
 _MOST_ROWS = 1_000_000  # they are followed row by row
 _MOST_WRITERS = 500
-_MOST_STRAY_ROWS, _MOST_STRAY_SHARE = 500, 0.05
+_MOST_LOST_LINES = 2  # at a turn, where a buffer ends within a line
+_FEWEST_FOLLOWED = 0.95  # of the rows; the others are torn lines
 _LONGEST_SILENCE_ROWS = 50
+_MOST = 0.6
 _FEWEST_RETURNS = 4
+_FEWEST_ROWS_OF_A_BUFFER = 30
 _FEWEST_FAR_TURNS, _LEAST_FAR_SHARE = 8, 0.2
-_MOST = 0.8
 
 
 def _next_to_write(waiting: list[list[int]], row: int, losses: Array) -> list[int]:
@@ -25,22 +27,17 @@ def _next_to_write(waiting: list[list[int]], row: int, losses: Array) -> list[in
 
 
 def _followed(places: Array, losses: Array) -> list[list[int]] | None:
-    """List each writer's rows, where one begins at the first place and takes every next. None if they do not fit."""
+    """List each writer's rows. A row that no writer is due at begins another. None if there are too many."""
     writers: list[list[int]] = []
     due: defaultdict[int, list[list[int]]] = defaultdict(list)
-    stray_rows, most_stray_rows = 0, min(_MOST_STRAY_ROWS, _MOST_STRAY_SHARE * len(places))
     for row, place in enumerate(places.tolist()):
-        if place == 0 or not writers:
-            writers.append(own := [])
+        for lost in (*range(_MOST_LOST_LINES + 1), -1) if place else ():  # or else a line is repeated
+            if waiting := due.get(place - lost):
+                waiting.remove(own := _next_to_write(waiting, row, losses))
+                break
         else:
-            nearest = place
-            if place not in due:  # a line is lost, or a job resumes
-                nearest = min(due, key=lambda each: abs(each - place))
-                stray_rows += 1
-            due[nearest].remove(own := _next_to_write(due[nearest], row, losses))
-            if not due[nearest]:
-                del due[nearest]
-        if len(writers) > _MOST_WRITERS or stray_rows > most_stray_rows:
+            writers.append(own := [])
+        if len(writers) > _MOST_WRITERS:
             return None
         own.append(row)
         due[place + 1].append(own)
@@ -49,11 +46,15 @@ def _followed(places: Array, losses: Array) -> list[list[int]] | None:
 
 @dataclass(frozen=True)
 class Turns:
-    """Each row's place in the training, counted from 0, and its writer. The last to write has the highest number."""
+    """The rows that have a writer, each with its place in the training and that writer's number.
 
+    Places count from 0. The last to write has the highest number.
+    """
+
+    rows: Array
     places: Array
     numbers: Array
-    spans: Array  # each writer's first and last row
+    spans: Array  # where each writer's first and last row are among these
 
     @cached_property
     def _front(self) -> Array:
@@ -63,8 +64,27 @@ class Turns:
         return np.concatenate([np.maximum.accumulate(np.append(-1, each[:-1])) for each in launches])
 
     @property
-    def is_behind(self) -> Array:
-        return np.asarray(self.places <= self._front)
+    def leading_rows(self) -> Array:
+        """The rows that are the first of their launch to reach their place."""
+        return np.asarray(self.rows[self.places > self._front])
+
+    @property
+    def jobs(self) -> Array:
+        """Each row's job. A writer that begins midway resumes the one that ended before it, unless it opens the log."""
+        begins = (self.places[self.spans[:, 0]] == 0) | (self.spans[:, 0] == 0)
+        return np.asarray(np.maximum(np.cumsum(begins) - 1, 0)[self.numbers])
+
+    @property
+    def are_evident(self) -> bool:
+        """Whether writers come back more often than they stray: several times, unless all begin and end alike."""
+        turn_count, ends = np.count_nonzero(np.diff(self.numbers)) + 1, self.places[self.spans]
+        returns, strays = turn_count - len(self.spans), int(np.count_nonzero(ends[:, 0]))
+        if len(self.rows) < _FEWEST_ROWS_OF_A_BUFFER * turn_count:  # so no torn line explains a lost one
+            by_writer = np.argsort(self.numbers, kind="stable")
+            skips = (np.diff(self.places[by_writer]) != 1) & (np.diff(self.numbers[by_writer]) == 0)
+            strays += int(skips.sum())
+        fewest = 1 if (ends == ends[0]).all() else _FEWEST_RETURNS
+        return bool(returns >= max(fewest, 2 * strays))
 
     @property
     def are_of_separate_jobs(self) -> bool:
@@ -78,25 +98,34 @@ class Turns:
         joins_late = (self.places[turns] == 0) & (lags >= 2 * lengths[1:])
         shorter, longer = np.sort([lengths[:-1], lengths[1:]], axis=0)
         far_turns = np.count_nonzero((lags >= shorter + longer) & (longer <= 2 * shorter))
-        return bool(joins_late.any() and far_turns >= max(_FEWEST_FAR_TURNS, _LEAST_FAR_SHARE * len(turns)))
+        return bool(
+            self.jobs.any() and joins_late.any() and far_turns >= max(_FEWEST_FAR_TURNS, _LEAST_FAR_SHARE * len(turns))
+        )
+
+
+def _goes_back_to_breaks(places: Array) -> bool:
+    """Tell whether the count mostly goes back to just where an earlier stretch had broken off."""
+    moves = np.diff(places)
+    goes_back_to, breaks = places[1:][(moves < 0) & (places[1:] > 0)], places[:-1][moves != 1]
+    nearby = breaks[:, None] + np.arange(1, _MOST_LOST_LINES + 2)
+    return bool(np.count_nonzero(np.isin(goes_back_to, nearby)) > _MOST * len(goes_back_to))
 
 
 def turns_in(steps: Array, epochs: Array, losses: Array) -> Turns | None:
-    """Find the writers of these rows, if the count goes back to just where an earlier stretch had broken off."""
+    """Find the writers of these rows, if they take more turns than resumes from a checkpoint would by chance."""
     ordered = epochs * (steps.max(initial=0) + 1) + steps if np.isfinite(epochs).all() else steps
-    if len(steps) > _MOST_ROWS or not (np.diff(ordered) < 0).any():
+    if len(steps) > _MOST_ROWS or (np.diff(steps) > 0).all() or not (np.diff(ordered) < 0).any():
         return None
     places = np.unique(ordered, return_inverse=True)[1]
-    moves = np.diff(places)
-    goes_back_to = places[1:][(moves < 0) & (places[1:] > 0)]
-    follows_a_break = np.isin(goes_back_to - 1, places[:-1][moves != 1])
-    if follows_a_break.sum() <= _MOST * len(goes_back_to) or len(writers := _followed(places, losses) or []) < 2:
+    if not _goes_back_to_breaks(places) or not (found := _followed(places, losses)):
         return None
-    writers.sort(key=lambda each: each[-1])
-    numbers, spans = np.zeros(len(steps), int), np.array([(each[0], each[-1]) for each in writers])
-    for number, rows in enumerate(writers):
-        numbers[rows] = number
-    returns = np.count_nonzero(np.diff(numbers)) - (len(writers) - 1)
-    are_explained = 2 * sum(np.count_nonzero(np.diff(places[rows]) != 1) for rows in writers) <= returns
-    are_enough = returns >= _FEWEST_RETURNS or not np.ptp(places[spans[:, 1]])  # or else they end at one place
-    return Turns(places, numbers, spans) if are_explained and are_enough else None
+    writers = sorted((each for each in found if len(each) > 1 or not places[each[0]]), key=lambda each: each[-1])
+    rows = np.sort(np.concatenate([[], *writers])).astype(int)
+    if len(writers) < 2 or len(rows) < _FEWEST_FOLLOWED * len(steps):
+        return None
+    numbers = np.zeros(len(steps), int)
+    for number, own in enumerate(writers):
+        numbers[own] = number
+    spans = np.searchsorted(rows, [(each[0], each[-1]) for each in writers])
+    turns = Turns(rows, places[rows], numbers[rows], spans)
+    return turns if turns.are_evident else None

@@ -119,3 +119,10 @@ def test_a_slow_evaluation_without_a_total_does_not_become_the_training():
     tested = one_pass(HELD_OUT, 20)
     epochs = (f"{one_pass(BATCHES, 0.5)}{tested}Epoch {n}: loss {loss_at(n * BATCHES)}\n" for n in range(1, 7))
     gives_the_step("".join(epochs), 624)
+
+
+def test_a_last_quick_pass_is_set_aside_with_a_note():
+    epochs = "".join(training(epoch, total=BATCHES) for epoch in range(4))
+    report = summary(epochs + one_pass(31, 0.1, 31, shows=lambda _: ", loss=2.5"))
+    has(report, {"steps/last": 4 * BATCHES})
+    assert f"pass from line {epochs.count(chr(10)) + 1} is taken for a test" in " ".join(report.notes)

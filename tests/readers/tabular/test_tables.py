@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import runlog
-from tests.support import alarms, finding, has, healthy, load, summary, write
+from tests.support import alarms, answer, cli, finding, has, healthy, load, summary, write
 
 
 def test_an_empty_cell_is_absent_and_nan_is_not():
@@ -258,3 +258,13 @@ def test_an_empty_cell_is_not_closed_up_for_an_extra_one():
 def test_ultralytics_time_is_a_clock_that_starts_again_on_a_resume():
     rows = "".join(f"{n},{3.5 * ((n - 1) % 4 + 1)},{1 / n},0.01\n" for n in range(1, 9))
     has(summary(f"epoch,time,train/box_loss,lr/pg0\n{rows}"), {"latency/p50_ms": 3500})
+
+
+@pytest.mark.parametrize("separator", [",", ", ", "\t", "   "])
+@pytest.mark.parametrize("above", ["", "# written by savetxt\n"])
+def test_bare_numbers_are_read_by_the_places_that_the_error_offers(separator, above):
+    rows = (separator.join([f"{100 * n:.4e}", f"{6 / n:.3f}", "0.5"]) for n in range(1, 7))
+    path = write(above + "\n".join(rows) + "\n", "fit.dat")
+    offered = cli("summarize", path, code=2).stderr.partition("as in ")[2].strip(".\n").split()
+    metrics = answer("summarize", path, *offered)["runs"][0]["metrics"]
+    assert (metrics["steps/last"], metrics["loss/last"]) == (600, 1)
