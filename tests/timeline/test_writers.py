@@ -145,3 +145,13 @@ def test_buffers_that_end_within_a_line(size):
     report = summary(of_two_ranks(in_buffers("".join(counted(1, 400)), size)))
     assert not report.trainings
     has(report, {"steps/resumes": 0, "steps/last": 400})
+
+
+@pytest.mark.parametrize("buffer_lines", [37, 50, 64])
+def test_buffered_ranks_whose_epochs_are_headings(buffer_lines):
+    lines = []
+    for epoch in range(1, 31):
+        lines += [f"Epoch {epoch}/30\n", *(f"batch {n}0/100 loss {9 / (10 * epoch + n):.5f}\n" for n in range(1, 11))]
+    report = summary(of_two_ranks(in_buffers(lines, buffer_lines)))
+    assert not report.trainings and not alarms(report)
+    has(report, {"steps/count": 300, "steps/last": 3000, "steps/resumes": 0})

@@ -10,8 +10,10 @@ from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import STEP_TIME_KEY
 from runlog.readers.console.prefixes import CLOCK_KEY
+from runlog.records.counting import usual_gap
 from runlog.records.keys import RESUMES_KEY, loss_kind, normalise
 from runlog.records.markers import Array
+from runlog.records.segments.turns import turns_in
 from runlog.records.series import TIME_KEY
 from runlog.records.vocabulary import term
 
@@ -139,6 +141,21 @@ def _in_epochs_cut_short(lines: LineColumns, summaries: LineColumns, at: Array) 
     return np.asarray(is_earlier_pass & goes_back[at] & is_below)
 
 
+def _of_the_next_headings_writer(lines: LineColumns, headings: LineColumns, at: Array) -> Array:
+    """Mark the rest of an epoch that another process had begun, above its next heading, which is out of turn."""
+    steps, epochs, unknown = lines.column(STEP), headings[EPOCH], np.full(headings.size, np.nan)
+    gap = usual_gap(steps) if turns_in(epochs, unknown, unknown) else None
+    if gap is None or np.mean(np.diff(steps) == gap) < _MOST:
+        return np.zeros(lines.size, bool)
+    is_out_of_turn = np.append((np.diff(epochs) != 1) & (epochs[1:] > epochs.min()), False)
+    is_first = np.diff(at, prepend=-2) != 0
+    breaks = np.where(is_first, steps > steps.min() + gap, np.diff(steps, prepend=np.nan) != gap)
+    stretches = np.cumsum(breaks | is_first)
+    begins_midway = (breaks & (steps > steps.min()))[np.searchsorted(stretches, stretches)]
+    is_last = stretches == stretches[np.searchsorted(at, at, "right") - 1]
+    return np.asarray(begins_midway & is_last & is_out_of_turn[at])
+
+
 def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
     """Give lines without an epoch that of the heading above them, or of the summary below them."""
     if EPOCH in lines or (source := _epoch_source(lines, groups)) is None:
@@ -154,6 +171,8 @@ def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:
         values, step = source.lines[key], int(key == EPOCH)
         values = np.concatenate(([max(0, values[0] - step)], values, [values[-1] + step]))
         lines[key] = np.where(is_cut_short, values[at] + step, values[at + 1])
+    if not source.measures and (is_anothers := _of_the_next_headings_writer(lines, source.lines, at)).any():
+        lines[EPOCH][is_anothers] = source.lines[EPOCH][at[is_anothers] + 1] - 1
     return lines
 
 
