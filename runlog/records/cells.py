@@ -5,7 +5,7 @@ import unicodedata
 from typing import Any
 
 from runlog.model import limits
-from runlog.records.keys import says
+from runlog.records.keys import says, score_named
 from runlog.records.markers import NULL
 from runlog.records.vocabulary import term
 
@@ -13,8 +13,11 @@ Cell = float | str
 LIST_CELL = "[...]"
 EXACT_BELOW = 2**53
 _WRAPPED_NUMBER = re.compile(
-    r"(?:tensor|tf\.Tensor|np\.float\d+)\((\[)?([^,()\[\]]+)(?(1)\])(?:, [^()]*(?:\(\))?[^()]*)?\)"
+    r"(?:[a-z.]*(?:[tT]ensor|[aA]rray)|np\.float\d+)\((\[)?([^,()\[\]]+)(?(1)\])(?:, [^()]*(?:\(\))?[^()]*)?\)"
 )  # as `str` gives it
+_REMARK = re.compile(
+    rf"(?<=[\d%s])[ |]+(?:[^\w\s|,.:;+/=-]|-+>|(?:new )?{term('about_a_model').pattern})(?!.*\|.*\d).*", re.IGNORECASE
+)
 
 
 class TooDeep(ValueError):
@@ -40,6 +43,8 @@ def text_cell(key: str, text: str) -> Cell:
     number = to_number(text)
     if number is None and (wrapped := _WRAPPED_NUMBER.fullmatch(text)):
         number = to_number(wrapped[2])
+    if text.endswith("%") and score_named(key):  # other fields read the sign as their unit
+        number = to_number(text[:-1])
     if text.startswith("[") and says(key, "listed_scores"):
         number = to_number(text[1:].partition(",")[0].rstrip("]"))
     if number is None:
@@ -79,3 +84,9 @@ def flatten(record: dict[Any, Any], prefix: str = "", depth: int = 1) -> dict[st
 
 def to_cells(record: dict[str, Any]) -> dict[str, Cell]:
     return {key: value if type(value) is float else to_cell(key, value) for key, value in flatten(record).items()}
+
+
+def end_before_a_remark(row: str) -> int:
+    """Find where a printed table's row ends, without a remark after its last value, such as `<-- best` or `(12s)`."""
+    remark = _REMARK.search(row)
+    return remark.start() if remark else len(row)

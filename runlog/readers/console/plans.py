@@ -26,6 +26,8 @@ _CODE = re.compile(
 _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)")
 _BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
+# Drawn right up to a word or a number, as in `---Epoch 3---`. A flag has two dashes too, but no capital.
+_RULE = re.compile(r"(?:[-_]{3,}|(?<=\d)[-_]{2})(?=[A-Za-z])|(?<!\w)[-_]{2}(?=[A-Z])|(?<=\d)[-_]{2,}(?![-_>\d.])")
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
 _IN_BRACES = re.compile(r"\{(-?\d[\d./e+-]*|nan)\}")
 _BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: +\d)")  # `AP .5: 0.87`
@@ -35,6 +37,7 @@ _HOW_FAR = re.compile(r"(?<=[Ll]oss) (?:after|at|@) \d[\d.,]*[kKMB]?(?: [a-z]+){
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _BEFORE_KEYS = re.compile(r"(?: so far)?: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best: acc=0.9, loss=0.3`
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
+_A_KEY_AND_ITS_VALUE = re.compile(r"[^\W\d_]{2}\W*\d|\d%\||it/s")  # or a bar
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$", re.IGNORECASE)
 _OF_LOSSES = re.compile(r"\blosses\b|\bloss\W*$", re.IGNORECASE)
@@ -104,6 +107,8 @@ def _names_another_quantity(key: str) -> bool:
 
 def _bring_keys_to_their_values(sample: SampleLine) -> None:
     """Respell what would end a key too soon, or be taken for its value. The line keeps its length."""
+    for rule in _RULE.finditer(sample.text):
+        sample.blank(*rule.span())
     sample.text = _UNIT_IN_BRACKETS.sub(r"(\1)", sample.text)
     sample.text = _IN_BRACES.sub(r" \1 ", sample.text)
     sample.text = _BEFORE_A_THRESHOLD.sub("@", sample.text)
@@ -209,6 +214,10 @@ def _general(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
         return _plan("table row", cells | columns)
     if row := tables.row_of_a_split(sample):
         return _plan("table row", cells | row[1], row[0])
+    columns = tables.cells_before_a_remark(sample)
+    as_a_row = _plan("table row", cells | columns) if columns else None
+    if as_a_row and not _A_KEY_AND_ITS_VALUE.search(sample.text):
+        return as_a_row
     if not re.search(r"[^\W\d_]{2}|[%/\u4e00-\u9fff]|[Ff]1", sample.text):
         return None
     if names := tables.names_of(sample.text):
@@ -216,7 +225,7 @@ def _general(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     cells = cells | prefixes.peel(sample)
     if bar := bars.find(sample):
         return _bar(sample, bar, cells)
-    return _record(sample, cells)
+    return _record(sample, cells) or as_a_row
 
 
 def _by_a_dialect(

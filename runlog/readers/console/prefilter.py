@@ -35,7 +35,8 @@ _PREFIX_END = (
 # Where a message may begin: at the line's start, or after the end of a launcher's or a logger's prefix.
 MESSAGE_START = rf"(?:^|^ *0+: |(?:{_PREFIX_END})[^a-z0]{{0,6}}(?:_?_?[a-z][a-z_.]*(?::| -) {{0,3}})?)"
 _BAR = rf"/s\b|/sec|s/it|0%|0 ?/ ?0+\]|{MESSAGE_START}[^a-z0]*0+ ?/ ?0"  # or a counter without a word
-_TABLE_ROW = rf"{MESSAGE_START}[^a-z0]*(?:all +)?0(?:[^a-z]|0 ?[a-z]{{1,3}}\b|0e|n/?an?)*$"
+_BEFORE_A_REMARK = r"(?:/0+)?[ |]+[^a-z]*0\.0+%?[ |]+-?0"
+_TABLE_ROW = rf"{MESSAGE_START}[^a-z0]*(?:all +)?0(?:(?:[^a-z]|0 ?[a-z]{{1,3}}\b|0e|n/?an?)*$|0*{_BEFORE_A_REMARK})"
 
 # A line that matches none of these is not looked at. Both Python and Polars run them, ignoring case.
 MAY_MATTER = (

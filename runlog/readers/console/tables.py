@@ -7,6 +7,7 @@ import numpy as np
 from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, NUMBER, Formula, SampleLine, value_at
+from runlog.records.cells import end_before_a_remark
 from runlog.records.keys import is_a_result, is_a_split, is_loss, says, score_named, split_of
 from runlog.records.markers import Array
 from runlog.records.vocabulary import term
@@ -14,6 +15,7 @@ from runlog.records.vocabulary import term
 COLUMN = "@column "  # before the place of a value that only a table's header names
 
 _WIDEST = 24
+_FEWEST_BEFORE_A_REMARK = 3
 _INITIALS = {"epoch_initial": EPOCH, "step_initial": "#step"}
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
@@ -41,6 +43,13 @@ def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]
         if value.whole:
             cells[f"{COLUMN}{place} /"] = value.whole
     return cells if len(cells) > 1 else {}
+
+
+def cells_before_a_remark(sample: SampleLine) -> dict[str, Formula]:
+    """Read a row that ends in a remark. It needs more cells than a bare one, since any list of numbers begins alike."""
+    end = end_before_a_remark(sample.original)
+    cells = cells_of(sample, end) if end < len(sample.original) else {}
+    return cells if width_of(tuple(cells)) >= _FEWEST_BEFORE_A_REMARK else {}
 
 
 def row_of_a_split(sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:

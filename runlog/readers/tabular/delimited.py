@@ -21,7 +21,7 @@ from runlog.readers.tabular.layouts import (
     split,
 )
 from runlog.records import reshape
-from runlog.records.cells import Cell, text_cell
+from runlog.records.cells import Cell, end_before_a_remark, text_cell
 from runlog.records.keys import is_loss
 from runlog.records.log import Log
 from runlog.records.table import Table, check_key_count
@@ -150,6 +150,14 @@ class DelimitedDecoder(LineDecoder):
             return False
         return 2 * len(known) > min(len(cells), len(self._names)) or cells[0] in known or " " not in cells[0]
 
+    def _cells_of(self, line: str) -> list[str]:
+        """Split a line. A table that was printed for people may have a remark after a row's last number."""
+        cells = split(line, self._separator)
+        if self._separator in " |" and cells and not (len(cells) <= len(self._names) and is_numeric(cells[-1])):
+            before_it = split(line[: end_before_a_remark(line)], self._separator)
+            return before_it if len(before_it) == len(self._names) else cells
+        return cells
+
     def _records(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Cell]]]:
         for number, line in lines:
             if "\0" in line:
@@ -158,7 +166,7 @@ class DelimitedDecoder(LineDecoder):
                 self.flaw(
                     "unreadable-line" if lost else "skipped-line", "zero bytes (NUL), usually left by a crash", number
                 )
-            cells = split(line, self._separator)
+            cells = self._cells_of(line)
             filled = [cell for cell in cells if cell.strip("-:=+")]
             if not filled:
                 continue

@@ -30,6 +30,7 @@ _BAR = re.compile(r"\d%\|")
 _TWO_COLUMNS = re.compile(r"-?\d+\.\d+ +-?\d")
 _STARTS_NO_NUMBER = frozenset(string.ascii_letters) - set("iInN")  # spares most words an exception
 _A_LOGGERS_TIME = re.compile(r":\d\d,\d{3}[\] :]")  # its comma parts no cells
+_A_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+")
 _FIRST_WORD = re.compile(r" *(?:\[[\d,]+\]|[\w(\[])[^\s,;|]*?[ :]")
 _ZEROED = str.maketrans("123456789", "0" * 9)
 _TITLE_ROWS = 60
@@ -56,7 +57,7 @@ def is_numeric(cell: str) -> bool:
 
 
 def _is_a_bare_cell(cell: str) -> bool:
-    return is_numeric(cell) or is_a_split(cell)
+    return is_numeric(cell) or is_a_split(cell) or _A_TIME.fullmatch(cell) is not None
 
 
 def is_header(cells: list[str]) -> bool:
@@ -161,7 +162,7 @@ def find_layout(head: Head) -> TableLayout | None:
             is_doubtful = separator == " " or (index and not all(name[0].isalpha() for name in names if name))
             if is_doubtful and not is_about_steps:
                 continue
-            below = [cells for place, cells, _ in rows_by(separator) if place > index]
+            below = [cells for place, cells, _ in rows_by(separator) if place > index and cells != names]
             if below and is_header(below[0]) and len(below[0]) >= len(names) and not is_about_steps:
                 continue  # a title above the header
             rows = [cells for place, cells, has_a_number in rows_by(separator) if place > index and has_a_number]

@@ -266,3 +266,9 @@ def test_two_resumes_within_an_epoch_are_no_evaluations_though_each_launch_names
 
 def test_bare_losses_give_way_to_counted_lines_that_name_theirs():
     has(summary(epochs_of("train {val}\n" * 30 + "Epoch {n} loss {loss}\n")), {"steps/last": 8, "loss/last": 1})
+
+
+@pytest.mark.parametrize("rule", ["--", "----------", "___"])
+def test_a_heading_that_touches_its_rule(rule):
+    text = "".join(f"{rule}Epoch {n}{rule}\ntrain loss: {2 / n:.4f}\n" for n in range(1, 21))
+    has(summary(text), {"steps/last": 20, "loss/last": 0.1})

@@ -268,3 +268,34 @@ def test_bare_numbers_are_read_by_the_places_that_the_error_offers(separator, ab
     offered = cli("summarize", path, code=2).stderr.partition("as in ")[2].strip(".\n").split()
     metrics = answer("summarize", path, *offered)["runs"][0]["metrics"]
     assert (metrics["steps/last"], metrics["loss/last"]) == (600, 1)
+
+
+@pytest.mark.parametrize("separator", [" | ", "   "])
+@pytest.mark.parametrize("remark", ["  (11.4s)", " *", "  <-- best", "  ✓ saved", " | best", " ← new best 0.91"])
+@pytest.mark.parametrize("every", [1, 2, 10])
+def test_a_remark_after_a_printed_row_costs_no_value(separator, remark, every):
+    text = "Using cuda\n" + separator.join(["Epoch", "Train_Loss", "Val_Loss", "Val_Acc"]) + "\n"
+    for n in range(1, 21):
+        text += separator.join([f"{n:5}", f"{2 / n:.4f}", f"{3 / n:.4f}", f"{85 - 30 / n:.2f}%"])
+        text += f"{remark}\n" if n % every == 0 else "\n"
+    has(summary(text), {"steps/count": 20, "loss/last": 0.1, "loss/val_last": 0.15, "score/best": 83.5})
+
+
+def test_columns_parted_by_spaces_with_a_time_and_a_header_for_each_launch():
+    header = " Episode   Step   MeanReward   MeanLoss                 Time\n"
+    rows = [f"{n:8}{100 * n:7}{10.5 * n:13.3f}{1 / n:11.3f}  2026-03-01T10:{n:02}:00\n" for n in range(1, 6)]
+    report = summary(header + rows[0] + header + "".join(rows) + header)
+    has(report, {"steps/last": 500, "loss/last": 0.2, "score/last": 52.5, "latency/p50_ms": 600})
+
+
+@pytest.mark.parametrize("count", [5, 5000])
+def test_a_score_with_a_percent_sign(count):
+    rows = [{"epoch": n, "loss": 1 / n, "val_acc": f"{90 * n / count:.2f}%"} for n in range(1, count + 1)]
+    table = "epoch,loss,val_acc\n" + "".join(",".join(map(str, row.values())) + "\n" for row in rows)
+    for content in (rows, table):
+        has(summary(content), {"score/last": 90, "score/best_step": count})
+
+
+@pytest.mark.parametrize("form", ["Array({}, dtype=float32)", "array({})", "metatensor({})"])
+def test_a_loss_as_a_framework_prints_it(form):
+    has(summary([{"step": n, "loss": form.format(6 / n)} for n in range(1, 4)]), {"loss/last": 2})
