@@ -12,7 +12,7 @@ from runlog.model.memory import MemoryStats
 from runlog.model.shards import Checkpoint
 from runlog.model.units import excerpt, plural
 from runlog.records.snapshot import Snapshot
-from runlog.rules.checks.no_learning import is_too_short_to_show_learning
+from runlog.rules.checks.no_learning import doubt_of_a_short_log
 from runlog.timeline.origin import Score
 from runlog.timeline.run import Run, Training
 
@@ -72,7 +72,7 @@ class Report:
     step_unit: str
     total_steps: int | None
     stops_short: bool
-    is_too_short: bool  # to judge, and nothing in it has improved
+    early_doubt: str | None  # what is amiss in a log that is too short to judge
     trainings: list[TrainingReport]
     contested_fields: list[str]  # for which there was more than one key, or a guess at the unit
     open_fields: list[str]  # which were left empty for such a doubt
@@ -94,7 +94,7 @@ class Report:
             trainings=[TrainingReport.of(each) for each in run.trainings],
             contested_fields=run.choices.contested(),
             open_fields=list(run.choices.doubts.keys() - run.reading.declared.keys()),
-            is_too_short=is_too_short_to_show_learning(run),
+            early_doubt=doubt_of_a_short_log(run),
             not_understood=_why_not_understood(run),
             repeats=training_results.repeats(run),
             **results,

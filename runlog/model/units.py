@@ -42,7 +42,8 @@ def number(value: float, digits: int = 4) -> str:
         return "NaN"
     if math.isinf(value):
         return "Infinity" if value > 0 else "-Infinity"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    is_whole = min(1000, 10**digits - 0.5) <= abs(value) < 1e12
+    return f"{value:,.0f}" if is_whole else f"{value:.{digits}g}"
 
 
 def quantity(value: float) -> str:

@@ -88,8 +88,8 @@ def unchecked(report: Report) -> str | None:
         return "not understood"
     if report.format == "trace":
         return "a trace has no loss to judge by"
-    if report.is_too_short and not any(each.reaches("warning") for each in report.findings):
-        return "too short to judge, and the loss has not fallen"
+    if report.early_doubt and not any(each.reaches("warning") for each in report.findings):
+        return f"too short to judge, and {report.early_doubt}"
     has_a_result = report.score or report.fields.keys() & LOSS_FIELDS
     return "no loss to judge by" if report.step_count and not has_a_result else None
 
@@ -151,8 +151,8 @@ def _soundness(report: Validation) -> str:
         return f"The run itself {'is not sound' if alarms[0].severity == 'error' else 'needs a look'}: {names}."
     if report.stops_short:
         return "The logged steps look sound, but the log ends before the planned total."
-    if report.is_too_short:
-        return "The log is too short to judge, and its loss has not fallen."
+    if report.early_doubt:
+        return f"The log is too short to judge, and {report.early_doubt}."
     if "train_loss" not in report.fields:
         return "Without a loss, nothing shows whether the run itself is healthy."
     return "The run itself looks sound."

@@ -252,6 +252,6 @@ def verdict(summary: Summary) -> tuple[str, str]:
             return "No loss to judge by", "warning"
         if _has_only_a_mean_loss(summary):
             return "Only a mean loss to judge by", "warning"
-    if summary.is_too_short:
-        return "Too short to judge, and the loss has not fallen", "warning"
+    if summary.early_doubt:
+        return f"Too short to judge, and {summary.early_doubt}", "warning"
     return "No problems found", worst

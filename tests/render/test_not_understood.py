@@ -51,7 +51,9 @@ def by_epoch(losses, first=1, **series):
     return [row | {key: values[place] for key, values in series.items()} for place, row in enumerate(rows)]
 
 
-@pytest.mark.parametrize("losses", [[1.734, 1.735, 1.733, 1.734, 1.736], [0.7, 0.9], [0.7, 0.9, 1.3]])
+@pytest.mark.parametrize(
+    "losses", [[1.734, 1.735, 1.733, 1.734, 1.736], [0.7, 0.9], [0.7, 0.9, 1.3], [0.93, 0.72, 0.68, 0.7, 0.69]]
+)
 def test_a_short_log_whose_loss_has_not_fallen_gets_no_tick(losses):
     path = write(by_epoch(losses))
     assert said("summarize", path).startswith("• log: Too short to judge")
@@ -63,13 +65,22 @@ def test_a_short_log_whose_loss_has_not_fallen_gets_no_tick(losses):
     "rows",
     [
         by_epoch([2.0, 1.9]),
+        by_epoch([0.9, 0.8, 0.71, 0.69, 0.68]),
         by_epoch([0.01, 2.0, 1.5, 1.2, 1.0, 0.9]),
         by_epoch([0.3, 0.31, 0.3], first=40),
         by_epoch([0.7, 0.7, 0.71], val_loss=[0.9, 0.8, 0.7]),
         by_epoch([0.7, 0.7, 0.71], val_acc=[0.6, 0.7, 0.8]),
         by_epoch([0.7, 0.8, 0.9], approx_kl=[0.1, 0.1, 0.1]),
     ],
-    ids=["a fall", "a partial sum first", "a late start", "validation improves", "the score improves", "a policy"],
+    ids=[
+        "a fall",
+        "a fall past a guess's",
+        "a partial sum first",
+        "a late start",
+        "validation improves",
+        "the score improves",
+        "a policy",
+    ],
 )
 def test_a_short_log_that_keeps_its_tick(rows):
     assert said("summarize", write(rows)).startswith("✓")

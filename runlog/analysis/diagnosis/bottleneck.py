@@ -14,6 +14,7 @@ from runlog.timeline.run import Run
 
 _LEAST_SHARE = 0.05
 _LEAST_BETWEEN_STEPS_SHARE = 0.1
+_LONGEST_RESTART_S = 7 * 24 * 3600
 _ERRATIC = 1.5  # p90 over the median, from which one step says little of the others in its row
 _BETWEEN_STEPS = "Evaluation, saving and logging run between steps. Do them less often, or in the background."
 _RESTARTS = "Save more often, so that fewer steps are done again, and fix what kills the job."
@@ -72,6 +73,11 @@ def _between_steps(
     yield Bottleneck("time between steps", between_s / wall_s, stall.hint if stall else _BETWEEN_STEPS)
 
 
+def _was_set_aside(metrics: Numbers) -> bool:
+    """Tell pauses between launches that are longer than any queue or repair."""
+    return (metrics["time/restart_s"] or 0) > _LONGEST_RESTART_S * (metrics["steps/resumes"] or 1)
+
+
 def _measured(metrics: Numbers, found: Mapping[str, Finding]) -> Iterator[Bottleneck]:
     productive_s = metrics["time/productive_s"] or 0
     replayed_s = (metrics["steps/resumes"] and metrics["time/replayed_s"]) or 0  # a repeated count shows no restart
@@ -79,10 +85,9 @@ def _measured(metrics: Numbers, found: Mapping[str, Finding]) -> Iterator[Bottle
     if wall_s and between_s is not None:
         yield from _in_steps(metrics, found, productive_s / wall_s)
         yield from _between_steps(metrics, found, between_s, wall_s)
-        down_s = metrics["time/restart_s"] or 0
-        yield Bottleneck(
-            "restarts", (down_s + replayed_s) / wall_s, _DOWNTIME if down_s > 3 * replayed_s else _RESTARTS
-        )
+        down_s = 0 if _was_set_aside(metrics) else metrics["time/restart_s"] or 0
+        remedy = _DOWNTIME if down_s > 3 * replayed_s else _RESTARTS
+        yield Bottleneck("restarts", (down_s + replayed_s) / wall_s, remedy)
     else:
         replayed = replayed_s / (replayed_s + productive_s) if productive_s else 0
         yield from _in_steps(metrics, found, 1 - replayed)
@@ -147,7 +152,9 @@ def time_sentences(run: Run, figures: Figures) -> Iterator[str]:
         resumes = max(resumes, len(run.restarts) - len(run.earlier_deaths))
     if wall_s and productive_s is not None:
         restart_s, between_s = metrics["time/restart_s"] or 0, metrics["time/between_steps_s"] or 0
-        if resumes and (restart_s + replayed_s) / wall_s >= 0.005:
+        if _was_set_aside(metrics):
+            yield f"Wall time and goodput include {duration(restart_s * 1000)} between launches, most likely by choice."
+        elif resumes and (restart_s + replayed_s) / wall_s >= 0.005:
             yield (
                 f"{(restart_s + replayed_s) / wall_s:.0%} of wall time went to {plural(resumes, 'restart')}: "
                 f"{duration(restart_s * 1000)} down and {duration(replayed_s * 1000)} on steps done again."

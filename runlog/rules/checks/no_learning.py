@@ -55,20 +55,29 @@ def _fewest_flat_rows(run: Run) -> int:
     return _FEWEST_FLAT_EPOCHS if has_epochs else _FEWEST_FLAT_ROWS
 
 
-def is_too_short_to_show_learning(run: Run) -> bool:
-    """Tell a log that `no-learning` cannot judge yet, and in which neither the loss nor a held-out result improves."""
+def _lack_of_learning(losses: Array) -> str | None:
+    third = -(-len(losses) // 3)
+    start = max(losses[:2][:third].max(), median(losses[:third]))  # the first may be only a partial sum
+    if median(losses[-third:]) > start - LEAST_FALL * abs(start):
+        return "the loss has not fallen"
+    late = losses[len(losses) // 2 :]
+    is_a_guess = any(np.abs(late / math.log(count) - 1).max() < _BETTER_THAN_CHANCE for count in _CLASS_COUNTS)
+    is_level = len(late) >= _FEWEST_GUESSING_EPOCHS and not (np.diff(late) < 0).all()
+    return "the loss is that of a guess" if is_a_guess and is_level else None
+
+
+def doubt_of_a_short_log(run: Run) -> str | None:
+    """Say what is amiss in a log that `no-learning` cannot judge yet, and in which no held-out result improves."""
     steps = run.surviving["step"]
     if len(steps) < 2 or "train_loss" not in run.surviving or _begins_late(run):
-        return False
+        return None
     has_enough_steps = run.step_unit == "epoch" or steps[-1] >= _FEWEST_FLAT_STEPS
     if has_enough_steps and np.count_nonzero(np.isfinite(run.surviving["train_loss"])) >= _fewest_flat_rows(run):
-        return False
+        return None
     loss = LossCurve(run)
     if loss.rows.size < 2 or loss.kind != "supervised" or _has_validation_fallen(run) or _has_score_improved(run):
-        return False
-    third = -(-loss.rows.size // 3)
-    start = max(loss.values[:2][:third].max(), median(loss.values[:third]))  # the first may be only a partial sum
-    return median(loss.values[-third:]) > start - LEAST_FALL * abs(start)
+        return None
+    return _lack_of_learning(loss.values)
 
 
 def _check_it_has_had_time(context: Context, loss: LossCurve) -> None:

@@ -145,3 +145,10 @@ def test_records_that_come_late_after_a_relaunch_are_one_resume():
 
     records = "".join(f"{trainer_record(n, 20)}\n" for n in range(10, 201, 10))
     assert summary(launch(0, 150) + launch(151, 200) + records).metrics["steps/resumes"] == 1
+
+
+@pytest.mark.parametrize(("days", "is_blamed"), [(2, True), (30, False)])
+def test_a_job_that_was_set_aside_for_weeks_lost_no_time_to_restarts(days, is_blamed):
+    report = summary(steps(1, 100) + steps(91, 200, start_s=days * 86400))
+    assert ("went to 1 restart" in " ".join(report.diagnosis)) == is_blamed
+    assert ("by choice" in " ".join(report.diagnosis)) != is_blamed
