@@ -39,7 +39,7 @@ DECIMAL_COMMA = "@decimal comma"  # marks a line whose loss was not read for tha
 
 # What ends before a key: a separator, or another key's value that is no number.
 _BEFORE_KEY = re.compile(
-    r".*(?:[|,;\]>*{\t\u2502\uff0c\u2022]|\(\[\(|\s-+\s|--|(?:[!)]|(?<![Vv]al)(?<![Vv]alid)\.)\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
+    r".*(?:[|,;\]>*{\t\uff0c\u2022]|\(\[\(|\s-+\s|--|(?:[!)]|(?<![Vv]al)(?<![Vv]alid)\.)\s|\s\((?=\w{4})(?![^()]*\)$)|:\s*(?:N/A|None|True|False|\S*[\d/]\S*)\s+"
     r"|=(?!val|eval|test)\S+\s+|[:=]\s*(?=\w)|\s{3}(?=\w))",
     re.DOTALL,
 )
@@ -68,7 +68,7 @@ _IN_PROSE = re.compile(
     r" (?:of|the|on|for|over|per|last) \d+ [a-z]| (?:after|across|past|previous) \d+ [a-z]$| of +(?:\d+ ?:|\(\d+,)"
 )
 _SUMS_UP = re.compile(rf"\W*(?:(?:macro|micro|weighted)[ -])?{term('all_classes').pattern} ?[:|]", re.IGNORECASE)
-_TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\u2502\t]{2,}([\w.%-]+)[ |\u2502\t]{2,}([\w.%-]+)\W*")
+_TWO_COLUMNS = re.compile(r"\W*([A-Za-z][\w@-]*(?: \w+)?):?[ |\t]{2,}([\w.%-]+)[ |\t]{2,}([\w.%-]+)\W*")
 _AN_INDEX = re.compile(r"(?<=[a-z] )\d+ ?(?:is|was|[:=]) *-?\d+(?:\.\d| ?%)")  # as in `accuracy on task 2 is 0.9`
 _NUMBER = re.compile(NUMBER)
 _LONGEST_PREPOSITION = 10  # with its spaces
@@ -302,7 +302,7 @@ def _with_its_labels(pairs: Pairs, sample: SampleLine) -> Pairs:
 
 def in_table_row(sample: SampleLine) -> Pairs | None:
     """One pair between bars, as Stable Baselines and rl-games print them."""
-    row = re.fullmatch(r"\s*(?:[|\u2502]\s*)?([A-Za-z][\w/ ]*?)\s*[|\u2502]\s*(\S+?)[\s|\u2502]*", sample.original)
+    row = re.fullmatch(r"\s*(?:\|\s*)?([A-Za-z][\w/ ]*?)\s*\|\s*(\S+?)[\s|]*", sample.original)
     value = row and value_at(sample, *row.span(2))
     return Pairs({counters.counter_named(row[1]) or row[1]: value.formula}) if row and value else None
 

@@ -29,12 +29,19 @@ _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\
 # Drawn right up to a word or a number, as in `---Epoch 3---`. A flag has two dashes too, but no capital.
 _RULE = re.compile(r"(?:[-_]{3,}|(?<=\d)[-_]{2})(?=[A-Za-z])|(?<!\w)[-_]{2}(?=[A-Z])|(?<=\d)[-_]{2,}(?![-_>\d.])")
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
+_SPREAD = re.compile(r"(?<=\d)(?:\u00b1|\+/-)\d[\d.]*(?= [A-Za-z])")
+_OPENS_A_PPRINT = re.compile(r"^\{(?='[^']+': [^\s,]+,$)")  # which gives each further key a line
 _IN_BRACES = re.compile(r"\{(-?\d[\d./e+-]*|nan)\}")
 _BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: +\d)")  # `AP .5: 0.87`
 _HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP(0.50, 11point) = 39.0`
 # `loss after 98M tokens: 1.5`, once the counters are taken out.
 _HOW_FAR = re.compile(r"(?<=[Ll]oss) (?:after|at|@) \d[\d.,]*[kKMB]?(?: [a-z]+){0,2}(?= ?[:=] *(?:-?\d|nan))")
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
+_PLACE_OF_THE_BEST = re.compile(  # `loss 0.5 (best 0.4 at epoch 3)`
+    rf"\d\.\d.*?(?<![a-z]){term('about_a_model').pattern}[^|,;]{{0,40}}?"
+    rf"(?P<place>(?:@|\bat|\() ?{term('epoch_counter').pattern}\W{{0,3}}\d+)",
+    re.IGNORECASE,
+)
 _BEFORE_KEYS = re.compile(r"(?: so far)?: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best: acc=0.9, loss=0.3`
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
 _A_KEY_AND_ITS_VALUE = re.compile(r"[^\W\d_]{2}\W*\d|\d%\||it/s")  # or a bar
@@ -44,6 +51,7 @@ _OF_LOSSES = re.compile(r"\blosses\b|\bloss\W*$", re.IGNORECASE)
 _ONE_PAIR = re.compile(r"[\s|*:>()\[\]-]*[\w/.-]+(?: [\w/.-]+){0,3} *[:=|] *\S+[\s|]*")
 _MOST_UNCOUNTED_KEYS = 12
 _MOST_PREFIXES = 4
+_LONGEST_RECORD_WITH_A_REMARK = 300
 _COARSEST_MEASURED_DIGIT = 0.0005  # a setting, such as a loss's weight, has fewer digits
 
 
@@ -112,7 +120,7 @@ def _bring_keys_to_their_values(sample: SampleLine) -> None:
     sample.text = _UNIT_IN_BRACKETS.sub(r"(\1)", sample.text)
     sample.text = _IN_BRACES.sub(r" \1 ", sample.text)
     sample.text = _BEFORE_A_THRESHOLD.sub("@", sample.text)
-    for pattern in (_BEFORE_ITS_VALUE, _HOW_IT_WAS_MEASURED):
+    for pattern in (_BEFORE_ITS_VALUE, _HOW_IT_WAS_MEASURED, _SPREAD, _OPENS_A_PPRINT):
         for between in pattern.finditer(sample.text):
             sample.blank(*between.span(), " ")
 
@@ -134,6 +142,8 @@ def _record(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     for aside in _ASIDE.finditer(sample.text):
         if not aside[0].strip(" ()").isdigit() and not term("counter").regex.match(aside[0].strip(" (")):
             sample.blank(*aside.span(), " ")
+    if best := _PLACE_OF_THE_BEST.search(sample.text, 0, _LONGEST_RECORD_WITH_A_REMARK):
+        sample.blank(*best.span("place"))
     row = pairs.in_table_row(sample)
     if not row:
         cells |= counters.labels(sample) | counters.peel(sample)
@@ -209,6 +219,7 @@ def _judged(sample: SampleLine, cells: dict[str, Formula], split: str | None, is
 
 def _general(sample: SampleLine, cells: dict[str, Formula]) -> LinePlan | None:
     """Plan a message by the general rules. `cells` are those of its prefixes."""
+    sample.plain_columns()
     cut_bar = re.search(r":(?: +\d+)? *$", sample.text)  # a narrow terminal leaves no more of one
     if columns := tables.cells_of(sample, cut_bar.start() if cut_bar else len(sample.text)):
         return _plan("table row", cells | columns)

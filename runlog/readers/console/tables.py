@@ -1,6 +1,7 @@
 """Printed tables: rows of bare values, which only a header above them names."""
 
 import re
+from itertools import dropwhile
 
 import numpy as np
 
@@ -18,8 +19,8 @@ _WIDEST = 24
 _FEWEST_BEFORE_A_REMARK = 3
 _INITIALS = {"epoch_initial": EPOCH, "step_initial": "#step"}
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
-_CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|\u2502]+")
-_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*", re.IGNORECASE)
+_CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|]+|(?<=\|) +(?=\|)")
+_EMPTY_CELL = re.compile(r"-+|n/?a|none|no log|\*| +", re.IGNORECASE)
 _FIRST_OF_A_LIST = re.compile(rf"(?<=[ |])\[ *({NUMBER})[.,]* [-+\d.e ,]*\]$")
 _OPENS_A_GROUP = re.compile(r"(?P<initial>[A-Z])[a-z]+\((?P<name>\w+)")
 _LIST = "[]"  # stands for the unit of a list's first item
@@ -28,7 +29,8 @@ _LIST = "[]"  # stands for the unit of a list's first item
 def cells_of(sample: SampleLine, end: int, start: int = 0) -> dict[str, Formula]:
     """Read a line that holds nothing but values, from `start` to `end`."""
     cells = {}
-    for place, cell in enumerate(_CELL.finditer(sample.original[:end].rstrip(": *"), start)):
+    found = _CELL.finditer(sample.original[:end].rstrip(": *"), start)
+    for place, cell in enumerate(dropwhile(lambda each: each[0].isspace(), found)):
         if first := _FIRST_OF_A_LIST.match(sample.original, *cell.span()):
             cells[f"{COLUMN}{place} {_LIST}"] = sample.number(*first.span(1))
             continue
@@ -81,7 +83,7 @@ def names_of(text: str) -> tuple[str, ...] | None:
     words = re.findall(r"[^\W\d_]+", text)
     if len(words) <= _WIDEST and {"train", "val"} <= set(map(split_of, words)) and not any(map(is_loss, words)):
         return (_ABOVE_A_HEADER, *filter(split_of, words))
-    names = [name.strip() for name in re.split(r"\s*[,|\u2502]\s*|\s{2,}|\t", text.strip(" |\u2502\t"))]
+    names = [name.strip() for name in re.split(r"\s*[,|]\s*|\s{2,}|\t", text.strip(" |\t"))]
     names = _out_of_brackets(names if len(names) > 1 else text.split())
     if 2 < len(names) <= _WIDEST and says(names[0], "split_key") and any(map(is_a_result, names[1:])):
         return tuple(names[1:])  # its rows are read without their first cell too

@@ -47,6 +47,7 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"([\d.]+) ?([^\W\d]+)", re.IGNORECASE)
+_AS_A_BAR = str.maketrans(dict.fromkeys("\u2502\u2503\u2506\u2551", "|"))
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9}
 MIB_PER_COUNT = {"M": 1e-6, "G": 1024e-9}  # for a `12G` that was read as a count, and is a size
 
@@ -91,6 +92,10 @@ class SampleLine:
 
     def blank(self, start: int, end: int, filler: str = "|") -> None:
         self.text = self.text[:start] + filler * (end - start) + self.text[end:]
+
+    def plain_columns(self) -> None:
+        """Respell the lines that Rich and tabulate draw between a table's columns."""
+        self.text, self.original = (each.translate(_AS_A_BAR) for each in (self.text, self.original))
 
     def rest_from(self, start: int) -> "SampleLine":
         """Give the line from this place on, with nothing blanked out. Its numbers keep their places in the whole."""

@@ -272,3 +272,36 @@ def test_bare_losses_give_way_to_counted_lines_that_name_theirs():
 def test_a_heading_that_touches_its_rule(rule):
     text = "".join(f"{rule}Epoch {n}{rule}\ntrain loss: {2 / n:.4f}\n" for n in range(1, 21))
     has(summary(text), {"steps/last": 20, "loss/last": 0.1})
+
+
+@pytest.mark.parametrize(
+    "remark", ["| no improvement (3/10)", "(best: 0.1 @ epoch 3)", "| Best Acc: 0.99 (Epoch 3)", "- saved at epoch 3"]
+)
+def test_a_count_in_a_remark_does_not_part_an_evaluation_from_the_others(remark):
+    form = "Epoch {}\nTrain loss: {:.4f}\nVal loss: {:.4f} {}\n"
+    text = "".join(form.format(n, 2 / n, 3 / n, "" if n % 4 else remark) for n in range(1, 21))
+    has(summary(text), {"steps/last": 20, "loss/val_last": 0.15})
+
+
+@pytest.mark.parametrize(("heading", "rule"), [("┃", "│"), ("│", "│"), ("║", "║")])
+@pytest.mark.parametrize("lacking", ["", "-"])
+def test_a_drawn_table_that_lacks_some_evaluations(heading, rule, lacking):
+    def row(bar, *cells):
+        return bar + "".join(f" {cell:>10} {bar}" for cell in cells) + "\n"
+
+    rows = (row(rule, n, f"{2 / n:.4f}", lacking if n % 2 else f"{3 / n:.4f}") for n in range(1, 21))
+    text = row(heading, "Epoch", "Train Loss", "Val Loss") + "".join(rows)
+    has(summary(text), {"steps/count": 20, "loss/last": 0.1, "loss/val_last": 0.15})
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Epoch {}\n{{'train_loss': {:.4f},\n 'val_acc': 0.5,\n 'val_loss': {:.4f}}}\n",
+        "Epoch {} train_loss {:.4f}±0.012 val_loss {:.4f}+/-0.013 val_acc 0.5\n",
+    ],
+    ids=["pprint", "a spread"],
+)
+def test_what_stands_beside_a_value_hides_no_key(form):
+    text = "Device: cuda\n" + "".join(form.format(n, 2 / n, 3 / n) for n in range(1, 21))
+    has(summary(text), {"steps/last": 20, "loss/last": 0.1, "loss/val_last": 0.15, "score/last": 0.5})
