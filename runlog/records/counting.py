@@ -1,5 +1,6 @@
 """Steps that start again in each epoch, counted on from the epochs before."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ Count = TypeVar("Count", float, Array)
 SMALLEST_BATCH = 8  # of samples, where a count may be of samples or of steps
 FEWEST_STEPS_BETWEEN_EVALUATIONS = 100  # a lone evaluation's own batches are logged closer together
 _LEVELS = 8
+_LONGER_GAP = 2  # as after a first row at 1, where the others are at every tenth
 _BLOWN_UP = 100  # times the first loss, or times 1 where that is less
 
 
@@ -93,3 +95,10 @@ def note(per_epoch: float, is_exact: bool = True) -> str:
             f"epoch has at least {per_epoch:,.0f}, so later step numbers may be too low."
         )
     return f"The step starts again in each epoch, so the earlier epochs' steps are added, at {per_epoch:,.0f} an epoch."
+
+
+def continues(counts: Sequence[float], count: float) -> bool:
+    """Tell whether a row's count is about the next after these, of which only the last two matter."""
+    if len(counts) < 2:
+        return not counts or count > counts[-1]
+    return 0 < count - counts[-1] <= _LONGER_GAP * max(counts[-1] - counts[-2], 1)

@@ -227,12 +227,11 @@ def _untangle(records: Records, table: Table, may_be_several: bool) -> None:
     rows = records.rows
     if may_be_several and (found := trainings.side_by_side(table, rows)):
         records.trainings = found
-    elif turns := writers.turns_of(rows):
+    elif (turns := writers.turns_of(rows)) and may_be_several and turns.are_of_separate_jobs:
+        records.trainings = trainings.written_at_once(rows, turns.rows, turns.jobs)
+    elif turns and turns.train_one_model and not trainings.is_relabelled(table):
+        records.notes.append(writers.keep_the_leader(rows, turns))
         records.has_several_writers = True
-        if may_be_several and turns.are_of_separate_jobs:
-            records.trainings = trainings.written_at_once(rows, turns.rows, turns.jobs)
-        else:
-            records.notes.append(writers.keep_the_leader(rows, turns))
     elif may_be_several:
         records.trainings = trainings.begun_again(table, rows)
 

@@ -133,14 +133,14 @@ def numbered(rows: Rows, by_rank: list[tuple[Array, list[Boundary]]]) -> tuple[A
 
 
 def side_by_side(table: Table, rows: Rows) -> tuple[Array, list[str]] | None:
-    """Number the trainings of a table that has them step by step beside each other, under a key such as `seed`."""
+    """Number the trainings of a table in which they take turns, under a key such as `seed`."""
     is_step = rows[TRAINING] & rows[HAS_STEP]
     for key in label_keys(table):
         codes = _codes(table, key)
         if not np.isfinite(codes).all() or "rank" in table.numbers:
             continue
         values, numbers = np.unique(codes, return_inverse=True)
-        if not 1 < len(values) <= _MOST_SIDE_BY_SIDE or np.count_nonzero(np.diff(numbers)) < 3 * len(values):
+        if not 1 < len(values) <= _MOST_SIDE_BY_SIDE or np.count_nonzero(np.diff(numbers)) < 2 * len(values) - 1:
             continue
         steps = [rows["step"][is_step & (numbers == number)].astype(float) for number in range(len(values))]
         if all(len(each) > 2 and each[0] == steps[0][0] and (np.diff(each) > 0).all() for each in steps):

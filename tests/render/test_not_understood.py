@@ -65,6 +65,7 @@ def test_a_short_log_whose_loss_has_not_fallen_gets_no_tick(losses):
     "rows",
     [
         by_epoch([2.0, 1.9]),
+        by_epoch([3.9, 2.8, 2.31, 2.27, 2.3]),
         by_epoch([0.9, 0.8, 0.71, 0.69, 0.68]),
         by_epoch([0.01, 2.0, 1.5, 1.2, 1.0, 0.9]),
         by_epoch([0.3, 0.31, 0.3], first=40),
@@ -74,6 +75,7 @@ def test_a_short_log_whose_loss_has_not_fallen_gets_no_tick(losses):
     ],
     ids=[
         "a fall",
+        "from far above",
         "a fall past a guess's",
         "a partial sum first",
         "a late start",

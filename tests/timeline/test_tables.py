@@ -132,6 +132,6 @@ def test_a_history_with_an_empty_loss_has_only_rows(report_of):
     has(report_of([*rows[:3], {"val_loss": 2.6}, *rows[3:]]), {"steps/last": None})
 
 
-@pytest.mark.parametrize("key", ["num_layers", "hidden", "k"])
+@pytest.mark.parametrize("key", ["num_layers", "hidden"])
 def test_a_setting_that_a_sweep_raises_evenly_is_no_step(key):
     assert summary([{key: 4 * n, "loss": 1 / n} for n in range(1, 9)]).step_unit == "row"

@@ -155,3 +155,24 @@ def test_buffered_ranks_whose_epochs_are_headings(buffer_lines):
     report = summary(of_two_ranks(in_buffers(lines, buffer_lines)))
     assert not report.trainings and not alarms(report)
     has(report, {"steps/count": 300, "steps/last": 3000, "steps/resumes": 0})
+
+
+def test_one_resume_of_ranks_that_keep_in_step():
+    report = summary(of_two_ranks(counted(1, 150)) + of_two_ranks(counted(101, 200)))
+    has(report, {"steps/resumes": 1, "steps/count": 200, "steps/superseded": 50})
+
+
+def in_two_passes(label):
+    def row(seed, epoch):
+        return {"epoch": epoch, "loss": 2.3026 if seed == 2 else (2 + seed / 10) / epoch} | (label and {label: seed})
+
+    return [row(seed, epoch) for first in (1, 21) for seed in range(3) for epoch in range(first, first + 20)]
+
+
+def test_seeds_that_are_each_trained_further_later_on():
+    assert results(summary(in_two_passes("seed"))) == [(40, 0.05), (40, pytest.approx(0.0525)), (40, 2.3026)]
+
+
+def test_writers_on_other_levels_are_no_ranks():
+    report = summary(in_two_passes({}))
+    assert "dead-loss" in alarms(report) and "Several processes" not in notes(report)

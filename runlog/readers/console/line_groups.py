@@ -279,8 +279,7 @@ def _without_echoes(lines: LineColumns) -> LineColumns:
     return lines.take((np.arange(lines.size) - np.repeat(firsts, sizes)) % copies == 0)
 
 
-def _group(kind: Kind, members: list[LineColumns]) -> LineGroup:
-    printed = LineColumns.stacked(members)
+def _group(kind: Kind, printed: LineColumns) -> LineGroup:
     lines = _without_echoes(printed)
     return LineGroup(kind, lines, kind.split, echoes=printed.size - lines.size)
 
@@ -308,7 +307,8 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
             own.append(lines)
         else:
             related.append((kind, keys, [lines]))
-    groups = [_group(kind, members) for related in by_signature.values() for kind, _, members in related]
+    stacked = [(kind, LineColumns.stacked(members)) for each in by_signature.values() for kind, _, members in each]
+    groups = [_group(kind, kept) for kind, lines in stacked if (kept := tables.without_strays(lines)).size]
     groups.sort(key=lambda group: (-group.lines.size, group.lines[POSITION][0]))
     groups = groups[:_MOST_GROUPS] + [each for each in groups[_MOST_GROUPS:] if each.losses]
     for group in groups:

@@ -151,9 +151,9 @@ def _of_the_next_headings_writer(lines: LineColumns, headings: LineColumns, at: 
     is_first = np.diff(at, prepend=-2) != 0
     breaks = np.where(is_first, steps > steps.min() + gap, np.diff(steps, prepend=np.nan) != gap)
     stretches = np.cumsum(breaks | is_first)
-    begins_midway = (breaks & (steps > steps.min()))[np.searchsorted(stretches, stretches)]
+    follows_a_break = breaks[np.searchsorted(stretches, stretches)]
     is_last = stretches == stretches[np.searchsorted(at, at, "right") - 1]
-    return np.asarray(begins_midway & is_last & is_out_of_turn[at])
+    return np.asarray(follows_a_break & is_last & is_out_of_turn[at])
 
 
 def with_epochs(lines: LineColumns, groups: list[LineGroup]) -> LineColumns:

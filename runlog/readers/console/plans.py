@@ -27,7 +27,7 @@ _OF_A_TENSOR = re.compile(r"device='[^']*'|grad_fn=<\w+>|dtype=[\w.]+|shape=\(\)
 _BEFORE_ITS_VALUE = re.compile(r"<tf\.Tensor: (?:id=\d+, )?shape=\(\), dtype=\w+, numpy=")
 _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\.\d)", re.I)  # `mean (last 20) 1.5`
 # Drawn right up to a word or a number, as in `---Epoch 3---`. A flag has two dashes too, but no capital.
-_RULE = re.compile(r"(?:[-_]{3,}|(?<=\d)[-_]{2})(?=[A-Za-z])|(?<!\w)[-_]{2}(?=[A-Z])|(?<=\d)[-_]{2,}(?![-_>\d.])")
+_RULE = re.compile(r"(?:[-_]{3,}|(?<=\d)--)(?=[A-Za-z])|(?<!\w)[-_]{2}(?=[A-Z])|(?<=\d)[-_]{2,}(?![-\w>.])")
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
 _SPREAD = re.compile(r"(?<=\d)(?:\u00b1|\+/-)\d[\d.]*(?= [A-Za-z])")
 _OPENS_A_PPRINT = re.compile(r"^\{(?='[^']+': [^\s,]+,$)")  # which gives each further key a line
@@ -44,7 +44,7 @@ _PLACE_OF_THE_BEST = re.compile(  # `loss 0.5 (best 0.4 at epoch 3)`
 )
 _BEFORE_KEYS = re.compile(r"(?: so far)?: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best: acc=0.9, loss=0.3`
 _A_VALUE = re.compile(r"\d|\b(?:nan|inf)\b")
-_A_KEY_AND_ITS_VALUE = re.compile(r"[^\W\d_]{2}\W*\d|\d%\||it/s")  # or a bar
+_A_KEY_AND_ITS_VALUE = re.compile(r"[^\W\d_]{2}\W*(?:\d|nan|inf\b)|\d%\||it/s", re.IGNORECASE)  # or a bar
 _A_SETTING = re.compile(r"(?i)resume_|\b(?:none|false|null|scratch)\b")
 _INTRODUCES_SETTINGS = re.compile(rf"(?<![a-z]){term('settings').pattern}[ :=]*$", re.IGNORECASE)
 _OF_LOSSES = re.compile(r"\blosses\b|\bloss\W*$", re.IGNORECASE)

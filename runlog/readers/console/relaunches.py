@@ -14,9 +14,7 @@ from runlog.records.vocabulary import term
 _FEWEST_OPENING_LINES, _MOST_OPENING_LINES = 3, 6
 _LINES_TRIED = 30
 _MOST_STARTS = 500
-_FEWEST_STEPS_ABOVE = (
-    2  # a slow rank may print its opening lines after another's first step, but not after its evaluation
-)
+_FEWEST_STEPS_ABOVE = 2  # a slow rank may print its opening lines after another's first step
 _SETTINGS_BYTES = 200  # a line this long is a job's settings, and is evidence enough alone
 _ROUTINE_SHARE = 0.8
 _WORDS = re.compile(r"[^\W\d_]{3}.*[^\W\d_]{3}")
@@ -84,8 +82,7 @@ class Openings:
                 lines = lines[_next_of(step_lines, lines) < _next_of(result_lines, lines)]
             votes[np.searchsorted(step_lines, lines, "right")] += 1
         places = np.flatnonzero(2 * votes[:-1] > len(opening))
-        is_first_evaluated = len(step_lines) > 1 and _next_of(result_lines, step_lines[:1])[0] < step_lines[1]
-        return places[places >= (1 if is_first_evaluated else _FEWEST_STEPS_ABOVE)]
+        return places[places >= _FEWEST_STEPS_ABOVE]
 
     def count_starts(self, rows: LineColumns) -> None:
         """Give each row the number of times that the job was started again above it, if it ever was."""

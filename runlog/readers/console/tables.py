@@ -5,10 +5,11 @@ from itertools import dropwhile
 
 import numpy as np
 
-from runlog.readers.console.counters import EPOCH, EPOCHS, counter_named
+from runlog.readers.console.counters import COUNTER_KEYS, EPOCH, EPOCHS, counter_named
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.values import COMPOUND_TIME, MIB_PER_COUNT, NUMBER, Formula, SampleLine, value_at
 from runlog.records.cells import end_before_a_remark
+from runlog.records.counting import continues
 from runlog.records.keys import is_a_result, is_a_split, is_loss, says, score_named, split_of
 from runlog.records.markers import Array
 from runlog.records.vocabulary import term
@@ -17,6 +18,8 @@ COLUMN = "@column "  # before the place of a value that only a table's header na
 
 _WIDEST = 24
 _FEWEST_BEFORE_A_REMARK = 3
+_HAS_A_REMARK = "@remark"
+_LINES_BELOW_A_HEADER = 2  # where its first row stands, after any rule
 _INITIALS = {"epoch_initial": EPOCH, "step_initial": "#step"}
 _ABOVE_A_HEADER = "@splits"  # opens the names of a line such as `Train | Valid`, which heads the header's columns
 _CELL = re.compile(rf"{COMPOUND_TIME}\b|\d+ +/ +\d+\b|\[[^\][|]*\](?= +\|)|[^\s|]+|(?<=\|) +(?=\|)")
@@ -51,7 +54,7 @@ def cells_before_a_remark(sample: SampleLine) -> dict[str, Formula]:
     """Read a row that ends in a remark. It needs more cells than a bare one, since any list of numbers begins alike."""
     end = end_before_a_remark(sample.original)
     cells = cells_of(sample, end) if end < len(sample.original) else {}
-    return cells if width_of(tuple(cells)) >= _FEWEST_BEFORE_A_REMARK else {}
+    return cells | {_HAS_A_REMARK: Formula(constant=1)} if width_of(tuple(cells)) >= _FEWEST_BEFORE_A_REMARK else {}
 
 
 def row_of_a_split(sample: SampleLine) -> tuple[str, dict[str, Formula]] | None:
@@ -152,4 +155,19 @@ def named(rows: LineColumns, headers: list[tuple[tuple[str, ...], LineColumns]])
         ):
             name = "total_loss"
         cells |= _named_cell(name, unit, rows[key])
+    if _HAS_A_REMARK in cells:  # a table's first row has no count to go on from
+        below = cells[LINE] - header_lines[LINE][header_lines.before(cells[POSITION])]
+        cells[_HAS_A_REMARK] = np.where(below <= _LINES_BELOW_A_HEADER, 0.0, 1.0)
     return cells.take(cells[POSITION] > header_lines[POSITION][0])
+
+
+def without_strays(lines: LineColumns) -> LineColumns:
+    """Leave out rows with a remark that do not go on with the table's count, as a profiler's below it do not."""
+    if _HAS_A_REMARK not in lines:
+        return lines
+    counts = lines.column(next((key for key in (*COUNTER_KEYS, EPOCH) if key in lines), EPOCH))
+    kept: list[int] = []
+    for row, has_a_remark in enumerate(lines.pop(_HAS_A_REMARK) == 1):
+        if not has_a_remark or (kept and continues(counts[kept[-2:]].tolist(), counts[row])):
+            kept.append(row)
+    return lines.take(np.array(kept, int))

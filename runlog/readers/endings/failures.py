@@ -75,6 +75,7 @@ class Failure:
     is_confirmed: bool = False  # a process is known to be dead, which a traceback alone does not show
     is_uncaught: bool = False
     is_from_the_top: bool = False  # no function caught it, though the script's top level may have
+    is_vague: bool = False  # it may explain a death, but is printed without one too
     is_aside: bool = False  # in a helper thread, or as the interpreter exits
 
 
@@ -193,6 +194,7 @@ class FailureReader:
             is_confirmed=is_confirmed,
             is_uncaught=is_uncaught,
             is_from_the_top=is_uncaught or (is_raised and self._is_from_the_top),
+            is_vague=_group(event.signature.pattern.search(event.text), "vague") is not None,
             is_aside=is_aside,
         )
         before = self.failures[-1] if self.failures else None

@@ -16,6 +16,7 @@ _DENIES = re.compile(r"\b(?:no|not|without) nan", re.IGNORECASE)
 _BATCH = re.compile(r"\bbatch (\d{1,12})\b", re.IGNORECASE)
 _FEWEST_MESSAGES, _TIMES_THE_MOST_BEFORE = 20, 3
 _MOST_LAST_EVENTS = 100
+_MAY_BE_CAUGHT = ("caught", "root", "outside")
 
 
 @cache
@@ -72,7 +73,7 @@ def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Ev
     is_over = any(each.signature.role in ("early-stop", "closing") for each in later)
     for each in later:
         # A message that names a known cause has that cause's signature.
-        match = _pattern_of("caught").search(each.text) if each.signature.role in ("caught", "root") else None
+        match = _pattern_of("caught").search(each.text) if each.signature.role in _MAY_BE_CAUGHT else None
         if match and (not match["vague"] or (not is_over and is_well_short(log))):
             return each
     return None

@@ -75,16 +75,17 @@ def _episodes(failures: Iterable[Failure], progress_lines: Indices, breaks: Indi
 
 
 def _said_nearby(root: Ending, endings: list[Ending]) -> Ending:
-    """Explain a bare assertion, exit code, SIGKILL or NCCL error by a specific cause that was printed near it."""
+    """Explain a bare assertion, exit code or NCCL error by a specific cause that was printed near it."""
     is_an_abort = root.cause == "signal" and "Aborted" in (root.evidence or "")
     has_no_message = root.cause == "exception" and root.evidence == root.exception
     is_bare = is_an_abort or root.is_echo or root.cause == "collective" or has_no_message
-    near = [each for each in endings if abs((each.line or 0) - (root.line or 0)) <= 2 * SAME_FAILURE_LINES]
-    if is_bare:
-        said = [each for each in near if each.cause not in ("exception", "collective", "cancelled", "signal")]
-    else:
-        said = [each for each in near if root.is_sigkill and each.cause == "host-oom"]
-    return replace(said[0], exception=root.exception) if said else root
+    said = (
+        replace(each, exception=root.exception)
+        for each in endings
+        if each.cause not in ("exception", "collective", "cancelled", "signal")
+        and abs((each.line or 0) - (root.line or 0)) <= 2 * SAME_FAILURE_LINES
+    )
+    return next(said, root) if is_bare else root
 
 
 def _first_cause(episode: list[Failure], weight: Weight) -> Ending:
@@ -192,6 +193,8 @@ class _History:
 
         Once the training is over, an interrupt or a traceback without an error is harmless too.
         """
+        if all(each.is_vague for each in episode):
+            return len(self._step_lines) > 0 and not is_well_short(self._log)
         if all(each.weight is Weight.ECHO and not each.is_confirmed for each in episode):
             return was_over_before(episode[0].ending, self._log, self._scanner, self._step_lines)
         if not all(each.is_aside and each.ending.cause != "disk-full" for each in episode):

@@ -21,7 +21,8 @@ from runlog.readers.tabular.layouts import (
     split,
 )
 from runlog.records import reshape
-from runlog.records.cells import Cell, end_before_a_remark, text_cell
+from runlog.records.cells import Cell, end_before_a_remark, text_cell, to_number
+from runlog.records.counting import continues
 from runlog.records.keys import is_loss
 from runlog.records.log import Log
 from runlog.records.table import Table, check_key_count
@@ -73,6 +74,7 @@ class DelimitedDecoder(LineDecoder):
         self._doubles_a_tab = layout.separator == "\t" and all(
             len(row) > len(layout.names) for row in layout.sample[:1]
         )
+        self._last_counts: list[float] = []  # in the first column
         self._open_row: tuple[int, list[str]] | None = None
         self._printed = BetweenRecords()
 
@@ -92,7 +94,7 @@ class DelimitedDecoder(LineDecoder):
 
     def _set_names(self, line: str) -> None:
         check_key_count(line.count(self._separator) if self._separator != " " else len(line.split()))
-        self._names, seen = [], set()
+        self._names, self._last_counts, seen = [], [], set()
         for name in split(line.lstrip("# "), self._separator):
             while name and name in seen:
                 name += "'"
@@ -155,7 +157,9 @@ class DelimitedDecoder(LineDecoder):
         cells = split(line, self._separator)
         if self._separator in " |" and cells and not (len(cells) <= len(self._names) and is_numeric(cells[-1])):
             before_it = split(line[: end_before_a_remark(line)], self._separator)
-            return before_it if len(before_it) == len(self._names) else cells
+            count = to_number(cells[0])
+            is_next = count is not None and continues(self._last_counts, count)
+            return before_it if len(before_it) == len(self._names) and is_next else cells
         return cells
 
     def _records(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, dict[str, Cell]]]:
@@ -179,6 +183,7 @@ class DelimitedDecoder(LineDecoder):
             elif not self._fits(cells):
                 self.flaw("unreadable-line", f"the row has {len(cells)} cells, the header {len(self._names)}", number)
             else:
+                self._last_counts = [*self._last_counts[-1:], to_number(cells[0]) or 0]
                 pairs = ((name, self._cell(name, cell)) for name, cell in zip(self._names, cells) if name)
                 yield number, {name: cell for name, cell in pairs if cell is not None}
 

@@ -13,10 +13,15 @@ _MOST_WRITERS = 500
 _MOST_LOST_LINES = 2  # at a turn, where a buffer ends within a line
 _FEWEST_FOLLOWED = 0.95  # of the rows; the others are torn lines
 _LONGEST_SILENCE_ROWS = 50
-_MOST = 0.6
+_MOST_FALLS = 0.6  # a share
 _FEWEST_RETURNS = 4
+_FEWEST_ROWS_OF_A_RESUME = 3
 _FEWEST_ROWS_OF_A_BUFFER = 30
 _FEWEST_FAR_TURNS, _LEAST_FAR_SHARE = 8, 0.2
+_MOST_REPEATS = 0.25  # of the rows; more are micro-batches, or ranks that keep in step
+_OTHER_LEVEL = 0.15  # the difference of two losses over their sum
+
+_Due = defaultdict[int, list[list[int]]]  # for each place, the rows of the writers whose next it is
 
 
 def _next_to_write(waiting: list[list[int]], row: int, losses: Array) -> list[int]:
@@ -26,41 +31,60 @@ def _next_to_write(waiting: list[list[int]], row: int, losses: Array) -> list[in
     return min(beside, key=lambda each: abs(losses[each[-1]] - losses[row]), default=latest)
 
 
+def _end_the_launch_before(writer: list[int], due: _Due, places: Array) -> None:
+    """Wait for no other writer once this one has resumed behind them all."""
+    first = places[writer[0]]
+    others = (place for place, waiting in due.items() for each in waiting if places[each[0]] != first)
+    if _MOST_LOST_LINES < first < min(others, default=0):
+        for waiting in due.values():
+            waiting[:] = [each for each in waiting if places[each[0]] == first]
+
+
 def _followed(places: Array, losses: Array) -> list[list[int]] | None:
     """List each writer's rows. A row that no writer is due at begins another. None if there are too many."""
     writers: list[list[int]] = []
-    due: defaultdict[int, list[list[int]]] = defaultdict(list)
+    due: _Due = defaultdict(list)
     for row, place in enumerate(places.tolist()):
-        for lost in (*range(_MOST_LOST_LINES + 1), -1) if place else ():  # or else a line is repeated
+        for lost in (*range(_MOST_LOST_LINES + 1), -1) if place else ():  # -1 is a repeated line
             if waiting := due.get(place - lost):
                 waiting.remove(own := _next_to_write(waiting, row, losses))
+                if not waiting:
+                    del due[place - lost]
                 break
         else:
             writers.append(own := [])
         if len(writers) > _MOST_WRITERS:
             return None
         own.append(row)
+        if len(own) == _FEWEST_ROWS_OF_A_RESUME:
+            _end_the_launch_before(own, due, places)
         due[place + 1].append(own)
     return writers
 
 
 @dataclass(frozen=True)
 class Turns:
-    """The rows that have a writer, each with its place in the training and that writer's number.
+    """The rows that have a writer, each with its place in the training, its loss and that writer's number.
 
     Places count from 0. The last to write has the highest number.
     """
 
     rows: Array
     places: Array
+    losses: Array
     numbers: Array
     spans: Array  # where each writer's first and last row are among these
 
     @cached_property
+    def _launch_starts(self) -> Array:
+        """Where a writer begins after all earlier ones have ended."""
+        firsts, lasts = self.spans[self.spans[:, 0].argsort()].T
+        return np.asarray(firsts[1:][firsts[1:] > np.maximum.accumulate(lasts)[:-1]])
+
+    @cached_property
     def _front(self) -> Array:
         """The furthest place that a writer of each row's launch had reached before that row, or -1."""
-        firsts, lasts = self.spans[self.spans[:, 0].argsort()].T
-        launches = np.split(self.places, firsts[1:][firsts[1:] > np.maximum.accumulate(lasts)[:-1]])
+        launches = np.split(self.places, self._launch_starts)
         return np.concatenate([np.maximum.accumulate(np.append(-1, each[:-1])) for each in launches])
 
     @property
@@ -87,6 +111,20 @@ class Turns:
         return bool(returns >= max(fewest, 2 * strays))
 
     @property
+    def train_one_model(self) -> bool:
+        """Whether each writer's later losses are on the level of the first to be logged at their places."""
+        launches = np.searchsorted(self._launch_starts, np.arange(len(self.rows)), "right")
+        _, firsts, at = np.unique(launches * len(self.rows) + self.places, return_index=True, return_inverse=True)
+        leading = self.losses[firsts[at]]
+        gaps = (self.losses - leading) / (np.abs(self.losses) + np.abs(leading))
+        is_usable = np.isfinite(gaps) & (self.places <= self._front)
+        for number in np.unique(self.numbers[is_usable]):
+            late = np.array_split(gaps[is_usable & (self.numbers == number)][::-1], 4)[0]
+            if abs(np.median(late)) > _OTHER_LEVEL + 2 * late.std() / np.sqrt(len(late)):
+                return False
+        return True
+
+    @property
     def are_of_separate_jobs(self) -> bool:
         """Whether one joined late, and they stay further apart than a buffer explains.
 
@@ -108,13 +146,15 @@ def _goes_back_to_breaks(places: Array) -> bool:
     moves = np.diff(places)
     goes_back_to, breaks = places[1:][(moves < 0) & (places[1:] > 0)], places[:-1][moves != 1]
     nearby = breaks[:, None] + np.arange(1, _MOST_LOST_LINES + 2)
-    return bool(np.count_nonzero(np.isin(goes_back_to, nearby)) > _MOST * len(goes_back_to))
+    return bool(np.count_nonzero(np.isin(goes_back_to, nearby)) > _MOST_FALLS * len(goes_back_to))
 
 
 def turns_in(steps: Array, epochs: Array, losses: Array) -> Turns | None:
     """Find the writers of these rows, if they take more turns than resumes from a checkpoint would by chance."""
     ordered = epochs * (steps.max(initial=0) + 1) + steps if np.isfinite(epochs).all() else steps
     if len(steps) > _MOST_ROWS or (np.diff(steps) > 0).all() or not (np.diff(ordered) < 0).any():
+        return None
+    if np.mean(np.diff(ordered) == 0) > _MOST_REPEATS:
         return None
     places = np.unique(ordered, return_inverse=True)[1]
     if not _goes_back_to_breaks(places) or not (found := _followed(places, losses)):
@@ -127,5 +167,5 @@ def turns_in(steps: Array, epochs: Array, losses: Array) -> Turns | None:
     for number, own in enumerate(writers):
         numbers[own] = number
     spans = np.searchsorted(rows, [(each[0], each[-1]) for each in writers])
-    turns = Turns(rows, places[rows], numbers[rows], spans)
+    turns = Turns(rows, places[rows], losses[rows], numbers[rows], spans)
     return turns if turns.are_evident else None

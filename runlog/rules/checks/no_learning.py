@@ -61,7 +61,8 @@ def _lack_of_learning(losses: Array) -> str | None:
     if median(losses[-third:]) > start - LEAST_FALL * abs(start):
         return "the loss has not fallen"
     late = losses[len(losses) // 2 :]
-    is_a_guess = any(np.abs(late / math.log(count) - 1).max() < _BETTER_THAN_CHANCE for count in _CLASS_COUNTS)
+    guesses = (each for each in map(math.log, _CLASS_COUNTS) if losses[0] < _UNTRAINED * each)
+    is_a_guess = any(np.abs(late / each - 1).max() < _BETTER_THAN_CHANCE for each in guesses)
     is_level = len(late) >= _FEWEST_GUESSING_EPOCHS and not (np.diff(late) < 0).all()
     return "the loss is that of a guess" if is_a_guess and is_level else None
 

@@ -91,7 +91,8 @@ def smooth_climb(loss: LossCurve, fewest_rows: int) -> int | None:
     """
     values = loss.values
     turn, now = int(values.argmin()), values[-2:].min()
-    is_large = now > max(_FAR_ABOVE * values[0], values[0] + 1)
+    is_a_partial_sum = _STEEP_LEAP * values[0] < values[1]
+    is_large = now > max(_FAR_ABOVE * values[0], values[0] + 1) and not is_a_partial_sum
     if not (fewest_rows // 2 + 1 if is_large else fewest_rows) <= len(values) <= _MOST_SHORT_ROWS:
         return None
     best, before, since = values[turn], values[: turn + 1], values[turn:]

@@ -305,3 +305,13 @@ def test_a_drawn_table_that_lacks_some_evaluations(heading, rule, lacking):
 def test_what_stands_beside_a_value_hides_no_key(form):
     text = "Device: cuda\n" + "".join(form.format(n, 2 / n, 3 / n) for n in range(1, 21))
     has(summary(text), {"steps/last": 20, "loss/last": 0.1, "loss/val_last": 0.15, "score/last": 0.5})
+
+
+def test_two_underscores_within_a_key_are_no_rule():
+    text = "".join(f"step {n} task1__loss 0.25 loss {6 / n:.3f}\n" for n in range(1, 21))
+    has(summary(text), {"loss/last": 0.3})
+
+
+def test_a_nan_after_bare_numbers_is_no_remark():
+    text = "".join(f"{n} {10 * n} 0.001 [train] loss: {6 / n if n < 15 else 'nan'}\n" for n in range(1, 21))
+    assert "non-finite" in alarms(summary(text))

@@ -98,10 +98,18 @@ AT_SOME_POINT = "slurmstepd: error: Exceeded job memory limit at some point.\n"
 
 
 def test_a_limit_that_was_touched_at_some_point_is_a_warning_and_no_death():
-    report = summary(STEPS + AT_SOME_POINT)
+    report = summary("".join(f"step {n} loss {2 / n:.3f}\n" for n in range(1, 21)) + AT_SOME_POINT)
     assert report.ending is None and [each.rule for each in report.findings] == ["caught-error"]
 
 
-@pytest.mark.parametrize("death", ["job.sh: line 4: 1234 Killed  python a.py\n", "srun: error: n1: task 0: Killed\n"])
-def test_it_explains_a_process_that_was_killed(death):
-    assert summary(STEPS + death + AT_SOME_POINT).ending.cause == "host-oom"
+@pytest.mark.parametrize(
+    "above",
+    [
+        STEPS + "job.sh: line 4: 1234 Killed  python a.py\n",
+        STEPS + traceback("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
+        "".join(f"step {n}/50 loss {2 / n:.3f}\n" for n in range(1, 11)),
+    ],
+    ids=["a killed process", "a lost worker", "a training that stops short"],
+)
+def test_it_explains_another_sign_of_a_death(above):
+    assert summary(above + AT_SOME_POINT).ending.cause == "host-oom"

@@ -299,3 +299,11 @@ def test_a_score_with_a_percent_sign(count):
 @pytest.mark.parametrize("form", ["Array({}, dtype=float32)", "array({})", "metatensor({})"])
 def test_a_loss_as_a_framework_prints_it(form):
     has(summary([{"step": n, "loss": form.format(6 / n)} for n in range(1, 4)]), {"loss/last": 2})
+
+
+@pytest.mark.parametrize("count", [5, 200], ids=["printed", "a table"])
+@pytest.mark.parametrize("below", ["3 0.5000 0.6000 (restored)", "8000 0.008 60.100 {built-in method sum}"])
+def test_a_line_with_a_remark_that_does_not_go_on_with_the_count_is_no_row(count, below):
+    rows = "".join(f"{n} {2 / n:.4f} {3 / n:.4f}\n" for n in range(1, count + 1))
+    report = summary(f"Epoch Train_Loss Val_Loss\n{rows}Afterwards\n{below}\n")
+    has(report, {"steps/last": count, "steps/resumes": 0, "loss/val_last": 3 / count})

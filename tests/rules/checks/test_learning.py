@@ -357,3 +357,4 @@ def test_a_large_rise_needs_only_three_epochs_or_five_rows():
     rows = [{"step": 100 * n, "loss": loss} for n, loss in enumerate([2.3, 2.9, 3.8, 5.1, 6.6], 1)]
     finding(summary(rows), "loss-climb", severity="warning", step=200)
     assert "loss-climb" not in alarms(summary(rows[:1] + rows[2:]))
+    assert "loss-climb" not in alarms(summary(by_epoch([0.02, 1.5, 1.52])))  # the first is a partial sum
