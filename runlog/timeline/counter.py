@@ -51,7 +51,9 @@ def count_across_epochs(rows: Rows) -> tuple[float, bool] | None:
     steps, epochs, totals = own["step"].astype(float), own["epoch"], own.get("total_steps")
     if not starts_again_in_each_epoch(steps, epochs):
         return None
-    is_stated = bool((steps <= totals).all() and (totals[-1] <= 4 * steps.max() + 4 or (steps == steps[0]).all()))
+    # A total far beyond where every epoch ends counts something else, such as samples.
+    is_within_reach = totals[-1] <= 2 * (steps.max() + (counting.usual_gap(steps) or steps.max()) + 1)
+    is_stated = bool((steps <= totals).all() and (is_within_reach or (steps == steps[0]).all()))
     first_epoch = counting.first_epoch(epochs)
     if is_stated:
         latest = np.maximum(np.searchsorted(leading, np.arange(rows.size), "right") - 1, 0)

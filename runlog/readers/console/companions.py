@@ -10,7 +10,17 @@ from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import STEP_TIME_KEY
 from runlog.readers.console.placing import aligned
 from runlog.readers.console.prefixes import CLOCK_KEY
-from runlog.records.keys import is_held_out, is_loss, is_some_time, loss_kind, normalise, says, without_idle_words
+from runlog.readers.console.stated_places import state_trainings_step
+from runlog.records.keys import (
+    is_held_out,
+    is_loss,
+    is_some_time,
+    loss_kind,
+    normalise,
+    says,
+    score_named,
+    without_idle_words,
+)
 from runlog.records.markers import Array, is_number, is_written
 from runlog.records.series import TIME_KEY
 from runlog.records.vocabulary import FIELD_WORDS, term
@@ -84,6 +94,12 @@ def _is_a_worse_time(key: str, own_times: list[str]) -> bool:
     return is_some_time(key) or not all(map(is_some_time, own_times))
 
 
+def _has_only_held_out_scores(group: LineGroup) -> bool:
+    kinds = {key: score_named(key) for key in group.scores}
+    are_held_out = (is_held_out(key) or (kind and kind.measured_on == "held-out data") for key, kind in kinds.items())
+    return bool(kinds) and not group.training_losses and all(are_held_out)
+
+
 def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
     """Add the keys that the steps lack, from lines that come with each of them."""
     # Where the steps have only a part of the loss, the other parts must be weighed with it.
@@ -93,6 +109,8 @@ def add_values(groups: list[LineGroup], steps: LineColumns) -> None:
         is_unused = group.use in ("passed over", "peak memory", "gives the step") and group.is_record
         if not is_unused or group.is_evaluation or (at := _rows_of(group, steps)) is None:
             continue
+        if (at < 0).any() and _has_only_held_out_scores(group) and state_trainings_step(group.lines, steps):
+            continue  # some fall between the logged steps, so they need rows of their own
         for key in group.lines.own_keys():
             is_a_place = key in (STEP, TOTAL_STEPS, EPOCH, EPOCHS, "rank")
             is_a_rival = (is_loss(key) and not lacks_a_total) or (key not in steps and _is_a_worse_time(key, own_times))

@@ -9,6 +9,7 @@ from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN
+from runlog.readers.console.stated_places import state_trainings_step
 from runlog.records.keys import is_held_out, is_loss, loss_kind, of_line, says, split_of
 from runlog.records.markers import Array, is_number, is_written
 
@@ -40,7 +41,8 @@ def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
     totals = lines.column(TOTAL_STEPS)
     has_own_total = np.isfinite(totals).any() and not np.isin(totals, steps.column(TOTAL_STEPS)[[0, -1]]).any()
     is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)
-    if not (has_own_total or np.count_nonzero(is_same_pass) > 0.4 * lines.size):
+    shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and not state_trainings_step(lines, steps)
+    if not (has_own_total or shows_each_batch):
         return lines
     gaps = np.diff(lines[STEP], append=-1)
     is_whole = (lines[STEP] >= totals - 1) & (gaps <= 0)
@@ -172,6 +174,8 @@ def _candidates(groups: list[LineGroup], steps: LineColumns) -> Iterator[_Losses
         if group.losses and not group.is_a_setting and group.use != "training bar":
             lines = _whole_evaluations(group, steps) if group.is_evaluation else group.lines
             lines = _of_this_run(lines, steps)
+            if group.kind.dialect and group.is_evaluation:  # its lines are one group whatever their keys
+                lines = lines.take(np.any([is_written(lines.column(key)) for key in group.losses], axis=0))
             if lines.size and (losses := _held_out_losses(group, lines)):
                 yield _Losses(_merit(lines, list(losses), steps), group, lines, losses)
 

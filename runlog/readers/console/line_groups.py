@@ -198,6 +198,8 @@ def _counters_among(parts: Mapping[Kind, LineColumns]) -> set[str]:
 
 def _signature(kind: Kind, may_count: set[str]) -> tuple[object, ...]:
     counters = frozenset(key for key in kind.keys if key in may_count or _closes_a_run(key))
+    if kind.role == "heading" and EPOCHS in kind.keys:  # Keras's `Epoch 1/1` may stand below a loop's own heading
+        counters |= {EPOCHS}
     if FRACTION in kind.keys and not counters and any(map(is_loss, kind.keys)):  # other work may be counted so too
         counters = frozenset([FRACTION])
     return kind.role, kind.dialect, kind.split, kind.label, kind.is_dictionary, kind.role == "bar" or counters

@@ -8,6 +8,7 @@ from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN, OVERALL
+from runlog.readers.console.stated_places import state_trainings_step
 from runlog.records.keys import is_held_out, says, score_named, split_of
 from runlog.records.markers import Array, is_written
 
@@ -27,6 +28,8 @@ def _evaluation_starts(lines: LineColumns, steps: LineColumns) -> Array:
     """Find the first line of each evaluation: one after other steps, or with another count of training's."""
     is_new = np.diff(steps.before(lines[POSITION]), prepend=-2) != 0
     is_new |= np.abs(np.diff(lines.column(EPOCH), prepend=np.nan)) > 0
+    if state_trainings_step(lines, steps):
+        is_new |= np.diff(lines[STEP], prepend=np.nan) > 0
     return np.flatnonzero(is_new)
 
 
@@ -39,6 +42,7 @@ def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
     may_have_more = TOTAL_STEPS not in lines and (lines.column(STEP) == 0).all()
     shows_one_batch = stays_at_one_count and (has_means or is_short_of_its_total or may_have_more)
     shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and group.counter != "#global"
+    shows_each_batch = shows_each_batch and not state_trainings_step(lines, steps)
     return group.kind.role == "bar" or bool(shows_one_batch or shows_each_batch)
 
 
@@ -149,9 +153,10 @@ def _sums_up(whole: LineGroup, parts: LineGroup, steps: LineColumns) -> bool:
 
 
 def _with_a_score(group: LineGroup) -> LineGroup:
-    """Leave out an evaluation's lines that only tell how far it is."""
+    """Leave out an evaluation's lines that only tell how far it is, or only give its loss."""
     has_one = np.any([is_written(group.lines[key]) for key in group.scores], axis=0)
-    return group if has_one.all() or not has_one.any() or group.use != "passed over" else group.part(has_one)
+    may_be_cut = group.use in ("passed over", "evaluations")
+    return group.part(has_one) if may_be_cut and has_one.any() and not has_one.all() else group
 
 
 def rows_of(groups: list[LineGroup], steps: LineColumns) -> list[LineColumns]:

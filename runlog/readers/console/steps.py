@@ -6,7 +6,6 @@ import numpy as np
 
 from runlog.model.units import plural
 from runlog.readers.console import (
-    by_epoch,
     closing_summary,
     companions,
     evaluations,
@@ -17,6 +16,7 @@ from runlog.readers.console import (
     running_means,
     running_sums,
     scores,
+    stated_places,
 )
 from runlog.readers.console.bars import TOTAL
 from runlog.readers.console.counters import EPOCH, EPOCHS, STEP, TOTAL_STEPS
@@ -190,7 +190,8 @@ def _of_stage(groups: list[LineGroup]) -> Steps:
     others += evaluations.ruined_test(groups, rows)
     others += scores.rows_of(groups, rows)
     if not counts_like_steps:
-        by_epoch.place(others, groups, rows)
+        stated_places.place_by_epoch(others, groups, rows)
+    stated_places.place_by_step(others, groups, rows)
     for key in [key for key in rows if key.endswith(MEAN) and not says(key, "time")]:
         del rows[key]
     losses = [key for key in rows.own_keys() if is_loss(key) and not is_held_out(key)]

@@ -315,3 +315,25 @@ def test_two_underscores_within_a_key_are_no_rule():
 def test_a_nan_after_bare_numbers_is_no_remark():
     text = "".join(f"{n} {10 * n} 0.001 [train] loss: {6 / n if n < 15 else 'nan'}\n" for n in range(1, 21))
     assert "non-finite" in alarms(summary(text))
+
+
+def test_a_dialects_evaluation_with_its_loss_and_its_score_on_lines_of_their_own():
+    text = ""
+    for step in range(101):
+        if step % 25 == 0:
+            text += f"{step} val {9 - step / 20:.4f}\n{step} hella {0.25 + step / 1000:.4f}\n"
+        text += f"{step} train {9 - step / 20:.6f}\n"
+    report = summary(text)
+    has(report, {"loss/val_last": 4, "score/last": 0.35, "score/best_step": 100})
+    assert report.fields["val_loss"]["key"] == "val_loss"
+
+
+def test_a_total_of_samples_beside_a_count_of_batches_is_no_length_of_an_epoch():
+    form = "Epoch [{}/3] Step [{}/400] Loss {:.4f}\n"
+    text = "".join(form.format(epoch, step, 9 / (100 * epoch + step)) for epoch in (1, 2, 3) for step in range(1, 101))
+    has(summary(text), {"steps/last": 300})
+
+
+def test_calls_of_fit_for_one_epoch_below_a_loops_own_heading():
+    form = "~~~ epoch:{} ~~~\nEpoch 1/1\n80/80 [======] - 4s 50ms/step - loss: {:.4f}\n"
+    has(summary("".join(form.format(n, 2 / n) for n in range(1, 6))), {"steps/last": 400, "loss/last": 0.4})
