@@ -93,7 +93,7 @@ def _signal_in(match: re.Match[str] | None) -> str | None:
 
 
 def _ending_of(event: Event, is_expandable_set: bool) -> Ending:
-    signature, match = event.signature, event.signature.pattern.search(event.text)
+    signature, match = event.signature, event.signature.search(event.text)
     exception, message = exception_in(event.text)
     rank = _group(match, "rank") or rank_in(event.text)
     cause: Cause = signature.cause
@@ -194,7 +194,7 @@ class FailureReader:
             is_confirmed=is_confirmed,
             is_uncaught=is_uncaught,
             is_from_the_top=is_uncaught or (is_raised and self._is_from_the_top),
-            is_vague=_group(event.signature.pattern.search(event.text), "vague") is not None,
+            is_vague=_group(event.signature.search(event.text), "vague") is not None,
             is_aside=is_aside,
         )
         before = self.failures[-1] if self.failures else None

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from runlog.readers.endings.closings import is_well_short
-from runlog.readers.endings.signatures import Event, Scanner, signatures
+from runlog.readers.endings.signatures import Event, Scanner, Signature, signatures
 from runlog.readers.endings.whereabouts import rank_in
 from runlog.records.log import Log, Remark
 from runlog.records.markers import Indices
@@ -20,8 +20,8 @@ _MAY_BE_CAUGHT = ("caught", "root", "outside")
 
 
 @cache
-def _pattern_of(role: str) -> re.Pattern[str]:
-    return next(each.pattern for each in signatures() if each.role == role)
+def _signature_for(role: str) -> Signature:
+    return next(each for each in signatures() if each.role == role)
 
 
 def _said(event: Event) -> str:
@@ -44,7 +44,7 @@ def _tells_of_nan(event: Event) -> bool:
 def _tells_of_a_failed_step(event: Event) -> bool:
     """A message that names a known cause, such as a lack of memory, has that cause's signature."""
     is_an_error = event.signature.role in ("failed-step", "root")
-    return is_an_error and _pattern_of("failed-step").search(event.text) is not None
+    return is_an_error and _signature_for("failed-step").search(event.text) is not None
 
 
 def _have_gaps(messages: list[Event]) -> bool:
@@ -73,7 +73,7 @@ def _caught_at_the_end(log: Log, events: list[Event], step_lines: Indices) -> Ev
     is_over = any(each.signature.role in ("early-stop", "closing") for each in later)
     for each in later:
         # A message that names a known cause has that cause's signature.
-        match = _pattern_of("caught").search(each.text) if each.signature.role in _MAY_BE_CAUGHT else None
+        match = _signature_for("caught").search(each.text) if each.signature.role in _MAY_BE_CAUGHT else None
         if match and (not match["vague"] or (not is_over and is_well_short(log))):
             return each
     return None

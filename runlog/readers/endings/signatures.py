@@ -44,6 +44,11 @@ _EXCEPTION = re.compile(
     r"(?<![\w.\"/`(])(?:\w+\.)*((?:[A-Z_]\w*)?(?:Error|Exception|Interrupt|StopIteration))(?:\((\w+)\))?(?::\s*|\s*$)"
     r"|(?<![\w.\"/`(])(?:[a-z_]\w*\.)+([A-Z][a-z]\w+)(?:: |$)"
 )
+# What Kubernetes, Compose, srun, mpirun, Ray and Python's default logger put before every line.
+_PREFIXES = re.compile(
+    r"(?:\d{4}-\d\d-\d\dT[\d:.]+Z |[\w.-]+[-_]\d+ +\| | *\d+: |\[\d+,\d+\]<std...>:|\(\w+ pid=[^)]*\) "
+    r"|(?:INFO|WARNING|ERROR):[\w.]+:)+"
+)
 _MOST_EVENTS = 100_000  # the latest are kept, since the last attempt matters most
 _MOST_LAYOUTS = 50_000
 _LONGEST_BYTES = 4000
@@ -59,6 +64,11 @@ class Signature:
     cause: Cause = "exception"
     is_fatal: bool = False
 
+    def search(self, line: str) -> re.Match[str] | None:
+        """Match the line, or else the message after its prefixes."""
+        prefixes = _PREFIXES.match(line)
+        return self.pattern.search(line) or (prefixes and self.pattern.search(line[prefixes.end() :]))
+
 
 @cache
 def signatures() -> list[Signature]:
@@ -67,7 +77,7 @@ def signatures() -> list[Signature]:
 
 
 def signature_of(line: str) -> Signature | None:
-    return next((each for each in signatures() if each.pattern.search(line)), None)
+    return next((each for each in signatures() if each.search(line)), None)
 
 
 def exception_in(line: str) -> tuple[str | None, str | None]:

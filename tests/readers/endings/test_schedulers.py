@@ -113,3 +113,22 @@ def test_a_limit_that_was_touched_at_some_point_is_a_warning_and_no_death():
 )
 def test_it_explains_another_sign_of_a_death(above):
     assert summary(above + AT_SOME_POINT).ending.cause == "host-oom"
+
+
+@pytest.mark.parametrize(
+    "prefix", ["2026-03-01T10:00:00.123456789Z ", "trainer-1  | ", " 0: ", "[1,0]<stderr>:", "(Trainer pid=12) "]
+)
+@pytest.mark.parametrize(
+    ("last", "status", "cause"),
+    [
+        ("Killed\n", "killed", "signal"),
+        (traceback("AssertionError"), "failed", "exception"),
+        ("Training interrupted by user.\n", "killed", "cancelled"),
+        ("Training complete!\n", "finished", None),
+    ],
+    ids=["killed", "a bare assertion", "an interrupt", "a farewell"],
+)
+def test_an_ending_after_a_launchers_prefix(prefix, last, status, cause):
+    text = "".join(f"step {n} loss {2 / n:.3f}\n" for n in range(1, 21)) + last
+    report = summary("".join(prefix + line for line in text.splitlines(True)))
+    assert (report.status, report.ending and report.ending.cause) == (status, cause)
