@@ -1,6 +1,7 @@
 """Logs that several jobs or ranks wrote at once, and launches that ended before their counter moved."""
 
 import math
+import random
 
 import pytest
 
@@ -176,3 +177,11 @@ def test_seeds_that_are_each_trained_further_later_on():
 def test_writers_on_other_levels_are_no_ranks():
     report = summary(in_two_passes({}))
     assert "dead-loss" in alarms(report) and "Several processes" not in notes(report)
+
+
+def test_ranks_whose_lines_are_a_few_steps_out_of_order():
+    rng = random.Random(0)
+    lines = [(n + rng.gauss(0, 2), line) for _ in range(8) for n, line in enumerate(counted(1, 300))]
+    report = summary("".join(line for _, line in sorted(lines)))
+    assert not report.trainings
+    has(report, {"steps/last": 300})

@@ -196,9 +196,9 @@ def _counters_among(parts: Mapping[Kind, LineColumns]) -> set[str]:
     return counters - {LEADING} if 2 * np.count_nonzero(moves) < len(moves) else counters
 
 
-def _signature(kind: Kind, may_count: set[str]) -> tuple[object, ...]:
+def _signature(kind: Kind, lines: LineColumns, may_count: set[str]) -> tuple[object, ...]:
     counters = frozenset(key for key in kind.keys if key in may_count or _closes_a_run(key))
-    if kind.role == "heading" and EPOCHS in kind.keys:  # Keras's `Epoch 1/1` may stand below a loop's own heading
+    if kind.role == "heading" and (lines.column(EPOCHS) == 1).all():  # Keras's may stand below a loop's own heading
         counters |= {EPOCHS}
     if FRACTION in kind.keys and not counters and any(map(is_loss, kind.keys)):  # other work may be counted so too
         counters = frozenset([FRACTION])
@@ -302,7 +302,7 @@ def groups_of(parts: Mapping[Kind, LineColumns]) -> list[LineGroup]:
     for kind, lines in sorted(
         _with_names(_without_recaps(parts)), key=lambda each: (-each[1].size, each[1][POSITION][0])
     ):
-        related, keys = by_signature.setdefault(_signature(kind, may_count), []), _keys_to_share(kind)
+        related, keys = by_signature.setdefault(_signature(kind, lines, may_count), []), _keys_to_share(kind)
         if own := next(
             (members for _, its_keys, members in related[:_MOST_GROUPS] if _are_alike(its_keys, keys)), None
         ):

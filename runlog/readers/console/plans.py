@@ -29,7 +29,7 @@ _ASIDE = re.compile(r"(?<=[a-z]) ?\((?:[a-z]+ )*\d+(?: [a-z]+)*\)(?=[ :=]+-?\d+\
 # Drawn right up to a word or a number, as in `---Epoch 3---`. A flag has two dashes too, but no capital.
 _RULE = re.compile(r"(?:[-_]{3,}|(?<=\d)--)(?=[A-Za-z])|(?<!\w)[-_]{2}(?=[A-Z])|(?<=\d)[-_]{2,}(?![-\w>.])")
 _UNIT_IN_BRACKETS = re.compile(rf"\[({TIME_UNIT}|%|[MG]i?B)\]")
-_SPREAD = re.compile(r"(?<=\d)(?:\u00b1|\+/-)\d[\d.]*(?= [A-Za-z])")
+_SPREAD = re.compile(r"(?<=\d)(?:\u00b1|\+/-)\d[\d.]*(?= [A-Za-z][\w/@]*[:= ]+\d)")
 _OPENS_A_PPRINT = re.compile(r"^\{(?='[^']+': [^\s,]+,$)")  # which gives each further key a line
 _IN_BRACES = re.compile(r"\{(-?\d[\d./e+-]*|nan)\}")
 _BEFORE_A_THRESHOLD = re.compile(r"(?<=A[PR]) (?=0?\.\d+: +\d)")  # `AP .5: 0.87`
@@ -38,8 +38,8 @@ _HOW_IT_WAS_MEASURED = re.compile(r"(?<=AP)\(0\.\d+,[^()]*\)(?= ?[=:])")  # `mAP
 _HOW_FAR = re.compile(r"(?<=[Ll]oss) (?:after|at|@) \d[\d.,]*[kKMB]?(?: [a-z]+){0,2}(?= ?[:=] *(?:-?\d|nan))")
 _BEST_PLACE = re.compile(rf"best[ _]{term('counter').pattern}\W+\d+", re.IGNORECASE)
 _PLACE_OF_THE_BEST = re.compile(  # `loss 0.5 (best 0.4 at epoch 3)`
-    rf"\d\.\d.*?(?<![a-z]){term('about_a_model').pattern}[^|,;]{{0,40}}?"
-    rf"(?P<place>(?:@|\bat|\() ?{term('epoch_counter').pattern}\W{{0,3}}\d+)",
+    rf"\d\.\d.*?\bbest[^|,;\d]{{0,30}}\d+\.\d+%? ?"
+    rf"(?P<place>(?:@|at|\() ?{term('epoch_counter').pattern}\W{{0,3}}\d+)(?![\d/])",
     re.IGNORECASE,
 )
 _BEFORE_KEYS = re.compile(r"(?: so far)?: +(?!nan|inf|none)[a-z]", re.IGNORECASE)  # as in `Best: acc=0.9, loss=0.3`

@@ -3,6 +3,8 @@
 Where one stands says little: a buffer may hold it back, it may be in another file, or it may fall between two records.
 """
 
+import itertools
+
 import numpy as np
 
 from runlog.readers.console.counters import EPOCH, STEP
@@ -27,6 +29,10 @@ def state_trainings_step(lines: LineColumns, steps: LineColumns) -> bool:
     """Tell lines whose count is training's own, and not that of their batches."""
     if not (STEP in lines and STEP in steps and lines.size and steps.size):
         return False
+    gaps, is_same_place = np.diff(lines[STEP]), np.diff(steps.before(lines[POSITION])) == 0
+    within, across = gaps[is_same_place & (gaps > 0)], gaps[~is_same_place & (gaps > 0)]
+    if len(within) > 1 and not (len(across) and 2 * np.median(within) > np.median(across)):
+        return False  # batches follow each other more closely than evaluations do
     is_between = _lie_between_their_steps(lines, steps)
     # Any small count lies before training's first step, or just after its last.
     is_inner = (lines[POSITION] > steps[POSITION][0]) & (lines[POSITION] < steps[POSITION][-1])
@@ -35,6 +41,10 @@ def state_trainings_step(lines: LineColumns, steps: LineColumns) -> bool:
 
 def place_by_step(evaluations: list[LineColumns], groups: list[LineGroup], steps: LineColumns) -> None:
     """Give each evaluation that has no step yet the one on its own line, or on its heading."""
+    placed = [each for each in evaluations if STEP in each]
+    for lines, loss in itertools.product(evaluations, placed):
+        if STEP not in lines and np.array_equal(lines[POSITION], loss[POSITION]):  # a score on its loss's line
+            lines.update(loss.only([STEP, EPOCH]))
     telling = (each for each in groups if each.use == "evaluations" or each.heads_evaluations)
     if not (stated := [each.lines.only([STEP]) for each in telling if state_trainings_step(each.lines, steps)]):
         return

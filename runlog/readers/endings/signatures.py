@@ -44,10 +44,10 @@ _EXCEPTION = re.compile(
     r"(?<![\w.\"/`(])(?:\w+\.)*((?:[A-Z_]\w*)?(?:Error|Exception|Interrupt|StopIteration))(?:\((\w+)\))?(?::\s*|\s*$)"
     r"|(?<![\w.\"/`(])(?:[a-z_]\w*\.)+([A-Z][a-z]\w+)(?:: |$)"
 )
-# What Kubernetes, Compose, srun, mpirun, Ray and Python's default logger put before every line.
+# What Kubernetes, mpirun, Ray and Python's default logger put before every line. Those of srun and Compose are not
+# among them, since a numbered list and another service's lines look the same.
 _PREFIXES = re.compile(
-    r"(?:\d{4}-\d\d-\d\dT[\d:.]+Z |[\w.-]+[-_]\d+ +\| | *\d+: |\[\d+,\d+\]<std...>:|\(\w+ pid=[^)]*\) "
-    r"|(?:INFO|WARNING|ERROR):[\w.]+:)+"
+    r"(?:\d{4}-\d\d-\d\dT[\d:.]+Z |\[\d+,\d+\]<std...>:|\(\w+ pid=[^)]*\) |(?:INFO|WARNING|ERROR):(?!worker)[\w.]+:)+"
 )
 _MOST_EVENTS = 100_000  # the latest are kept, since the last attempt matters most
 _MOST_LAYOUTS = 50_000

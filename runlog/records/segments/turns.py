@@ -15,6 +15,7 @@ _FEWEST_FOLLOWED = 0.95  # of the rows; the others are torn lines
 _LONGEST_SILENCE_ROWS = 50
 _MOST_FALLS = 0.6  # a share
 _FEWEST_RETURNS = 4
+_MOST_RESUMES = 5
 _FEWEST_ROWS_OF_A_RESUME = 3
 _FEWEST_ROWS_OF_A_BUFFER = 30
 _FEWEST_FAR_TURNS, _LEAST_FAR_SHARE = 8, 0.2
@@ -107,6 +108,8 @@ class Turns:
             by_writer = np.argsort(self.numbers, kind="stable")
             skips = (np.diff(self.places[by_writer]) != 1) & (np.diff(self.numbers[by_writer]) == 0)
             strays += int(skips.sum())
+        if len(np.unique(ends[:, 0])) > _MOST_RESUMES + np.count_nonzero(ends[:, 0] == 0):
+            return False  # a few writers' rows, out of order, have been taken for many
         fewest = 1 if (ends == ends[0]).all() else _FEWEST_RETURNS
         return bool(returns >= max(fewest, 2 * strays))
 

@@ -274,9 +274,7 @@ def test_a_heading_that_touches_its_rule(rule):
     has(summary(text), {"steps/last": 20, "loss/last": 0.1})
 
 
-@pytest.mark.parametrize(
-    "remark", ["| no improvement (3/10)", "(best: 0.1 @ epoch 3)", "| Best Acc: 0.99 (Epoch 3)", "- saved at epoch 3"]
-)
+@pytest.mark.parametrize("remark", ["| no improvement (3/10)", "(best: 0.1 @ epoch 3)", "| Best Acc: 0.99 (Epoch 3)"])
 def test_a_count_in_a_remark_does_not_part_an_evaluation_from_the_others(remark):
     form = "Epoch {}\nTrain loss: {:.4f}\nVal loss: {:.4f} {}\n"
     text = "".join(form.format(n, 2 / n, 3 / n, "" if n % 4 else remark) for n in range(1, 21))
@@ -337,3 +335,14 @@ def test_a_total_of_samples_beside_a_count_of_batches_is_no_length_of_an_epoch()
 def test_calls_of_fit_for_one_epoch_below_a_loops_own_heading():
     form = "~~~ epoch:{} ~~~\nEpoch 1/1\n80/80 [======] - 4s 50ms/step - loss: {:.4f}\n"
     has(summary("".join(form.format(n, 2 / n) for n in range(1, 6))), {"steps/last": 400, "loss/last": 0.4})
+
+
+def test_headings_that_state_a_total_in_only_some_epochs():
+    headings = [f"Epoch {n}/5" for n in range(1, 6)] + [f"Extra epoch {n}" for n in range(6, 11)]
+    text = "".join(f"{heading}\ntrain loss {2 / n:.4f}\n" for n, heading in enumerate(headings, 1))
+    has(summary(text), {"steps/count": 10, "steps/last": 10})
+
+
+def test_the_epoch_of_a_save_may_be_a_lines_only_count():
+    text = "".join(f"Train loss: {20 / n:.4f}. Model saved at epoch {n}\n" for n in range(10, 101, 10))
+    has(summary(text), {"steps/last": 100})

@@ -58,3 +58,22 @@ def test_an_evaluations_own_batches_are_no_steps_of_training():
         text += f"step {step} loss {90 / step:.4f}\n"
         text += "".join(f"[eval] step={n} loss={n / 10:.4f} acc=0.{n}\n" for n in range(1, 6))
     has(summary(text), {"loss/val_last": None, "score/last": None})
+
+
+@pytest.mark.parametrize("evaluated_at", [[0], [0, 100, 200]], ids=["once", "each time"])
+def test_batches_whose_count_lies_between_trainings_steps(evaluated_at):
+    text = ""
+    for step in (0, 100, 200, 300):
+        text += f"step {step} loss {300 / (step + 100):.4f}\n"
+        if step in evaluated_at:
+            text += "".join(f"eval step {step + n} loss 0.{n}000 acc 0.{n + 4}\n" for n in range(1, 5))
+            text += f"Validation loss {0.25 + step / 1000:.4f} acc 0.6500\n"
+    has(summary(text), {"loss/val_best": 0.25, "score/best": 0.65})
+
+
+def test_a_late_evaluations_score_stands_with_its_loss():
+    text = ""
+    for step in range(10, 1031, 10):
+        text += f"step {step} loss {9 / step**0.3:.4f}\n"
+        text += evaluation(FORMS["one line"], step - 30) if step % 250 == 30 < step else ""
+    is_best_at_750(summary(text), FORMS["one line"])

@@ -115,9 +115,7 @@ def test_it_explains_another_sign_of_a_death(above):
     assert summary(above + AT_SOME_POINT).ending.cause == "host-oom"
 
 
-@pytest.mark.parametrize(
-    "prefix", ["2026-03-01T10:00:00.123456789Z ", "trainer-1  | ", " 0: ", "[1,0]<stderr>:", "(Trainer pid=12) "]
-)
+@pytest.mark.parametrize("prefix", ["2026-03-01T10:00:00.123456789Z ", "[1,0]<stderr>:", "(Trainer pid=12) "])
 @pytest.mark.parametrize(
     ("last", "status", "cause"),
     [
@@ -132,3 +130,8 @@ def test_an_ending_after_a_launchers_prefix(prefix, last, status, cause):
     text = "".join(f"step {n} loss {2 / n:.3f}\n" for n in range(1, 21)) + last
     report = summary("".join(prefix + line for line in text.splitlines(True)))
     assert (report.status, report.ending and report.ending.cause) == (status, cause)
+
+
+@pytest.mark.parametrize("last", ["tensorboard-1  | Terminated\n", "Labels:\n0: Survived\n1: Killed\n"])
+def test_another_services_end_and_a_numbered_list_are_no_death(last):
+    assert summary(STEPS + last).ending is None
