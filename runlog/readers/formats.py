@@ -246,20 +246,26 @@ class NoRecords(RunlogError):
     """The file was read, and nothing in it was a record."""
 
 
-def unknown(head: Head) -> RunlogError:
+def _lack_of_a_header(head: Head) -> RunlogError | None:
     from runlog.readers.tabular import layouts
 
+    is_a_table = layouts.lacks_header(head)
+    if layouts.numbered_columns(head):
+        example = "--from csv --map step=column_1 --map train_loss=column_2"
+        way_out = f"add one, or name them by their places, as in {example}"
+    elif is_a_table:
+        way_out = "log again without `noheader`" if re.search(r"\d (MiB|%|W)\b", head.text) else "add one"
+    else:
+        return None
+    kind = RunlogError if is_a_table else NoRecords
+    return kind(f"{head.name}: this table has no header row, so its columns cannot be known: {way_out}.")
+
+
+def unknown(head: Head) -> RunlogError:
     if not head.data.strip(b" \t\r\n\0"):
         return RunlogError(f"{head.name}: the file is empty. If the run has just begun, `runlog watch` waits for it.")
-    lacks_names = f"{head.name}: this table has no header row, so its columns cannot be known"
-    way_out = "add one, or name them by their places, as in --from csv --map step=column_1 --map train_loss=column_2"
-    has_only_numbers = layouts.numbered_columns(head) is not None
-    if layouts.lacks_header(head):
-        is_nvidia_smi = re.search(r"\d (MiB|%|W)\b", head.text)
-        other_way = "log again without `noheader`" if is_nvidia_smi else "add one"
-        return RunlogError(f"{lacks_names}: {way_out if has_only_numbers else other_way}.")
-    if has_only_numbers:
-        return NoRecords(f"{lacks_names}: {way_out}.")
+    if error := _lack_of_a_header(head):
+        return error
     if head.text and "\0" not in head.text[:100]:
         return NoRecords(
             f"{head.name}: no training steps, telemetry or failure were found in this text. `runlog inspect` prints a "

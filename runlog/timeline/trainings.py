@@ -168,10 +168,9 @@ def written_at_once(rows: Rows, at: Array, jobs: Array) -> tuple[Array, list[str
 
 def begun_again(table: Table, rows: Rows) -> tuple[Array, list[str]] | None:
     """Number the trainings where a launch ended within its first epoch or step, so that no counter goes back."""
-    at = np.flatnonzero(rows[TRAINING] & rows[HAS_STEP])
     if STARTS_KEY not in table.numbers or LAUNCH_KEY in table.numbers:
         return None
-    launches = table.dense(STARTS_KEY)
+    at, launches = np.flatnonzero(rows[TRAINING] & rows[HAS_STEP]), table.dense(STARTS_KEY)
     if not len(firsts := after_false_starts(rows["step"][at], launches[at])):
         return None
     numbers = np.searchsorted(launches[at[firsts]], np.fmax.accumulate(np.nan_to_num(launches)), "right")

@@ -228,9 +228,10 @@ def _choice(best: _Candidate, candidates: list[_Candidate], groups: list[LineGro
     """Give the best bar its other runs, and name its closing test and its rival."""
     passes, rivals, notes = [], [], []
     for each in candidates:
-        if each is not best and each.is_like(best) and not spans_a_run and _is_a_closing_test(each, best, groups):
+        is_alike = each is not best and each.is_like(best)
+        if is_alike and not spans_a_run and _is_a_closing_test(each, best, groups):
             notes.append(f"The short, quick pass from line {each.lines[LINE][0]:,} is taken for a test.")
-        elif each is best or (each.is_like(best) and _is_another_run(each, best, groups, spans_a_run)):
+        elif each is best or (is_alike and _is_another_run(each, best, groups, spans_a_run)):
             passes.append(each.lines)
         elif each.merit.is_close_to(best.merit):
             rivals.append(each)
@@ -266,6 +267,6 @@ def choose(groups: list[LineGroup], losses_at: Array, spans_a_run: bool) -> Choi
     best = max(candidates, key=lambda each: each.merit)
     if not len(losses_at) and _is_over_before_the_epochs(best, groups):
         return None
-    return _choice(
-        best, candidates if spans_a_run else _with_near_totals(best, candidates, groups), groups, spans_a_run
-    )
+    if not spans_a_run:
+        candidates = _with_near_totals(best, candidates, groups)
+    return _choice(best, candidates, groups, spans_a_run)

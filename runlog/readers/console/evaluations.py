@@ -9,7 +9,7 @@ from runlog.readers.console.counters import BARE, EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN
-from runlog.readers.console.stated_places import state_trainings_step
+from runlog.readers.console.stated_places import shows_each_batch
 from runlog.records.keys import is_held_out, is_loss, loss_kind, of_line, says, split_of
 from runlog.records.markers import Array, is_number, is_written
 
@@ -40,11 +40,10 @@ def _whole_evaluations(group: LineGroup, steps: LineColumns) -> LineColumns:
         return lines.take(slice(0)) if _count_their_samples(lines, steps) else lines
     totals = lines.column(TOTAL_STEPS)
     has_own_total = np.isfinite(totals).any() and not np.isin(totals, steps.column(TOTAL_STEPS)[[0, -1]]).any()
-    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines[STEP]) > 0)
-    shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and not state_trainings_step(lines, steps)
-    if not (has_own_total or shows_each_batch):
+    if not (has_own_total or shows_each_batch(lines, steps)):
         return lines
     gaps = np.diff(lines[STEP], append=-1)
+    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (gaps[:-1] > 0)
     is_whole = (lines[STEP] >= totals - 1) & (gaps <= 0)
     if not is_same_pass.any() and is_whole.all():  # a lone line that shows the whole count is the result itself
         return lines.only(lines.own_keys())

@@ -8,7 +8,7 @@ from runlog.readers.console.counters import EPOCH, STEP, TOTAL_STEPS
 from runlog.readers.console.line_columns import LINE, POSITION, LineColumns
 from runlog.readers.console.line_groups import LineGroup
 from runlog.readers.console.pairs import MEAN, OVERALL
-from runlog.readers.console.stated_places import state_trainings_step
+from runlog.readers.console.stated_places import shows_each_batch, state_trainings_step
 from runlog.records.keys import is_held_out, says, score_named, split_of
 from runlog.records.markers import Array, is_written
 
@@ -35,15 +35,14 @@ def _evaluation_starts(lines: LineColumns, steps: LineColumns) -> Array:
 
 def _counts_batches(group: LineGroup, steps: LineColumns) -> bool:
     lines = group.lines
-    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines.column(STEP)) > 0)
     has_means = any(key.endswith(MEAN) for key in lines)
     stays_at_one_count = STEP in lines and lines.size > 1 and not np.diff(lines[STEP]).any()
     is_short_of_its_total = (lines.column(STEP) + 1 < lines.column(TOTAL_STEPS)).all()
     may_have_more = TOTAL_STEPS not in lines and (lines.column(STEP) == 0).all()
     shows_one_batch = stays_at_one_count and (has_means or is_short_of_its_total or may_have_more)
-    shows_each_batch = np.count_nonzero(is_same_pass) > 0.4 * lines.size and group.counter != "#global"
-    shows_each_batch = shows_each_batch and not state_trainings_step(lines, steps)
-    return group.kind.role == "bar" or bool(shows_one_batch or shows_each_batch)
+    if group.kind.role == "bar" or shows_one_batch:
+        return True
+    return group.counter != "#global" and shows_each_batch(lines, steps)
 
 
 def _results(group: LineGroup, steps: LineColumns, headings: LineColumns | None) -> LineColumns:

@@ -39,6 +39,12 @@ def state_trainings_step(lines: LineColumns, steps: LineColumns) -> bool:
     return bool(is_between.mean() > _MOST and is_between[is_inner].any())
 
 
+def shows_each_batch(lines: LineColumns, steps: LineColumns) -> bool:
+    """Tell an evaluation's lines whose own count often rises with no step of training between them."""
+    is_same_pass = (np.diff(steps.before(lines[POSITION])) == 0) & (np.diff(lines.column(STEP)) > 0)
+    return bool(np.count_nonzero(is_same_pass) > 0.4 * lines.size) and not state_trainings_step(lines, steps)
+
+
 def place_by_step(evaluations: list[LineColumns], groups: list[LineGroup], steps: LineColumns) -> None:
     """Give each evaluation that has no step yet the one on its own line, or on its heading."""
     placed = [each for each in evaluations if STEP in each]

@@ -187,8 +187,11 @@ def lacks_header(head: Head) -> bool:
 def numbered_columns(head: Head) -> TableLayout | None:
     """Find rows of bare numbers, below any comments, and name each column for its place."""
     lines = [line for line in head.lines[:_SAMPLE_ROWS] if line.strip() and not line.startswith("#")]
+    lines = lines[: max(1, len(lines) - 1)]  # the last may be cut
     for separator in SEPARATORS:
-        rows = [split(line, separator) for line in lines[: max(1, len(lines) - 1)]]  # the last may be cut
-        if len(set(map(len, rows))) == 1 and all(to_number(cell) is not None for cell in chain(*rows) if cell):
+        if any(to_number(cell) is None for line in lines for cell in split(line, separator) if cell):
+            continue
+        rows = [split(line, separator) for line in lines]
+        if len(set(map(len, rows))) == 1:
             return TableLayout(separator, 0, [f"column_{place}" for place, _ in enumerate(rows[0], 1)], rows)
     return None

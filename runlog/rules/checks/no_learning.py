@@ -57,7 +57,7 @@ def _fewest_flat_rows(run: Run) -> int:
 
 def _lack_of_learning(losses: Array) -> str | None:
     third = -(-len(losses) // 3)
-    start = max(losses[:2][:third].max(), median(losses[:third]))  # the first may be only a partial sum
+    start = max(losses[: min(2, third)].max(), median(losses[:third]))  # the first may be only a partial sum
     if median(losses[-third:]) > start - LEAST_FALL * abs(start):
         return "the loss has not fallen"
     late = losses[len(losses) // 2 :]
@@ -73,7 +73,9 @@ def doubt_of_a_short_log(run: Run) -> str | None:
     if len(steps) < 2 or "train_loss" not in run.surviving or _begins_late(run):
         return None
     has_enough_steps = run.step_unit == "epoch" or steps[-1] >= _FEWEST_FLAT_STEPS
-    if has_enough_steps and np.count_nonzero(np.isfinite(run.surviving["train_loss"])) >= _fewest_flat_rows(run):
+    loss_count = np.count_nonzero(np.isfinite(run.surviving["train_loss"]))
+    # The first test spares a long log the count of its epochs.
+    if has_enough_steps and (loss_count >= _FEWEST_FLAT_ROWS or loss_count >= _fewest_flat_rows(run)):
         return None
     loss = LossCurve(run)
     if loss.rows.size < 2 or loss.kind != "supervised" or _has_validation_fallen(run) or _has_score_improved(run):

@@ -90,10 +90,12 @@ def smooth_climb(loss: LossCurve, fewest_rows: int) -> int | None:
     So few rows give no measure of their noise, but noise seldom has that shape. A large rise needs fewer.
     """
     values = loss.values
+    if len(values) > _MOST_SHORT_ROWS:
+        return None
     turn, now = int(values.argmin()), values[-2:].min()
     is_a_partial_sum = _STEEP_LEAP * values[0] < values[1]
     is_large = now > max(_FAR_ABOVE * values[0], values[0] + 1) and not is_a_partial_sum
-    if not (fewest_rows // 2 + 1 if is_large else fewest_rows) <= len(values) <= _MOST_SHORT_ROWS:
+    if len(values) < (fewest_rows // 2 + 1 if is_large else fewest_rows):
         return None
     best, before, since = values[turn], values[: turn + 1], values[turn:]
     if best <= 0 or now < max(_SHORT_CLIMB * best, best + _MOSTLY_UNDONE * (values[0] - best)):
